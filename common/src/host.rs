@@ -1,0 +1,36 @@
+//! The feature sections that say which machine, and which boot of it, a part was made on.
+
+use std::os::unix::ffi::OsStringExt;
+use std::{env, fs};
+
+use crate::{FeatureId, Features};
+
+/// Readers parse the leading number to learn what the file can be trusted for.
+const VERSION: &str = concat!("6.1.perfpipe-", env!("CARGO_PKG_VERSION"));
+
+/// Describes this machine and this process's command line. What cannot be read is left out.
+pub fn features() -> Features {
+    let mut features = Features::default();
+    let names = rustix::system::uname();
+    features.set_string(FeatureId::HOSTNAME, names.nodename().to_bytes());
+    features.set_string(FeatureId::OSRELEASE, names.release().to_bytes());
+    features.set_string(FeatureId::ARCH, names.machine().to_bytes());
+    features.set_string(FeatureId::VERSION, VERSION.as_bytes());
+    features.set_command_line(&env::args_os().map(OsStringExt::into_vec).collect::<Vec<_>>());
+
+    let memory = rustix::system::sysinfo();
+    let kilobytes = u128::from(memory.totalram) * u128::from(memory.mem_unit) / 1024;
+    features.set(FeatureId::TOTAL_MEM, |out| _ = out.u64(kilobytes as u64));
+
+    let cpus = |list| crate::text::parse_cpu_list(&fs::read_to_string(list).ok()?).ok();
+    if let Some(present) = cpus("/sys/devices/system/cpu/present")
+        && let Some(online) = cpus("/sys/devices/system/cpu/online")
+        && let Some(last) = present.last()
+    {
+        features.set(FeatureId::NRCPUS, |out| _ = out.u32(last.0 + 1).u32(online.len() as u32));
+    }
+    if let Ok(boot_id) = fs::read("/proc/sys/kernel/random/boot_id") {
+        features.set_string(FeatureId::BOOT_ID, boot_id.trim_ascii());
+    }
+    features
+}

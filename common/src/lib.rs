@@ -1,0 +1,33 @@
+//! The formats that the perfpipe stages exchange.
+//!
+//! [`Recording::open`] reads perf.data in any of its forms, and [`Writer`] writes it. Records are
+//! borrowed from the input and decoded on demand: [`Records`] walks them, and an [`EventTable`]
+//! says which layout each one has.
+
+pub mod abi;
+mod attr;
+mod build_id;
+mod error;
+pub mod event_names;
+mod events;
+pub mod features;
+pub mod host;
+mod ids;
+mod metadata;
+mod read;
+pub mod records;
+pub mod text;
+mod wire;
+mod write;
+
+pub use attr::EventAttr;
+pub use build_id::{BuildId, BuildIdEntry};
+pub use error::{Fault, FormatError, ReadError};
+pub use events::{Event, EventIndex, EventTable};
+pub use features::{FeatureId, Features};
+pub use ids::{Cpu, EventId, FileOffset, Pid, Tid, Timestamp, VirtAddr};
+pub use metadata::Metadata;
+pub use read::{Block, BlockReader, Body, Form, Recording, Section};
+pub use records::{Record, Records};
+pub use wire::{ByteOrder, Cursor, Encoder, Words};
+pub use write::{Destination, FileLayout, Writer, pipe_prologue};

@@ -1,0 +1,229 @@
+//! Reads piped or compressed input as blocks of plain, whole records.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, Read};
+
+use super::inflate::Inflater;
+use super::{PIPE_HEADER_SIZE, Section};
+use crate::{ByteOrder, Fault, FileOffset, FormatError, Metadata, ReadError, Records};
+
+/// A block ends at the first record boundary past this size, or when the input has no more for now.
+const BLOCK_SIZE: usize = 1 << 20;
+
+/// Whole, uncompressed records.
+#[derive(Debug)]
+pub struct Block {
+    pub bytes: Vec<u8>,
+    pub offset: FileOffset,
+    /// Which file of a folder the records are from. Rounds hold within one file only.
+    pub section: usize,
+}
+
+impl Block {
+    pub fn records(&self, order: ByteOrder) -> Records<'_> {
+        Records::new(&self.bytes, self.offset, order)
+    }
+}
+
+/// Where the bytes come from.
+#[derive(Debug)]
+enum Source {
+    /// `buffer[..filled]` has arrived. The rest is room, kept so that it is cleared only once.
+    Pipe {
+        file: File,
+        buffer: Vec<u8>,
+        filled: usize,
+    },
+    Mapped(Section),
+}
+
+impl Source {
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Source::Pipe { buffer, filled, .. } => &buffer[..*filled],
+            Source::Mapped(section) => section.bytes(),
+        }
+    }
+
+    /// Drops the first `used` bytes and waits for more. Gives `false` at the end of the input.
+    fn refill(&mut self, used: &mut usize) -> io::Result<bool> {
+        let Source::Pipe { file, buffer, filled } = self else { return Ok(false) };
+        if *used > 0 {
+            buffer.copy_within(*used..*filled, 0);
+            *filled -= std::mem::take(used);
+        }
+        if buffer.len() < *filled + BLOCK_SIZE / 2 {
+            buffer.resize(*filled + BLOCK_SIZE, 0);
+        }
+        let count = loop {
+            match file.read(&mut buffer[*filled..]) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                result => break result?,
+            }
+        };
+        *filled += count;
+        Ok(count > 0)
+    }
+}
+
+/// One pipe or file, part of which has been handed out.
+#[derive(Debug)]
+struct Stream {
+    source: Source,
+    used: usize,
+    /// Where the unused bytes start in the input.
+    input_offset: FileOffset,
+    /// Where the next block starts in the decompressed input.
+    output_offset: FileOffset,
+    inflater: Option<Inflater>,
+    /// Decompressed bytes that do not make a whole record yet.
+    inflated: Vec<u8>,
+}
+
+/// Gives the records of a recording a [`Block`] at a time.
+///
+/// A [`ReadError::Format`] item is damage: it ends its file, and what came before it is sound.
+#[derive(Debug)]
+pub struct BlockReader {
+    streams: VecDeque<Stream>,
+    section: usize,
+    order: ByteOrder,
+}
+
+impl BlockReader {
+    pub(super) fn of_sections(sections: Vec<Section>, order: ByteOrder) -> BlockReader {
+        let streams =
+            sections.into_iter().map(|section| Stream::new(section.offset(), Source::Mapped(section)));
+        BlockReader { streams: streams.collect(), section: 0, order }
+    }
+
+    /// Reads the records that stand in for a header from a pipe whose first two words are gone.
+    pub(super) fn of_pipe(file: File, order: ByteOrder) -> Result<(Metadata, BlockReader), ReadError> {
+        // The default of 64 KB costs a context switch for every few hundred samples.
+        _ = rustix::pipe::fcntl_setpipe_size(&file, BLOCK_SIZE);
+        let source = Source::Pipe { file, buffer: Vec::new(), filled: 0 };
+        let mut stream = Stream::new(FileOffset(PIPE_HEADER_SIZE as u64), source);
+        let mut metadata = Metadata::new(order);
+        loop {
+            let next = Records::new(&stream.source.bytes()[stream.used..], stream.input_offset, order).next();
+            match next {
+                Some(Ok(record)) if record.kind.is_metadata() && metadata.absorb(&record).is_ok() => {
+                    stream.used += record.bytes.len();
+                    stream.input_offset = stream.input_offset.plus(record.bytes.len());
+                }
+                Some(Ok(_) | Err(FormatError { fault: Fault::Invalid(_), .. })) => break,
+                _ => {
+                    if !stream.source.refill(&mut stream.used)? {
+                        break;
+                    }
+                }
+            }
+        }
+        if metadata.events.is_empty() {
+            return Err(Fault::Truncated("event table").at(stream.input_offset).into());
+        }
+        stream.output_offset = stream.input_offset;
+        Ok((metadata, BlockReader { streams: VecDeque::from([stream]), section: 0, order }))
+    }
+}
+
+impl Iterator for BlockReader {
+    type Item = Result<Block, ReadError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            let stream = self.streams.front_mut()?;
+            let result = stream.next_block(self.order);
+            if let Ok(Some(bytes)) = result {
+                let offset = stream.output_offset;
+                stream.output_offset = offset.plus(bytes.len());
+                return Some(Ok(Block { bytes, offset, section: self.section }));
+            }
+            self.streams.pop_front();
+            self.section += 1;
+            if let Err(error) = result {
+                return Some(Err(error));
+            }
+        }
+    }
+}
+
+impl Stream {
+    fn new(offset: FileOffset, source: Source) -> Stream {
+        Stream {
+            source,
+            used: 0,
+            input_offset: offset,
+            output_offset: offset,
+            inflater: None,
+            inflated: Vec::new(),
+        }
+    }
+
+    fn next_block(&mut self, order: ByteOrder) -> Result<Option<Vec<u8>>, ReadError> {
+        let mut block = Vec::new();
+        loop {
+            let stop = self.take_records(&mut block, order);
+            // A fault is met again by the next call, once the records before it are safe.
+            if !block.is_empty() {
+                return Ok(Some(block));
+            }
+            match stop {
+                Ok(()) | Err(ReadError::Format(FormatError { fault: Fault::Truncated(_), .. }))
+                    if self.source.refill(&mut self.used)? => {}
+                Ok(()) if self.inflated.is_empty() => return Ok(None),
+                Ok(()) => return Err(Fault::Truncated("compressed data").at(self.input_offset).into()),
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// Moves the whole records that have arrived into `block`, until it is full.
+    fn take_records(&mut self, block: &mut Vec<u8>, order: ByteOrder) -> Result<(), ReadError> {
+        while block.len() < BLOCK_SIZE {
+            let rest = &self.source.bytes()[self.used..];
+            let mut plain = 0;
+            for record in Records::new(rest, self.input_offset, order).flatten() {
+                if record.kind.is_compressed() || block.len() + plain >= BLOCK_SIZE {
+                    break;
+                }
+                plain += record.bytes.len();
+            }
+            block.extend_from_slice(&rest[..plain]);
+            let mut taken = plain;
+            if plain == 0 {
+                let Some(record) = Records::new(rest, self.input_offset, order).next().transpose()? else {
+                    break;
+                };
+                let inflater = match &mut self.inflater {
+                    Some(inflater) => inflater,
+                    none => none.insert(Inflater::new()?),
+                };
+                move_whole_records(&mut self.inflated, block, order)
+                    .map_err(|fault| fault.at(record.offset))?;
+                if inflater.step(&record, &mut self.inflated)? {
+                    taken = record.bytes.len();
+                }
+                // Damage is reported by the call above, on the next turn.
+                _ = move_whole_records(&mut self.inflated, block, order);
+            }
+            self.used += taken;
+            self.input_offset = self.input_offset.plus(taken);
+        }
+        Ok(())
+    }
+}
+
+/// Records span the compressed ones that hold them, so a part of one may have to wait in `inflated`.
+fn move_whole_records(inflated: &mut Vec<u8>, block: &mut Vec<u8>, order: ByteOrder) -> Result<(), Fault> {
+    let mut records = Records::new(inflated, FileOffset(0), order);
+    let fault = records.by_ref().find_map(Result::err).map(|error| error.fault);
+    let whole = records.offset().0 as usize;
+    block.extend_from_slice(&inflated[..whole]);
+    inflated.drain(..whole);
+    match fault {
+        Some(Fault::Invalid(_)) => Err(Fault::Invalid("compressed data")),
+        _ => Ok(()),
+    }
+}

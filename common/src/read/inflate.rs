@@ -1,0 +1,46 @@
+//! Undoes `perf record -z`.
+
+use zstd::stream::raw::{Decoder, InBuffer, Operation, OutBuffer};
+
+use crate::abi::RecordType;
+use crate::{Fault, FormatError, Record};
+
+/// How much is decompressed at a time, which bounds the memory that one record can claim.
+const STEP: usize = 1 << 20;
+
+/// The one zstd stream that all compressed records of a file are pieces of.
+pub struct Inflater {
+    decoder: Decoder<'static>,
+    /// How much of the current record has been taken in.
+    consumed: usize,
+}
+
+impl Inflater {
+    pub fn new() -> std::io::Result<Inflater> {
+        Ok(Inflater { decoder: Decoder::new()?, consumed: 0 })
+    }
+
+    /// Appends some of the record's content to `out`. Gives `true` once there is no more of it; until
+    /// then it must be called again with the same record.
+    pub fn step(&mut self, record: &Record<'_>, out: &mut Vec<u8>) -> Result<bool, FormatError> {
+        let mut fields = record.body();
+        let piece = match record.kind {
+            RecordType::COMPRESSED2 => fields.u64().and_then(|size| fields.bytes(size)),
+            _ => Some(fields.rest()),
+        };
+        let mut input = InBuffer::around(&piece.ok_or_else(|| record.too_short())?[self.consumed..]);
+        out.reserve(STEP);
+        let (filled, capacity) = (out.len(), out.capacity());
+        let result = self.decoder.run(&mut input, &mut OutBuffer::around_pos(out, filled));
+        result.map_err(|_| Fault::Invalid("compressed data").at(record.offset))?;
+        let done = input.pos == input.src.len() && out.len() < capacity;
+        self.consumed = if done { 0 } else { self.consumed + input.pos };
+        Ok(done)
+    }
+}
+
+impl std::fmt::Debug for Inflater {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Inflater").finish_non_exhaustive()
+    }
+}

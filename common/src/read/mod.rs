@@ -1,0 +1,119 @@
+//! Opens a recording in any of its forms.
+
+mod blocks;
+mod file_header;
+mod inflate;
+mod section;
+
+use std::fs::{self, File};
+use std::io::{self, Read, Seek};
+use std::os::fd::AsFd;
+use std::path::Path;
+
+pub use blocks::{Block, BlockReader};
+pub(crate) use file_header::{FILE_HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE};
+use file_header::{FileHeader, Opening};
+pub use section::Section;
+
+use crate::{FormatError, Metadata, ReadError};
+
+/// How a recording is laid out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// A header, the records, then the features.
+    File,
+    /// Records only, the first of which stand in for the header. It may have been saved to a file.
+    Pipe,
+    /// A folder: `data` in the file form, and bare records in `data.0`, `data.1` and so on.
+    Directory,
+}
+
+/// An opened perf.data.
+#[derive(Debug)]
+pub struct Recording {
+    pub form: Form,
+    /// In the pipe form, more may follow among the records: pass those to [`Metadata::absorb`].
+    pub metadata: Metadata,
+    pub body: Body,
+    /// Set when the file was cut short or never finished. Its whole records can still be read.
+    pub damage: Option<FormatError>,
+}
+
+/// The records of a recording.
+#[derive(Debug)]
+pub enum Body {
+    /// Plain records, mapped into memory. A folder has a section for each file.
+    Mapped(Vec<Section>),
+    /// Records that come in order only, because they are piped or compressed.
+    Streamed(BlockReader),
+}
+
+impl Recording {
+    /// Opens a file, a folder, a FIFO or, for `-`, standard input.
+    pub fn open(path: &Path) -> Result<Recording, ReadError> {
+        if path == Path::new("-") {
+            return Self::from_file(io::stdin().as_fd().try_clone_to_owned()?.into());
+        }
+        let file = File::open(path)?;
+        if file.metadata()?.is_dir() { Self::from_folder(path) } else { Self::from_file(file) }
+    }
+
+    /// Reads from an open file or pipe, which must be at its start.
+    pub fn from_file(mut file: File) -> Result<Recording, ReadError> {
+        let mut start = Vec::new();
+        file.by_ref().take(PIPE_HEADER_SIZE as u64).read_to_end(&mut start)?;
+        let opening = Opening::decode(&start)?;
+        if opening.is_pipe() {
+            let (metadata, blocks) = BlockReader::of_pipe(file, opening.order)?;
+            return Ok(Recording { form: Form::Pipe, metadata, body: Body::Streamed(blocks), damage: None });
+        }
+        if !file.metadata()?.is_file() {
+            // The file form keeps its names at the end, so it cannot be read as it arrives.
+            let mut copy = tempfile::tempfile()?;
+            io::copy(&mut start.as_slice().chain(file), &mut copy)?;
+            copy.rewind()?;
+            file = copy;
+        }
+        Self::from_sections(Form::File, Section::map(file)?, Vec::new())
+    }
+
+    fn from_folder(folder: &Path) -> Result<Recording, ReadError> {
+        let main = folder.join("data");
+        if !main.is_file() {
+            return Err(ReadError::PlainFolder);
+        }
+        let mut shards = Vec::new();
+        for entry in fs::read_dir(folder)? {
+            let path = entry?.path();
+            let number =
+                path.file_name().and_then(|name| name.to_str()?.strip_prefix("data.")?.parse::<u32>().ok());
+            shards.extend(number.filter(|_| path.is_file()).map(|number| (number, path)));
+        }
+        shards.sort();
+        let map = |path: &Path| Section::map(File::open(path)?);
+        let shards = shards.iter().map(|(_, path)| map(path)).collect::<io::Result<_>>()?;
+        Self::from_sections(Form::Directory, map(&main)?, shards)
+    }
+
+    fn from_sections(form: Form, main: Section, shards: Vec<Section>) -> Result<Recording, ReadError> {
+        let FileHeader { metadata, data, damage } = FileHeader::decode(main.bytes())?;
+        let order = metadata.order();
+        let sections: Vec<Section> = std::iter::once(main.narrow(data)).chain(shards).collect();
+        let body = if sections.iter().any(|section| section.is_compressed(order)) {
+            Body::Streamed(BlockReader::of_sections(sections, order))
+        } else {
+            Body::Mapped(sections)
+        };
+        Ok(Recording { form, metadata, body, damage })
+    }
+}
+
+impl Body {
+    /// Reads any body as a stream of blocks, for a caller that wants one way to read them all.
+    pub fn into_blocks(self, metadata: &Metadata) -> BlockReader {
+        match self {
+            Body::Mapped(sections) => BlockReader::of_sections(sections, metadata.order()),
+            Body::Streamed(blocks) => blocks,
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! A run of records in a mapped file.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+
+use memmap2::Mmap;
+
+use crate::abi::RecordType;
+use crate::{ByteOrder, FileOffset, Records};
+
+/// Records that lie side by side in one file.
+#[derive(Debug)]
+pub struct Section {
+    file: File,
+    map: Mmap,
+    range: Range<usize>,
+}
+
+impl Section {
+    pub(super) fn map(file: File) -> io::Result<Section> {
+        // SAFETY: the mapping is read-only and every access is bounds-checked, so a change by another
+        // process gives wrong bytes at worst. If it shortens the file, reading raises SIGBUS.
+        let map = unsafe { Mmap::map(&file) }?;
+        Ok(Section { range: 0..map.len(), file, map })
+    }
+
+    pub(super) fn narrow(self, range: Range<usize>) -> Section {
+        Section { range, ..self }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.map[self.range.clone()]
+    }
+
+    /// Where [`bytes`](Self::bytes) start in [`file`](Self::file).
+    pub fn offset(&self) -> FileOffset {
+        FileOffset(self.range.start as u64)
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    pub fn records(&self, order: ByteOrder) -> Records<'_> {
+        Records::new(self.bytes(), self.offset(), order)
+    }
+
+    /// Looks at the records, because a killed recording has no feature section to say so. A recorder
+    /// that compresses writes no plain samples.
+    pub(super) fn is_compressed(&self, order: ByteOrder) -> bool {
+        let mut kinds = self.records(order).flatten().map(|record| record.kind);
+        kinds
+            .find(|kind| kind.is_compressed() || *kind == RecordType::SAMPLE)
+            .is_some_and(RecordType::is_compressed)
+    }
+}

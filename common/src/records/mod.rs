@@ -1,0 +1,17 @@
+//! Records: their framing, and the fields of each type.
+
+mod branch;
+mod framing;
+mod mmap;
+mod sample;
+mod sample_id;
+mod sample_tail;
+mod sideband;
+
+pub use branch::{Branch, BranchStack};
+pub use framing::{HEADER_SIZE, Record, RecordTooLong, Records, encode_record, finished_round};
+pub use mmap::{FileIdentity, Mmap};
+pub use sample::{CounterValue, Reading, Sample};
+pub use sample_id::{SampleId, Trailer};
+pub use sample_tail::{Registers, SampleTail, UserStack};
+pub use sideband::{Cgroup, Comm, DeferredCallchain, Ksymbol, Lost, Switch, Task, Throttle};

@@ -1,0 +1,106 @@
+//! The trailer that says when and where a record other than a sample was written.
+
+use crate::abi::{AttrFlags, SampleFormat as F};
+use crate::{Cpu, Cursor, Encoder, EventAttr, EventId, FormatError, Pid, Record, Tid, Timestamp};
+
+const FIELDS: F = F::TID.union(F::TIME).union(F::ID).union(F::STREAM_ID).union(F::CPU).union(F::IDENTIFIER);
+
+/// The fields that `sample_id_all` adds. Samples start with the same ones.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SampleId {
+    pub task: Option<(Pid, Tid)>,
+    pub time: Option<Timestamp>,
+    pub id: Option<EventId>,
+    pub stream_id: Option<u64>,
+    pub cpu: Option<Cpu>,
+}
+
+impl SampleId {
+    /// Splits a record into its own fields and its trailer.
+    pub fn split<'a>(record: &Record<'a>, attr: &EventAttr) -> Result<(Cursor<'a>, SampleId), FormatError> {
+        let format = trailer_format(attr);
+        let body = record.body().rest();
+        let decode = || {
+            let (own, trailer) =
+                body.split_at(body.len().checked_sub(8 * format.bits().count_ones() as usize)?);
+            let mut fields = Cursor::new(trailer, record.order);
+            let mut id = SampleId::default();
+            id.decode_task_and_time(format, &mut fields)?;
+            id.decode_ids_and_cpu(format, &mut fields)?;
+            id.id = fields.u64_if(format.contains(F::IDENTIFIER))?.map(EventId).or(id.id);
+            Some((Cursor::new(own, record.order), id))
+        };
+        decode().ok_or_else(|| record.too_short())
+    }
+
+    #[inline]
+    pub(super) fn decode_task_and_time(&mut self, format: F, fields: &mut Cursor<'_>) -> Option<()> {
+        if format.contains(F::TID) {
+            self.task = Some((Pid(fields.i32()?), Tid(fields.i32()?)));
+        }
+        self.time = fields.u64_if(format.contains(F::TIME))?.map(Timestamp);
+        Some(())
+    }
+
+    #[inline]
+    pub(super) fn decode_ids_and_cpu(&mut self, format: F, fields: &mut Cursor<'_>) -> Option<()> {
+        self.id = fields.u64_if(format.contains(F::ID))?.map(EventId).or(self.id);
+        self.stream_id = fields.u64_if(format.contains(F::STREAM_ID))?;
+        if format.contains(F::CPU) {
+            self.cpu = Some(Cpu(fields.u32()?));
+            fields.u32()?;
+        }
+        Some(())
+    }
+
+    pub(super) fn encode_identifier(&self, format: F, out: &mut Encoder<'_>) {
+        out.u64_if(format.contains(F::IDENTIFIER), self.id.map(|id| id.0));
+    }
+
+    pub(super) fn encode_task_and_time(&self, format: F, out: &mut Encoder<'_>) {
+        if format.contains(F::TID) {
+            let (pid, tid) = self.task.unwrap_or_default();
+            out.i32(pid.0).i32(tid.0);
+        }
+        out.u64_if(format.contains(F::TIME), self.time.map(|time| time.0));
+    }
+
+    pub(super) fn encode_ids_and_cpu(&self, format: F, out: &mut Encoder<'_>) {
+        out.u64_if(format.contains(F::ID), self.id.map(|id| id.0));
+        out.u64_if(format.contains(F::STREAM_ID), self.stream_id);
+        if format.contains(F::CPU) {
+            out.u32(self.cpu.unwrap_or_default().0).u32(0);
+        }
+    }
+}
+
+fn trailer_format(attr: &EventAttr) -> F {
+    if attr.flags.contains(AttrFlags::SAMPLE_ID_ALL) { attr.sample_type & FIELDS } else { F::empty() }
+}
+
+/// How to end a record that is being encoded.
+#[derive(Clone, Copy, Debug)]
+pub enum Trailer<'a> {
+    /// Zeros, as many as the longest trailer has. Readers take a trailer from the end of a record, and
+    /// see the surplus as padding. So under every layout this says "time 0, the first event", and the
+    /// record can be copied unchanged into any recording.
+    Synthesized,
+    /// What the kernel would write for this event.
+    Of(&'a EventAttr, SampleId),
+}
+
+impl Trailer<'_> {
+    pub fn encode(&self, out: &mut Encoder<'_>) {
+        match self {
+            Trailer::Synthesized => {
+                out.zeros(8 * FIELDS.bits().count_ones() as usize);
+            }
+            Trailer::Of(attr, id) => {
+                let format = trailer_format(attr);
+                id.encode_task_and_time(format, out);
+                id.encode_ids_and_cpu(format, out);
+                id.encode_identifier(format, out);
+            }
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! Integers and strings as they lie in a recording, in either byte order.
+
+/// The byte order of the machine that made a recording.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ByteOrder {
+    #[cfg_attr(target_endian = "little", default)]
+    Little,
+    #[cfg_attr(target_endian = "big", default)]
+    Big,
+}
+
+impl ByteOrder {
+    /// The byte order of this machine.
+    pub const NATIVE: ByteOrder =
+        if cfg!(target_endian = "big") { ByteOrder::Big } else { ByteOrder::Little };
+
+    #[inline]
+    fn word(self, bytes: [u8; 8]) -> u64 {
+        match self {
+            ByteOrder::Little => u64::from_le_bytes(bytes),
+            ByteOrder::Big => u64::from_be_bytes(bytes),
+        }
+    }
+}
+
+/// Reads fields from the front of a slice. Every method gives `None` when the slice runs out.
+#[derive(Clone, Copy, Debug)]
+pub struct Cursor<'a> {
+    rest: &'a [u8],
+    order: ByteOrder,
+}
+
+/// Appends fields to a buffer.
+#[derive(Debug)]
+pub struct Encoder<'a> {
+    out: &'a mut Vec<u8>,
+    order: ByteOrder,
+}
+
+macro_rules! integers {
+    ($($name:ident),*) => {$(
+        impl Cursor<'_> {
+            #[inline]
+            pub fn $name(&mut self) -> Option<$name> {
+                let (bytes, rest) = self.rest.split_first_chunk()?;
+                self.rest = rest;
+                Some(match self.order {
+                    ByteOrder::Little => $name::from_le_bytes(*bytes),
+                    ByteOrder::Big => $name::from_be_bytes(*bytes),
+                })
+            }
+        }
+
+        impl Encoder<'_> {
+            #[inline]
+            pub fn $name(&mut self, value: $name) -> &mut Self {
+                self.bytes(&match self.order {
+                    ByteOrder::Little => value.to_le_bytes(),
+                    ByteOrder::Big => value.to_be_bytes(),
+                })
+            }
+        }
+    )*};
+}
+integers!(u8, u16, u32, i32, u64);
+
+impl<'a> Cursor<'a> {
+    #[inline]
+    pub fn new(bytes: &'a [u8], order: ByteOrder) -> Self {
+        Cursor { rest: bytes, order }
+    }
+
+    /// What has not been read yet.
+    #[inline]
+    pub fn rest(&self) -> &'a [u8] {
+        self.rest
+    }
+
+    #[inline]
+    pub fn order(&self) -> ByteOrder {
+        self.order
+    }
+
+    #[inline]
+    pub fn bytes(&mut self, count: u64) -> Option<&'a [u8]> {
+        let (bytes, rest) = self.rest.split_at_checked(usize::try_from(count).ok()?)?;
+        self.rest = rest;
+        Some(bytes)
+    }
+
+    #[inline]
+    pub fn words(&mut self, count: u64) -> Option<Words<'a>> {
+        Some(Words::new(self.bytes(count.checked_mul(8)?)?, self.order))
+    }
+
+    /// Reads a word if the layout has it.
+    #[inline]
+    pub fn u64_if(&mut self, present: bool) -> Option<Option<u64>> {
+        if present { self.u64().map(Some) } else { Some(None) }
+    }
+
+    /// Takes all that is left, as a string that ends at its first NUL.
+    pub fn c_string(&mut self) -> &'a [u8] {
+        until_nul(std::mem::take(&mut self.rest))
+    }
+
+    /// A string of a feature section: a length, then that many bytes, padded with NULs.
+    pub fn counted_string(&mut self) -> Option<&'a [u8]> {
+        let length = self.u32()?;
+        self.bytes(length.into()).map(until_nul)
+    }
+}
+
+pub(crate) fn until_nul(bytes: &[u8]) -> &[u8] {
+    &bytes[..memchr::memchr(0, bytes).unwrap_or(bytes.len())]
+}
+
+impl<'a> Encoder<'a> {
+    pub fn new(out: &'a mut Vec<u8>, order: ByteOrder) -> Self {
+        Encoder { out, order }
+    }
+
+    /// Encodes for this machine.
+    pub fn native(out: &'a mut Vec<u8>) -> Self {
+        Encoder::new(out, ByteOrder::NATIVE)
+    }
+
+    pub fn order(&self) -> ByteOrder {
+        self.order
+    }
+
+    /// The length of the whole buffer.
+    pub fn position(&self) -> usize {
+        self.out.len()
+    }
+
+    #[inline]
+    pub fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
+        self.out.extend_from_slice(bytes);
+        self
+    }
+
+    pub fn zeros(&mut self, count: usize) -> &mut Self {
+        self.out.resize(self.out.len() + count, 0);
+        self
+    }
+
+    pub fn words(&mut self, words: Words<'_>) -> &mut Self {
+        for word in words.iter() {
+            self.u64(word);
+        }
+        self
+    }
+
+    /// Writes a word if the layout has it.
+    pub fn u64_if(&mut self, present: bool, value: Option<u64>) -> &mut Self {
+        if present { self.u64(value.unwrap_or(0)) } else { self }
+    }
+
+    /// A string ended by at least one NUL and padded to whole words.
+    pub fn c_string(&mut self, text: &[u8]) -> &mut Self {
+        self.bytes(text).zeros(8 - text.len() % 8)
+    }
+
+    /// The counterpart of [`Cursor::counted_string`].
+    pub fn counted_string(&mut self, text: &[u8]) -> &mut Self {
+        self.u32((text.len() + 1).next_multiple_of(8) as u32).c_string(text)
+    }
+
+    /// Replaces two bytes that were written earlier.
+    pub(crate) fn patch_u16(&mut self, position: usize, value: u16) {
+        self.out[position..position + 2].copy_from_slice(&match self.order {
+            ByteOrder::Little => value.to_le_bytes(),
+            ByteOrder::Big => value.to_be_bytes(),
+        });
+    }
+
+    pub(crate) fn truncate(&mut self, position: usize) {
+        self.out.truncate(position);
+    }
+}
+
+/// A borrowed array of 64-bit words, which need not be aligned.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Words<'a> {
+    words: &'a [[u8; 8]],
+    order: ByteOrder,
+}
+
+impl<'a> Words<'a> {
+    /// Bytes beyond the last whole word are left out.
+    #[inline]
+    pub fn new(bytes: &'a [u8], order: ByteOrder) -> Self {
+        Words { words: bytes.as_chunks().0, order }
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.words.len()
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.words.is_empty()
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> Option<u64> {
+        self.words.get(index).map(|word| self.order.word(*word))
+    }
+
+    #[inline]
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = u64> + ExactSizeIterator + Clone + use<'a> {
+        let order = self.order;
+        self.words.iter().map(move |word| order.word(*word))
+    }
+
+    pub fn order(&self) -> ByteOrder {
+        self.order
+    }
+}

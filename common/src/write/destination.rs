@@ -1,0 +1,116 @@
+//! An output that appears whole or not at all.
+
+use std::fs::{self, File, OpenOptions, Permissions};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+use tempfile::TempPath;
+
+const TEMPORARY_PREFIX: &str = ".perfpipe-";
+
+/// Where a stage writes. A regular file has no name until [`publish`](Self::publish), so a stage that
+/// fails or is killed leaves nothing behind and harms no older file.
+#[derive(Debug)]
+pub struct Destination {
+    file: File,
+    staging: Staging,
+}
+
+#[derive(Debug)]
+enum Staging {
+    /// Standard output, a FIFO or a device, which is written as it is.
+    Stream,
+    Unnamed {
+        target: PathBuf,
+    },
+    /// For file systems without `O_TMPFILE`, such as NFS.
+    Named {
+        temporary: TempPath,
+        target: PathBuf,
+    },
+}
+
+impl Destination {
+    /// For recordings, which hold addresses and stack memory.
+    pub const PRIVATE: u32 = 0o600;
+    /// For reports. The umask applies.
+    pub const SHARED: u32 = 0o666;
+
+    /// Prepares to write `path`, where `-` is standard output.
+    pub fn create(path: &Path, mode: u32) -> io::Result<Destination> {
+        let stream = |file| Ok(Destination { file, staging: Staging::Stream });
+        if path == Path::new("-") {
+            return stream(io::stdout().as_fd().try_clone_to_owned()?.into());
+        }
+        // `/dev/stdout` is a link to a regular file when the shell redirects it, and must not be replaced.
+        let is_descriptor =
+            ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|p| path.starts_with(p));
+        if is_descriptor || fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
+            return stream(OpenOptions::new().append(true).open(path)?);
+        }
+        let (folder, target) = (folder_of(path), path.to_owned());
+        let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
+        // An unnamed file can be given its name through /proc only.
+        let unnamed = rustix::fs::open(folder, flags, Mode::from_raw_mode(mode)).map(File::from);
+        if let Some(file) = unnamed.ok().filter(|file| descriptor_path(file).exists()) {
+            return Ok(Destination { file, staging: Staging::Unnamed { target } });
+        }
+        fs::metadata(folder)?;
+        let mut builder = tempfile::Builder::new();
+        builder.prefix(TEMPORARY_PREFIX).permissions(Permissions::from_mode(mode));
+        let (file, temporary) = builder.tempfile_in(folder)?.into_parts();
+        Ok(Destination { file, staging: Staging::Named { temporary, target } })
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// Whether it can only be appended to, so that a recording must take the pipe form.
+    pub fn is_stream(&self) -> bool {
+        matches!(self.staging, Staging::Stream)
+    }
+
+    /// The folder that the output is in: temporary files there can be joined to it without copying.
+    pub fn folder(&self) -> Option<&Path> {
+        match &self.staging {
+            Staging::Stream => None,
+            Staging::Unnamed { target } | Staging::Named { target, .. } => Some(folder_of(target)),
+        }
+    }
+
+    /// Gives the file its name, in place of any older file. It stays open for further writing.
+    pub fn publish(self) -> io::Result<File> {
+        match self.staging {
+            Staging::Stream => {}
+            Staging::Named { temporary, target } => temporary.persist(target)?,
+            Staging::Unnamed { target } => {
+                let source = descriptor_path(&self.file);
+                let link =
+                    |name: &Path| Ok(rustix::fs::linkat(CWD, &source, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
+                match link(&target) {
+                    // A link cannot replace a file, but a rename can.
+                    Err::<(), io::Error>(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                        let linked = tempfile::Builder::new()
+                            .prefix(TEMPORARY_PREFIX)
+                            .make_in(folder_of(&target), link);
+                        linked?.persist(&target)?;
+                    }
+                    result => result?,
+                }
+            }
+        }
+        Ok(self.file)
+    }
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn descriptor_path(file: &File) -> PathBuf {
+    PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()))
+}

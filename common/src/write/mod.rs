@@ -1,0 +1,74 @@
+//! Writes perf.data in its file and pipe forms.
+
+mod destination;
+mod file_layout;
+mod pipe;
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
+
+pub use destination::Destination;
+pub use file_layout::FileLayout;
+pub use pipe::pipe_prologue;
+
+use crate::Metadata;
+
+/// Writes a recording from start to end. It does not buffer, so hand it many records at a time.
+#[derive(Debug)]
+pub struct Writer<'a> {
+    file: &'a File,
+    /// Absent in the pipe form.
+    layout: Option<FileLayout>,
+    data_size: u64,
+}
+
+impl<'a> Writer<'a> {
+    /// Starts the form that suits `destination`.
+    pub fn to(destination: &'a Destination, metadata: &Metadata) -> io::Result<Self> {
+        let start = if destination.is_stream() { Self::pipe } else { Self::file };
+        start(destination.file(), metadata)
+    }
+
+    /// Starts the file form in an empty file.
+    pub fn file(mut file: &'a File, metadata: &Metadata) -> io::Result<Self> {
+        let layout = FileLayout::begin(file, metadata)?;
+        file.seek(SeekFrom::Start(layout.data_offset()))?;
+        Ok(Writer { file, layout: Some(layout), data_size: 0 })
+    }
+
+    /// Starts the pipe form.
+    pub fn pipe(mut file: &'a File, metadata: &Metadata) -> io::Result<Self> {
+        file.write_all(&pipe_prologue(metadata)?)?;
+        Ok(Writer { file, layout: None, data_size: 0 })
+    }
+
+    /// Where the next record goes, from the start of a file; `None` in the pipe form.
+    pub fn position(&self) -> Option<u64> {
+        self.layout.as_ref().map(|layout| layout.data_offset() + self.data_size)
+    }
+
+    /// Appends encoded records.
+    pub fn write(&mut self, records: &[u8]) -> io::Result<()> {
+        self.file.write_all(records)?;
+        self.data_size += records.len() as u64;
+        Ok(())
+    }
+
+    /// Appends records from another file, with `copy_file_range` or `splice` where the kernel allows.
+    /// It moves the position of `source`.
+    pub fn copy_from(&mut self, mut source: &File, range: Range<u64>) -> io::Result<()> {
+        let length = range.end.saturating_sub(range.start);
+        source.seek(SeekFrom::Start(range.start))?;
+        if io::copy(&mut source.take(length), &mut self.file)? < length {
+            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "an input shrank while it was copied"));
+        }
+        self.data_size += length;
+        Ok(())
+    }
+
+    /// Ends the recording. A file takes its features and names from `metadata`; a pipe sent them first.
+    pub fn finish(self, metadata: &Metadata) -> io::Result<()> {
+        self.layout.map_or(Ok(()), |layout| layout.finish(self.file, self.data_size, metadata))
+    }
+}
