@@ -38,7 +38,17 @@ impl BuildId {
     /// The id among bare notes of this machine, such as `/sys/kernel/notes`.
     pub fn of_notes(notes: &[u8]) -> Option<BuildId> {
         let endian = Endianness::default();
-        from_notes(NoteIterator::<FileHeader32<Endianness>>::new(endian, 4, notes).ok()?, endian)
+        BuildId::among(NoteIterator::<FileHeader32<Endianness>>::new(endian, 4, notes).ok()?, endian)
+    }
+
+    /// The id among the notes of one section or segment.
+    pub fn among<Elf: FileHeader>(mut notes: NoteIterator<'_, Elf>, endian: Elf::Endian) -> Option<BuildId> {
+        loop {
+            let note = notes.next().ok()??;
+            if note.name() == ELF_NOTE_GNU && note.n_type(endian) == NT_GNU_BUILD_ID {
+                return Some(BuildId::new(note.desc()));
+            }
+        }
     }
 
     pub fn as_bytes(&self) -> &[u8] {
@@ -64,16 +74,7 @@ fn from_segments<Elf: FileHeader<Endian = Endianness>>(data: &ReadCache<&File>) 
     let header = Elf::parse(data).ok()?;
     let endian = header.endian().ok()?;
     let mut segments = header.program_headers(endian, data).ok()?.iter();
-    segments.find_map(|segment| from_notes(segment.notes(endian, data).ok()??, endian))
-}
-
-fn from_notes<Elf: FileHeader>(mut notes: NoteIterator<'_, Elf>, endian: Elf::Endian) -> Option<BuildId> {
-    loop {
-        let note = notes.next().ok()??;
-        if note.name() == ELF_NOTE_GNU && note.n_type(endian) == NT_GNU_BUILD_ID {
-            return Some(BuildId::new(note.desc()));
-        }
-    }
+    segments.find_map(|segment| BuildId::among(segment.notes(endian, data).ok()??, endian))
 }
 
 impl fmt::Display for BuildId {

@@ -92,6 +92,11 @@ pub struct BlockReader {
 }
 
 impl BlockReader {
+    /// How many files are still to be read. They come one after another, whatever their times.
+    pub fn files(&self) -> usize {
+        self.streams.len()
+    }
+
     pub(super) fn of_sections(sections: Vec<Section>, order: ByteOrder) -> BlockReader {
         let streams =
             sections.into_iter().map(|section| Stream::new(section.offset(), Source::Mapped(section)));

@@ -13,11 +13,13 @@ pub struct Inflater {
     decoder: Decoder<'static>,
     /// How much of the current record has been taken in.
     consumed: usize,
+    /// zstd leaves a decoder that has failed in an undefined state, so it must not run again.
+    failed: bool,
 }
 
 impl Inflater {
     pub fn new() -> std::io::Result<Inflater> {
-        Ok(Inflater { decoder: Decoder::new()?, consumed: 0 })
+        Ok(Inflater { decoder: Decoder::new()?, consumed: 0, failed: false })
     }
 
     /// Appends some of the record's content to `out`. Gives `true` once there is no more of it; until
@@ -31,8 +33,10 @@ impl Inflater {
         let mut input = InBuffer::around(&piece.ok_or_else(|| record.too_short())?[self.consumed..]);
         out.reserve(STEP);
         let (filled, capacity) = (out.len(), out.capacity());
-        let result = self.decoder.run(&mut input, &mut OutBuffer::around_pos(out, filled));
-        result.map_err(|_| Fault::Invalid("compressed data").at(record.offset))?;
+        if self.failed || self.decoder.run(&mut input, &mut OutBuffer::around_pos(out, filled)).is_err() {
+            self.failed = true;
+            return Err(Fault::Invalid("compressed data").at(record.offset));
+        }
         let done = input.pos == input.src.len() && out.len() < capacity;
         self.consumed = if done { 0 } else { self.consumed + input.pos };
         Ok(done)

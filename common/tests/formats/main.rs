@@ -1,0 +1,14 @@
+//! Tests of the perf.data reader and writer, in one binary so that they link once.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how a test's helper fails")]
+
+mod assemble;
+mod compression;
+mod damage;
+mod destination;
+mod fields;
+mod forms;
+mod generate;
+mod read_back;
+mod round_trips;
+mod text;
