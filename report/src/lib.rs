@@ -1,1 +1,42 @@
+//! Resolves the callchains of a recording, and shows the result.
+//!
+//! There are three steps, and each reads only the finished result of the one before: `index` replays
+//! the records into a `model`, `resolve` names the addresses of each sample, and `profile` adds them up
+//! for the `views`.
 
+mod cli;
+mod filter;
+mod index;
+mod interner;
+mod model;
+mod profile;
+mod progress;
+mod resolve;
+mod views;
+mod warnings;
+mod workers;
+
+use std::fmt;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+pub use cli::Cli;
+
+/// Runs a command to its end, and says why if it fails. A closed pipe is a success.
+pub fn run(cli: &Cli) -> ExitCode {
+    let is_closed_pipe = |cause: &(dyn std::error::Error + 'static)| {
+        cause.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    };
+    match cli.run() {
+        Err(error) if !error.chain().any(is_closed_pipe) => {
+            say(format_args!("{error:#}"));
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+/// Unlike `eprintln!`, it does not panic when nobody listens.
+fn say(message: fmt::Arguments<'_>) {
+    _ = writeln!(io::stderr(), "perfpipe: {message}");
+}

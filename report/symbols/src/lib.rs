@@ -1,1 +1,21 @@
+//! Finds the binaries of a recording, and names the addresses in them.
+//!
+//! Nothing here knows of processes or samples. Everything loaded is immutable and shared by all
+//! workers, and holds no file descriptor.
 
+mod address;
+mod bytes;
+mod demangle;
+mod elf;
+mod image;
+mod kallsyms;
+mod plt;
+mod search;
+mod table;
+
+pub use address::{ImageOffset, LinkAddr};
+pub use demangle::demangle;
+pub use image::Image;
+pub use kallsyms::KernelSymbols;
+pub use search::{Missing, Search};
+pub use table::{Symbol, SymbolIndex, SymbolTable};

@@ -1,0 +1,217 @@
+//! The flags that several commands have.
+
+use std::io::{self, IsTerminal};
+use std::num::NonZeroUsize;
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use clap::Args;
+use perfpipe_common::abi::SampleFormat;
+use perfpipe_common::text::{parse_cpu_list, printable_path};
+use perfpipe_common::{Destination, Metadata, Pid, ReadError, Recording, Tid};
+use perfpipe_symbols::Search;
+
+use crate::filter::{Names, Selection, TimeRanges};
+use crate::resolve::Library;
+use crate::workers::Workers;
+
+/// More threads than this only get in each other's way.
+const MOST_WORKERS: usize = 1024;
+
+#[derive(Args, Debug)]
+pub struct InputArgs {
+    /// The recording: a file, a folder, or - for standard input [default: perf.data, or a pipe on standard input]
+    #[arg(short, long, value_name = "FILE")]
+    input: Option<PathBuf>,
+    /// Read a file that another user owns
+    #[arg(short, long)]
+    force: bool,
+}
+
+impl InputArgs {
+    pub fn open(&self) -> Result<Recording> {
+        let is_piped = || {
+            let stdin = io::stdin().as_fd().try_clone_to_owned().map(std::fs::File::from);
+            stdin.and_then(|stdin| stdin.metadata()).is_ok_and(|stdin| stdin.file_type().is_fifo())
+        };
+        let (stdin, usual) = (Path::new("-"), Path::new("perf.data"));
+        let Some(path) = &self.input else {
+            // A script or a CI job often has an empty pipe for its standard input.
+            return match is_piped().then(|| Recording::open(stdin)) {
+                None | Some(Err(ReadError::Empty)) => self.open_path(usual),
+                Some(piped) => piped.context("cannot read standard input"),
+            };
+        };
+        if path != stdin {
+            return self.open_path(path);
+        }
+        if io::stdin().is_terminal() {
+            bail!("standard input is a terminal: pipe a recording in, or name a file with -i");
+        }
+        Recording::open(stdin).context("cannot read standard input")
+    }
+
+    fn open_path(&self, path: &Path) -> Result<Recording> {
+        let name = printable_path(path);
+        match path.metadata() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                bail!(
+                    "{name} does not exist: make it with `perfpipe record COMMAND`, or name a recording with -i"
+                );
+            }
+            // A recording names the files that will be opened, so it has to be trusted.
+            Ok(file) if !self.force && ![0, rustix::process::geteuid().as_raw()].contains(&file.uid()) => {
+                bail!("{name} belongs to another user: pass -f to read it anyway");
+            }
+            _ => Recording::open(path).with_context(|| format!("cannot read {name}")),
+        }
+    }
+}
+
+#[derive(Args, Debug)]
+pub struct RunArgs {
+    /// How many threads to use [default: one for each core]
+    #[arg(short, long, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+    /// Where to write, or - for standard output
+    #[arg(short, long, value_name = "FILE", default_value = "-")]
+    pub output: PathBuf,
+    /// Show no warnings, progress or comments
+    #[arg(short, long)]
+    pub quiet: bool,
+}
+
+impl RunArgs {
+    pub fn workers(&self) -> Workers {
+        Workers::new(self.jobs.and_then(|jobs| NonZeroUsize::new(jobs.get().min(MOST_WORKERS))))
+    }
+
+    /// It is made before the work, so that a bad path costs no time.
+    pub fn destination(&self, input: &InputArgs) -> Result<Destination> {
+        let identity = |path: &Path| {
+            path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()))
+        };
+        let recording = identity(input.input.as_deref().unwrap_or(Path::new("perf.data")));
+        let name = printable_path(&self.output);
+        if recording.is_some() && recording == identity(&self.output) {
+            bail!("{name} is the recording itself: choose another name for the output");
+        }
+        Destination::create(&self.output, Destination::SHARED).with_context(|| format!("cannot write {name}"))
+    }
+
+    pub fn warn(&self, warnings: &[String]) {
+        if !self.quiet {
+            warnings.iter().for_each(|warning| crate::say(format_args!("warning: {warning}")));
+        }
+    }
+}
+
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Symbols")]
+pub struct SymbolArgs {
+    /// Look for binaries beneath this folder, and nowhere else
+    #[arg(long, value_name = "DIR")]
+    symfs: Option<PathBuf>,
+    /// A copy of the recorded machine's /proc/kallsyms
+    #[arg(long, value_name = "FILE")]
+    kallsyms: Option<PathBuf>,
+    /// A copy of a guest's /proc/kallsyms
+    #[arg(long, value_name = "FILE")]
+    guestkallsyms: Option<PathBuf>,
+    /// Show symbols as the linker has them
+    #[arg(long, overrides_with = "demangle")]
+    no_demangle: bool,
+    #[arg(long, hide = true)]
+    demangle: bool,
+    /// Do not show inlined functions as frames
+    #[arg(long)]
+    no_inline: bool,
+    /// Do not decode hardware trace
+    #[arg(long)]
+    no_itrace: bool,
+    /// Use at most this many frames of each callchain, from the leaf
+    #[arg(long, value_name = "N")]
+    max_stack: Option<usize>,
+}
+
+impl SymbolArgs {
+    pub fn max_stack(&self) -> usize {
+        self.max_stack.unwrap_or(usize::MAX)
+    }
+
+    pub fn library(&self, metadata: &Metadata, workers: Workers) -> Result<Library> {
+        for (flag, path) in
+            [("symfs", &self.symfs), ("kallsyms", &self.kallsyms), ("guestkallsyms", &self.guestkallsyms)]
+        {
+            if let Some(path) = path {
+                path.metadata().with_context(|| format!("cannot use --{flag} {}", printable_path(path)))?;
+            }
+        }
+        let own_cache = || Some(std::env::home_dir()?.join(".debug"));
+        let search = Search {
+            symfs: self.symfs.clone(),
+            build_id_cache: std::env::var_os("PERF_BUILDID_DIR").map(PathBuf::from).or_else(own_cache),
+            kallsyms: self.kallsyms.clone(),
+            same_kernel: false,
+        };
+        let library = Library::new(search, self.guestkallsyms.clone(), !self.no_demangle, metadata);
+        if workers.count() > 1 {
+            library.preload_kernel(metadata);
+        }
+        Ok(library)
+    }
+}
+
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Filters")]
+pub struct FilterArgs {
+    /// Only these commands. In each list, file://PATH stands for the lines of a file
+    #[arg(short, long, value_name = "NAME,…", value_delimiter = ',')]
+    comms: Vec<String>,
+    /// Only these processes
+    #[arg(long, value_name = "PID,…", value_delimiter = ',')]
+    pid: Vec<i32>,
+    /// Only these threads
+    #[arg(long, value_name = "TID,…", value_delimiter = ',')]
+    tid: Vec<i32>,
+    /// Only samples that hit these binaries
+    #[arg(short, long, value_name = "NAME,…", value_delimiter = ',')]
+    dsos: Vec<String>,
+    /// Only samples that hit these functions
+    #[arg(short = 'S', long, value_name = "NAME,…", value_delimiter = ',')]
+    symbols: Vec<String>,
+    /// Only these CPUs, such as 0,2-5
+    #[arg(short = 'C', long, value_name = "LIST")]
+    cpu: Option<String>,
+    /// Only these times: START,STOP in seconds, or shares such as 10%/2 or 0%-10%,30%-40%
+    #[arg(long, value_name = "RANGES")]
+    time: Option<TimeRanges>,
+}
+
+impl FilterArgs {
+    pub fn selection(&self, metadata: &Metadata) -> Result<Selection> {
+        let all_have = |field| {
+            metadata
+                .events
+                .iter()
+                .all(|(_, event)| event.attr.is_dummy() || event.attr.sample_type.contains(field))
+        };
+        if self.cpu.is_some() && !all_have(SampleFormat::CPU) {
+            bail!("--cpu needs the CPU of each sample, which this recording lacks: record with --sample-cpu");
+        }
+        if self.time.is_some() && !all_have(SampleFormat::TIME) {
+            bail!("--time needs the time of each sample, which this recording lacks");
+        }
+        Ok(Selection {
+            times: self.time.clone().unwrap_or_default(),
+            cpus: self.cpu.as_deref().map(parse_cpu_list).transpose()?.unwrap_or_default(),
+            comms: Names::gather(&self.comms)?,
+            pids: self.pid.iter().copied().map(Pid).collect(),
+            tids: self.tid.iter().copied().map(Tid).collect(),
+            dsos: Names::gather(&self.dsos)?,
+            symbols: Names::gather(&self.symbols)?,
+        })
+    }
+}

@@ -1,0 +1,271 @@
+//! The flags that shape report's table, and what they mean together.
+
+use std::num::NonZeroU64;
+
+use anyhow::{Result, anyhow, bail};
+use clap::Args;
+use perfpipe_common::abi::{CpuMode, SampleFormat};
+use perfpipe_common::features::Group;
+use perfpipe_common::{EventIndex, FeatureId, Metadata};
+use regex::Regex;
+
+use crate::filter::Selection;
+use crate::profile::Dimensions;
+use crate::views::graph::{GraphOption, GraphStyle, Mode, Order};
+use crate::views::keys::{Column, Key, Measure};
+use crate::views::text::TableStyle;
+use crate::views::{Grouping, Parent};
+
+const USUAL_KEYS: [Key; 3] = [Key::Comm, Key::Dso, Key::Symbol];
+const BRANCH_KEYS: [Key; 5] = [Key::Comm, Key::DsoFrom, Key::SymbolFrom, Key::SymbolTo, Key::Cycles];
+const USUAL_PARENT: &str = "^sys_|^do_page_fault";
+const USUAL_THRESHOLD: f64 = 0.5;
+
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Table")]
+pub struct TableArgs {
+    /// What makes a row: comm, pid, tid, tgid, dso, sym, cpu, parent, time, cgroup; with -b also dso_from,
+    /// dso_to, symbol_from, symbol_to, mispredict, in_tx, abort, cycles. A leading + adds to the default
+    /// [default: comm,dso,sym]
+    #[arg(short, long, value_name = "KEY,…", value_parser = Columns::parse)]
+    sort: Option<Columns>,
+    /// The columns: overhead, overhead_children, overhead_sys, overhead_us, sample, period, or any sort key.
+    /// A leading + adds to the default
+    #[arg(short = 'F', long, value_name = "FIELD,…", value_parser = Columns::parse)]
+    fields: Option<Columns>,
+    /// Count only the samples that hit a row's own code, not those in what it called
+    #[arg(long, overrides_with = "children")]
+    no_children: bool,
+    #[arg(long, hide = true)]
+    children: bool,
+    /// Call graphs: graph, fractal, flat, folded or none; a threshold in percent and a limit; caller or
+    /// callee; percent, period or count [default: graph,0.5,caller; callee with --no-children]
+    #[arg(short = 'g', long, value_name = "STYLE", num_args = 0..=1, default_missing_value = "")]
+    call_graph: Option<GraphOption>,
+    /// Start call graphs from the callers
+    #[arg(short = 'G', long)]
+    inverted: bool,
+    /// Show the number of samples
+    #[arg(short = 'n', long)]
+    show_nr_samples: bool,
+    /// Show the sum of the periods
+    #[arg(long)]
+    show_total_period: bool,
+    /// Show the overhead in the kernel and in user space
+    #[arg(long)]
+    show_cpu_utilization: bool,
+    /// Leave out rows and branches below this share
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
+    percent_limit: Option<f64>,
+    /// Put this between the columns, in place of padding
+    #[arg(short = 't', long, value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    field_separator: Option<String>,
+    /// Show each sort key as a level of its own
+    #[arg(short = 'H', long, conflicts_with = "fields")]
+    hierarchy: bool,
+    /// Show all events side by side, as those of a recorded group are anyway
+    #[arg(long, overrides_with = "no_group")]
+    group: bool,
+    /// Give each event of a group its own table
+    #[arg(long)]
+    no_group: bool,
+    /// Count the branches in each sample's branch stack
+    #[arg(short, long, overrides_with = "no_branch_stack")]
+    branch_stack: bool,
+    /// Count samples, although the recording has branch stacks
+    #[arg(long)]
+    no_branch_stack: bool,
+    /// What the parent key looks for in a callchain
+    #[arg(short, long, value_name = "REGEX")]
+    parent: Option<Regex>,
+    /// Leave out samples that have no parent
+    #[arg(short = 'x', long)]
+    exclude_other: bool,
+    /// The length of a slice of the time key, in s, ms, us or ns
+    #[arg(long, value_name = "TIME", default_value = "100ms", value_parser = parse_quantum)]
+    time_quantum: NonZeroU64,
+    /// Show times in nanoseconds
+    #[arg(long)]
+    ns: bool,
+}
+
+/// A list of columns, which may add to the default one.
+#[derive(Clone, Debug)]
+struct Columns {
+    adds: bool,
+    list: Vec<Column>,
+}
+
+impl Columns {
+    fn parse(text: &str) -> Result<Columns, String> {
+        let list = text.strip_prefix('+');
+        let words = list.unwrap_or(text).split([',', ' ']).filter(|word| !word.is_empty());
+        let columns =
+            Columns { adds: list.is_some(), list: words.map(Column::parse).collect::<Result<_, _>>()? };
+        if columns.list.is_empty() { Err("the list is empty".to_owned()) } else { Ok(columns) }
+    }
+}
+
+fn parse_percent(text: &str) -> Result<f64, &'static str> {
+    let percent = text.trim().trim_end_matches('%').parse().ok();
+    percent.filter(|percent| (0.0..=100.0).contains(percent)).ok_or("give a percentage from 0 to 100")
+}
+
+fn parse_quantum(text: &str) -> Result<NonZeroU64, &'static str> {
+    let units = [("ns", 1.0), ("us", 1e3), ("ms", 1e6), ("s", 1e9), ("", 1.0)];
+    let text = text.to_ascii_lowercase();
+    let nanoseconds = units
+        .iter()
+        .find_map(|(unit, scale)| Some(text.strip_suffix(unit)?.trim().parse::<f64>().ok()? * scale));
+    nanoseconds.and_then(|length| NonZeroU64::new(length as u64)).ok_or("give a length of time, such as 10ms")
+}
+
+/// The flags' meaning for one recording.
+#[derive(Debug)]
+pub struct Table {
+    pub dimensions: Dimensions,
+    pub grouping: Grouping,
+    pub style: TableStyle,
+}
+
+impl TableArgs {
+    /// `is_text` is false for JSON, which has no call graphs, and whose keys must not depend on the recording.
+    pub fn table(
+        &self,
+        metadata: &Metadata,
+        selection: &Selection,
+        is_text: bool,
+        bare: bool,
+    ) -> Result<Table> {
+        let any_has = |field| metadata.events.iter().any(|(_, event)| event.attr.sample_type.contains(field));
+        let branches = self.counts_branches(metadata, is_text);
+        if branches && !any_has(SampleFormat::BRANCH_STACK) {
+            bail!("the recording has no branch stacks: record with -b");
+        }
+        let has_callchains = any_has(SampleFormat::CALLCHAIN) && !branches;
+        let option = self.call_graph.unwrap_or_default();
+        if !has_callchains && !branches && self.call_graph.is_some() && !option.is_off && is_text {
+            bail!("-g needs callchains, which this recording lacks: record with -g");
+        }
+        let may_have_children = !self.no_children && !self.hierarchy && !branches;
+        let children = may_have_children && (has_callchains || !is_text);
+        let (order, columns) = self.columns(children, branches)?;
+        let children = children && (!is_text || columns.contains(&Column::Measure(Measure::Children)));
+
+        let from_callers = self.inverted || !self.no_children;
+        let graph_order = option.order.filter(|_| !self.inverted).unwrap_or(if from_callers {
+            Order::Caller
+        } else {
+            Order::Callee
+        });
+        let graph = (is_text && has_callchains && !option.is_off).then(|| GraphStyle {
+            mode: option.mode.unwrap_or(Mode::Graph),
+            order: graph_order,
+            value: option.value,
+            threshold: option.threshold.or(self.percent_limit).unwrap_or(USUAL_THRESHOLD),
+            limit: option.limit.unwrap_or(usize::MAX),
+            skip_first: self.fields.is_none()
+                && !self.hierarchy
+                && (children || graph_order == Order::Callee)
+                && order.iter().find_map(|column| column.key()) == Some(Key::Symbol),
+        });
+        let pattern = self.parent.clone().map_or_else(|| Regex::new(USUAL_PARENT), Ok)?;
+        let parent =
+            Parent { pattern, outermost: graph_order == Order::Caller, required: self.exclude_other };
+        let grouping = Grouping { order, children, parent, nanoseconds: self.ns };
+
+        let mut dimensions =
+            Dimensions { callchain: children || graph.is_some(), branches, ..Dimensions::default() };
+        grouping.keys().for_each(|key| key.require(&mut dimensions));
+        dimensions.time = grouping.keys().any(|key| key == Key::Time).then_some(self.time_quantum);
+        if !has_callchains && grouping.keys().any(|key| key == Key::Parent) {
+            bail!("the parent key needs callchains, which this recording lacks: record with -g");
+        }
+        let style = TableStyle {
+            fixed: fixed_keys(&grouping, selection),
+            columns,
+            graph,
+            percent_limit: self.percent_limit.unwrap_or(0.0),
+            separator: self.field_separator.clone(),
+            groups: self.groups(metadata),
+            hierarchy: self.hierarchy,
+            bare,
+        };
+        Ok(Table { dimensions, grouping, style })
+    }
+
+    fn named_columns(&self) -> impl Iterator<Item = Column> {
+        self.sort.iter().chain(&self.fields).flat_map(|columns| columns.list.iter().copied())
+    }
+
+    /// Like perf, it turns to branches by itself for a recording that has them, but not if the user
+    /// chose keys that are about samples.
+    fn counts_branches(&self, metadata: &Metadata, is_text: bool) -> bool {
+        let mut keys = self.named_columns().filter_map(Column::key).peekable();
+        let by_default =
+            keys.peek().is_none() && is_text && metadata.features.get(FeatureId::BRANCH_STACK).is_some();
+        self.branch_stack || keys.any(Key::is_about_branches) || (by_default && !self.no_branch_stack)
+    }
+
+    /// What orders the rows, and what is shown.
+    fn columns(&self, children: bool, branches: bool) -> Result<(Vec<Column>, Vec<Column>)> {
+        let exact_fields = self.fields.as_ref().filter(|fields| !fields.adds);
+        let usual = if branches { &BRANCH_KEYS[..] } else { &USUAL_KEYS[..] };
+        let mut sort: Vec<Column> = match &self.sort {
+            Some(sort) if !sort.adds => Vec::new(),
+            None if exact_fields.is_some() => Vec::new(),
+            _ => usual.iter().copied().map(Column::Key).collect(),
+        };
+        sort.extend(self.sort.iter().flat_map(|sort| &sort.list));
+        sort.extend((self.parent.is_some() || self.exclude_other).then_some(Column::Key(Key::Parent)));
+
+        let when = |wanted: bool, measure| wanted.then_some(Column::Measure(measure));
+        let overhead =
+            [when(children, Measure::Children), when(true, Measure::Overhead)].into_iter().flatten();
+        let extras = [
+            when(self.show_cpu_utilization, Measure::OverheadIn(CpuMode::Kernel)),
+            when(self.show_cpu_utilization, Measure::OverheadIn(CpuMode::User)),
+            when(self.show_nr_samples, Measure::Samples),
+            when(self.show_total_period, Measure::Period),
+        ];
+        let fields = self.fields.iter().flat_map(|fields| fields.list.iter().copied());
+        let (order, shown) = if exact_fields.is_some() {
+            (distinct(sort.iter().copied().chain(fields.clone())), distinct(fields.chain(sort)))
+        } else {
+            // A list that names a measure says itself where the weight comes in the order.
+            let leading = overhead.clone().filter(|_| sort.iter().all(|column| column.key().is_some()));
+            let order = distinct(leading.chain(sort.iter().copied()).chain(fields.clone()));
+            (order, distinct(overhead.chain(extras.into_iter().flatten()).chain(fields).chain(sort)))
+        };
+        if !children && shown.contains(&Column::Measure(Measure::Children)) {
+            return Err(anyhow!(
+                "overhead_children needs callchains, and cannot go with --no-children, --hierarchy or -b"
+            ));
+        }
+        Ok((order, shown))
+    }
+
+    fn groups(&self, metadata: &Metadata) -> Vec<Group> {
+        let recorded = metadata.features.groups().filter(|groups| !groups.is_empty() && !self.no_group);
+        let everything =
+            Group { name: Vec::new(), leader: EventIndex(0), members: metadata.events.len() as u32 };
+        recorded.unwrap_or_else(|| self.group.then_some(everything).into_iter().collect())
+    }
+}
+
+fn distinct(columns: impl Iterator<Item = Column>) -> Vec<Column> {
+    let mut kept = Vec::new();
+    columns.for_each(|column| kept.extend((!kept.contains(&column)).then_some(column)));
+    kept
+}
+
+/// A filter on the leaf leaves the rows of its callers free to differ, so with children those keys stay.
+fn fixed_keys(grouping: &Grouping, selection: &Selection) -> Vec<(Key, String)> {
+    let filters =
+        [(Key::Comm, &selection.comms), (Key::Dso, &selection.dsos), (Key::Symbol, &selection.symbols)];
+    let fixed = filters.into_iter().filter(|(key, _)| {
+        grouping.keys().any(|own| own == *key) && (*key == Key::Comm || !grouping.children)
+    });
+    let fixed: Vec<_> = fixed.filter_map(|(key, names)| Some((key, names.only()?.to_owned()))).collect();
+    if fixed.len() == grouping.keys().count() { Vec::new() } else { fixed }
+}

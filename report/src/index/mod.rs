@@ -1,0 +1,117 @@
+//! The first step: cuts a recording into chunks, and replays what is not a sample into the [`Model`].
+//!
+//! A mapped file is indexed whole and handed on as one [`Batch`]. A pipe is handed on in many, each as
+//! soon as its rounds promise that the model is complete for it.
+
+mod mapped;
+mod scan;
+mod stream;
+mod tally;
+
+use anyhow::Result;
+use perfpipe_common::{Body, ByteOrder, FileOffset, Metadata, Record, Recording, Records};
+use scan::ChunkIndex;
+pub use tally::{Tally, TimeSpan};
+
+use crate::model::{Clock, Model, Moment};
+use crate::progress::Progress;
+use crate::workers::Workers;
+
+/// Whole records that one worker deals with.
+#[derive(Clone, Copy, Debug)]
+pub struct Chunk<'a> {
+    pub bytes: &'a [u8],
+    pub offset: FileOffset,
+    /// Which file of a folder.
+    pub section: usize,
+    pub order: ByteOrder,
+    /// The records with other times belong to other batches.
+    pub window: TimeSpan,
+}
+
+impl<'a> Chunk<'a> {
+    #[inline]
+    pub fn records(&self) -> Records<'a> {
+        Records::new(self.bytes, self.offset, self.order)
+    }
+
+    #[inline]
+    pub fn record_at(&self, offset: FileOffset) -> Option<Record<'a>> {
+        let bytes = self.bytes.get(offset.0.checked_sub(self.offset.0)? as usize..)?;
+        Records::new(bytes, offset, self.order).next()?.ok()
+    }
+}
+
+/// Chunks, and a model that is complete for every record in their windows.
+#[derive(Debug)]
+pub struct Batch<'a> {
+    pub index: &'a Index,
+    pub chunks: Vec<Chunk<'a>>,
+    /// Whether this is all of the recording.
+    pub is_whole: bool,
+}
+
+/// What a consumer needs of the batches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sequence {
+    /// Each chunk comes once, whole.
+    Any,
+    /// No record of a batch is older than any of an earlier batch.
+    ByTime,
+}
+
+/// All that the first step has learnt so far.
+#[derive(Debug)]
+pub struct Index {
+    pub metadata: Metadata,
+    pub model: Model,
+    pub tally: Tally,
+}
+
+impl Index {
+    /// Reads a recording to its end, and passes its records to `consume`.
+    pub fn build(
+        recording: Recording,
+        workers: Workers,
+        sequence: Sequence,
+        progress: &Progress,
+        consume: &mut dyn FnMut(Batch<'_>) -> Result<()>,
+    ) -> Result<Index> {
+        let Recording { metadata, body, damage, .. } = recording;
+        let mut index =
+            Index { model: Model::new(Clock::of(&metadata.events)), metadata, tally: Tally::default() };
+        index.tally.damage.extend(damage);
+        index.learn_build_ids();
+        match body {
+            Body::Mapped(sections) => mapped::index(&mut index, sections, workers, progress, consume)?,
+            Body::Streamed(blocks) => stream::index(&mut index, blocks, workers, sequence, consume)?,
+        }
+        Ok(index)
+    }
+
+    fn learn_build_ids(&mut self) {
+        self.metadata.features.build_ids().for_each(|entry| self.model.add_build_id(entry));
+    }
+
+    /// Takes in the parts of a chunk's index that need no order.
+    fn admit(&mut self, chunk: &Chunk<'_>, scanned: &mut ChunkIndex) {
+        self.tally.add(std::mem::take(&mut scanned.tally));
+        for record in scanned.deferred.drain(..).filter_map(|offset| chunk.record_at(offset)) {
+            if let Err(error) = self.model.add_deferred(&record, &self.metadata.events) {
+                self.tally.note_malformed(error);
+            }
+        }
+    }
+
+    /// `changes` name a chunk by its position in `chunks`.
+    fn replay(&mut self, mut changes: Vec<(Moment, usize, FileOffset)>, chunks: &[Chunk<'_>]) {
+        changes.sort_by_key(|change| change.0);
+        for (moment, chunk, offset) in changes {
+            let Some(record) = chunks[chunk].record_at(offset) else { continue };
+            if let Err(error) = self.model.replay(&record, moment, &self.metadata.events) {
+                self.tally.note_malformed(error);
+            }
+        }
+        self.model.settle();
+    }
+}

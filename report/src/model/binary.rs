@@ -1,0 +1,107 @@
+//! What a mapping shows, as far as the recording says. No file is opened here.
+
+use perfpipe_common::abi::CpuMode;
+use perfpipe_common::records::Mmap;
+use perfpipe_common::{BuildId, Pid, VirtAddr};
+
+const KERNEL: &[u8] = b"[kernel.kallsyms]";
+const GUEST_KERNEL: &[u8] = b"[guest.kernel.kallsyms]";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct BinaryId(pub u32);
+
+/// A binary, or something else that holds code: perf's "dso".
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Binary {
+    pub kind: BinaryKind,
+    pub mode: CpuMode,
+    pub path: Vec<u8>,
+    pub build_id: Option<BuildId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum BinaryKind {
+    File,
+    Vdso {
+        is_64_bit: bool,
+    },
+    /// Where one of its symbols lay, which tells how far the kernel was moved at boot.
+    Kernel {
+        anchor: Option<(Vec<u8>, VirtAddr)>,
+    },
+    Module,
+    /// One function that the kernel generated, such as a BPF program. The path is its name.
+    Generated {
+        start: VirtAddr,
+    },
+    /// Executable memory with no file behind it.
+    Jit {
+        pid: Pid,
+    },
+    /// Memory that has no symbols, such as `[vsyscall]`.
+    Nameless,
+}
+
+impl Binary {
+    /// `None` for a kernel map that is neither the kernel nor a module. The build id is left to the caller.
+    pub fn of_map(map: &Mmap<'_>) -> Option<Binary> {
+        let mode = if map.mode == CpuMode::Unknown { CpuMode::User } else { map.mode };
+        let (kind, path) = if mode.is_kernel() { in_kernel(map)? } else { in_process(map) };
+        Some(Binary { kind, mode, path, build_id: None })
+    }
+
+    /// Whether its symbols are known by their run-time address, not by their place in a file.
+    pub fn is_absolute(&self) -> bool {
+        !matches!(self.kind, BinaryKind::File | BinaryKind::Vdso { .. })
+    }
+
+    /// The name that tables show.
+    pub fn short_name(&self) -> Vec<u8> {
+        let file_name = self.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+        match self.kind {
+            BinaryKind::Jit { pid } => format!("[JIT] tid {pid}").into_bytes(),
+            BinaryKind::Module => module_name(file_name),
+            _ => file_name.to_vec(),
+        }
+    }
+}
+
+fn in_kernel(map: &Mmap<'_>) -> Option<(BinaryKind, Vec<u8>)> {
+    let own_name = if map.mode == CpuMode::GuestKernel { GUEST_KERNEL } else { KERNEL };
+    // A guest's name has its pid before the bracket.
+    if map.path.starts_with(&own_name[..own_name.len() - 1]) {
+        let symbol = map.path.splitn(2, |&byte| byte == b']').nth(1).filter(|symbol| !symbol.is_empty());
+        let anchor = symbol
+            .filter(|_| map.file_offset != 0)
+            .map(|symbol| (symbol.to_vec(), VirtAddr(map.file_offset)));
+        return Some((BinaryKind::Kernel { anchor }, own_name.to_vec()));
+    }
+    matches!(map.path.first(), Some(b'/' | b'[')).then(|| (BinaryKind::Module, map.path.to_vec()))
+}
+
+fn in_process(map: &Mmap<'_>) -> (BinaryKind, Vec<u8>) {
+    const NO_FILE: [&[u8]; 7] =
+        [b"//anon", b"/dev/zero", b"/anon_hugepage", b"[stack", b"[heap]", b"[anon:", b"/SYSV"];
+    let has_no_file = NO_FILE.iter().any(|prefix| map.path.starts_with(prefix));
+    let kind = match map.path {
+        _ if has_no_file && map.is_executable() => {
+            return (BinaryKind::Jit { pid: map.pid }, format!("/tmp/perf-{}.map", map.pid).into_bytes());
+        }
+        b"[vdso]" => BinaryKind::Vdso { is_64_bit: map.start.0 > u32::MAX.into() },
+        [b'[', ..] | [] => BinaryKind::Nameless,
+        _ if has_no_file => BinaryKind::Nameless,
+        _ => BinaryKind::File,
+    };
+    (kind, map.path.to_vec())
+}
+
+/// `snd-pcm.ko.xz` is `[snd_pcm]` to the kernel.
+fn module_name(file_name: &[u8]) -> Vec<u8> {
+    let endings: [&[u8]; 4] = [b".ko", b".ko.gz", b".ko.xz", b".ko.zst"];
+    match endings.iter().find_map(|ending| file_name.strip_suffix(*ending)) {
+        Some(stem) => {
+            b"[".iter().chain(stem).chain(b"]").map(|&byte| if byte == b'-' { b'_' } else { byte }).collect()
+        }
+        None => file_name.to_vec(),
+    }
+}

@@ -1,0 +1,201 @@
+//! What was running, and what it had mapped, at every moment of a recording.
+//!
+//! [`Model::replay`] builds it from the records that are not samples. Workers only read it.
+
+mod binary;
+mod replay;
+mod spaces;
+mod timeline;
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+pub use binary::{Binary, BinaryId, BinaryKind};
+use foldhash::HashMap;
+use perfpipe_common::text::printable;
+use perfpipe_common::{BuildId, ByteOrder, EventId, Pid, Tid, Timestamp, VirtAddr, Words};
+use spaces::Spaces;
+pub use spaces::{Mapping, SpaceId};
+use timeline::Timeline;
+pub use timeline::{Clock, Moment};
+
+use crate::interner::Interner;
+
+/// The host, or a guest, which is known by the pid of its virtual machine on the host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum MachineId {
+    Host,
+    Guest(Pid),
+}
+
+/// A thread from its birth on. A tid that is used again belongs to another one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ThreadId(u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct ProcessId(u32);
+
+/// What a thread is called.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ThreadName {
+    Recorded(u32),
+    /// The recording never says.
+    Unknown(Tid),
+    Guest(Pid),
+}
+
+#[derive(Debug, Default)]
+struct Machine {
+    threads: HashMap<Tid, Timeline<ThreadId>>,
+    kernel: Timeline<SpaceId>,
+}
+
+#[derive(Debug)]
+struct Thread {
+    pid: Pid,
+    tid: Tid,
+    process: ProcessId,
+    names: Timeline<ThreadName>,
+}
+
+/// A process's maps.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ProcessSpace {
+    pub current: SpaceId,
+    /// While the kernel carries out an exec, the saved user registers still point into these.
+    pub before_exec: SpaceId,
+}
+
+/// A thread as it was at one moment.
+#[derive(Clone, Debug)]
+pub struct ThreadState {
+    pub machine: MachineId,
+    pub pid: Pid,
+    pub tid: Tid,
+    /// `None` if only samples tell of the thread.
+    pub id: Option<ThreadId>,
+    pub name: ThreadName,
+    pub user: ProcessSpace,
+    pub kernel: SpaceId,
+    /// The span in which all of this holds.
+    pub valid: Range<Moment>,
+}
+
+/// One counter of an event that samples read. An inherited counter counts each thread apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct CounterKey {
+    pub id: EventId,
+    pub thread: Option<Tid>,
+}
+
+/// What ties a sample to the user frames that were deferred.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Cookie {
+    pub tid: Tid,
+    pub value: u64,
+}
+
+#[derive(Debug, Default)]
+pub struct Model {
+    clock: Clock,
+    machines: HashMap<MachineId, Machine>,
+    threads: Vec<Thread>,
+    processes: Vec<Timeline<ProcessSpace>>,
+    spaces: Spaces,
+    names: Interner<Box<[u8]>>,
+    binaries: Interner<Binary>,
+    /// The recording's table of build ids, by path and by whether a guest had the file.
+    build_ids: HashMap<(bool, Vec<u8>), Option<BuildId>>,
+    cgroups: HashMap<u64, Box<[u8]>>,
+    counters: HashMap<CounterKey, Timeline<u64>>,
+    deferred: HashMap<Cookie, (Timestamp, Box<[u8]>)>,
+    /// The latest moment that a change of maps was replayed at.
+    mapped_at: Moment,
+}
+
+impl Model {
+    pub fn new(clock: Clock) -> Model {
+        Model { clock, ..Model::default() }
+    }
+
+    pub fn clock(&self) -> Clock {
+        self.clock
+    }
+
+    /// A thread that the recording never describes still has its process's maps.
+    pub fn thread_at(&self, machine: MachineId, pid: Pid, tid: Tid, moment: Moment) -> ThreadState {
+        let mut valid = Moment::FIRST..Moment::LAST;
+        let mut find = |tid: Tid| {
+            let id = self.machines.get(&machine)?.threads.get(&tid)?.at(moment, &mut valid)?;
+            Some((id, &self.threads[id.0 as usize]))
+                .filter(|(_, thread)| thread.pid == pid || pid == Pid::NONE)
+        };
+        let own = find(tid);
+        let process = own.or_else(|| find(pid.main_thread())).map(|(_, thread)| thread.process);
+        let name = own.and_then(|(_, thread)| thread.names.at(moment, &mut valid));
+        let user = process.and_then(|process| self.processes[process.0 as usize].at(moment, &mut valid));
+        let (pid, tid) = own.map_or((pid, tid), |(_, thread)| (thread.pid, thread.tid));
+        ThreadState {
+            machine,
+            pid,
+            tid,
+            id: own.map(|(id, _)| id),
+            name: name.unwrap_or(match machine {
+                MachineId::Host => ThreadName::Unknown(tid),
+                MachineId::Guest(pid) => ThreadName::Guest(pid),
+            }),
+            user: user.unwrap_or_default(),
+            kernel: self.kernel_at(machine, moment, &mut valid),
+            valid,
+        }
+    }
+
+    /// A guest with no maps of its own has those of the default guest, which perf files under pid 0.
+    pub fn kernel_at(&self, machine: MachineId, moment: Moment, valid: &mut Range<Moment>) -> SpaceId {
+        let default = || self.machines.get(&MachineId::Guest(Pid(0))).filter(|_| machine != MachineId::Host);
+        let machine = self.machines.get(&machine).or_else(default);
+        machine.and_then(|machine| machine.kernel.at(moment, valid)).unwrap_or_default()
+    }
+
+    /// The name that a thread ended with.
+    pub fn last_name(&self, thread: ThreadId) -> Option<ThreadName> {
+        self.threads[thread.0 as usize].names.latest()
+    }
+
+    pub fn name(&self, name: ThreadName) -> Cow<'_, str> {
+        match name {
+            ThreadName::Recorded(number) => printable(&self.names.values()[number as usize]),
+            ThreadName::Unknown(Tid(0)) => "swapper".into(),
+            ThreadName::Unknown(tid) => format!(":{tid}").into(),
+            ThreadName::Guest(pid) => format!("[guest/{pid}]").into(),
+        }
+    }
+
+    pub fn mapping(&self, space: SpaceId, address: VirtAddr) -> Option<&Mapping> {
+        self.spaces.find(space, address)
+    }
+
+    /// Indexed by [`BinaryId`].
+    pub fn binaries(&self) -> &[Binary] {
+        self.binaries.values()
+    }
+
+    pub fn cgroup(&self, id: u64) -> Option<Cow<'_, str>> {
+        self.cgroups.get(&id).map(|path| printable(path))
+    }
+
+    /// What a counter read at the sample before the one at `moment`.
+    pub fn previous_count(&self, counter: CounterKey, moment: Moment) -> u64 {
+        self.counters.get(&counter).and_then(|values| values.before(moment)).unwrap_or(0)
+    }
+
+    pub fn deferred_callchain(&self, cookie: Cookie, order: ByteOrder) -> Option<Words<'_>> {
+        self.deferred.get(&cookie).map(|(_, bytes)| Words::new(bytes, order))
+    }
+
+    /// Drops the state that grows with the number of samples, and that none from `time` on needs.
+    pub fn forget_before(&mut self, time: Timestamp) {
+        self.counters.values_mut().for_each(|values| values.forget_before(time));
+        self.deferred.retain(|_, (written, _)| *written >= time);
+    }
+}

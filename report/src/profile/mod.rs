@@ -1,0 +1,153 @@
+//! The resolved, aggregated result. Every aggregate view reads this and nothing else.
+//!
+//! Ids depend on which worker met a frame first, so no view may let them decide its output.
+
+mod build;
+mod frames;
+mod stacks;
+
+use std::ops::AddAssign;
+
+pub use build::{Dimensions, Recipe, build};
+use perfpipe_common::abi::CpuMode;
+use perfpipe_common::features::Group;
+use perfpipe_common::{Cpu, EventIndex, Pid, Tid, Timestamp};
+pub use stacks::{Shard, Stack};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct FrameId(pub u32);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct ContextId(pub u32);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct ModuleId(pub u32);
+
+/// How much something was sampled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Weight {
+    pub period: u64,
+    pub samples: u64,
+}
+
+impl AddAssign for Weight {
+    #[inline]
+    fn add_assign(&mut self, other: Weight) {
+        self.period = self.period.saturating_add(other.period);
+        self.samples += other.samples;
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Profile {
+    /// Indexed by [`EventIndex`].
+    pub events: Vec<EventSummary>,
+    pub groups: Vec<Group>,
+    pub modules: Vec<Module>,
+    pub frames: Vec<Frame>,
+    pub contexts: Vec<Context>,
+    /// Each distinct stack is in exactly one.
+    pub shards: Vec<Shard>,
+    /// What was lost, cut or left unnamed, a sentence each.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct EventSummary {
+    pub name: String,
+    /// What percentages are shares of. It includes what [`Profile::retain`] took out.
+    pub total: Weight,
+    pub lost: u64,
+    /// Views leave it out: it only brought the records that describe tasks, or another was asked for.
+    pub is_hidden: bool,
+}
+
+/// A binary.
+#[derive(Clone, Debug)]
+pub struct Module {
+    pub name: String,
+    pub path: String,
+}
+
+/// A function, or an address that lies in none.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Frame {
+    pub module: Option<ModuleId>,
+    pub function: Option<String>,
+    /// The function's start, which tells apart those of one name; without a function, the address.
+    pub address: u64,
+    pub mode: CpuMode,
+}
+
+/// What sets samples apart besides their stack. Only the [`Dimensions`] that were asked for are filled in.
+#[derive(Clone, Debug, Default)]
+pub struct Context {
+    pub event: EventIndex,
+    pub comm: String,
+    pub thread: Option<ThreadLabel>,
+    pub cpu: Option<Cpu>,
+    /// The start of the slice of time.
+    pub time: Timestamp,
+    pub cgroup: Option<String>,
+    pub branch: BranchOutcome,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ThreadLabel {
+    pub pid: Pid,
+    pub tid: Tid,
+    /// The names that the thread and its process ended with.
+    pub name: String,
+    pub process_name: String,
+}
+
+/// In a profile of branches, a stack's leaf is where a branch went, and its one frame where it came from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct BranchOutcome {
+    /// `None` if the hardware does not say.
+    pub mispredicted: Option<bool>,
+    pub in_transaction: bool,
+    pub aborted: bool,
+    pub cycles: u16,
+}
+
+impl Profile {
+    #[inline]
+    pub fn frame(&self, id: FrameId) -> &Frame {
+        &self.frames[id.0 as usize]
+    }
+
+    #[inline]
+    pub fn context(&self, id: ContextId) -> &Context {
+        &self.contexts[id.0 as usize]
+    }
+
+    pub fn event(&self, index: EventIndex) -> &EventSummary {
+        &self.events[index.0 as usize]
+    }
+
+    pub fn module(&self, frame: &Frame) -> Option<&Module> {
+        frame.module.map(|id| &self.modules[id.0 as usize])
+    }
+
+    pub fn module_name(&self, frame: &Frame) -> &str {
+        self.module(frame).map_or("[unknown]", |module| &module.name)
+    }
+
+    /// Keeps the stacks whose context and leaf both pass. The totals stay as they are.
+    pub fn retain(&mut self, context: impl Fn(&Context) -> bool, leaf: impl Fn(&Profile, &Frame) -> bool) {
+        let contexts: Vec<bool> = self.contexts.iter().map(context).collect();
+        let leaves: Vec<bool> = self.frames.iter().map(|frame| leaf(self, frame)).collect();
+        for shard in &mut self.shards {
+            shard.stacks.retain(|stack| contexts[stack.context.0 as usize] && leaves[stack.leaf.0 as usize]);
+        }
+    }
+
+    /// Makes each event's total that of the stacks that are left.
+    pub fn recount(&mut self) {
+        self.events.iter_mut().for_each(|event| event.total = Weight::default());
+        for stack in self.shards.iter().flat_map(|shard| &shard.stacks) {
+            self.events[self.contexts[stack.context.0 as usize].event.0 as usize].total += stack.weight;
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! The symbols of a recording's binaries. Each is loaded when it is first hit, once for all processes.
+
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+use std::thread;
+
+use perfpipe_common::abi::{AttrFlags, CpuMode};
+use perfpipe_common::text::printable;
+use perfpipe_common::{BuildId, FeatureId, Metadata};
+use perfpipe_symbols::{
+    Image, ImageOffset, KernelSymbols, LinkAddr, Missing, Search, Symbol, SymbolIndex, SymbolTable,
+};
+
+use super::CodeAddress;
+use crate::model::{Binary, BinaryId, BinaryKind, Model};
+
+/// Where an address lies.
+#[derive(Clone, Copy, Debug)]
+pub struct Location {
+    /// `None` if nothing was mapped there.
+    pub binary: Option<BinaryId>,
+    /// In the binary, or else the address itself.
+    pub offset: ImageOffset,
+    /// The symbol, and how far into it the address is.
+    pub symbol: Option<(Symbol, u64)>,
+}
+
+#[derive(Debug)]
+enum Loaded {
+    Image(Box<Image>),
+    /// `shift` takes an address of the recorded boot to one of the listed boot.
+    Kernel {
+        symbols: Arc<KernelSymbols>,
+        shift: u64,
+    },
+    Module {
+        symbols: Arc<KernelSymbols>,
+        name: Vec<u8>,
+    },
+    /// The whole binary is one function.
+    Function {
+        start: LinkAddr,
+        name: Vec<u8>,
+    },
+    Nothing(Option<Missing>),
+}
+
+type SharedKernel = Arc<OnceLock<Result<Arc<KernelSymbols>, Missing>>>;
+
+#[derive(Debug)]
+pub struct Library {
+    search: Search,
+    guest_kallsyms: Option<PathBuf>,
+    demangle: bool,
+    /// The build id of the host's kernel, if the header gives it.
+    kernel_id: Option<BuildId>,
+    host_kernel: SharedKernel,
+    guest_kernel: SharedKernel,
+    binaries: Vec<OnceLock<Loaded>>,
+}
+
+impl Library {
+    pub fn new(
+        mut search: Search,
+        guest_kallsyms: Option<PathBuf>,
+        demangle: bool,
+        metadata: &Metadata,
+    ) -> Library {
+        let here = rustix::system::uname();
+        let agrees =
+            |id, own: &std::ffi::CStr| metadata.features.string(id).is_none_or(|text| text == own.to_bytes());
+        search.same_kernel =
+            agrees(FeatureId::OSRELEASE, here.release()) && agrees(FeatureId::ARCH, here.machine());
+        let kernel = metadata.features.build_ids().find(|entry| entry.path == b"[kernel.kallsyms]");
+        Library {
+            search,
+            guest_kallsyms,
+            demangle,
+            kernel_id: kernel.map(|entry| entry.id).filter(|id| !id.is_blank()),
+            host_kernel: SharedKernel::default(),
+            guest_kernel: SharedKernel::default(),
+            binaries: Vec::new(),
+        }
+    }
+
+    /// The kernel takes as long to print its symbols as a large file takes to index, so that starts
+    /// early. The thread is not joined: if no sample hits the kernel, nobody waits for it.
+    pub fn preload_kernel(&self, metadata: &Metadata) {
+        let samples_kernel =
+            metadata.events.iter().any(|(_, event)| !event.attr.flags.contains(AttrFlags::EXCLUDE_KERNEL));
+        let (kernel, search, id) = (self.host_kernel.clone(), self.search.clone(), self.kernel_id);
+        if samples_kernel && id.is_some() {
+            _ = thread::Builder::new()
+                .spawn(move || _ = kernel.get_or_init(|| search.kernel(id).map(Arc::new)));
+        }
+    }
+
+    /// Makes room for the binaries that the model has gained.
+    pub fn catch_up(&mut self, model: &Model) {
+        self.binaries.resize_with(model.binaries().len(), OnceLock::new);
+    }
+
+    pub fn locate(&self, model: &Model, code: CodeAddress) -> Location {
+        let Some(mapping) = model.mapping(code.space, code.address) else {
+            return Location { binary: None, offset: ImageOffset(code.address.0), symbol: None };
+        };
+        let (loaded, offset) = (self.loaded(model, mapping.binary), mapping.offset_of(code.address));
+        let find = |back: u64| {
+            let (symbol, into) = loaded.find(ImageOffset(offset.0.checked_sub(back)?))?;
+            Some((symbol, into + back))
+        };
+        // A signal handler returns to the very start of a function that follows only padding.
+        let symbol = code.is_return.then(|| find(1)).flatten().or_else(|| find(0));
+        Location { binary: Some(mapping.binary), offset, symbol }
+    }
+
+    /// One more than the largest index of a symbol that [`locate`](Self::locate) has given for `binary`.
+    pub fn symbol_count(&self, binary: BinaryId) -> usize {
+        self.hit(binary).and_then(Loaded::table).map_or(1, SymbolTable::len)
+    }
+
+    /// The name of a symbol that [`locate`](Self::locate) has given.
+    pub fn name(&self, binary: BinaryId, symbol: Symbol) -> String {
+        let name = match self.hit(binary) {
+            Some(Loaded::Function { name, .. }) => name.clone(),
+            loaded => loaded
+                .and_then(Loaded::table)
+                .map(|table| table.name(symbol.index, self.demangle))
+                .unwrap_or_default(),
+        };
+        printable(&name).into_owned()
+    }
+
+    /// Why a binary that was hit has no symbols at all.
+    pub fn missing(&self, binary: BinaryId) -> Option<&Missing> {
+        match self.hit(binary)? {
+            Loaded::Nothing(missing) => missing.as_ref(),
+            _ => None,
+        }
+    }
+
+    fn hit(&self, binary: BinaryId) -> Option<&Loaded> {
+        self.binaries.get(binary.0 as usize)?.get()
+    }
+
+    fn loaded(&self, model: &Model, id: BinaryId) -> &Loaded {
+        let load = || {
+            self.load(model, &model.binaries()[id.0 as usize])
+                .unwrap_or_else(|missing| Loaded::Nothing(Some(missing)))
+        };
+        self.binaries[id.0 as usize].get_or_init(load)
+    }
+
+    fn load(&self, model: &Model, binary: &Binary) -> Result<Loaded, Missing> {
+        Ok(match binary.kind {
+            BinaryKind::File => Loaded::Image(Box::new(self.search.image(&binary.path, binary.build_id)?)),
+            BinaryKind::Vdso { is_64_bit } => {
+                Loaded::Image(Box::new(self.search.vdso(binary.build_id, is_64_bit)?))
+            }
+            BinaryKind::Kernel { .. } => {
+                let (symbols, shift) = self.kernel(binary)?;
+                Loaded::Kernel { symbols, shift }
+            }
+            BinaryKind::Module => {
+                let is_its_kernel = |other: &&Binary| {
+                    matches!(other.kind, BinaryKind::Kernel { .. }) && other.mode == binary.mode
+                };
+                // Each boot puts modules somewhere else, so a list from another one is of no use.
+                match self.kernel(model.binaries().iter().find(is_its_kernel).unwrap_or(binary))? {
+                    (symbols, 0) => Loaded::Module { symbols, name: binary.short_name() },
+                    _ => return Err(Missing::OtherKernel),
+                }
+            }
+            BinaryKind::Generated { start } => {
+                Loaded::Function { start: LinkAddr(start.0), name: binary.path.clone() }
+            }
+            BinaryKind::Jit { .. } | BinaryKind::Nameless => Loaded::Nothing(None),
+        })
+    }
+
+    fn kernel(&self, binary: &Binary) -> Result<(Arc<KernelSymbols>, u64), Missing> {
+        let anchor = if let BinaryKind::Kernel { anchor } = &binary.kind { anchor.as_ref() } else { None };
+        let symbols = if binary.mode == CpuMode::GuestKernel {
+            let read = || {
+                KernelSymbols::read(self.guest_kallsyms.as_ref().ok_or(Missing::GuestKernel)?).map(Arc::new)
+            };
+            self.guest_kernel.get_or_init(read)
+        } else {
+            let id = self.kernel_id.or(anchor.and(binary.build_id));
+            self.host_kernel.get_or_init(|| self.search.kernel(id).map(Arc::new))
+        };
+        let symbols = symbols.clone()?;
+        let shift = anchor
+            .and_then(|(name, recorded)| Some(symbols.core().address_of(name)?.0.wrapping_sub(recorded.0)));
+        Ok((symbols, shift.unwrap_or(0)))
+    }
+}
+
+impl Loaded {
+    fn table(&self) -> Option<&SymbolTable> {
+        match self {
+            Loaded::Image(image) => Some(image.symbols()),
+            Loaded::Kernel { symbols, .. } => Some(symbols.core()),
+            Loaded::Module { symbols, name } => symbols.module(name),
+            Loaded::Function { .. } | Loaded::Nothing(_) => None,
+        }
+    }
+
+    fn find(&self, offset: ImageOffset) -> Option<(Symbol, u64)> {
+        let address = match self {
+            Loaded::Image(image) => image.address_at(offset)?,
+            Loaded::Kernel { shift, .. } => LinkAddr(offset.0.wrapping_add(*shift)),
+            _ => LinkAddr(offset.0),
+        };
+        let symbol = match self {
+            Loaded::Function { start, .. } => Symbol { index: SymbolIndex(0), start: *start },
+            _ => self.table()?.find(address)?,
+        };
+        Some((symbol, address.0.checked_sub(symbol.start.0)?))
+    }
+}

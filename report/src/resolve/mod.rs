@@ -1,0 +1,14 @@
+//! The second step: turns a sample into a thread and a list of places in code.
+//!
+//! Aggregate views and ordered ones share all of it. A worker owns a [`SampleReader`] and an
+//! [`AddressCache`]; the [`Library`] of symbols is shared, and is reached only when a cache misses.
+
+mod cache;
+mod callchain;
+mod library;
+mod samples;
+
+pub use cache::AddressCache;
+pub use callchain::{CodeAddress, StackEnd, StackEnds};
+pub use library::{Library, Location};
+pub use samples::{Hit, SampleReader};

@@ -1,0 +1,90 @@
+//! Decodes a sample record, and finds the thread that it hit.
+
+use perfpipe_common::abi::CpuMode;
+use perfpipe_common::records::{Sample, SampleTail};
+use perfpipe_common::{EventAttr, EventIndex, Pid, Record, Tid};
+
+use crate::index::{Chunk, Index};
+use crate::model::{CounterKey, MachineId, Moment, ThreadState};
+
+/// More than the threads that run by turns on the few CPUs of a chunk.
+const THREAD_SLOTS: usize = 256;
+
+/// One sample of one event.
+#[derive(Clone, Copy, Debug)]
+pub struct Hit<'a> {
+    pub index: &'a Index,
+    pub record: &'a Record<'a>,
+    pub sample: &'a Sample<'a>,
+    /// The event that wrote the record, which for a member of a sampled group is its leader.
+    pub attr: &'a EventAttr,
+    pub event: EventIndex,
+    pub period: u64,
+    pub moment: Moment,
+    pub mode: CpuMode,
+    pub thread: &'a ThreadState,
+}
+
+impl<'a> Hit<'a> {
+    /// The fields after the callchain. Empty if they are damaged.
+    pub fn tail(&self) -> SampleTail<'a> {
+        SampleTail::decode(self.sample, self.record, self.attr).unwrap_or_default()
+    }
+}
+
+/// A worker's way into the samples of one batch. It must not outlive it, because the model then grows.
+#[derive(Debug)]
+pub struct SampleReader<'a> {
+    index: &'a Index,
+    threads: Vec<Option<ThreadState>>,
+}
+
+impl<'a> SampleReader<'a> {
+    pub fn new(index: &'a Index) -> Self {
+        SampleReader { index, threads: vec![None; THREAD_SLOTS] }
+    }
+
+    /// Visits the hits of a SAMPLE record: one, or one for each counter that it read and that has moved.
+    /// A malformed record has none; the index has counted it.
+    #[inline]
+    pub fn read(&mut self, record: &Record<'_>, chunk: &Chunk<'_>, mut visit: impl FnMut(&Hit<'_>)) {
+        let index = self.index;
+        let (events, model) = (&index.metadata.events, &index.model);
+        let Ok((event, sample)) = events.sample(record) else { return };
+        let attr = &events[event].attr;
+        let moment = model.clock().moment(sample.origin.time, chunk.section, record.offset);
+        let mode = record.misc.cpu_mode();
+        let (pid, tid) = sample.origin.task.unwrap_or((Pid::NONE, Tid::NONE));
+        let machine = if mode.is_guest() { MachineId::Guest(pid) } else { MachineId::Host };
+        let thread = self.thread(machine, pid, tid, moment);
+        let period = sample.period.unwrap_or(attr.sample_period);
+        let mut hit = Hit { index, record, sample: &sample, attr, event, period, moment, mode, thread };
+
+        let mut counters = sample.reading.map(|reading| reading.counters());
+        loop {
+            if let Some(counters) = &mut counters {
+                let Some(counter) = counters.next() else { return };
+                hit.period = counter
+                    .value
+                    .saturating_sub(model.previous_count(CounterKey::new(&counter, attr, tid), moment));
+                match counter.id.map_or(Some(event), |id| events.by_id(id)) {
+                    Some(member) if hit.period > 0 => hit.event = member,
+                    _ => continue,
+                }
+            }
+            visit(&hit);
+            if counters.is_none() {
+                return;
+            }
+        }
+    }
+
+    #[inline]
+    pub fn thread(&mut self, machine: MachineId, pid: Pid, tid: Tid, moment: Moment) -> &ThreadState {
+        let slot = &mut self.threads[tid.0 as usize % THREAD_SLOTS];
+        slot.take_if(|state| {
+            (state.tid, state.pid, state.machine) != (tid, pid, machine) || !state.valid.contains(&moment)
+        });
+        slot.get_or_insert_with(|| self.index.model.thread_at(machine, pid, tid, moment))
+    }
+}

@@ -1,0 +1,128 @@
+//! Folded stacks, the input of flame graph tools: `comm;root;…;leaf weight`, sorted.
+//!
+//! Lines are sorted as lists of numbers, not as text. Each name is two words, `name;` and `name `, and
+//! words are numbered in the order of their bytes. The lines are cut into ranges at sampled points, and
+//! each range is sorted and formatted by one worker.
+
+use std::io::{self, Write};
+
+use perfpipe_common::EventIndex;
+
+use super::classes::Classes;
+use crate::profile::{Frame, Profile, Shard, Stack};
+use crate::workers::{Workers, share_out, write_in_order};
+
+/// A range of this many lines is sorted within a core's own cache.
+const LINES_PER_RANGE: usize = 4096;
+const SAMPLES_PER_RANGE: usize = 8;
+
+/// What the number on each line is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum FoldedWeight {
+    /// The sum of the samples' periods
+    #[default]
+    Period,
+    /// The number of samples
+    Samples,
+}
+
+/// The words of a profile's lines.
+struct Words {
+    /// For each frame and then each context: the word within a line, and the word that ends one.
+    numbers: Vec<u32>,
+    texts: Vec<String>,
+    frames: usize,
+}
+
+/// Lines as numbers: for each, its length, the two halves of its weight, and its words.
+type Packed = Vec<u32>;
+
+pub fn write(
+    profile: &Profile,
+    event: EventIndex,
+    weight: FoldedWeight,
+    workers: Workers,
+    out: &mut (dyn Write + Send),
+) -> io::Result<()> {
+    let words = Words::new(profile);
+    let cuts = choose_cuts(profile, &words);
+    let mut states = workers.states(|| (vec![Packed::new(); cuts.len() + 1], Vec::new()));
+    share_out(&mut states, &profile.shards, |(ranges, line), shard| {
+        for stack in shard.stacks.iter().filter(|stack| profile.context(stack.context).event == event) {
+            words.spell(shard, stack, line);
+            let amount =
+                if weight == FoldedWeight::Samples { stack.weight.samples } else { stack.weight.period };
+            let range = &mut ranges[cuts.partition_point(|cut| cut <= line)];
+            range.extend([line.len() as u32, (amount >> 32) as u32, amount as u32]);
+            range.extend_from_slice(line);
+        }
+    });
+
+    write_in_order(&mut workers.states(|| ()), 0..cuts.len() + 1, out, |(), range, text| {
+        let mut lines: Vec<(&[u32], u64)> =
+            states.iter().flat_map(|(ranges, _)| unpack(&ranges[range])).collect();
+        lines.sort_unstable_by_key(|(line, _)| *line);
+        for alike in lines.chunk_by(|a, b| a.0 == b.0) {
+            alike[0].0.iter().for_each(|&word| text.extend_from_slice(words.texts[word as usize].as_bytes()));
+            let amount = alike.iter().fold(0_u64, |sum, (_, amount)| sum.saturating_add(*amount));
+            text.extend_from_slice(itoa::Buffer::new().format(amount).as_bytes());
+            text.push(b'\n');
+        }
+    })
+}
+
+fn choose_cuts(profile: &Profile, words: &Words) -> Vec<Vec<u32>> {
+    let stacks = profile.shards.iter().flat_map(|shard| {
+        shard.stacks.iter().step_by(LINES_PER_RANGE / SAMPLES_PER_RANGE).map(move |stack| (shard, stack))
+    });
+    let spell = |(shard, stack)| {
+        let mut line = Vec::new();
+        words.spell(shard, stack, &mut line);
+        line
+    };
+    let mut samples: Vec<Vec<u32>> = stacks.map(spell).collect();
+    samples.sort_unstable();
+    samples.into_iter().step_by(SAMPLES_PER_RANGE).skip(1).collect()
+}
+
+fn unpack(mut packed: &[u32]) -> impl Iterator<Item = (&[u32], u64)> {
+    std::iter::from_fn(move || {
+        let ([length, high, low], rest) = packed.split_first_chunk()?;
+        let line;
+        (line, packed) = rest.split_at(*length as usize);
+        Some((line, u64::from(*high) << 32 | u64::from(*low)))
+    })
+}
+
+impl Words {
+    fn new(profile: &Profile) -> Words {
+        let frames = profile.frames.iter().map(|frame| frame_name(profile, frame));
+        let names = frames.chain(profile.contexts.iter().map(|context| context.comm.clone()));
+        let spellings =
+            names.map(|name| name.replace(';', ":")).flat_map(|name| [format!("{name};"), name + " "]);
+        let mut spellings: Vec<String> = spellings.collect();
+        let Classes { of, examples } = Classes::new(spellings.iter());
+        let texts =
+            examples.into_iter().map(|example| std::mem::take(&mut spellings[example as usize])).collect();
+        Words { numbers: of, texts, frames: profile.frames.len() }
+    }
+
+    #[inline]
+    fn spell(&self, shard: &Shard, stack: &Stack, line: &mut Vec<u32>) {
+        let (leaf, callers) = shard.chain(stack).split_first().unwrap_or((&stack.leaf, &[]));
+        line.clear();
+        line.push(self.numbers[2 * (self.frames + stack.context.0 as usize)]);
+        line.extend(callers.iter().rev().map(|frame| self.numbers[2 * frame.0 as usize]));
+        line.push(self.numbers[2 * leaf.0 as usize + 1]);
+    }
+}
+
+/// Code with no symbol goes by its binary, so that its addresses make one box of a flame graph.
+fn frame_name(profile: &Profile, frame: &Frame) -> String {
+    let module = profile.module_name(frame);
+    match &frame.function {
+        Some(name) => name.clone(),
+        None if module.starts_with('[') => module.to_owned(),
+        None => format!("[{module}]"),
+    }
+}

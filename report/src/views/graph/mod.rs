@@ -1,0 +1,127 @@
+//! The call graph under each row of a table.
+
+mod print;
+mod style;
+mod tree;
+
+use foldhash::HashMap;
+pub use style::{GraphOption, GraphStyle, Mode, Order};
+use tree::{Path, TreeBuilder};
+
+use super::classes::Classes;
+use super::rows::{RowCache, RowKey, Rows};
+use crate::profile::Shard;
+use crate::workers::{Workers, share_out};
+
+/// A stack that a row counts, and where in its callchain the row's frame is.
+#[derive(Clone, Copy, Debug)]
+struct Occurrence {
+    stack: u32,
+    shard: u16,
+    /// [`WHOLE`] for the row of the stack's leaf.
+    position: u16,
+}
+
+const WHOLE: u16 = u16::MAX;
+
+/// The stacks behind some rows.
+#[derive(Debug)]
+pub struct Graphs<'a> {
+    rows: &'a Rows<'a>,
+    style: GraphStyle,
+    functions: Classes,
+    numbers: HashMap<RowKey, u32>,
+    /// What each worker found, for each row.
+    found: Vec<Vec<Vec<Occurrence>>>,
+}
+
+struct Finder {
+    found: Vec<Vec<Occurrence>>,
+    cache: RowCache<Option<u32>>,
+}
+
+impl<'a> Graphs<'a> {
+    /// Finds the stacks of the `wanted` rows, in one pass over the profile.
+    pub fn new(
+        rows: &'a Rows<'a>,
+        wanted: impl Iterator<Item = RowKey>,
+        style: GraphStyle,
+        workers: Workers,
+    ) -> Self {
+        let numbers: HashMap<RowKey, u32> = wanted.zip(0..).collect();
+        let mut graphs = Graphs {
+            rows,
+            style,
+            functions: Classes::of_functions(rows.profile),
+            numbers,
+            found: Vec::new(),
+        };
+        let mut finders = workers.states(|| Finder {
+            found: vec![Vec::new(); graphs.numbers.len()],
+            cache: RowCache::new(rows.frame_classes()),
+        });
+        share_out(&mut finders, rows.profile.shards.iter().enumerate(), |finder, (number, shard)| {
+            graphs.find(number as u16, shard, finder)
+        });
+        graphs.found = finders.into_iter().map(|finder| finder.found).collect();
+        graphs
+    }
+
+    fn find(&self, number: u16, shard: &Shard, finder: &mut Finder) {
+        for (index, stack) in (0..).zip(&shard.stacks) {
+            let chain = shard.chain(stack);
+            let Some(scope) = self.rows.scope(stack, chain).filter(|_| !chain.is_empty()) else { continue };
+            let mut note = |frame, position| {
+                let key = self.rows.key(scope, frame);
+                let Some(row) = finder.cache.get(key, || self.numbers.get(&key).copied()) else { return };
+                let found = &mut finder.found[row as usize];
+                // Of a recursive function's frames, the one that the graph starts from is met first.
+                if found.last().is_none_or(|last| (last.stack, last.shard) != (index, number)) {
+                    found.push(Occurrence { stack: index, shard: number, position });
+                }
+            };
+            note(stack.leaf, WHOLE);
+            if self.rows.grouping.children {
+                let frames = (0..WHOLE).zip(chain);
+                match self.style.order {
+                    Order::Caller => frames.rev().for_each(|(position, &frame)| note(frame, position)),
+                    Order::Callee => frames.for_each(|(position, &frame)| note(frame, position)),
+                }
+            }
+        }
+    }
+
+    pub fn builder(&self) -> TreeBuilder<'_> {
+        TreeBuilder::new(&self.functions, self.style)
+    }
+
+    /// Appends the graph of a row whose own column shows `row_period`, of an event with `total` in all.
+    pub fn print(
+        &self,
+        row: RowKey,
+        row_period: u64,
+        total: u64,
+        builder: &mut TreeBuilder<'_>,
+        text: &mut Vec<u8>,
+    ) {
+        let found = self
+            .numbers
+            .get(&row)
+            .into_iter()
+            .flat_map(|&row| self.found.iter().map(move |found| &found[row as usize]));
+        let paths = found.flatten().map(|occurrence| {
+            let shard = &self.rows.profile.shards[usize::from(occurrence.shard)];
+            let stack = &shard.stacks[occurrence.stack as usize];
+            let (chain, position) = (shard.chain(stack), usize::from(occurrence.position));
+            let frames = match self.style.order {
+                _ if occurrence.position == WHOLE => chain,
+                Order::Caller => &chain[..=position],
+                Order::Callee => &chain[position..],
+            };
+            Path { frames, weight: stack.weight }
+        });
+        let tree = builder.build(paths.collect(), total);
+        print::Printer { profile: self.rows.profile, style: self.style, total, text }
+            .print(&tree, row_period);
+    }
+}

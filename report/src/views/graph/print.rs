@@ -1,0 +1,144 @@
+//! Draws a call tree the way `perf report --stdio` does.
+
+use std::cmp::Reverse;
+use std::io::Write;
+
+use super::style::Value;
+use super::tree::Node;
+use super::{GraphStyle, Mode};
+use crate::profile::{FrameId, Profile, Weight};
+use crate::views::percent;
+
+const MARGIN: &str = "            ";
+/// What each level of the tree moves right by.
+const LEVEL: &str = "          ";
+
+pub struct Printer<'a> {
+    pub profile: &'a Profile,
+    pub style: GraphStyle,
+    /// The event's period.
+    pub total: u64,
+    pub text: &'a mut Vec<u8>,
+}
+
+impl Printer<'_> {
+    pub fn print(&mut self, root: &Node, row_period: u64) {
+        match self.style.mode {
+            Mode::Graph | Mode::Fractal => self.tree(root, row_period),
+            Mode::Flat | Mode::Folded => self.chains(root),
+        }
+    }
+
+    fn tree(&mut self, root: &Node, row_period: u64) {
+        let before = self.text.len();
+        let mut indent = MARGIN.to_owned();
+        match root.children.as_slice() {
+            // A trunk that carries all of the row needs no figure.
+            [trunk] if trunk.total().period == row_period => {
+                for (index, &frame) in trunk.frames.iter().skip(self.style.skip_first.into()).enumerate() {
+                    if index == 0 {
+                        _ = write!(self.text, "{MARGIN}|\n{MARGIN}---");
+                        indent.push_str("   ");
+                    } else {
+                        self.text.extend_from_slice(indent.as_bytes());
+                    }
+                    self.name(frame, "\n");
+                }
+                self.branches(trunk, &mut indent);
+            }
+            _ => self.branches(root, &mut indent),
+        }
+        if self.text.len() > before {
+            self.text.push(b'\n');
+        }
+    }
+
+    fn branches(&mut self, node: &Node, indent: &mut String) {
+        let is_fractal = self.style.mode == Mode::Fractal;
+        let whole = if is_fractal { node.below.period } else { self.total };
+        let shown = &node.children[..node.children.len().min(self.style.limit)];
+        let mut rest = node.below;
+        for child in shown {
+            rest = Weight {
+                period: rest.period.saturating_sub(child.total().period),
+                samples: rest.samples - child.total().samples,
+            };
+        }
+        let shows_rest = is_fractal && !shown.is_empty() && rest.period > 0;
+
+        for (index, child) in shown.iter().enumerate() {
+            let stem = if index + 1 < shown.len() || shows_rest { '|' } else { ' ' };
+            _ = write!(self.text, "{indent}|\n{indent}{stem}--");
+            self.value(child.total(), whole, "--");
+            let outer = indent.len();
+            indent.push(stem);
+            indent.push_str(LEVEL);
+            for (index, &frame) in child.frames.iter().enumerate() {
+                self.text.extend_from_slice(if index == 0 { b"" } else { indent.as_bytes() });
+                self.name(frame, "\n");
+            }
+            self.branches(child, indent);
+            indent.truncate(outer);
+        }
+        if shows_rest {
+            _ = write!(self.text, "{indent} --");
+            self.value(rest, whole, "--[...]\n");
+        }
+    }
+
+    fn chains(&mut self, root: &Node) {
+        let mut chains = Vec::new();
+        collect_chains(root, self.style.least_period(self.total), &mut Vec::new(), &mut chains);
+        chains.sort_by_key(|(weight, _)| Reverse(*weight));
+        for (weight, frames) in chains.into_iter().take(self.style.limit) {
+            if self.style.mode == Mode::Folded {
+                self.value(weight, self.total, " ");
+                let ends = (1..frames.len()).map(|_| ";").chain(["\n"]);
+                frames.iter().zip(ends).for_each(|(&frame, end)| self.name(frame, end));
+                continue;
+            }
+            self.text.extend_from_slice(b"           ");
+            self.value(weight, self.total, "\n");
+            for frame in frames {
+                self.text.extend_from_slice(b"                ");
+                self.name(frame, "\n");
+            }
+            self.text.push(b'\n');
+        }
+    }
+
+    fn value(&mut self, weight: Weight, whole: u64, then: &str) {
+        _ = match self.style.value {
+            Value::Percent => write!(self.text, "{:.2}%{then}", percent(weight.period, whole)),
+            Value::Period => write!(self.text, "{}{then}", weight.period),
+            Value::Count => write!(self.text, "{}{then}", weight.samples),
+        };
+    }
+
+    fn name(&mut self, frame: FrameId, then: &str) {
+        let frame = self.profile.frame(frame);
+        _ = match &frame.function {
+            Some(name) if self.style.mode == Mode::Folded => {
+                write!(self.text, "{}{then}", name.replace(';', ":"))
+            }
+            Some(name) => write!(self.text, "{name}{then}"),
+            None if frame.address == 0 => write!(self.text, "0{then}"),
+            None => write!(self.text, "{:#x}{then}", frame.address),
+        };
+    }
+}
+
+/// The paths that end with at least `least` period.
+fn collect_chains(
+    node: &Node,
+    least: u64,
+    above: &mut Vec<FrameId>,
+    chains: &mut Vec<(Weight, Vec<FrameId>)>,
+) {
+    above.extend(&node.frames);
+    if node.own.samples > 0 && node.own.period >= least {
+        chains.push((node.own, above.clone()));
+    }
+    node.children.iter().for_each(|child| collect_chains(child, least, above, chains));
+    above.truncate(above.len() - node.frames.len());
+}

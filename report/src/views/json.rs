@@ -1,0 +1,82 @@
+//! The table as JSON. Keys may be added, never removed.
+
+use std::io::{self, BufWriter, Write};
+
+use serde::Serialize;
+use serde::ser::{SerializeMap, Serializer};
+
+use super::Grouping;
+use super::keys::Measure;
+use super::rows::{Row, Rows};
+use crate::profile::Profile;
+use crate::workers::Workers;
+
+#[derive(Serialize)]
+struct Report<'a> {
+    events: Vec<Event<'a>>,
+    warnings: &'a [String],
+}
+
+#[derive(Serialize)]
+struct Event<'a> {
+    name: &'a str,
+    samples: u64,
+    period: u64,
+    lost: u64,
+    rows: Vec<Entry<'a>>,
+}
+
+struct Entry<'a> {
+    rows: &'a Rows<'a>,
+    row: &'a Row,
+}
+
+impl Serialize for Entry<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (mut map, figures) = (serializer.serialize_map(None)?, &self.row.figures);
+        for key in self.rows.grouping.keys() {
+            map.serialize_entry(key.json_name(), &self.rows.text(key, self.row.key))?;
+        }
+        map.serialize_entry("samples", &figures.own.samples)?;
+        map.serialize_entry("period", &figures.own.period)?;
+        if self.rows.grouping.children {
+            map.serialize_entry("children_samples", &figures.with_children.samples)?;
+            map.serialize_entry("children_period", &figures.with_children.period)?;
+        }
+        map.end()
+    }
+}
+
+/// Rows with less than `percent_limit` of their event's period are left out.
+pub fn write(
+    profile: &Profile,
+    grouping: &Grouping,
+    percent_limit: f64,
+    workers: Workers,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let rows = Rows::new(profile, grouping);
+    let gathered = rows.gather(workers);
+    let mut events: Vec<Event<'_>> = (profile.events.iter())
+        .map(|event| Event {
+            name: &event.name,
+            samples: event.total.samples,
+            period: event.total.period,
+            lost: event.lost,
+            rows: Vec::new(),
+        })
+        .collect();
+    for row in &gathered {
+        let event = &mut events[row.key.scope.event.0 as usize];
+        if super::percent(row.figures.measure(Measure::Children), event.period) >= percent_limit {
+            event.rows.push(Entry { rows: &rows, row });
+        }
+    }
+    let mut summaries = profile.events.iter();
+    events.retain(|_| summaries.next().is_some_and(|summary| !summary.is_hidden));
+
+    let mut out = BufWriter::with_capacity(1 << 16, out);
+    serde_json::to_writer(&mut out, &Report { events, warnings: &profile.warnings })?;
+    out.write_all(b"\n")?;
+    out.flush()
+}

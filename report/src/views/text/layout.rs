@@ -1,0 +1,175 @@
+//! The columns of a table: their widths, headings and cells.
+
+use std::borrow::Cow;
+use std::fmt::Write as _;
+use std::io::Write as _;
+
+use super::TableStyle;
+use super::sections::{Line, Section};
+use crate::views::keys::{Column, Key, Measure, level_tag};
+use crate::views::percent;
+use crate::views::rows::{RowKey, Rows};
+
+const GAP: &str = "  ";
+/// One long name must not push every other row off the screen. Such a cell is shown whole, out of line.
+const WIDEST: usize = 100;
+/// What each level of a hierarchy moves right by.
+const LEVEL: usize = 3;
+
+pub struct Layout<'a> {
+    rows: &'a Rows<'a>,
+    style: &'a TableStyle,
+    /// With their widths. In a hierarchy, the measures only.
+    columns: Vec<(Column, usize)>,
+    /// In a hierarchy, the key of each level.
+    levels: Vec<Key>,
+}
+
+impl<'a> Layout<'a> {
+    pub fn new(rows: &'a Rows<'a>, section: &Section, style: &'a TableStyle) -> Self {
+        let levels = rows.grouping.keys().filter(|_| style.hierarchy).collect();
+        let mut layout = Layout { rows, style, columns: Vec::new(), levels };
+        for &column in &style.columns {
+            let width = match column {
+                Column::Measure(Measure::Samples | Measure::Period) => 12 * section.totals.len(),
+                Column::Measure(_) => 8 * section.totals.len(),
+                Column::Key(key) if style.hierarchy || style.fixed.iter().any(|(fixed, _)| *fixed == key) => {
+                    continue;
+                }
+                Column::Key(key) => section
+                    .lines
+                    .iter()
+                    .map(|line| layout.cell(key, line.key).chars().count())
+                    .max()
+                    .unwrap_or(0)
+                    .min(WIDEST),
+            };
+            layout.columns.push((column, width.max(column.heading().len())));
+        }
+        layout
+    }
+
+    pub fn heading(&self, section: &Section) -> String {
+        let mut text = "#\n".to_owned();
+        for (key, value) in &self.style.fixed {
+            _ = writeln!(text, "# {}: {value}", if *key == Key::Symbol { "symbol" } else { key.json_name() });
+        }
+        let samples: u64 = section.totals.iter().map(|total| total.samples).sum();
+        let period = section.totals.iter().fold(0_u64, |sum, total| sum.saturating_add(total.period));
+        _ = write!(
+            text,
+            "# Samples: {} of {}\n# Event count (approx.): {period}\n#\n# ",
+            rounded(samples),
+            section.title
+        );
+
+        let has_children = self.style.columns.contains(&Column::Measure(Measure::Children));
+        let name = |column: Column| {
+            if has_children && column == Column::Measure(Measure::Overhead) {
+                "Self"
+            } else {
+                column.heading()
+            }
+        };
+        if let Some(separator) = &self.style.separator {
+            let keys = self.levels.iter().map(|&key| Column::Key(key));
+            let names: Vec<&str> = self
+                .columns
+                .iter()
+                .map(|entry| entry.0)
+                .chain(keys)
+                .map(|column| name(column).trim())
+                .collect();
+            return text + &names.join(separator) + "\n";
+        }
+        let mut cells: Vec<String> = (self.columns.iter())
+            .map(|&(column, width)| {
+                if column.key().is_some() {
+                    format!("{:<width$}", name(column))
+                } else {
+                    format!("{:>width$}", name(column))
+                }
+            })
+            .collect();
+        if self.style.hierarchy {
+            cells = vec![" ".repeat(LEVEL * self.levels.len().saturating_sub(1)) + &cells.join(GAP)];
+            cells.push(
+                self.levels
+                    .iter()
+                    .map(|&key| Column::Key(key).heading().trim())
+                    .collect::<Vec<_>>()
+                    .join(" / "),
+            );
+        }
+        let dots: Vec<String> = cells.iter().map(|cell| ".".repeat(cell.len())).collect();
+        text + cells.join(GAP).trim_end() + "\n# " + &dots.join(GAP) + "\n#\n"
+    }
+
+    pub fn line(&self, line: &Line, section: &Section, text: &mut Vec<u8>) {
+        let separator = self.style.separator.as_deref();
+        if separator.is_none() {
+            text.resize(text.len() + GAP.len() + LEVEL * line.level, b' ');
+        }
+        let level = self.levels.get(line.level).map(|&key| (Column::Key(key), 0));
+        let last = self.columns.len() + usize::from(level.is_some());
+        for (number, (column, width)) in (1..).zip(self.columns.iter().copied().chain(level)) {
+            let width =
+                if separator.is_some() || (number == last && column.key().is_some()) { 0 } else { width };
+            match (column, separator) {
+                (Column::Measure(measure), _) => write_measure(measure, line, section, width, text),
+                (Column::Key(key), None) => {
+                    let margin = LEVEL * self.levels.len().saturating_sub(1);
+                    _ = write!(text, "{:margin$}{:<width$}", "", self.cell(key, line.key));
+                }
+                (Column::Key(key), Some(separator)) => {
+                    text.extend_from_slice(separator.repeat(line.level).as_bytes());
+                    text.extend_from_slice(
+                        self.cell(key, line.key).trim_start().replace(separator, ".").as_bytes(),
+                    );
+                }
+            }
+            text.extend_from_slice(if number == last { "\n" } else { separator.unwrap_or(GAP) }.as_bytes());
+        }
+    }
+
+    fn cell(&self, key: Key, row: RowKey) -> Cow<'a, str> {
+        let text = self.rows.text(key, row);
+        match key {
+            Key::Pid | Key::Tid | Key::Tgid => {
+                format!("{:1$}{text}", "", 7_usize.saturating_sub(text.find(':').unwrap_or(0))).into()
+            }
+            _ if key.is_symbol() => self
+                .rows
+                .frame(key, row)
+                .map_or(text.clone(), |frame| [level_tag(frame.mode), &text].concat().into()),
+            _ => text,
+        }
+    }
+}
+
+fn write_measure(measure: Measure, line: &Line, section: &Section, width: usize, text: &mut Vec<u8>) {
+    let width = width / line.figures.len();
+    for (member, (figures, total)) in line.figures.iter().zip(&section.totals).enumerate() {
+        // A space parts the events of a group, however wide their figures are.
+        let (space, width) = if member == 0 { ("", width) } else { (" ", width.saturating_sub(1)) };
+        _ = match measure {
+            Measure::Samples | Measure::Period => write!(text, "{space}{:>width$}", figures.measure(measure)),
+            _ => write!(
+                text,
+                "{space}{:>1$.2}%",
+                percent(figures.measure(measure), total.period),
+                width.saturating_sub(1)
+            ),
+        };
+    }
+}
+
+/// A count as perf heads a table with it, such as `930K` or `808 `.
+fn rounded(mut count: u64) -> String {
+    let mut units = [' ', 'K', 'M', 'G'].into_iter().peekable();
+    let mut unit = units.next();
+    while count > 1000 && units.peek().is_some() {
+        (count, unit) = (count / 1000, units.next());
+    }
+    format!("{count}{}", unit.unwrap_or(' '))
+}

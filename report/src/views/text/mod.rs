@@ -1,0 +1,107 @@
+//! The table of `perf report --stdio`.
+
+mod hierarchy;
+mod layout;
+mod sections;
+
+use std::io::{self, Write};
+
+use layout::Layout;
+use perfpipe_common::features::Group;
+use sections::{Line, Section};
+
+use super::graph::{GraphStyle, Graphs, Mode};
+use super::keys::{Column, Key, Measure};
+use super::rows::{Row, Rows};
+use super::{Grouping, percent};
+use crate::profile::Profile;
+use crate::workers::{Workers, write_in_order};
+
+/// So many rows without a graph make a job.
+const LINES_PER_JOB: usize = 1024;
+
+#[derive(Clone, Debug)]
+pub struct TableStyle {
+    pub columns: Vec<Column>,
+    /// Keys that a filter leaves one value of. They are shown once, above the table.
+    pub fixed: Vec<(Key, String)>,
+    pub graph: Option<GraphStyle>,
+    pub percent_limit: f64,
+    /// Stands between the columns, in place of padding.
+    pub separator: Option<String>,
+    /// Events to show side by side.
+    pub groups: Vec<Group>,
+    /// Each key is a level of its own.
+    pub hierarchy: bool,
+    /// Rows only, no comments.
+    pub bare: bool,
+}
+
+pub fn write(
+    profile: &Profile,
+    grouping: &Grouping,
+    style: &TableStyle,
+    workers: Workers,
+    out: &mut (dyn Write + Send),
+) -> io::Result<()> {
+    let rows = Rows::new(profile, grouping);
+    let mut sections = sections::split(&rows, rows.gather(workers), &style.groups);
+    for section in &mut sections {
+        if style.hierarchy {
+            hierarchy::nest(section, &rows, style.percent_limit);
+        } else {
+            let total = section.totals[0].period;
+            section.lines.retain(|line| {
+                percent(line.figures[0].measure(Measure::Children), total) >= style.percent_limit
+            });
+        }
+    }
+    let graphs = style.graph.map(|graph| {
+        let wanted = sections
+            .iter()
+            .flat_map(|section| section.lines.iter().filter(move |line| has_graph(line, section, graph)));
+        Graphs::new(&rows, wanted.map(|line| line.key), graph, workers)
+    });
+
+    if !style.bare {
+        let lost = profile.events.iter().fold(0_u64, |sum, event| sum.saturating_add(event.lost));
+        write!(out, "#\n# Total Lost Samples: {lost}\n")?;
+    }
+    let mut builders = workers.states(|| graphs.as_ref().map(Graphs::builder));
+    for section in &sections {
+        let layout = Layout::new(&rows, section, style);
+        if !style.bare {
+            out.write_all(layout.heading(section).as_bytes())?;
+        }
+        let drawn = |line: &Line| style.graph.is_some_and(|graph| has_graph(line, section, graph));
+        let runs = section.lines.chunk_by(|a, b| !drawn(a) && !drawn(b));
+        let jobs: Vec<&[Line]> = runs.flat_map(|run| run.chunks(LINES_PER_JOB)).collect();
+        write_in_order(&mut builders, jobs, out, |builder, lines, text| {
+            for line in lines {
+                layout.line(line, section, text);
+                if let (Some(graphs), Some(builder), true) = (&graphs, &mut *builder, drawn(line)) {
+                    let period = line.figures[0].measure(Measure::Children);
+                    graphs.print(line.key, period, section.totals[0].period, builder, text);
+                }
+            }
+        })?;
+        if !style.bare {
+            out.write_all(b"\n\n")?;
+        }
+    }
+    Ok(())
+}
+
+fn has_graph(line: &Line, section: &Section, style: GraphStyle) -> bool {
+    let weight = line.figures[0].with_children;
+    let is_heavy_enough =
+        style.mode == Mode::Fractal || weight.period >= style.least_period(section.totals[0].period);
+    !line.is_heading && weight.samples > 0 && is_heavy_enough
+}
+
+impl Line {
+    /// The row of the first event, which decides the order.
+    fn leading_row(&self) -> Row {
+        Row { key: self.key, figures: self.figures[0] }
+    }
+}

@@ -1,0 +1,82 @@
+//! Divides rows into one table for each event, or for each group of events.
+
+use foldhash::HashMap;
+use perfpipe_common::EventIndex;
+use perfpipe_common::features::Group;
+
+use crate::profile::Weight;
+use crate::views::rows::{Figures, Row, RowKey, Rows};
+
+#[derive(Clone, Debug)]
+pub struct Line {
+    /// It names the first event of the section.
+    pub key: RowKey,
+    /// For each event of the section.
+    pub figures: Vec<Figures>,
+    /// In a hierarchy, which key the line shows, and whether other lines are beneath it.
+    pub level: usize,
+    pub is_heading: bool,
+}
+
+#[derive(Debug)]
+pub struct Section {
+    pub title: String,
+    /// For each event.
+    pub totals: Vec<Weight>,
+    pub lines: Vec<Line>,
+}
+
+/// `gathered` is in order. Events with no samples get no table.
+pub fn split(rows: &Rows<'_>, gathered: Vec<Row>, groups: &[Group]) -> Vec<Section> {
+    let (events, mut sections) = (&rows.profile.events, Vec::new());
+    let (mut first, mut rest) = (0, gathered.as_slice());
+    while first < events.len() {
+        let group = groups.iter().find(|group| group.leader.0 as usize == first && group.members > 1);
+        let end = group.map_or(first + 1, |group| (first + group.members as usize).min(events.len()));
+        let members: Vec<usize> = (first..end).filter(|&event| !events[event].is_hidden).collect();
+        let own;
+        (own, rest) = rest.split_at(rest.partition_point(|row| (row.key.scope.event.0 as usize) < end));
+        first = end;
+        if members.iter().all(|&event| events[event].total.samples == 0) {
+            continue;
+        }
+        let names: Vec<&str> = members.iter().map(|&event| events[event].name.as_str()).collect();
+        let title = match group.map(|group| perfpipe_common::text::printable(&group.name)) {
+            Some(name) if name.is_empty() => format!("events '{}'", names.join(", ")),
+            Some(name) => {
+                format!("events '{} {{ {} }}'", name.replace("{anon_group}", "anon group"), names.join(", "))
+            }
+            None => format!("event '{}'", names[0]),
+        };
+        let totals = members.iter().map(|&event| events[event].total).collect();
+        sections.push(Section { title, totals, lines: join(rows, own, &members) });
+    }
+    sections
+}
+
+fn join(rows: &Rows<'_>, own: &[Row], members: &[usize]) -> Vec<Line> {
+    let line = |key, figures| Line { key, figures, level: 0, is_heading: false };
+    if members.len() == 1 {
+        return own.iter().map(|row| line(row.key, vec![row.figures])).collect();
+    }
+    let (mut lines, mut positions) = (Vec::new(), HashMap::default());
+    for row in own {
+        let mut key = row.key;
+        key.scope.event = EventIndex(members[0] as u32);
+        let position = *positions.entry(key).or_insert(lines.len());
+        if position == lines.len() {
+            lines.push(line(key, vec![Figures::default(); members.len()]));
+        }
+        if let Ok(member) = members.binary_search(&(row.key.scope.event.0 as usize)) {
+            lines[position].figures[member] = row.figures;
+        }
+    }
+    // Rows that the leader lacks are in the order of the first member that has them.
+    lines.sort_by(|a, b| match (a.figures[0].with_children.samples, b.figures[0].with_children.samples) {
+        (0, 0) => std::cmp::Ordering::Equal,
+        (0, _) => std::cmp::Ordering::Greater,
+        (_, 0) => std::cmp::Ordering::Less,
+        _ => rows.compare(&a.leading_row(), &b.leading_row()),
+    });
+    lines
+}

@@ -1,0 +1,168 @@
+//! Says what a result lacks, why, and what to do about it.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use perfpipe_common::Fault;
+use perfpipe_common::text::printable;
+
+use crate::index::Index;
+use crate::model::{BinaryId, BinaryKind};
+use crate::resolve::{Library, StackEnd, StackEnds};
+
+/// So many binaries get a line each. The rest are counted.
+const BINARIES_LISTED: usize = 5;
+/// A binary that loaded gets a line if at least one sample in this many hit a gap in its symbols.
+const NOTABLE_GAP: u64 = 100;
+
+/// The samples that hit no symbol, by binary.
+#[derive(Clone, Debug, Default)]
+pub struct Unnamed {
+    samples: u64,
+    by_binary: BTreeMap<Option<BinaryId>, u64>,
+}
+
+impl Unnamed {
+    #[inline]
+    pub fn count(&mut self, binary: Option<BinaryId>, is_named: bool, samples: u64) {
+        self.samples += samples;
+        if !is_named {
+            *self.by_binary.entry(binary).or_default() += samples;
+        }
+    }
+
+    pub fn add(&mut self, other: &Unnamed) {
+        self.samples += other.samples;
+        other
+            .by_binary
+            .iter()
+            .for_each(|(&binary, count)| *self.by_binary.entry(binary).or_default() += count);
+    }
+}
+
+/// One sentence for each thing that the user should know.
+pub fn gather(index: &Index, library: &Library, ends: &StackEnds, unnamed: &Unnamed) -> Vec<String> {
+    let mut warnings = about_recording(index);
+    warnings.extend(about_stacks(ends));
+    warnings.extend(about_symbols(index, library, unnamed));
+    warnings
+}
+
+fn about_recording(index: &Index) -> Vec<String> {
+    let (tally, events) = (&index.tally, &index.metadata.events);
+    let mut warnings = Vec::new();
+    if let Some(damage) = tally.damage.first() {
+        let what =
+            if damage.fault == Fault::Unfinished { damage.fault.to_string() } else { damage.to_string() };
+        warnings.push(format!(
+            "{what}; every whole record was used, and `perfpipe merge -o fixed.data FILE` repairs the file"
+        ));
+    }
+    if let Some(first) = tally.first_malformed {
+        warnings.push(format!(
+            "{} could not be read, and left out; the first: {first}",
+            counted(tally.malformed, "record")
+        ));
+    }
+    if tally.foreign > 0 {
+        warnings.push(format!(
+            "{} of a type that only the recorder knows, and left out",
+            counted(tally.foreign, "record")
+        ));
+    }
+    for (event, lost) in tally.lost(events).into_iter().filter(|&(_, lost)| lost > 0) {
+        let (event, name) = (&events[event], events[event].name());
+        warnings.push(if event.attr.is_dummy() {
+            format!(
+                "{} about tasks and maps lost, so names may be missing; record with a larger -m",
+                counted(lost, "record")
+            )
+        } else {
+            format!(
+                "{} of {} lost; record with a larger -m or a lower -F",
+                counted(lost, "sample"),
+                printable(&name)
+            )
+        });
+    }
+    if tally.throttles > 0 {
+        let times =
+            if tally.throttles == 1 { "once".to_owned() } else { format!("{} times", tally.throttles) };
+        warnings.push(format!(
+            "the kernel paused sampling {times}, so busy code is undercounted; record with a lower -F"
+        ));
+    }
+    if tally.aux_bytes > 0 {
+        warnings.push(format!(
+            "{} bytes of hardware trace (AUX data) are not decoded, and were left out",
+            tally.aux_bytes
+        ));
+    }
+    warnings
+}
+
+fn about_stacks(ends: &StackEnds) -> impl Iterator<Item = String> {
+    let total: u64 = ends.iter().map(|(_, count)| count).sum();
+    ends.iter().filter(|&(_, count)| count > 0).filter_map(move |(end, count)| {
+        let what = match end {
+            StackEnd::Whole => return None,
+            StackEnd::KernelLimit => {
+                "were cut at the kernel's depth limit: raise the sysctl kernel.perf_event_max_stack"
+            }
+            StackEnd::NeverDelivered => "lack their user frames, which were deferred and never written",
+            StackEnd::Garbled => "were cut at a marker that means nothing",
+        };
+        Some(format!("{} of stacks ({count}) {what}", share(count, total)))
+    })
+}
+
+fn about_symbols(index: &Index, library: &Library, unnamed: &Unnamed) -> Vec<String> {
+    let mut gaps: BTreeMap<(String, String), u64> = BTreeMap::new();
+    for (id, binary) in (0..).map(BinaryId).zip(index.model.binaries()) {
+        let samples = unnamed.by_binary.get(&Some(id)).copied().unwrap_or(0);
+        let reason = match library.missing(id) {
+            Some(missing) => missing.to_string(),
+            None if samples == 0 || samples < unnamed.samples.div_ceil(NOTABLE_GAP) => continue,
+            None if binary.kind == BinaryKind::File => "it is stripped; install its debug symbols".to_owned(),
+            None => "no symbol covers those addresses".to_owned(),
+        };
+        *gaps.entry((printable(&binary.path).into_owned(), reason)).or_default() += samples;
+    }
+    if let Some(&samples) =
+        unnamed.by_binary.get(&None).filter(|&&samples| samples >= unnamed.samples.div_ceil(NOTABLE_GAP))
+    {
+        let reason = "the recording has no map for those addresses; after --synth=no, merge it with the output of `perfpipe synth`";
+        gaps.insert(("[unknown]".to_owned(), reason.to_owned()), samples);
+    }
+    let mut gaps: Vec<_> = gaps.into_iter().collect();
+    gaps.sort_by_key(|(_, samples)| Reverse(*samples));
+    let rest = gaps.split_off(gaps.len().min(BINARIES_LISTED));
+    let line = |((path, reason), samples): ((String, String), u64)| match samples {
+        0 => format!("callers in {path} have no names: {reason}"),
+        _ => format!(
+            "{} of samples ({samples}) in {path} have no name: {reason}",
+            share(samples, unnamed.samples)
+        ),
+    };
+    let mut warnings: Vec<String> = gaps.into_iter().map(line).collect();
+    if !rest.is_empty() {
+        let samples: u64 = rest.iter().map(|(_, samples)| samples).sum();
+        warnings.push(format!(
+            "names are missing in {} more binaries, with {samples} samples; --sort dso,sym lists them",
+            rest.len()
+        ));
+    }
+    warnings
+}
+
+fn counted(count: u64, noun: &str) -> String {
+    if count == 1 { format!("1 {noun} was") } else { format!("{count} {noun}s were") }
+}
+
+fn share(part: u64, whole: u64) -> String {
+    match 100.0 * part as f64 / whole.max(1) as f64 {
+        ..0.1 => "under 0.1%".to_owned(),
+        percent @ ..10.0 => format!("{percent:.1}%"),
+        percent => format!("{percent:.0}%"),
+    }
+}

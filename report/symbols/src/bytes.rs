@@ -1,0 +1,68 @@
+//! Shared, immutable bytes: a mapped file, or memory of our own.
+
+use std::fs::File;
+use std::io;
+use std::ops::{Deref, Range};
+use std::path::Path;
+use std::sync::Arc;
+
+use memmap2::Mmap;
+use rustix::fs::{Mode, OFlags};
+
+#[derive(Debug)]
+enum Owner {
+    Mapped(Mmap),
+    Owned(Vec<u8>),
+}
+
+/// A slice that keeps its owner alive.
+#[derive(Clone, Debug)]
+pub struct Bytes {
+    owner: Arc<Owner>,
+    range: Range<usize>,
+}
+
+impl Bytes {
+    pub fn map(path: &Path) -> io::Result<Bytes> {
+        let file = open_regular(path)?;
+        // SAFETY: the mapping is read-only and every access is bounds-checked, so a change by another
+        // process gives wrong bytes at worst. If it shortens the file, reading raises SIGBUS.
+        let map = unsafe { Mmap::map(&file) }?;
+        Ok(Bytes { range: 0..map.len(), owner: Arc::new(Owner::Mapped(map)) })
+    }
+
+    /// `length` bytes from `offset` on, if there are that many.
+    pub fn slice(&self, offset: u64, length: u64) -> Option<Bytes> {
+        let start = self.range.start.checked_add(offset.try_into().ok()?)?;
+        let end = start.checked_add(length.try_into().ok()?).filter(|&end| end <= self.range.end)?;
+        Some(Bytes { owner: self.owner.clone(), range: start..end })
+    }
+}
+
+/// Paths come from recordings, so one may name a FIFO or a device. Those are not even opened, because
+/// opening can block or have effects.
+pub fn open_regular(path: &Path) -> io::Result<File> {
+    let check = |regular| if regular { Ok(()) } else { Err(io::Error::other("not a regular file")) };
+    check(path.metadata()?.is_file())?;
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+    check(file.metadata()?.is_file())?;
+    Ok(file)
+}
+
+impl From<Vec<u8>> for Bytes {
+    fn from(bytes: Vec<u8>) -> Bytes {
+        Bytes { range: 0..bytes.len(), owner: Arc::new(Owner::Owned(bytes)) }
+    }
+}
+
+impl Deref for Bytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match &*self.owner {
+            Owner::Mapped(map) => &map[self.range.clone()],
+            Owner::Owned(bytes) => &bytes[self.range.clone()],
+        }
+    }
+}

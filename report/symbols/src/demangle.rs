@@ -1,0 +1,94 @@
+//! Turns Rust and C++ symbols into the names that perf shows: no hash, parameters or return type.
+
+use std::borrow::Cow;
+use std::fmt::{self, Write};
+
+use cpp_demangle::{BorrowedSymbol, DemangleOptions, ParseOptions};
+
+/// Back-references let a short symbol stand for an enormous name. Such a one stays mangled.
+const MAX_NAME: usize = 1 << 16;
+/// Deep enough for expression templates, and shallow enough for a worker's stack.
+const MAX_NESTING: u32 = 256;
+
+/// The readable form of `symbol`, or `symbol` itself if it is not mangled or cannot be understood.
+pub fn demangle(symbol: &[u8]) -> Cow<'_, [u8]> {
+    if !symbol.starts_with(b"_Z") && !symbol.starts_with(b"_R") {
+        return Cow::Borrowed(symbol);
+    }
+    // A symbol version, or `@plt`, is no part of the mangling.
+    let (mangled, suffix) = symbol.split_at(memchr::memchr(b'@', symbol).unwrap_or(symbol.len()));
+    match rust(mangled).or_else(|| cpp(mangled)) {
+        Some(name) if suffix == b"@plt" => Cow::Owned([name.as_bytes(), suffix].concat()),
+        Some(name) => Cow::Owned(name.into_bytes()),
+        None => Cow::Borrowed(symbol),
+    }
+}
+
+fn rust(mangled: &[u8]) -> Option<String> {
+    // Rust's older scheme borrows C++'s, and is told apart by the hash that ends the path.
+    let has_hash = || {
+        let hash = memchr::memmem::rfind(mangled, b"17h").and_then(|at| mangled.get(at + 3..at + 20));
+        hash.is_some_and(|hash| hash[16] == b'E' && hash[..16].iter().all(u8::is_ascii_hexdigit))
+    };
+    if !mangled.starts_with(b"_R") && !has_hash() {
+        return None;
+    }
+    let mut name = Bounded::default();
+    write!(name, "{:#}", rustc_demangle::try_demangle(str::from_utf8(mangled).ok()?).ok()?).ok()?;
+    Some(name.0)
+}
+
+fn cpp(mangled: &[u8]) -> Option<String> {
+    // What follows the name is a clone's suffix, such as `.cold` or `.isra.0`.
+    let mangled = &mangled[..memchr::memchr(b'.', mangled).unwrap_or(mangled.len())];
+    let symbol =
+        BorrowedSymbol::new_with_options(mangled, &ParseOptions::default().recursion_limit(MAX_NESTING))
+            .ok()?;
+    let options = DemangleOptions::new().no_params().no_return_type().recursion_limit(MAX_NESTING);
+    let mut name = Bounded::default();
+    symbol.structured_demangle(&mut name, &options).ok()?;
+    Some(name.0)
+}
+
+#[derive(Default)]
+struct Bounded(String);
+
+impl Write for Bounded {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        if self.0.len() + text.len() > MAX_NAME { Err(fmt::Error) } else { self.0.write_str(text) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    fn demangle(symbol: &str) -> String {
+        String::from_utf8(super::demangle(symbol.as_bytes()).into_owned()).unwrap()
+    }
+
+    #[test]
+    fn cpp_names_lose_parameters_and_clone_suffixes() {
+        assert_eq!(demangle("_ZN2ns3Box4openEPKci"), "ns::Box::open");
+        assert_eq!(demangle("_Z3maxIiET_S0_S0_.isra.0"), "max<int>");
+        assert_eq!(demangle("_ZN12_GLOBAL__N_14workEv"), "(anonymous namespace)::work");
+        assert_eq!(demangle("_Znwm@plt"), "operator new@plt");
+    }
+
+    #[test]
+    fn rust_names_lose_their_hash_in_both_schemes() {
+        assert_eq!(demangle("_ZN3app5parse17h0123456789abcdefE.llvm.42"), "app::parse");
+        assert_eq!(demangle("_RNvCs1234_3app5parse"), "app::parse");
+    }
+
+    #[test]
+    fn short_c_names_are_not_taken_for_types() {
+        assert_eq!(demangle("a"), "a");
+        assert_eq!(demangle("_Zoo"), "_Zoo");
+    }
+
+    #[test]
+    fn a_name_nested_without_end_stays_mangled() {
+        let cpp = format!("_Z1fI{}i{}Evv", "1AI".repeat(50_000), "E".repeat(50_000));
+        let checked = std::thread::Builder::new().stack_size(8 << 20).spawn(move || demangle(&cpp) == cpp);
+        assert!(checked.unwrap().join().unwrap());
+    }
+}

@@ -1,0 +1,187 @@
+//! An ELF file of either width and byte order: its headers, and its symbols.
+
+use object::Endianness;
+use object::elf::{self, FileHeader32, FileHeader64};
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym};
+use perfpipe_common::BuildId;
+
+use crate::bytes::Bytes;
+use crate::table::{Binding, Entry, SymbolTable, c_string_at};
+use crate::{ImageOffset, LinkAddr, plt};
+
+/// A part of the file that is loaded into memory.
+#[derive(Clone, Copy, Debug)]
+struct Segment {
+    offset: u64,
+    size: u64,
+    address: u64,
+    executable: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Section {
+    pub name: Vec<u8>,
+    pub address: u64,
+    pub size: u64,
+    pub entry_size: u64,
+    is_loaded: bool,
+    is_code: bool,
+    /// Absent where a separate debug file keeps only the header.
+    pub bytes: Option<Bytes>,
+}
+
+/// Which of the two symbol tables.
+#[derive(Clone, Copy, Debug)]
+pub enum Symbols {
+    Full,
+    Dynamic,
+}
+
+#[derive(Debug)]
+pub struct ElfFile {
+    pub bytes: Bytes,
+    pub build_id: Option<BuildId>,
+    is_64: bool,
+    segments: Vec<Segment>,
+    sections: Vec<Section>,
+}
+
+impl ElfFile {
+    pub fn parse(bytes: Bytes) -> Option<ElfFile> {
+        Self::parse_as::<FileHeader64<Endianness>>(&bytes)
+            .or_else(|| Self::parse_as::<FileHeader32<Endianness>>(&bytes))
+    }
+
+    fn parse_as<Elf: FileHeader<Endian = Endianness>>(bytes: &Bytes) -> Option<ElfFile> {
+        let data: &[u8] = bytes;
+        let header = Elf::parse(data).ok()?;
+        let endian = header.endian().ok()?;
+        let program = header.program_headers(endian, data).ok()?;
+        let loaded = program.iter().filter(|segment| segment.p_type(endian) == elf::PT_LOAD);
+        let segments = loaded.map(|segment| Segment {
+            offset: segment.p_offset(endian).into(),
+            size: segment.p_filesz(endian).into(),
+            address: segment.p_vaddr(endian).into(),
+            executable: segment.p_flags(endian).contains(elf::PF_X),
+        });
+        let table = header.sections(endian, data).ok()?;
+        let sections = table.iter().map(|section| Section {
+            name: table.section_name(endian, section).unwrap_or_default().iter().take(64).copied().collect(),
+            address: section.sh_addr(endian).into(),
+            size: section.sh_size(endian).into(),
+            entry_size: section.sh_entsize(endian).into(),
+            is_loaded: section.sh_flags(endian).contains(elf::SHF_ALLOC),
+            is_code: section.sh_flags(endian).contains(elf::SHF_EXECINSTR),
+            bytes: section.file_range(endian).and_then(|(offset, size)| bytes.slice(offset, size)),
+        });
+        // A debug file's segments may point at nothing, and a stripped program may have no sections.
+        let in_sections = table.iter().filter_map(|section| section.notes(endian, data).ok()?);
+        let in_segments = program.iter().filter_map(|segment| segment.notes(endian, data).ok()?);
+        Some(ElfFile {
+            bytes: bytes.clone(),
+            build_id: in_sections.chain(in_segments).find_map(|notes| BuildId::among(notes, endian)),
+            is_64: header.is_type_64(),
+            segments: segments.collect(),
+            sections: sections.collect(),
+        })
+    }
+
+    pub fn section(&self, name: &str) -> Option<&Section> {
+        self.sections.iter().find(|section| section.name == name.as_bytes())
+    }
+
+    pub fn section_bytes(&self, name: &str) -> Option<&Bytes> {
+        self.section(name)?.bytes.as_ref().filter(|bytes| !bytes.is_empty())
+    }
+
+    /// Linkers other than bfd let segments share a page of the file, each at its own distance from its
+    /// address. So the segment is chosen by the offset itself, not by where the mapping starts.
+    pub fn address_at(&self, offset: ImageOffset) -> Option<LinkAddr> {
+        let holding =
+            self.segments.iter().filter(|segment| offset.0.wrapping_sub(segment.offset) < segment.size);
+        let segment = holding.max_by_key(|segment| segment.executable)?;
+        Some(LinkAddr(offset.0.wrapping_sub(segment.offset).wrapping_add(segment.address)))
+    }
+
+    /// The name of the separate debug file, and its CRC-32 in both byte orders.
+    pub fn debug_link(&self) -> Option<(&[u8], [u32; 2])> {
+        let link = self.section_bytes(".gnu_debuglink")?;
+        let crc = *link.last_chunk()?;
+        Some((c_string_at(link, 0), [u32::from_le_bytes(crc), u32::from_be_bytes(crc)]))
+    }
+
+    pub fn add_symbols(&self, which: Symbols, table: &mut SymbolTable) {
+        if self.is_64 {
+            self.add_symbols_as::<FileHeader64<Endianness>>(which, table)
+        } else {
+            self.add_symbols_as::<FileHeader32<Endianness>>(which, table)
+        };
+    }
+
+    /// Names the stubs through which other libraries are called. `table` must be sorted.
+    pub fn add_stubs(&self, table: &mut SymbolTable) {
+        if self.is_64 {
+            plt::add_stubs::<FileHeader64<Endianness>>(self, table)
+        } else {
+            plt::add_stubs::<FileHeader32<Endianness>>(self, table)
+        };
+    }
+
+    fn add_symbols_as<Elf: FileHeader<Endian = Endianness>>(
+        &self,
+        which: Symbols,
+        table: &mut SymbolTable,
+    ) -> Option<()> {
+        let data: &[u8] = &self.bytes;
+        let header = Elf::parse(data).ok()?;
+        let (endian, kind) = (
+            header.endian().ok()?,
+            match which {
+                Symbols::Full => elf::SHT_SYMTAB,
+                Symbols::Dynamic => elf::SHT_DYNSYM,
+            },
+        );
+        let symbols = header.sections(endian, data).ok()?.symbols(endian, data, kind).ok()?;
+        let names = self.sections.get(symbols.string_section().0)?.bytes.as_ref()?;
+        let strings = table.add_strings(names.clone());
+        let machine = header.e_machine(endian);
+        let has_mapping_symbols = [elf::EM_ARM, elf::EM_AARCH64, elf::EM_RISCV].contains(&machine);
+
+        table.extend(symbols.enumerate().filter_map(|(index, symbol)| {
+            let section = self.sections.get(symbols.symbol_section(endian, symbol, index).ok()??.0)?;
+            let name = symbol.st_name(endian);
+            let wanted = match symbol.st_type() {
+                elf::STT_FUNC | elf::STT_GNU_IFUNC | elf::STT_OBJECT => true,
+                // Labels in assembly code, but not those that mark where code and data alternate.
+                elf::STT_NOTYPE => {
+                    section.is_code
+                        && symbol.st_visibility() != elf::STV_HIDDEN
+                        && !(has_mapping_symbols && names.get(name as usize) == Some(&b'$'))
+                }
+                _ => false,
+            };
+            let is_thumb = machine == elf::EM_ARM && symbol.st_type() == elf::STT_FUNC;
+            let start = symbol.st_value(endian).into() & !u64::from(is_thumb);
+            let size: u64 = symbol.st_size(endian).into();
+            let end = if size > 0 {
+                start.saturating_add(size)
+            } else {
+                section.address.saturating_add(section.size)
+            };
+            let binding = match symbol.st_bind() {
+                elf::STB_GLOBAL => Binding::Global,
+                elf::STB_WEAK => Binding::Weak,
+                _ => Binding::Local,
+            };
+            (wanted && section.is_loaded && name != 0).then_some(Entry {
+                start,
+                end,
+                sized: size > 0,
+                binding,
+                strings,
+                name,
+            })
+        }));
+        Some(())
+    }
+}

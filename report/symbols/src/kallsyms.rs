@@ -1,0 +1,154 @@
+//! The symbols of a kernel and its modules, from the text of `/proc/kallsyms`.
+
+use std::fs::File;
+use std::io::Read;
+use std::ops::Range;
+use std::path::Path;
+
+use foldhash::HashMap;
+
+use crate::table::{Binding, Entry};
+use crate::{Missing, SymbolTable};
+
+const PAGE: u64 = 4096;
+/// Room for a usual kernel's list. `/proc` gives no size, and growing would copy it several times.
+const EXPECTED_SIZE: usize = 16 << 20;
+
+/// A table for the kernel itself, and one for each module. Addresses are those of one boot.
+#[derive(Debug, Default)]
+pub struct KernelSymbols {
+    core: SymbolTable,
+    modules: HashMap<Vec<u8>, SymbolTable>,
+}
+
+struct Line {
+    address: u64,
+    binding: Binding,
+    name: Range<usize>,
+    /// With its brackets; empty for the kernel itself.
+    module: Range<usize>,
+}
+
+impl KernelSymbols {
+    /// `path` is the user's choice or a well-known one, and may be a pipe.
+    pub fn read(path: &Path) -> Result<KernelSymbols, Missing> {
+        let mut text = Vec::with_capacity(EXPECTED_SIZE);
+        File::open(path)?.read_to_end(&mut text)?;
+        Self::parse(text)
+    }
+
+    pub fn parse(mut text: Vec<u8>) -> Result<KernelSymbols, Missing> {
+        if u32::try_from(text.len()).is_err() {
+            return Err(Missing::Unreadable("a symbol list of 4 GB or more".to_owned()));
+        }
+        text.push(b'\n');
+        let mut start = if text.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
+        let mut lines = Vec::with_capacity(text.len() / 32);
+        for end in memchr::memchr_iter(b'\n', &text) {
+            lines.extend(parse_line(&text, start..end));
+            start = end + 1;
+        }
+        if lines.is_empty() {
+            return Err(Missing::Unreadable("it has no lines of the form `ADDRESS TYPE NAME`".to_owned()));
+        }
+        if lines.iter().all(|line| line.address == 0) {
+            return Err(Missing::HiddenAddresses);
+        }
+        lines.iter().for_each(|line| text[line.name.end] = 0);
+
+        let text = crate::bytes::Bytes::from(text);
+        let mut symbols = KernelSymbols::default();
+        for run in lines.chunk_by(|a, b| text[a.module.clone()] == text[b.module.clone()]) {
+            let module = &text[run[0].module.clone()];
+            let table = if module.is_empty() {
+                &mut symbols.core
+            } else {
+                symbols.modules.entry(module.to_vec()).or_default()
+            };
+            let strings = table.only_strings(&text);
+            table.extend(run.iter().map(|line| Entry {
+                start: line.address,
+                end: u64::MAX,
+                sized: false,
+                binding: line.binding,
+                strings,
+                name: line.name.start as u32,
+            }));
+        }
+        for table in symbols.modules.values_mut().chain([&mut symbols.core]) {
+            table.sort();
+            table.limit_last(|start| (start | (PAGE - 1)).saturating_add(1 + PAGE));
+        }
+        Ok(symbols)
+    }
+
+    pub fn core(&self) -> &SymbolTable {
+        &self.core
+    }
+
+    /// `name` is in brackets, as in `[ext4]`.
+    pub fn module(&self, name: &[u8]) -> Option<&SymbolTable> {
+        self.modules.get(name)
+    }
+}
+
+/// Anything but a code or data symbol gives `None`, as do blank lines and headings.
+fn parse_line(text: &[u8], line: Range<usize>) -> Option<Line> {
+    let mut at = line.start;
+    let mut word = || {
+        at += text[at..line.end].iter().take_while(|byte| byte.is_ascii_whitespace()).count();
+        let start = at;
+        at += memchr::memchr3(b' ', b'\t', b'\r', &text[at..line.end]).unwrap_or(line.end - at);
+        start..at
+    };
+    let address = parse_hex(&text[word()])?;
+    let binding = match text[word()] {
+        [b'W' | b'w'] => Binding::Weak,
+        [b'T' | b'D' | b'B'] => Binding::Global,
+        [b't' | b'd' | b'b'] => Binding::Local,
+        _ => return None,
+    };
+    let name = word();
+    // Arm marks where code and data alternate with names like `$x`.
+    (!name.is_empty() && text[name.start] != b'$').then(|| Line { address, binding, name, module: word() })
+}
+
+/// With or without `0x`, in either case.
+pub(crate) fn parse_hex(word: &[u8]) -> Option<u64> {
+    let digits = word.strip_prefix(b"0x").or(word.strip_prefix(b"0X")).unwrap_or(word);
+    u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::LinkAddr;
+
+    const CLEAN: &str = "ffffffff81000000 T _text\nffffffff81000000 T startup\nffffffff81000040 t helper\n\
+                         ffffffffc0001000 t mount\t[ext4]\n";
+
+    fn name(table: &SymbolTable, address: u64) -> Option<String> {
+        table.find(LinkAddr(address)).map(|symbol| String::from_utf8(table.name(symbol.index, true)).unwrap())
+    }
+
+    #[test]
+    fn the_list_reads_the_same_however_it_was_saved() {
+        let windows = format!("\u{feff}{}", CLEAN.replace('\n', "\r\n\r\n"));
+        let typed = CLEAN.replace("ffffffff", "  0xFFFFFFFF").replace('\t', "   ");
+        let unsorted: Vec<_> = [3, 2, 0, 1].iter().map(|&line| CLEAN.lines().nth(line).unwrap()).collect();
+        for text in [CLEAN.to_owned(), windows, typed, unsorted.join("\n")] {
+            let symbols = KernelSymbols::parse(text.into_bytes()).unwrap();
+            assert_eq!(name(symbols.core(), 0xffff_ffff_8100_003f).unwrap(), "startup");
+            assert_eq!(name(symbols.core(), 0xffff_ffff_8100_0040).unwrap(), "helper");
+            assert_eq!(name(symbols.core(), 0xffff_ffff_c000_1000), None);
+            assert_eq!(name(symbols.module(b"[ext4]").unwrap(), 0xffff_ffff_c000_1008).unwrap(), "mount");
+            assert_eq!(symbols.core().address_of(b"_text"), Some(LinkAddr(0xffff_ffff_8100_0000)));
+        }
+    }
+
+    #[test]
+    fn a_list_of_zeros_names_its_cause() {
+        let hidden = KernelSymbols::parse(b"0000000000000000 T _text\n".to_vec());
+        assert_eq!(hidden.unwrap_err(), Missing::HiddenAddresses);
+    }
+}

@@ -1,0 +1,134 @@
+//! A sorted table of symbols. Names stay where they lie until one is asked for.
+
+use std::cmp::Reverse;
+
+use crate::bytes::Bytes;
+use crate::{LinkAddr, demangle};
+
+/// How many earlier symbols are checked for one that encloses an address.
+const NESTING: usize = 8;
+
+/// A symbol's position in its table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SymbolIndex(pub u32);
+
+/// The symbol that covers an address. Aliases share one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Symbol {
+    pub index: SymbolIndex,
+    pub start: LinkAddr,
+}
+
+/// In order of preference among aliases.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Binding {
+    Global,
+    Local,
+    Weak,
+}
+
+/// Which of a table's string sections a name is in.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Strings(u8);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Entry {
+    pub start: u64,
+    /// For a symbol with no size, the furthest that it may reach.
+    pub end: u64,
+    pub sized: bool,
+    pub binding: Binding,
+    pub strings: Strings,
+    /// The offset of a name that ends in a NUL.
+    pub name: u32,
+}
+
+/// Symbols, sorted by address.
+#[derive(Debug, Default)]
+pub struct SymbolTable {
+    strings: Vec<Bytes>,
+    entries: Vec<Entry>,
+    /// The start of each entry again, packed for the search.
+    starts: Vec<u64>,
+}
+
+impl SymbolTable {
+    pub(crate) fn add_strings(&mut self, bytes: Bytes) -> Strings {
+        self.strings.push(bytes);
+        Strings(self.strings.len() as u8 - 1)
+    }
+
+    /// For a table whose names all lie in `bytes`, and which is filled in several goes.
+    pub(crate) fn only_strings(&mut self, bytes: &Bytes) -> Strings {
+        if self.strings.is_empty() { self.add_strings(bytes.clone()) } else { Strings(0) }
+    }
+
+    /// Sets the end of the last symbol, given its start.
+    pub(crate) fn limit_last(&mut self, end: impl FnOnce(u64) -> u64) {
+        if let Some(last) = self.entries.last_mut() {
+            last.end = end(last.start);
+        }
+    }
+
+    pub(crate) fn extend(&mut self, entries: impl IntoIterator<Item = Entry>) {
+        self.entries.extend(entries);
+    }
+
+    /// Must be called after adding entries. A symbol with no size reaches to the next one; of several
+    /// at one address, that leaves all but the last empty, which is how perf picks among them.
+    pub(crate) fn sort(&mut self) {
+        self.entries.sort_by_key(|entry| entry.start);
+        self.starts = self.entries.iter().map(|entry| entry.start).collect();
+        for (entry, &next) in self.entries.iter_mut().zip(self.starts.iter().skip(1)) {
+            if !entry.sized {
+                entry.end = entry.end.min(next);
+            }
+        }
+    }
+
+    /// One more than the largest [`SymbolIndex`].
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub fn find(&self, address: LinkAddr) -> Option<Symbol> {
+        let after = self.starts.partition_point(|&start| start <= address.0);
+        let covering =
+            (after.saturating_sub(NESTING)..after).rev().find(|&at| address.0 < self.entries[at].end)?;
+        let start = self.starts[covering];
+        let is_first = covering == 0 || self.starts[covering - 1] != start;
+        let first = if is_first { covering } else { self.starts.partition_point(|&other| other < start) };
+        Some(Symbol { index: SymbolIndex(first as u32), start: LinkAddr(start) })
+    }
+
+    /// The best of a symbol's names, chosen as perf does so that both tools show the same one.
+    pub fn name(&self, index: SymbolIndex, demangled: bool) -> Vec<u8> {
+        let from = self.entries.get(index.0 as usize..).unwrap_or_default();
+        let aliases = from.iter().take_while(|entry| entry.start == from[0].start);
+        let named = aliases.filter(|entry| entry.end > entry.start).map(|entry| {
+            let raw = self.raw_name(entry);
+            (entry.binding, if demangled { demangle(raw).into_owned() } else { raw.to_vec() })
+        });
+        let underscores = |name: &[u8]| name.iter().take_while(|&&byte| byte == b'_').count();
+        let best = named.min_by_key(|(binding, name)| (*binding, underscores(name), Reverse(name.len())));
+        best.map(|(_, name)| name).unwrap_or_default()
+    }
+
+    /// The address of the first symbol with exactly this name.
+    pub fn address_of(&self, name: &[u8]) -> Option<LinkAddr> {
+        self.entries.iter().find(|entry| self.raw_name(entry) == name).map(|entry| LinkAddr(entry.start))
+    }
+
+    fn raw_name(&self, entry: &Entry) -> &[u8] {
+        c_string_at(&self.strings[usize::from(entry.strings.0)], entry.name)
+    }
+}
+
+pub(crate) fn c_string_at(strings: &[u8], offset: u32) -> &[u8] {
+    let rest = strings.get(offset as usize..).unwrap_or_default();
+    &rest[..memchr::memchr(0, rest).unwrap_or(rest.len())]
+}
