@@ -1,0 +1,124 @@
+//! The build ids of mapped files, each read once however many processes map it.
+
+use std::fs::File;
+use std::os::fd::BorrowedFd;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use foldhash::HashMap;
+use perfpipe_common::abi::CpuMode;
+use perfpipe_common::{BuildId, BuildIdEntry, Pid};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, Stat};
+
+use crate::maps::{FileId, Mapping};
+
+#[derive(Clone, Copy, Debug)]
+struct Binary {
+    id: Option<BuildId>,
+    /// Its path leads to another file from here, or to none: it is in a container, or was deleted.
+    is_foreign: bool,
+}
+
+/// Binaries by device and inode, and then by path: a file can have several, and the subvolumes of
+/// btrfs show different files under the same numbers.
+#[derive(Debug, Default)]
+struct Index(HashMap<FileId, Vec<(Vec<u8>, Binary)>>);
+
+impl Index {
+    fn get(&self, mapping: &Mapping<'_>) -> Option<Binary> {
+        let paths = self.0.get(&mapping.file)?;
+        paths.iter().find(|(path, _)| path == mapping.name).map(|(_, binary)| *binary)
+    }
+
+    fn insert(&mut self, mapping: &Mapping<'_>, binary: Binary) {
+        self.0.entry(mapping.file).or_default().push((mapping.name.to_vec(), binary));
+    }
+}
+
+/// What all workers have found.
+#[derive(Debug, Default)]
+pub struct Binaries(Mutex<Index>);
+
+impl Binaries {
+    pub fn cache(&self) -> BinaryCache<'_> {
+        BinaryCache { shared: self, own: Index::default() }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Index> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The rows of the build-id table, sorted by path.
+    ///
+    /// Readers apply a row to every map of that path. So where a path stands for several builds, only
+    /// the one that it leads to from here has a row; the maps of the others carry their own ids.
+    pub fn into_table(self) -> Vec<BuildIdEntry> {
+        let found = std::mem::take(&mut self.lock().0).into_values().flatten();
+        let mut rows: Vec<_> =
+            found.filter_map(|(path, binary)| Some((path, binary.is_foreign, binary.id?))).collect();
+        rows.sort_unstable();
+        let row_of_path = |builds: &[(Vec<u8>, bool, BuildId)]| {
+            let (path, is_foreign, id) = builds.first()?.clone();
+            let is_clear = !is_foreign || builds.iter().all(|build| build.2 == id);
+            is_clear.then_some(BuildIdEntry { mode: CpuMode::User, machine: Pid::NONE, path, id })
+        };
+        rows.chunk_by(|a, b| a.0 == b.0).filter_map(row_of_path).collect()
+    }
+}
+
+/// One worker's view of [`Binaries`], which takes the lock only for a file that is new to it.
+#[derive(Debug)]
+pub struct BinaryCache<'a> {
+    shared: &'a Binaries,
+    own: Index,
+}
+
+impl BinaryCache<'_> {
+    /// Notes the mapped file for the table, and gives its build id if its path would not find it.
+    pub fn foreign_build_id(&mut self, mapping: &Mapping<'_>, task: BorrowedFd<'_>) -> Option<BuildId> {
+        if mapping.file.inode == 0 || !mapping.name.starts_with(b"/") {
+            return None;
+        }
+        let binary = self.own.get(mapping).or_else(|| self.learn(mapping, task))?;
+        binary.id.filter(|_| binary.is_foreign)
+    }
+
+    /// A file that cannot be opened is not remembered, since the next process may give a way to it.
+    fn learn(&mut self, mapping: &Mapping<'_>, task: BorrowedFd<'_>) -> Option<Binary> {
+        let known = self.shared.lock().get(mapping);
+        let binary = known.or_else(|| {
+            let binary = examine(mapping, task)?;
+            self.shared.lock().insert(mapping, binary);
+            Some(binary)
+        })?;
+        self.own.insert(mapping, binary);
+        Some(binary)
+    }
+}
+
+fn examine(mapping: &Mapping<'_>, task: BorrowedFd<'_>) -> Option<Binary> {
+    let FileId { major, minor, inode } = mapping.file;
+    let has_inode = |stat: &Stat| stat.st_ino == inode;
+    let is_mapped = |stat: &Stat| has_inode(stat) && stat.st_dev == rustix::fs::makedev(major, minor);
+    if let Some(file) = open_regular(CWD, mapping.name, is_mapped) {
+        return Some(Binary { id: BuildId::of_elf(&file), is_foreign: false });
+    }
+    // `map_files` is exact but needs privilege. For the rest the device is no guide, because overlayfs
+    // and btrfs show another one in `maps` than in `stat`.
+    let file = open_regular(task, mapping.link().as_bytes(), |_| true)
+        .or_else(|| open_regular(task, &[b"root", mapping.name].concat(), has_inode))
+        .or_else(|| open_regular(task, b"exe", has_inode))
+        .or_else(|| open_regular(CWD, mapping.name, has_inode))?;
+    let id = BuildId::of_elf(&file);
+    drop(file);
+    let id_from_here = open_regular(CWD, mapping.name, |_| true).and_then(|file| BuildId::of_elf(&file));
+    Some(Binary { id, is_foreign: id != id_from_here })
+}
+
+/// Looks before it opens, because opening a FIFO can block and opening a device can set it off.
+fn open_regular(folder: BorrowedFd<'_>, path: &[u8], is_wanted: impl Fn(&Stat) -> bool) -> Option<File> {
+    let suits = |stat: &Stat| FileType::from_raw_mode(stat.st_mode).is_file() && is_wanted(stat);
+    rustix::fs::statat(folder, path, AtFlags::empty()).ok().filter(suits)?;
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let file = rustix::fs::openat(folder, path, flags, Mode::empty()).ok()?;
+    rustix::fs::fstat(&file).ok().filter(suits).map(|_| file.into())
+}

@@ -1,0 +1,120 @@
+//! The command line, and what is said to the user.
+
+use std::io::{self, IsTerminal, Write};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::{env, thread};
+
+use anyhow::{Context, Result, ensure};
+use clap::{ArgGroup, Parser, value_parser};
+use perfpipe_common::text::printable_path;
+use perfpipe_common::{Destination, Pid, Tid};
+
+use crate::{Options, Roots, Target, synthesize};
+
+const EXAMPLE: &str = "\
+Example:
+  perfpipe record --synth=no -g -p PID -o raw.data -- sleep 5
+  perfpipe synth -p PID -o tasks.data
+  perfpipe merge -o perf.data tasks.data raw.data";
+
+/// Describe running tasks, their executable maps and the kernel as a perf.data file
+#[derive(Debug, Parser)]
+#[command(name = "perfpipe-synth", version, after_help = EXAMPLE, group = ArgGroup::new("target"))]
+pub struct Cli {
+    /// Describe every process (the default)
+    #[arg(short, long, group = "target")]
+    all_cpus: bool,
+
+    /// Describe these processes, with all their threads
+    #[arg(short, long, group = "target", value_delimiter = ',', value_parser = value_parser!(i32).range(1..))]
+    pid: Vec<i32>,
+
+    /// Describe the processes that hold these threads
+    #[arg(short, long, group = "target", value_delimiter = ',', value_parser = value_parser!(i32).range(1..))]
+    tid: Vec<i32>,
+
+    /// Describe the kernel and its modules, and no process
+    #[arg(long, group = "target", conflicts_with = "no_kernel")]
+    kernel_only: bool,
+
+    /// Leave out the kernel and its modules
+    #[arg(long)]
+    no_kernel: bool,
+
+    /// Use up to N threads [default: one for each CPU]
+    #[arg(short, long, visible_alias = "num-thread-synthesize", value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+
+    /// Print errors only
+    #[arg(short, long)]
+    quiet: bool,
+
+    /// The file to write, or - for standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+}
+
+impl Cli {
+    /// Does what the arguments ask, and reports on standard error.
+    pub fn run(&self) -> ExitCode {
+        match self.write_description() {
+            Ok(()) => ExitCode::SUCCESS,
+            Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+            Err(error) => {
+                say(&format!("{error:#}"));
+                ExitCode::FAILURE
+            }
+        }
+    }
+
+    fn write_description(&self) -> Result<()> {
+        let name = printable_path(&self.output);
+        let cannot_write = || format!("cannot write {name}");
+        let destination =
+            Destination::create(&self.output, Destination::PRIVATE).with_context(cannot_write)?;
+        ensure!(
+            !destination.file().is_terminal(),
+            "the output is binary, so it is not written to a terminal: pipe it, or name a file with -o"
+        );
+        let is_stream = destination.is_stream();
+        let summary = synthesize(&self.options(&destination), &destination)?;
+        destination.publish().with_context(cannot_write)?;
+        if !self.quiet {
+            summary.warnings.iter().for_each(|warning| say(&format!("warning: {warning}")));
+            if !is_stream {
+                let (processes, threads, maps) = (summary.processes, summary.threads, summary.maps);
+                say(&format!("wrote {name} (processes: {processes}, threads: {threads}, maps: {maps})"));
+            }
+        }
+        Ok(())
+    }
+
+    fn options(&self, destination: &Destination) -> Options {
+        let target = if self.kernel_only {
+            Target::Processes(Vec::new())
+        } else if !self.pid.is_empty() {
+            Target::Processes(self.pid.iter().copied().map(Pid).collect())
+        } else if !self.tid.is_empty() {
+            Target::Threads(self.tid.iter().copied().map(Tid).collect())
+        } else {
+            Target::All
+        };
+        Options {
+            target,
+            kernel: !self.no_kernel,
+            jobs: self.jobs.or_else(|| thread::available_parallelism().ok()).unwrap_or(NonZeroUsize::MIN),
+            temporary_folder: destination.folder().map_or_else(env::temp_dir, PathBuf::from),
+            roots: Roots::default(),
+        }
+    }
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+fn say(message: &str) {
+    _ = writeln!(io::stderr(), "perfpipe synth: {message}");
+}
