@@ -1,1 +1,75 @@
+//! Joins the parts of one recording into one perf.data.
+//!
+//! [`merge`] surveys every part, refuses those that cannot belong together, unites their events and
+//! features, plans an order for their records, and only then writes. Records are never changed, and the
+//! kernel moves them from file to file.
 
+mod cli;
+mod events;
+mod features;
+mod origin;
+mod output;
+mod part;
+mod paths;
+mod plan;
+mod spool;
+mod survey;
+mod tracing_data;
+
+use std::env;
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use perfpipe_common::text::printable_path;
+use perfpipe_common::{Destination, Metadata};
+
+pub use crate::cli::Cli;
+use crate::part::Part;
+use crate::spool::Spool;
+
+/// What a merge wrote, and what the user should know about it.
+#[derive(Clone, Debug, Default)]
+pub struct Summary {
+    pub samples: u64,
+    /// `None` when the output is a stream.
+    pub file_size: Option<u64>,
+    pub warnings: Vec<String>,
+}
+
+/// Joins the parts at `paths` into `output`. Among them, `-` is standard input or output.
+pub fn merge(paths: &[PathBuf], output: &Path) -> Result<Summary> {
+    ensure!(!paths.is_empty(), "there is nothing to merge: name at least one part");
+    let replaced = paths::check(paths, output)?;
+    let cannot_write = || format!("cannot write {}", printable_path(output));
+    let destination = Destination::create(output, Destination::PRIVATE).with_context(cannot_write)?;
+    ensure!(
+        !destination.file().is_terminal(),
+        "the output is binary, so it is not written to a terminal: pipe it, or name a file with -o"
+    );
+
+    let mut spool = Spool::new(destination.folder().map_or_else(env::temp_dir, PathBuf::from));
+    let mut parts = part::read_all(paths, &mut spool)?;
+    if let Some(part) = replaced.map(|position| &parts[position]) {
+        ensure!(
+            part.damage().is_none(),
+            "{} is damaged, and replacing it would lose what cannot be read: give -o another name",
+            part.name
+        );
+    }
+    let mut warnings: Vec<String> = parts.iter().filter_map(Part::warning).collect();
+    parts.sort_by_key(|part| !part.metadata.is_description());
+    origin::check_records(&parts)?;
+    let (events, groups) = events::unite(&parts)?;
+    let metadata = Metadata { events, features: features::unite(&parts, &groups, &mut warnings)? };
+
+    let steps = plan::order(parts.iter().flat_map(|part| &part.shards));
+    output::write(&steps, &spool, metadata, &destination).with_context(cannot_write)?;
+    let is_stream = destination.is_stream();
+    let file = destination.publish().with_context(cannot_write)?;
+    Ok(Summary {
+        samples: parts.iter().flat_map(Part::surveys).map(|survey| survey.samples).sum(),
+        file_size: file.metadata().ok().filter(|_| !is_stream).map(|status| status.len()),
+        warnings,
+    })
+}

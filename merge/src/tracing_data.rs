@@ -1,0 +1,76 @@
+//! The TRACING_DATA section, as far as is needed to unite the tracepoint formats of several parts.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use perfpipe_common::{ByteOrder, Cursor, Encoder};
+
+const MAGIC: &[u8] = b"\x17\x08\x44tracing";
+
+/// The text of each `format` file.
+type Formats<'a> = BTreeSet<&'a [u8]>;
+
+/// The formats, and around them what is the same for all recordings of one boot.
+#[derive(Debug)]
+pub struct TracingData<'a> {
+    /// The version, the word and page sizes, and the layout of the kernel's trace buffer.
+    head: &'a [u8],
+    ftrace: Formats<'a>,
+    systems: BTreeMap<&'a [u8], Formats<'a>>,
+    /// Kernel symbols, printk formats and saved task names.
+    tail: &'a [u8],
+}
+
+impl<'a> TracingData<'a> {
+    pub fn decode(section: &'a [u8], order: ByteOrder) -> Option<TracingData<'a>> {
+        let mut fields = Cursor::new(section.strip_prefix(MAGIC)?, order);
+        let _version = word(&mut fields)?;
+        let (_order, _long_size, _page_size) = (fields.u8()?, fields.u8()?, fields.u32()?);
+        for name in [b"header_page".as_slice(), b"header_event"] {
+            word(&mut fields).filter(|&found| found == name)?;
+            sized(&mut fields)?;
+        }
+        let head = &section[..section.len() - fields.rest().len()];
+        let ftrace = decode_formats(&mut fields)?;
+        let mut systems: BTreeMap<_, Formats<'_>> = BTreeMap::new();
+        for _ in 0..fields.u32()? {
+            systems.entry(word(&mut fields)?).or_default().extend(decode_formats(&mut fields)?);
+        }
+        Some(TracingData { head, ftrace, systems, tail: fields.rest() })
+    }
+
+    pub fn add(&mut self, other: TracingData<'a>) {
+        self.ftrace.extend(other.ftrace);
+        for (system, formats) in other.systems {
+            self.systems.entry(system).or_default().extend(formats);
+        }
+    }
+
+    pub fn encode(&self, out: &mut Encoder<'_>) {
+        encode_formats(&self.ftrace, out.bytes(self.head));
+        out.u32(self.systems.len() as u32);
+        for (system, formats) in &self.systems {
+            encode_formats(formats, out.bytes(system).u8(0));
+        }
+        out.bytes(self.tail);
+    }
+}
+
+/// A string that ends with one NUL and no padding.
+fn word<'a>(fields: &mut Cursor<'a>) -> Option<&'a [u8]> {
+    let length = fields.rest().iter().position(|&byte| byte == 0)?;
+    fields.bytes(length as u64 + 1)?.get(..length)
+}
+
+fn sized<'a>(fields: &mut Cursor<'a>) -> Option<&'a [u8]> {
+    let size = fields.u64()?;
+    fields.bytes(size)
+}
+
+fn decode_formats<'a>(fields: &mut Cursor<'a>) -> Option<Formats<'a>> {
+    (0..fields.u32()?).map(|_| sized(fields)).collect()
+}
+
+fn encode_formats(formats: &Formats<'_>, out: &mut Encoder<'_>) {
+    out.u32(formats.len() as u32);
+    formats.iter().for_each(|format| _ = out.u64(format.len() as u64).bytes(format));
+}
