@@ -1,0 +1,62 @@
+//! The folder that the races run in, and the programs that take part.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+
+use super::job::Job;
+use crate::process::Run;
+use crate::tools::{self, C_COMPILER, PERF, UNSHARE};
+use crate::workspace;
+
+/// How much `--quick` shrinks each workload.
+const QUICK_DIVISOR: u32 = 50;
+
+pub struct Arena {
+    /// Keeps the workloads and their recordings from one benchmark to the next.
+    pub folder: PathBuf,
+    pub seed: u64,
+    quick: bool,
+    perfpipe: PathBuf,
+    /// Each perf's version and path.
+    perfs: Vec<(String, PathBuf)>,
+}
+
+impl Arena {
+    pub fn new(seed: u64, quick: bool) -> Result<Arena> {
+        tools::install(&[PERF, C_COMPILER, UNSHARE])?;
+        let mut perfs = Vec::new();
+        for path in [Some("perf".into()), env::var_os("PERFPIPE_NEW_PERF")].into_iter().flatten() {
+            let version = Command::new(&path).arg("--version").read()?;
+            perfs.push((version.trim().replace("version ", ""), path.into()));
+        }
+        let folder =
+            workspace::output_folder(&format!("bench/seed-{seed}{}", if quick { "-quick" } else { "" }))?;
+        Ok(Arena { folder, seed, quick, perfpipe: workspace::release_launcher()?, perfs })
+    }
+
+    /// The size of a workload whose standard size is `full`.
+    pub fn size(&self, full: u32) -> u32 {
+        if self.quick { full.div_ceil(QUICK_DIVISOR) } else { full }
+    }
+
+    pub fn job(&self, program: impl AsRef<Path>) -> Job {
+        Job::new(&self.folder, program)
+    }
+
+    pub fn perfpipe(&self) -> Job {
+        self.job(&self.perfpipe)
+    }
+
+    /// The system's perf, which makes the recordings and gives the right answers.
+    pub fn perf(&self) -> Job {
+        self.job("perf")
+    }
+
+    /// The same job for each perf, by name.
+    pub fn each_perf(&self, job: impl Fn(Job) -> Job) -> Vec<(String, Job)> {
+        self.perfs.iter().map(|(version, path)| (version.clone(), job(self.job(path)))).collect()
+    }
+}

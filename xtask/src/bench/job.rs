@@ -1,0 +1,81 @@
+//! One side of a race: a command line that can be run for its output, or for its cost.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::Result;
+
+use super::stopwatch::{Cost, PIPE};
+use crate::process::Run;
+
+#[derive(Clone)]
+pub struct Job {
+    folder: PathBuf,
+    /// A command that runs the rest, and whose own time does not count.
+    host: Vec<String>,
+    words: Vec<String>,
+    stopwatch_options: Vec<String>,
+}
+
+impl Job {
+    pub fn new(folder: &Path, program: impl AsRef<Path>) -> Job {
+        let words = vec![program.as_ref().display().to_string()];
+        Job { folder: folder.to_owned(), host: Vec::new(), words, stopwatch_options: Vec::new() }
+    }
+
+    /// Adds arguments that are separated by spaces.
+    pub fn args(self, arguments: &str) -> Job {
+        arguments.split_whitespace().fold(self, Job::arg)
+    }
+
+    pub fn arg(mut self, argument: impl Into<String>) -> Job {
+        self.words.push(argument.into());
+        self
+    }
+
+    /// Sends the output through `next`.
+    pub fn pipe(self, next: Job) -> Job {
+        next.words.into_iter().fold(self.arg(PIPE), Job::arg)
+    }
+
+    /// Runs as the command that `host` takes for its last arguments.
+    pub fn inside(self, host: &Job) -> Job {
+        Job { host: host.words.clone(), ..self }
+    }
+
+    /// Adds `-o FILE`. Every run starts without that file.
+    pub fn output(mut self, file: &str) -> Job {
+        self.stopwatch_options.push(format!("--creates={file}"));
+        self.arg("-o").arg(file)
+    }
+
+    /// Sends standard output to a new file instead of `/dev/null`.
+    pub fn redirect(mut self, file: &str) -> Job {
+        self.stopwatch_options.extend([format!("--creates={file}"), format!("--stdout={file}")]);
+        self
+    }
+
+    pub fn measure(&self, runs: u32) -> Result<Cost> {
+        let stopwatch = [env::current_exe()?.display().to_string(), "stopwatch".to_owned()];
+        let words = [&self.host[..], &stopwatch, &self.stopwatch_options].concat();
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).arg(format!("--runs={runs}")).arg("--").args(&self.words);
+        // Keeps the user's perf settings and symbol servers out, and perf's cache out of the user's home.
+        command.current_dir(&self.folder).env("HOME", &self.folder).env_remove("DEBUGINFOD_URLS");
+        command.read()?.parse()
+    }
+
+    pub fn run(&self) -> Result<()> {
+        self.measure(1).map(drop)
+    }
+
+    /// Runs once, and gives what was printed.
+    pub fn read(&self) -> Result<String> {
+        const FILE: &str = "answer.txt";
+        self.clone().redirect(FILE).run()?;
+        let printed = fs::read(self.folder.join(FILE))?;
+        fs::remove_file(self.folder.join(FILE))?;
+        Ok(String::from_utf8_lossy(&printed).into_owned())
+    }
+}

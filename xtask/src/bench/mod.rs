@@ -1,0 +1,116 @@
+//! `cargo xtask bench`: races perfpipe against its peers, one row of [`rows::ALL`] at a time.
+
+mod answer;
+mod arena;
+mod job;
+mod rows;
+pub mod stopwatch;
+mod workloads;
+
+use anyhow::{Context, Result, ensure};
+use clap::builder::PossibleValuesParser;
+
+use arena::Arena;
+use rows::Row;
+use stopwatch::Cost;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The rows to run [default: all]
+    #[arg(value_name = "ROW", value_parser = PossibleValuesParser::new(rows::ALL.iter().map(|row| row.name)))]
+    rows: Vec<String>,
+    /// Picks the generated program
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    seed: u64,
+    /// Take the best of this many runs; a command that needs over five seconds runs once
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    runs: u32,
+    /// Shrink the workloads, to try the benchmark itself; floors are then not enforced
+    #[arg(long)]
+    quick: bool,
+}
+
+struct Outcome {
+    ours: Cost,
+    peer_name: String,
+    peer: Cost,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let arena = Arena::new(options.seed, options.quick)?;
+    let chosen = |row: &&Row| options.rows.is_empty() || options.rows.iter().any(|name| name == row.name);
+    let mut failed = Vec::new();
+    print_line([
+        "row",
+        "perfpipe",
+        "memory",
+        "peer",
+        "memory",
+        "ratio",
+        "floor",
+        "goal",
+        "verdict",
+        "fastest peer",
+    ]);
+    for row in rows::ALL.iter().filter(chosen) {
+        match race(row, &arena, options.runs) {
+            Ok(outcome) => {
+                outcome.print(row);
+                if !options.quick && outcome.shortfall(row).is_some() {
+                    failed.push(row.name);
+                }
+            }
+            Err(error) => {
+                eprintln!("{}: {error:#}", row.name);
+                failed.push(row.name);
+            }
+        }
+    }
+    ensure!(failed.is_empty(), "these rows failed: {}", failed.join(", "));
+    Ok(())
+}
+
+fn race(row: &Row, arena: &Arena, runs: u32) -> Result<Outcome> {
+    let contest = (row.prepare)(arena)?;
+    let ours = contest.ours.measure(runs)?;
+    let peers = contest.peers.into_iter().map(|(name, job)| Ok((name, job.measure(runs)?)));
+    let fastest = peers.collect::<Result<Vec<_>>>()?.into_iter().min_by_key(|(_, cost)| cost.time);
+    let (peer_name, peer) = fastest.context("the row has no peer")?;
+    Ok(Outcome { ours, peer_name, peer })
+}
+
+impl Outcome {
+    fn ratio(&self) -> f64 {
+        self.peer.time.div_duration_f64(self.ours.time)
+    }
+
+    fn shortfall(&self, row: &Row) -> Option<&'static str> {
+        if self.ratio() < row.floor {
+            Some("TOO SLOW")
+        } else {
+            row.max_megabytes.filter(|&limit| self.ours.megabytes() > limit).map(|_| "TOO BIG")
+        }
+    }
+
+    fn print(&self, row: &Row) {
+        let time = |cost: Cost| format!("{:.3} s", cost.time.as_secs_f64());
+        let memory = |cost: Cost| format!("{} MB", cost.megabytes());
+        print_line([
+            row.name,
+            &time(self.ours),
+            &memory(self.ours),
+            &time(self.peer),
+            &memory(self.peer),
+            &format!("{:.2}x", self.ratio()),
+            &format!("{}x", row.floor),
+            &format!("{}x", row.goal),
+            self.shortfall(row).unwrap_or(if self.ratio() < row.goal { "floor" } else { "goal" }),
+            &self.peer_name,
+        ]);
+    }
+}
+
+fn print_line([name, figures @ .., verdict, peer]: [&str; 10]) {
+    let figures: String = figures.iter().map(|figure| format!("{figure:>10}")).collect();
+    println!("{name:<14}{figures}  {verdict:<10}{peer}");
+}

@@ -1,0 +1,139 @@
+//! The rows of the benchmark. To add one, add a line to [`ALL`] and a function that prepares it.
+
+use std::thread;
+
+use anyhow::{Result, anyhow};
+
+use super::answer::Answer;
+use super::arena::Arena;
+use super::job::Job;
+use super::workloads::{self, deep, forks};
+use crate::tools;
+
+pub struct Row {
+    pub name: &'static str,
+    /// How many times as fast as its peer perfpipe must be.
+    pub floor: f64,
+    pub goal: f64,
+    pub max_megabytes: Option<u64>,
+    /// Makes the inputs, and checks that both sides give the same answer, which also warms the cache.
+    pub prepare: fn(&Arena) -> Result<Contest>,
+}
+
+pub struct Contest {
+    pub ours: Job,
+    /// By name. The fastest counts.
+    pub peers: Vec<(String, Job)>,
+}
+
+const fn row(name: &'static str, floor: f64, goal: f64, prepare: fn(&Arena) -> Result<Contest>) -> Row {
+    Row { name, floor, goal, max_megabytes: None, prepare }
+}
+
+pub const ALL: &[Row] = &[
+    row("deep-flat", 8.0, 20.0, |arena| table(arena, deep(arena)?, "--no-children -g none", EXACT)),
+    row("deep-children", 20.0, 100.0, |arena| table(arena, deep(arena)?, "-g none", EXACT)),
+    Row {
+        max_megabytes: Some(500),
+        ..row("deep-graph", 20.0, 100.0, |arena| table(arena, deep(arena)?, "", EXACT))
+    },
+    row("deep-folded", 15.0, 50.0, |arena| folded(arena, deep(arena)?)),
+    row("forks", 15.0, 50.0, |arena| table(arena, forks(arena)?, "-g none", EXACT)),
+    row("synth", 2.5, 5.0, synth),
+    row("record-true", 10.0, 30.0, record_true),
+    row("merge", 0.8, 1.0, |arena| merge(arena, 1)),
+    row("merge-shards", 0.8, 1.0, |arena| merge(arena, 3)),
+];
+
+const EXACT: f64 = 0.0;
+
+fn table(arena: &Arena, recording: &str, options: &str, tolerance: f64) -> Result<Contest> {
+    let report = |tool: Job| tool.args(&format!("report --stdio --no-inline -i {recording} {options}"));
+    let answer = |tool| report(tool).arg("-n").read().map(|text| Answer::of_table(&text));
+    answer(arena.perfpipe())?.expect(&answer(arena.perf())?, tolerance)?;
+    Ok(Contest { ours: report(arena.perfpipe()), peers: arena.each_perf(report) })
+}
+
+fn folded(arena: &Arena, recording: &str) -> Result<Contest> {
+    let inferno = tools::inferno()?;
+    let ours = arena.perfpipe().args(&format!("report --no-inline --format folded -i {recording}"));
+    let peer = |perf: Job| perf.args(&format!("script --no-inline -i {recording}")).pipe(arena.job(&inferno));
+    Answer::of_folded(&ours.read()?)?.expect(&Answer::of_folded(&peer(arena.perf()).read()?)?, EXACT)?;
+    Ok(Contest { ours, peers: arena.each_perf(peer) })
+}
+
+/// The task and map records of a recording as perf prints them, such as `COMM: sh:7/7`.
+fn side_band(arena: &Arena, recording: &str) -> Result<Vec<String>> {
+    let text = arena.perf().args("script --show-task-events --show-mmap-events -i").arg(recording).read()?;
+    Ok(text.lines().filter_map(|line| Some(line.split_once("PERF_RECORD_")?.1.to_owned())).collect())
+}
+
+fn synth(arena: &Arena) -> Result<Contest> {
+    let crowd = workloads::crowd(arena)?;
+    let ours = arena.perfpipe().args("synth -a").output("ours.data").inside(&crowd);
+    let peer = |perf: Job, threads: u32| {
+        let options = format!("record -a -e dummy -B -N --no-bpf-event --num-thread-synthesize {threads}");
+        perf.args(&options).output("peer.data").arg("true").inside(&crowd)
+    };
+    // Threads take their ids in a race with processes, so two crowds are alike only without them.
+    let answer = |job: &Job, recording| -> Result<Answer> {
+        job.run()?;
+        let records = side_band(arena, recording)?;
+        let of_crowd = records.iter().filter(|record| record.contains("crowd"));
+        Ok(Answer::of_lines(of_crowd.map(|record| match record.split_once(": [") {
+            Some((_task, map)) => map,
+            None => record.rsplit_once(':').map_or(record, |(name, _task)| name),
+        })))
+    };
+    answer(&ours, "ours.data")?.expect(&answer(&peer(arena.perf(), 1), "peer.data")?, EXACT)?;
+    let peers = [1, 2].into_iter().flat_map(|threads| {
+        let jobs = arena.each_perf(|perf| peer(perf, threads)).into_iter();
+        jobs.map(move |(name, job)| (format!("{name}, threads: {threads}"), job))
+    });
+    Ok(Contest { ours, peers: peers.collect() })
+}
+
+fn record_true(arena: &Arena) -> Result<Contest> {
+    let record = |tool: Job| tool.arg("record").output("true.data").arg("true");
+    let mapped_files = |tool| -> Result<Answer> {
+        record(tool).run()?;
+        let records = side_band(arena, "true.data")?;
+        let maps = records.iter().filter(|record| record.starts_with("MMAP2"));
+        Ok(Answer::of_lines(maps.filter_map(|map| Some(map.split_once("]: ")?.1))))
+    };
+    mapped_files(arena.perfpipe())?.expect(&mapped_files(arena.perf())?, EXACT)?;
+    Ok(Contest { ours: record(arena.perfpipe()), peers: arena.each_perf(record) })
+}
+
+/// Merges synth's part with `count` raw ones that were recorded side by side, and so overlap in time.
+/// The parts are not kept between benchmarks, because the code under test makes them.
+fn merge(arena: &Arena, count: usize) -> Result<Contest> {
+    let command = workloads::deep_command(arena, 20_000)?;
+    let raw_parts: Vec<String> = (0..count).map(|number| format!("raw-{number}.data")).collect();
+    let record = arena.perfpipe().args("record --synth=no -q -e cpu-clock -g -F 20000");
+    thread::scope(|scope| {
+        let jobs = raw_parts.iter().map(|part| record.clone().output(part).args(&command));
+        let recorders: Vec<_> = jobs.map(|job| scope.spawn(move || job.run())).collect();
+        recorders
+            .into_iter()
+            .try_for_each(|recorder| recorder.join().map_err(|_| anyhow!("a thread failed"))?)
+    })?;
+    arena.perfpipe().args(&format!("synth -p {}", std::process::id())).output("tasks.data").run()?;
+
+    let parts = format!("tasks.data {}", raw_parts.join(" "));
+    let ours = arena.perfpipe().arg("merge").output("merged.data").args(&parts);
+    ours.run()?;
+    let answer = |recordings: &str| -> Result<Answer> {
+        let mut lines = Vec::new();
+        for recording in recordings.split(' ') {
+            let samples = arena.perf().args("script --ns -G -F tid,time,ip -i").arg(recording).read()?;
+            lines.extend(samples.lines().map(str::to_owned).chain(side_band(arena, recording)?));
+        }
+        Ok(Answer::of_lines(lines.iter().map(String::as_str)))
+    };
+    answer("merged.data")?.expect(&answer(&parts)?, EXACT)?;
+    Ok(Contest {
+        ours,
+        peers: vec![("cat".to_owned(), arena.job("cat").args(&parts).redirect("joined.data"))],
+    })
+}

@@ -1,0 +1,108 @@
+//! Times a command line from a fresh process. Linux counts a parent's peak memory into that of each
+//! child, so the benchmark, which holds whole reports, cannot do this itself. A process of its own can
+//! also be started inside a namespace, after the set-up that must not be timed.
+
+use std::fs::{self, File};
+use std::mem::MaybeUninit;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::str::FromStr;
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::process::cannot_start;
+
+/// Noise is small beside a run this long, so it is not repeated.
+const SLOW: Duration = Duration::from_secs(5);
+/// The word that joins the programs of a pipeline.
+pub const PIPE: &str = "|";
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[arg(long)]
+    runs: u32,
+    #[arg(long, default_value = "/dev/null")]
+    stdout: PathBuf,
+    /// A file that is removed before each run, so that no run pays for dropping the last one's
+    #[arg(long)]
+    creates: Option<PathBuf>,
+    #[arg(last = true, required = true)]
+    words: Vec<String>,
+}
+
+/// The best time of all runs, and the memory of the largest process in any of them.
+#[derive(Clone, Copy)]
+pub struct Cost {
+    pub time: Duration,
+    peak_kilobytes: u64,
+}
+
+impl Cost {
+    pub fn megabytes(self) -> u64 {
+        self.peak_kilobytes.div_ceil(1024)
+    }
+}
+
+impl fmt::Display for Cost {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.time.as_nanos(), self.peak_kilobytes)
+    }
+}
+
+impl FromStr for Cost {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Cost> {
+        let (time, memory) = text.trim().split_once(' ').context("the stopwatch gave no figures")?;
+        Ok(Cost { time: Duration::from_nanos(time.parse()?), peak_kilobytes: memory.parse()? })
+    }
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let mut best = Duration::MAX;
+    for _ in 0..options.runs {
+        if let Some(path) = options.creates.as_ref().filter(|path| path.exists()) {
+            fs::remove_file(path)?;
+        }
+        let stdout = File::create(&options.stdout)?;
+        let start = Instant::now();
+        run_pipeline(&options.words, &stdout)?;
+        best = best.min(start.elapsed());
+        if best > SLOW {
+            break;
+        }
+    }
+    println!("{}", Cost { time: best, peak_kilobytes: peak_kilobytes_of_children()? });
+    Ok(())
+}
+
+fn run_pipeline(words: &[String], stdout: &File) -> Result<()> {
+    let mut stages = words.split(|word| word == PIPE).peekable();
+    let mut children: Vec<(&str, Child)> = Vec::new();
+    while let Some([program, arguments @ ..]) = stages.next() {
+        let input = children.last_mut().and_then(|(_, child)| child.stdout.take());
+        let output = if stages.peek().is_some() { Stdio::piped() } else { stdout.try_clone()?.into() };
+        let mut command = Command::new(program);
+        command.args(arguments).stdin(input.map_or(Stdio::null(), Stdio::from)).stdout(output);
+        children.push((program, command.spawn().with_context(|| cannot_start(&command))?));
+    }
+    for (program, mut child) in children {
+        let status = child.wait()?;
+        ensure!(status.success(), "{program} failed ({status})");
+    }
+    Ok(())
+}
+
+fn peak_kilobytes_of_children() -> io::Result<u64> {
+    let mut usage = MaybeUninit::<libc::rusage>::uninit();
+    // SAFETY: the pointer is to room for one `rusage`, which is read only after the call has filled it.
+    let usage = unsafe {
+        if libc::getrusage(libc::RUSAGE_CHILDREN, usage.as_mut_ptr()) != 0 {
+            return Err(io::Error::last_os_error());
+        }
+        usage.assume_init()
+    };
+    Ok(usage.ru_maxrss as u64)
+}

@@ -1,0 +1,116 @@
+//! Builds and records the standard workloads. Each is made when first needed, and then kept.
+
+use std::fmt::Write;
+use std::fs;
+
+use anyhow::{Result, ensure};
+
+use super::arena::Arena;
+use super::job::Job;
+use crate::process::is_root;
+use crate::workspace;
+
+const LAYERS: usize = 24;
+const FUNCTIONS_PER_LAYER: usize = 160;
+/// As in `deep.h`.
+const ENTRY_POINTS: usize = 16;
+/// Out of 1,000 calls, how many go on to each of a function's callees. The rest end the stack. The
+/// skew gives a few hot paths and a long tail: about one distinct stack for every three samples.
+const CALLEE_SHARES: [u32; 3] = [844, 109, 24];
+
+/// Makes the file `name` unless it is there. `make` writes under another name, so that an interrupted
+/// benchmark leaves nothing that looks complete.
+fn cached(arena: &Arena, name: &'static str, make: impl FnOnce(&str) -> Result<()>) -> Result<&'static str> {
+    if !arena.folder.join(name).exists() {
+        eprintln!("Making {name}");
+        let partial = format!("{name}.partial");
+        make(&partial)?;
+        fs::rename(arena.folder.join(partial), arena.folder.join(name))?;
+    }
+    Ok(name)
+}
+
+fn source(name: &str) -> String {
+    workspace::root().join("xtask/workloads").join(name).display().to_string()
+}
+
+fn compiler(arena: &Arena) -> Job {
+    arena
+        .job("cc")
+        .args("-Wall -Wextra -Werror -O1 -g -pthread -fno-omit-frame-pointer -fno-optimize-sibling-calls")
+}
+
+/// The functions of `deep`: layers in which each function calls a few of the next layer's.
+fn call_graph_source(seed: u64) -> Result<String> {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut text = String::from("#include \"deep.h\"\n");
+    for (layer, number) in
+        (0..LAYERS).rev().flat_map(|layer| (0..FUNCTIONS_PER_LAYER).map(move |n| (layer, n)))
+    {
+        writeln!(text, "__attribute__((noinline)) uint64_t f_{layer}_{number}(uint64_t state) {{")?;
+        writeln!(text, "  state = scramble(state, {});", random.u32(4..60))?;
+        let mut bound = 0;
+        for share in CALLEE_SHARES.iter().filter(|_| layer + 1 < LAYERS) {
+            bound += share;
+            let callee = format!("f_{}_{}", layer + 1, random.usize(..FUNCTIONS_PER_LAYER));
+            writeln!(text, "  if (state % 1000 < {bound}) return scramble({callee}(state), 1);")?;
+        }
+        writeln!(text, "  return state;\n}}")?;
+    }
+    let entry_points: Vec<_> = (0..ENTRY_POINTS).map(|number| format!("f_0_{number}")).collect();
+    writeln!(text, "step *const entry_points[] = {{{}}};", entry_points.join(", "))?;
+    Ok(text)
+}
+
+/// The command that runs `deep`, for `milliseconds` at full size.
+pub fn deep_command(arena: &Arena, milliseconds: u32) -> Result<String> {
+    let program = cached(arena, "deep", |output| {
+        fs::write(arena.folder.join("layers.c"), call_graph_source(arena.seed)?)?;
+        compiler(arena).arg("-I").arg(source("")).arg(source("deep.c")).arg("layers.c").output(output).run()
+    })?;
+    Ok(format!("./{program} {}", arena.size(milliseconds)))
+}
+
+fn perf_record(arena: &Arena, frequency: u32, output: &str) -> Job {
+    let options = format!("record -q --no-buildid-cache -e cpu-clock -g -F {frequency}");
+    // Only root may lock enough memory for rings this large.
+    arena.perf().args(&options).args(if is_root() { "-m 2048" } else { "" }).output(output).arg("--")
+}
+
+/// About a million samples with deep stacks.
+pub fn deep(arena: &Arena) -> Result<&'static str> {
+    let command = deep_command(arena, 26_000)?;
+    cached(arena, "deep.data", |output| perf_record(arena, 20_000, output).args(&command).run())
+}
+
+/// Thousands of short processes: a C build.
+pub fn forks(arena: &Arena) -> Result<&'static str> {
+    cached(arena, "forks.data", |output| {
+        fs::copy(source("hello.c"), arena.folder.join("hello.c"))?;
+        fs::create_dir_all(arena.folder.join("built"))?;
+        let build = format!("seq {} | xargs -P2 -I@ cc -O2 -o built/@ hello.c", arena.size(600));
+        perf_record(arena, 10_000, output).args("sh -c").arg(build).run()?;
+        Ok(fs::remove_dir_all(arena.folder.join("built"))?)
+    })
+}
+
+/// A host for [`Job::inside`]: a PID namespace that holds only a crowd of idle processes.
+pub fn crowd(arena: &Arena) -> Result<Job> {
+    ensure!(is_root(), "this row needs root, for a PID namespace and for `perf record -a`");
+    let program =
+        cached(arena, "crowd", |output| compiler(arena).arg(source("crowd.c")).output(output).run())?;
+    // Without address randomization, every crowd has the same maps.
+    let namespace = arena.job("unshare").args("--pid --fork --kill-child --mount-proc setarch -R");
+    Ok(namespace.args(&format!("./{program} {} 5 200", arena.size(2000))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::call_graph_source;
+
+    #[test]
+    fn the_seed_alone_decides_the_program() {
+        assert_eq!(call_graph_source(1).unwrap(), call_graph_source(1).unwrap());
+        assert_ne!(call_graph_source(1).unwrap(), call_graph_source(2).unwrap());
+    }
+}

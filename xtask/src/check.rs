@@ -1,0 +1,37 @@
+//! `cargo xtask test`: all that a change must pass, quickest first.
+
+use std::fs;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::process::Run;
+use crate::tools::{self, C_COMPILER, CPP_COMPILER, PERF, SHELLCHECK};
+use crate::workspace::{self, cargo};
+
+pub fn everything() -> Result<()> {
+    tools::install(&[PERF, C_COMPILER, CPP_COMPILER, SHELLCHECK])?;
+    tools::install_rust_linters()?;
+    cargo("fmt --all --check").run()?;
+    Command::new("shellcheck").arg(workspace::root().join(".ci/run")).run()?;
+    lint_loose_programs("tests/programs")?;
+    lint_loose_programs("xtask/workloads")?;
+    cargo("clippy --workspace --all-targets --locked -- -D warnings").run()?;
+    cargo("test --workspace --locked --no-fail-fast").run()
+}
+
+/// Checks the programs that are profiled, which cargo knows nothing of.
+fn lint_loose_programs(folder: &str) -> Result<()> {
+    const STRICT: &[&str] = &["-fsyntax-only", "-Wall", "-Wextra", "-Werror"];
+    for entry in fs::read_dir(workspace::root().join(folder))? {
+        let path = entry?.path();
+        let (linter, options) = match path.extension().and_then(|ending| ending.to_str()) {
+            Some("c") => ("cc", STRICT),
+            Some("cc") => ("c++", STRICT),
+            Some("rs") => ("rustfmt", &["--check", "--edition=2024"][..]),
+            _ => continue,
+        };
+        Command::new(linter).args(options).arg(path).run()?;
+    }
+    Ok(())
+}

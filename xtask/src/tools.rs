@@ -1,0 +1,89 @@
+//! Installs the programs that the tests and benchmarks run, where they are missing.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::process::{Run, is_root};
+use crate::workspace;
+
+/// A program that answers to `--version`, and the Debian package that has it.
+#[derive(Clone, Copy)]
+pub struct Tool {
+    program: &'static str,
+    package: &'static str,
+}
+
+pub const PERF: Tool = Tool { program: "perf", package: "linux-perf" };
+pub const C_COMPILER: Tool = Tool { program: "cc", package: "build-essential" };
+pub const CPP_COMPILER: Tool = Tool { program: "c++", package: "build-essential" };
+pub const SHELLCHECK: Tool = Tool { program: "shellcheck", package: "shellcheck" };
+pub const UNSHARE: Tool = Tool { program: "unshare", package: "util-linux" };
+
+impl Tool {
+    fn is_missing(&self) -> bool {
+        !Command::new(self.program).arg("--version").works()
+    }
+
+    fn package_here(&self) -> String {
+        let is_ubuntu = || fs::read_to_string("/etc/os-release").is_ok_and(|text| text.contains("ubuntu"));
+        if self.program == PERF.program && is_ubuntu() {
+            // Ubuntu builds a perf for each kernel.
+            return format!("linux-tools-{}", rustix::system::uname().release().to_string_lossy());
+        }
+        self.package.to_owned()
+    }
+}
+
+pub fn install(tools: &[Tool]) -> Result<()> {
+    let missing: Vec<Tool> = tools.iter().copied().filter(Tool::is_missing).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let programs = missing.iter().map(|tool| tool.program).collect::<Vec<_>>().join(", ");
+    let advice = format!("install {programs} with this system's package manager, and try again");
+    ensure!(Command::new("apt-get").arg("--version").works(), advice);
+    eprintln!("Installing {programs}");
+    apt_get().arg("update").run().context(advice.clone())?;
+    let packages = missing.iter().map(Tool::package_here);
+    apt_get()
+        .args(["install", "--yes", "--no-install-recommends"])
+        .args(packages)
+        .run()
+        .context(advice.clone())?;
+    ensure!(!missing.iter().any(Tool::is_missing), advice);
+    Ok(())
+}
+
+fn apt_get() -> Command {
+    // Both programs take variables before the command to run.
+    let mut command = Command::new(if is_root() { "env" } else { "sudo" });
+    command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]);
+    command
+}
+
+/// Installs rustfmt and clippy, which rustup's minimal profile leaves out.
+pub fn install_rust_linters() -> Result<()> {
+    for (subcommand, component) in [("fmt", "rustfmt"), ("clippy", "clippy")] {
+        if !workspace::cargo(subcommand).arg("--version").works() {
+            Command::new("rustup").args(["component", "add", component]).run()?;
+        }
+    }
+    Ok(())
+}
+
+/// Gives `inferno-collapse-perf`. Its licence (CDDL) is why it is only ever run, never linked.
+pub fn inferno() -> Result<PathBuf> {
+    const PROGRAM: &str = "inferno-collapse-perf";
+    let root = workspace::output_folder("tools")?;
+    let path = root.join("bin").join(PROGRAM);
+    if !path.exists() {
+        workspace::cargo("install --locked inferno@0.12.8 --bin")
+            .args([PROGRAM, "--root"])
+            .arg(root)
+            .run()?;
+    }
+    Ok(path)
+}
