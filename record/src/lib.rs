@@ -1,1 +1,28 @@
+//! The record stage: opens events and copies their rings into a perf.data, without decoding samples.
+//!
+//! [`Cli`] becomes a `Plan`. `events` opens what the plan asks for, `readers` empty the rings into the
+//! `output`, `describe` runs synth and merge beside them, and `session` directs them all.
 
+mod build_ids;
+mod cli;
+mod describe;
+mod events;
+mod messages;
+mod output;
+mod plan;
+mod readers;
+mod ring;
+mod session;
+pub mod siblings;
+mod signals;
+mod target;
+mod workload;
+
+pub use cli::Cli;
+pub use messages::print_error;
+pub use signals::Ending;
+
+/// Makes the recording that `cli` asks for, and says how this process should end.
+pub fn run(cli: Cli) -> anyhow::Result<Ending> {
+    session::record(&cli.into_plan()?)
+}

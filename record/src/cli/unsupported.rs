@@ -1,0 +1,45 @@
+//! The flags of `perf record` that perfpipe lacks. They stay out of the parser, and so out of `--help`,
+//! which tools search to learn what they may ask for.
+
+use clap::error::{ContextKind, ContextValue, ErrorKind};
+
+const FLAGS: &str = "\
+    -b --branch-any -d --data -D --delay -G --cgroup -I --intr-regs -i --no-inherit -j --branch-filter \
+    -k --clockid -n --no-samples -P --period -R --raw-samples -r --realtime -S --snapshot -s --stat \
+    -u --uid -W --weight -z --compression-level --affinity --aio --all-cgroups --all-kernel --all-user \
+    --aux-sample --clang-opt --clang-path --code-page-size --control --data-mmap --data-page-size \
+    --debuginfod --dry-run --exclude-perf --filter --group --kcore --kernel-callchains --latency \
+    --max-size --mmap-flush --namespaces --no-buffering --no-buildid-mmap --no-period --no-timestamp \
+    --off-cpu --off-cpu-thresh --overwrite --per-thread --pfm-events --phys-data --proc-map-timeout \
+    --running-time --sample-cpu --sample-mem-info --setup-filter --switch-events --switch-max-files \
+    --switch-output --switch-output-event --tail-synthesize --threads --timestamp-filename \
+    --transaction --user-callchains --user-regs --vmlinux";
+
+/// Rewords the error for one of these flags, which is no typing mistake.
+pub fn explain(error: clap::Error) -> clap::Error {
+    match error.get(ContextKind::InvalidArg) {
+        Some(ContextValue::String(flag))
+            if error.kind() == ErrorKind::UnknownArgument && FLAGS.split(' ').any(|known| known == flag) =>
+        {
+            let message = format!(
+                "perf's `{flag}` is not supported: leave it out, or record with perf, whose files \
+                 `perfpipe report` reads\n"
+            );
+            clap::Error::raw(ErrorKind::UnknownArgument, message)
+        }
+        _ => error,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::Cli;
+
+    #[test]
+    fn no_listed_flag_is_accepted() {
+        for flag in super::FLAGS.split(' ') {
+            let message = Cli::from_args(["perfpipe-record", flag, "true"]).unwrap_err().to_string();
+            assert!(message.contains("is not supported"), "{flag}: {message}");
+        }
+    }
+}

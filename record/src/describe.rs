@@ -1,0 +1,186 @@
+//! Runs synth and merge beside the capture, to describe what was there before the events started.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::num::NonZeroUsize;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use anyhow::{Context, Result, anyhow, bail};
+use perfpipe_common::text::{printable, printable_path};
+use perfpipe_common::{BuildIdEntry, Encoder, Event, Metadata, Recording, Writer};
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::io::{FdFlags, fcntl_setfd};
+
+use crate::output::Sink;
+use crate::siblings;
+use crate::target::Target;
+
+/// The pipeline `synth | merge`, ready to run.
+#[derive(Debug)]
+pub struct Describer {
+    synth: PathBuf,
+    synth_args: Vec<String>,
+    merge: PathBuf,
+    metadata: Metadata,
+}
+
+/// What the pipeline gave besides its records.
+#[derive(Debug, Default)]
+pub struct Description {
+    pub build_ids: Vec<BuildIdEntry>,
+    /// What synth printed, such as what it was not allowed to see.
+    pub remarks: Vec<u8>,
+}
+
+impl Describer {
+    /// Finds the programs. Gives `None` if there is nothing to describe.
+    pub fn prepare(
+        target: &Target,
+        with_kernel: bool,
+        workers: Option<NonZeroUsize>,
+        metadata: &Metadata,
+    ) -> Result<Option<Describer>> {
+        let Some(synth_args) = synth_args(target, with_kernel, workers) else { return Ok(None) };
+        let find =
+            |stage| siblings::find(stage).map_err(|error| anyhow!("{error}, or record with --synth=no"));
+        // merge answers in the pipe form, which limits the ids of an event. One is enough to show it is real.
+        let with_one_id =
+            |event: &Event| Event { ids: event.ids.iter().copied().take(1).collect(), ..event.clone() };
+        let events = metadata.events.as_slice().iter().map(with_one_id).collect();
+        let metadata = Metadata { events, features: metadata.features.clone() };
+        Ok(Some(Describer { synth: find("synth")?, synth_args, merge: find("merge")?, metadata }))
+    }
+
+    /// Runs the pipeline to its end, and appends its records to `sink`. A pipe has no table at its end,
+    /// so it takes the build ids as records too.
+    pub fn run(&self, sink: &mut Sink, inline_build_ids: bool) -> Result<Description> {
+        let events = scratch_file("events")?;
+        Writer::file(&events, &self.metadata)?.finish(&self.metadata)?;
+        let (mut synth, tasks) = Stage::start(&self.synth, &self.synth_args, Stdio::null())?;
+        // Only merge inherits this: the workload and synth are running already.
+        fcntl_setfd(&events, FdFlags::empty())?;
+        let merge_args = ["-o", "-", &format!("/proc/self/fd/{}", events.as_raw_fd()), "-"].map(String::from);
+        let (mut merge, merged) = Stage::start(&self.merge, &merge_args, tasks.into())?;
+
+        let copied = copy_records(merged, sink);
+        if sink.has_failed() {
+            return Ok(Description::default());
+        }
+        // When synth fails, merge and the copy fail too, so the first failure is the one to show.
+        let remarks = synth.wait()?;
+        merge.wait()?;
+        let build_ids = copied.context("cannot read what perfpipe-merge wrote")?;
+        if inline_build_ids {
+            let mut records = Vec::new();
+            build_ids.iter().for_each(|entry| _ = entry.encode(&mut Encoder::native(&mut records)));
+            sink.append(&[&records]);
+        }
+        Ok(Description { build_ids, remarks })
+    }
+}
+
+fn synth_args(target: &Target, with_kernel: bool, workers: Option<NonZeroUsize>) -> Option<Vec<String>> {
+    fn list(ids: &[impl Display]) -> String {
+        ids.iter().map(ToString::to_string).collect::<Vec<_>>().join(",")
+    }
+    let mut args = match target {
+        // The kernel itself reports the exec, the name and the maps of a command.
+        Target::Launched(_) => with_kernel.then(|| vec!["--kernel-only".to_owned()])?,
+        Target::Processes(pids) => vec!["-p".to_owned(), list(pids)],
+        Target::Threads(tids) => vec!["-t".to_owned(), list(tids)],
+        Target::Cpus(_) => vec!["-a".to_owned()],
+    };
+    args.extend((!with_kernel).then(|| "--no-kernel".to_owned()));
+    args.extend(workers.into_iter().flat_map(|count| ["-j".to_owned(), count.to_string()]));
+    args.extend(["-o", "-"].map(String::from));
+    Some(args)
+}
+
+/// Copies the tasks and maps, and gives the build ids.
+fn copy_records(pipe: File, sink: &mut Sink) -> Result<Vec<BuildIdEntry>> {
+    let Recording { mut metadata, body, .. } = Recording::from_file(pipe)?;
+    let mut kept = Vec::new();
+    for block in body.into_blocks(&metadata) {
+        let block = block?;
+        for record in block.records(metadata.order()) {
+            // Round markers stay behind too: they say nothing true about the samples among these records.
+            match record? {
+                record if record.kind.is_from_kernel() => kept.extend_from_slice(record.bytes),
+                record => metadata.absorb(&record)?,
+            }
+        }
+        sink.append(&[&kept]);
+        kept.clear();
+    }
+    Ok(metadata.features.build_ids().collect())
+}
+
+/// One running program. Dropping it ends the program.
+struct Stage<'a> {
+    program: &'a Path,
+    child: Child,
+    stderr: File,
+}
+
+impl<'a> Stage<'a> {
+    /// Also gives the program's standard output.
+    fn start(program: &'a Path, args: &[String], stdin: Stdio) -> Result<(Stage<'a>, File)> {
+        let (stderr, (output, stdout)) = (scratch_file("stderr")?, io::pipe()?);
+        let mut command = Command::new(program);
+        // Ctrl-C ends the recording, which still needs its description: so it must not reach these.
+        command.args(args).process_group(0).stdin(stdin).stdout(stdout).stderr(stderr.try_clone()?);
+        let child = command.spawn().with_context(|| format!("cannot run {}", printable_path(program)))?;
+        Ok((Stage { program, child, stderr }, OwnedFd::from(output).into()))
+    }
+
+    /// Gives what a program that succeeded printed.
+    fn wait(&mut self) -> Result<Vec<u8>> {
+        let (status, mut text) = (self.child.wait()?, Vec::new());
+        self.stderr.rewind()?;
+        self.stderr.read_to_end(&mut text)?;
+        if status.success() {
+            return Ok(text);
+        }
+        match text.trim_ascii().rsplit(|&byte| byte == b'\n').next().filter(|line| !line.is_empty()) {
+            Some(last_line) => bail!("{}", printable(last_line)),
+            None => bail!("{} ended with {status}", printable_path(self.program)),
+        }
+    }
+}
+
+impl Drop for Stage<'_> {
+    fn drop(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+    }
+}
+
+fn scratch_file(name: &str) -> io::Result<File> {
+    Ok(memfd_create(name, MemfdFlags::CLOEXEC)?.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use perfpipe_common::{Pid, Tid};
+
+    use super::*;
+
+    #[test]
+    fn synth_is_asked_only_for_what_the_samples_can_hit() {
+        let line = |target, kernel, workers| {
+            synth_args(&target, kernel, NonZeroUsize::new(workers)).map(|a| a.join(" "))
+        };
+        assert_eq!(line(Target::Launched(Pid(5)), false, 0), None);
+        assert_eq!(line(Target::Launched(Pid(5)), true, 0).unwrap(), "--kernel-only -o -");
+        assert_eq!(
+            line(Target::Processes(vec![Pid(5), Pid(6)]), false, 0).unwrap(),
+            "-p 5,6 --no-kernel -o -"
+        );
+        assert_eq!(line(Target::Threads(vec![Tid(7)]), true, 0).unwrap(), "-t 7 -o -");
+        assert_eq!(line(Target::Cpus(None), true, 3).unwrap(), "-a -j 3 -o -");
+    }
+}

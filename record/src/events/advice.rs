@@ -1,0 +1,122 @@
+//! Turns the kernel's last refusal into one message, with its cause and its fix.
+
+use std::io;
+
+use anyhow::{Error, anyhow};
+use perfpipe_common::abi::event_type;
+use perfpipe_common::{Cpu, Tid};
+
+use super::attempt::Refusal;
+use super::setup::{is_denial, is_missing_counter};
+use super::{EventSpec, Kernel, Role, Setup};
+use crate::messages::{counted, size};
+use crate::target::Target;
+
+pub fn explain(kernel: &impl Kernel, setup: &Setup<'_>, refusal: &Refusal) -> Error {
+    match refusal {
+        Refusal::Open { event, thread, cpu, error } => {
+            let spec = setup.specs.get(event.0 as usize);
+            match error.raw_os_error() {
+                Some(errno) if is_denial(errno) => denied(kernel, setup.target, spec, *thread, errno),
+                Some(libc::EMFILE) => out_of_descriptors(kernel, setup),
+                _ => not_opened(kernel, spec, *cpu, error),
+            }
+        }
+        Refusal::Map(error) => not_mapped(setup, error),
+        Refusal::NoProcess(pid) => anyhow!("no process {pid} is running: find its id with `pgrep NAME`"),
+        Refusal::NoThread(tid) => anyhow!("no thread {tid} is running: find its id with `ps -eT`"),
+        Refusal::Other(_, error) if error.raw_os_error() == Some(libc::EMFILE) => {
+            out_of_descriptors(kernel, setup)
+        }
+        Refusal::Other(action, error) => anyhow!("cannot {action}: {error}"),
+    }
+}
+
+fn denied(
+    kernel: &impl Kernel,
+    target: &Target,
+    spec: Option<&EventSpec>,
+    thread: Option<Tid>,
+    errno: i32,
+) -> Error {
+    const FILTERED: &str = "permission to use perf_event_open is denied, probably by a container or a security \
+        module: give the container CAP_PERFMON (`docker run --cap-add PERFMON`), or record from the host";
+    let (action, needed) = match target {
+        Target::Cpus(_) => ("sample whole CPUs", 0),
+        _ if spec.is_some_and(EventSpec::samples_kernel) => ("sample the kernel", 1),
+        _ => ("sample", 2),
+    };
+    let is_attached = matches!(target, Target::Processes(_) | Target::Threads(_));
+    match (kernel.setting("perf_event_paranoid"), thread) {
+        // The kernel's own checks give EACCES. EPERM comes from a system call filter.
+        _ if errno == libc::EPERM => anyhow!(FILTERED),
+        (Some(level), _) if level > needed => anyhow!(
+            "permission to {action} is denied, because kernel.perf_event_paranoid is {level}: run as root or \
+             with CAP_PERFMON, or `sudo sysctl kernel.perf_event_paranoid={needed}`"
+        ),
+        (_, Some(tid)) if is_attached => anyhow!(
+            "permission to sample task {tid} is denied, because it is another user's or has more privileges: \
+             run as its owner, or as root"
+        ),
+        _ => anyhow!(FILTERED),
+    }
+}
+
+fn out_of_descriptors(kernel: &impl Kernel, setup: &Setup<'_>) -> Error {
+    let threads = match setup.target {
+        Target::Launched(_) | Target::Cpus(_) => 1,
+        Target::Threads(tids) => tids.len(),
+        Target::Processes(pids) => {
+            pids.iter().flat_map(|&pid| kernel.threads_of(pid)).map(|all| all.len()).sum()
+        }
+    };
+    anyhow!(
+        "out of file descriptors: {} on {} need {}, and the limit is {}: raise `ulimit -Hn`, or sample fewer \
+         threads or events",
+        counted(threads as u64, "thread"),
+        counted(setup.cpus.len() as u64, "CPU"),
+        threads * setup.cpus.len() * (setup.specs.len() + 1),
+        kernel.raise_descriptor_limit(),
+    )
+}
+
+fn not_opened(kernel: &impl Kernel, spec: Option<&EventSpec>, cpu: Cpu, error: &io::Error) -> Error {
+    let name = spec.map_or_else(|| "dummy".to_owned(), EventSpec::name);
+    let is_hardware = spec.is_some_and(|spec| spec.kind == event_type::HARDWARE);
+    match error.raw_os_error().unwrap_or(0) {
+        errno if is_hardware && is_missing_counter(errno) => anyhow!(
+            "this machine has no counter that can sample `{name}`, as is usual in virtual machines: use a \
+             software event, such as `-e cpu-clock`"
+        ),
+        libc::ENODEV => anyhow!("CPU {cpu} went offline while its events were opened: try again"),
+        libc::ENOSYS => anyhow!(
+            "this kernel or sandbox has no perf_event_open: record on a kernel built with CONFIG_PERF_EVENTS"
+        ),
+        libc::EOVERFLOW => anyhow!(
+            "call chains may be {} frames deep at most: ask for less, or raise kernel.perf_event_max_stack",
+            kernel.setting("perf_event_max_stack").unwrap_or(127)
+        ),
+        libc::EBUSY => {
+            anyhow!("another program has the counter for `{name}` to itself: stop it, or use `-e cpu-clock`")
+        }
+        _ => {
+            anyhow!("the kernel refuses to sample `{name}` on CPU {cpu}: {error}: try another event or rate")
+        }
+    }
+}
+
+fn not_mapped(setup: &Setup<'_>, error: &io::Error) -> Error {
+    let rings = format!(
+        "rings of {} for {}",
+        size(setup.ring_size(Role::Samples) as u64),
+        counted(setup.cpus.len() as u64, "CPU")
+    );
+    let first_fix = if setup.ring_size_is_fixed { "lower -m" } else { "stop your other recordings" };
+    match error.raw_os_error() {
+        Some(libc::EPERM) => anyhow!(
+            "{rings} exceed the limit on locked memory: {first_fix}, or raise `ulimit -l` or \
+             kernel.perf_event_mlock_kb"
+        ),
+        _ => anyhow!("cannot map {rings}: {error}: {first_fix}"),
+    }
+}

@@ -1,0 +1,165 @@
+//! Opens the events of a recording, settling for what the kernel allows, and controls them afterwards.
+
+mod advice;
+mod attempt;
+mod kernel;
+mod setup;
+mod spec;
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::sync::Arc;
+
+use anyhow::Result;
+use foldhash::HashSet;
+use perfpipe_common::abi::{AttrFlags, ReadFormat};
+use perfpipe_common::{Cpu, EventId, EventIndex, EventTable};
+
+pub use kernel::{Descriptor, Handle, Kernel, Linux};
+pub use setup::SAMPLE_TIME_OFFSET;
+use setup::Setup;
+pub use spec::EventSpec;
+
+use crate::ring::Ring;
+use crate::target::Target;
+
+/// What the user asked to sample.
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub events: Vec<EventSpec>,
+    pub rate: Rate,
+    pub strict_frequency: bool,
+    pub call_graph: Option<CallGraph>,
+    /// Bytes in each ring of samples: a power of two of pages.
+    pub ring_size: Option<usize>,
+}
+
+/// How often to sample.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rate {
+    Default,
+    /// The highest frequency that the kernel allows.
+    Highest,
+    Frequency(u64),
+    Period(u64),
+}
+
+/// Call chains, walked by the kernel along frame pointers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CallGraph {
+    /// Zero leaves it to the kernel.
+    pub max_depth: u16,
+}
+
+/// What a ring carries. Tracking has rings of its own, so that a flood of samples cannot cost a symbol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Role {
+    /// Maps, names, forks and exits.
+    Tracking,
+    Samples,
+}
+
+/// A ring that all events of one role on one CPU write to.
+#[derive(Debug)]
+pub struct Source<H> {
+    pub cpu: Cpu,
+    pub role: Role,
+    pub ring: Ring,
+    /// The event to poll for this ring.
+    pub owner: Arc<H>,
+}
+
+/// One event on one CPU, and on one thread unless whole CPUs are sampled.
+#[derive(Debug)]
+struct Instance<H> {
+    handle: Arc<H>,
+    event: EventIndex,
+    id: EventId,
+}
+
+/// The records that one opened event could not write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Loss {
+    pub event: EventIndex,
+    pub id: EventId,
+    pub count: u64,
+}
+
+/// The opened events of a recording. Dropping it, and the rings, closes them.
+#[derive(Debug)]
+pub struct EventSet<H> {
+    /// The sampled events in the user's order, then the tracking event.
+    pub table: EventTable,
+    /// The ids opened on threads that appeared while attaching, and so may also have inherited events.
+    pub late_ids: HashSet<EventId>,
+    /// What the user should know about how this differs from the request.
+    pub notes: Vec<String>,
+    instances: Vec<Instance<H>>,
+}
+
+/// Opens every event on every CPU and thread of `target`. They start out disabled.
+pub fn open<K: Kernel>(kernel: &K, request: &Request, target: &Target) -> Result<Opened<K::Handle>> {
+    let mut setup = Setup::new(kernel, request, target)?;
+    kernel.raise_descriptor_limit();
+    loop {
+        // A refusal nearly always meets the first call of its kind, so starting over costs little,
+        // and all CPUs end up with the same attrs.
+        match attempt::open_all(kernel, &setup) {
+            Ok(opened) => return Ok(opened),
+            Err(refusal) if setup.give_way(kernel, &refusal) => {}
+            Err(refusal) => return Err(advice::explain(kernel, &setup, &refusal)),
+        }
+    }
+}
+
+/// The events, and the rings that they write to.
+pub type Opened<H> = (EventSet<H>, Vec<Source<H>>);
+
+impl<H: Handle> EventSet<H> {
+    pub fn role_of(&self, event: EventIndex) -> Role {
+        if event.0 as usize + 1 == self.table.len() { Role::Tracking } else { Role::Samples }
+    }
+
+    pub fn sampled_names(&self) -> Vec<String> {
+        let sampled = self.table.iter().filter(|(index, _)| self.role_of(*index) == Role::Samples);
+        sampled.map(|(_, event)| String::from_utf8_lossy(&event.name()).into_owned()).collect()
+    }
+
+    pub fn samples_kernel(&self) -> bool {
+        self.table.iter().any(|(_, event)| !event.attr.flags.contains(AttrFlags::EXCLUDE_KERNEL))
+    }
+
+    pub fn descriptor_count(&self) -> usize {
+        self.instances.len()
+    }
+
+    /// Starts the events. Tracking goes first, so that no sample lacks its map.
+    pub fn enable(&self) -> io::Result<()> {
+        // A thread that is being created during the first pass can copy its parent's disabled state
+        // and join the list of children too late. The second pass reaches it.
+        let passes = [Role::Tracking, Role::Samples].repeat(2);
+        passes.into_iter().try_for_each(|role| self.handles(role).try_for_each(H::enable))
+    }
+
+    pub fn disable(&self) -> io::Result<()> {
+        self.handles(Role::Samples).chain(self.handles(Role::Tracking)).try_for_each(H::disable)
+    }
+
+    /// The kernel's own count of what found a ring full, which it keeps from Linux 6.0 on. Unlike LOST
+    /// records, it includes a loss that no record followed.
+    pub fn losses(&self) -> Vec<Loss> {
+        let counted =
+            |instance: &&Instance<H>| self.table[instance.event].attr.read_format.contains(ReadFormat::LOST);
+        let loss = |instance: &Instance<H>| {
+            let count = instance.handle.lost().ok().filter(|&count| count > 0)?;
+            Some(Loss { event: instance.event, id: instance.id, count })
+        };
+        self.instances.iter().filter(counted).filter_map(loss).collect()
+    }
+
+    fn handles(&self, role: Role) -> impl Iterator<Item = &H> {
+        let in_role = self.instances.iter().filter(move |instance| self.role_of(instance.event) == role);
+        in_role.map(|instance| &*instance.handle)
+    }
+}

@@ -1,0 +1,65 @@
+//! What has passed through rings, counted without decoding it.
+
+use perfpipe_common::Timestamp;
+use perfpipe_common::abi::RecordType;
+use perfpipe_common::records::HEADER_SIZE;
+
+use crate::events::{Role, SAMPLE_TIME_OFFSET};
+use crate::ring::Batch;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub samples: u64,
+    /// Samples that found their ring full.
+    pub lost_samples: u64,
+    /// Maps, names, forks and exits that found their ring full.
+    pub lost_tracking: u64,
+    /// Samples that the hardware took but could not deliver.
+    pub dropped_samples: u64,
+    /// How often the kernel paused an event that sampled too fast.
+    pub throttles: u64,
+    /// The times of the first and the last sample.
+    pub span: Option<(Timestamp, Timestamp)>,
+}
+
+impl Tally {
+    pub fn count(&mut self, role: Role, batch: Batch<'_>) {
+        let word = |offset| batch.word(offset).map_or(0, u64::from_ne_bytes);
+        for (kind, offset) in batch.headers() {
+            match kind {
+                RecordType::SAMPLE => {
+                    let time = Timestamp(word(offset + SAMPLE_TIME_OFFSET));
+                    self.samples += 1;
+                    self.cover(time, time);
+                }
+                // The count follows an id.
+                RecordType::LOST => *self.lost(role) += word(offset + HEADER_SIZE + 8),
+                RecordType::LOST_SAMPLES => self.dropped_samples += word(offset + HEADER_SIZE),
+                RecordType::THROTTLE => self.throttles += 1,
+                _ => {}
+            }
+        }
+    }
+
+    pub fn lost(&mut self, role: Role) -> &mut u64 {
+        match role {
+            Role::Samples => &mut self.lost_samples,
+            Role::Tracking => &mut self.lost_tracking,
+        }
+    }
+
+    pub fn add(&mut self, other: &Tally) {
+        self.samples += other.samples;
+        self.lost_samples += other.lost_samples;
+        self.lost_tracking += other.lost_tracking;
+        self.dropped_samples += other.dropped_samples;
+        self.throttles += other.throttles;
+        if let Some((first, last)) = other.span {
+            self.cover(first, last);
+        }
+    }
+
+    fn cover(&mut self, first: Timestamp, last: Timestamp) {
+        self.span = Some(self.span.map_or((first, last), |span| (span.0.min(first), span.1.max(last))));
+    }
+}

@@ -1,0 +1,160 @@
+//! A ring buffer that the kernel fills with records.
+
+use std::fs::File;
+use std::mem::offset_of;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::{io, slice};
+
+use memmap2::{MmapOptions, MmapRaw};
+use perf_event_open_sys::bindings::perf_event_mmap_page;
+use perfpipe_common::abi::RecordType;
+use perfpipe_common::records::HEADER_SIZE;
+
+const HEAD: usize = offset_of!(perf_event_mmap_page, data_head);
+const TAIL: usize = offset_of!(perf_event_mmap_page, data_tail);
+
+/// A control page, then a power of two of bytes. The kernel writes at the head, and never passes the tail.
+#[derive(Debug)]
+pub struct Ring {
+    memory: MmapRaw,
+    size: usize,
+}
+
+/// The whole records between tail and head, in two parts where they wrap around the end of the ring.
+#[derive(Clone, Copy, Debug)]
+pub struct Batch<'a>(pub [&'a [u8]; 2]);
+
+impl Ring {
+    pub fn map(event: &File, size: usize) -> io::Result<Ring> {
+        Ok(Ring { memory: MmapOptions::new().len(rustix::param::page_size() + size).map_raw(event)?, size })
+    }
+
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Hands any waiting records to `consume`, and then gives their room back to the kernel.
+    pub fn drain(&mut self, consume: impl FnOnce(Batch<'_>)) {
+        // Acquire: the records are complete up to this head.
+        let head = self.position(HEAD).load(Ordering::Acquire);
+        let tail = self.position(TAIL).load(Ordering::Relaxed);
+        let length = head.wrapping_sub(tail).min(self.size as u64) as usize;
+        if length == 0 {
+            return;
+        }
+        let start = (tail % self.size as u64) as usize;
+        let before_end = length.min(self.size - start);
+        // SAFETY: both ranges lie within the data area, and the kernel leaves the bytes from tail to
+        // head alone until the tail moves, which is after `consume` has returned.
+        consume(Batch(unsafe {
+            [
+                slice::from_raw_parts(self.data().add(start), before_end),
+                slice::from_raw_parts(self.data(), length - before_end),
+            ]
+        }));
+        // Release: the kernel may overwrite the records only once they have been read.
+        self.position(TAIL).store(head, Ordering::Release);
+    }
+
+    fn data(&self) -> *mut u8 {
+        self.memory.as_mut_ptr().wrapping_add(self.memory.len() - self.size)
+    }
+
+    fn position(&self, offset: usize) -> &AtomicU64 {
+        // SAFETY: HEAD and TAIL are aligned words of the control page, which lives as long as `self`,
+        // and both sides access them atomically.
+        unsafe { AtomicU64::from_ptr(self.memory.as_mut_ptr().add(offset).cast()) }
+    }
+}
+
+impl Batch<'_> {
+    pub fn len(&self) -> usize {
+        self.0[0].len() + self.0[1].len()
+    }
+
+    /// The word at `offset`. The kernel keeps records aligned, so no word straddles the two parts.
+    #[inline]
+    pub fn word(&self, offset: usize) -> Option<[u8; 8]> {
+        let [front, back] = self.0;
+        let rest = if offset < front.len() { &front[offset..] } else { back.get(offset - front.len()..)? };
+        rest.first_chunk().copied()
+    }
+
+    /// The type and offset of each record, from the headers alone.
+    pub fn headers(&self) -> impl Iterator<Item = (RecordType, usize)> {
+        let mut next = 0;
+        std::iter::from_fn(move || {
+            let [kind @ .., _, _, size_0, size_1] = self.word(next)?;
+            let (offset, size) = (next, usize::from(u16::from_ne_bytes([size_0, size_1])));
+            next += size;
+            (size >= HEADER_SIZE).then_some((RecordType(u32::from_ne_bytes(kind)), offset))
+        })
+    }
+}
+
+/// Plays the kernel's part, on a ring in plain memory.
+#[cfg(test)]
+impl Ring {
+    pub fn in_memory(size: usize) -> Ring {
+        let memory = MmapOptions::new().len(rustix::param::page_size() + size).map_anon().unwrap();
+        Ring { memory: memory.into(), size }
+    }
+
+    pub fn produce(&mut self, records: &[u8]) {
+        let head = self.position(HEAD).load(Ordering::Relaxed);
+        let used = head.wrapping_sub(self.position(TAIL).load(Ordering::Relaxed)) as usize;
+        assert!(used + records.len() <= self.size, "the ring is full");
+        for (index, &byte) in records.iter().enumerate() {
+            // SAFETY: the offset is within the data area, which `&mut self` keeps others from reading.
+            unsafe { self.data().add((head as usize).wrapping_add(index) % self.size).write(byte) };
+        }
+        self.position(HEAD).store(head.wrapping_add(records.len() as u64), Ordering::Release);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use perfpipe_common::Encoder;
+
+    use super::*;
+
+    fn record(kind: u32, size: u16) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        Encoder::native(&mut bytes).u32(kind).u16(0).u16(size);
+        bytes.extend((8..size).map(|index| index as u8));
+        bytes
+    }
+
+    #[test]
+    fn records_come_out_whole_wherever_the_ring_wraps() {
+        let mut ring = Ring::in_memory(128);
+        // The positions themselves wrap on the way too.
+        [HEAD, TAIL].map(|offset| ring.position(offset).store(0_u64.wrapping_sub(256), Ordering::Relaxed));
+        let records = [record(9, 48), record(2, 24), record(9, 48)].concat();
+        let mut splits = Vec::new();
+        for _ in 0..16 {
+            ring.produce(&records);
+            ring.drain(|batch| {
+                assert_eq!(batch.0.concat(), records);
+                let headers: Vec<_> = batch.headers().map(|(kind, offset)| (kind.0, offset)).collect();
+                assert_eq!(headers, [(9, 0), (2, 48), (9, 72)]);
+                splits.push(batch.0[0].len());
+            });
+            ring.drain(|_| panic!("the ring should be empty"));
+        }
+        assert!((8..=120).step_by(8).all(|split| splits.contains(&split)), "{splits:?}");
+    }
+
+    #[test]
+    fn a_full_ring_is_not_taken_for_an_empty_one() {
+        let (mut ring, mut length) = (Ring::in_memory(64), 0);
+        ring.produce(&record(9, 64));
+        ring.drain(|batch| length = batch.len());
+        assert_eq!(length, 64);
+    }
+
+    #[test]
+    fn a_record_of_no_size_ends_the_walk() {
+        assert_eq!(Batch([&record(9, 16), &[0; 16]]).headers().count(), 1);
+    }
+}

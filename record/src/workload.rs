@@ -1,0 +1,138 @@
+//! The command that is run: forked first, and held back from its exec until the events are ready.
+
+use std::ffi::{CString, OsString, c_char};
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::{ptr, thread};
+
+use anyhow::{Context, Result, anyhow};
+use crossbeam::channel::Sender;
+use perfpipe_common::Pid;
+use perfpipe_common::text::printable;
+use rustix::io::retry_on_intr;
+use rustix::process::{self, Signal, WaitId, WaitIdOptions, WaitOptions};
+
+use crate::session::Notice;
+use crate::signals::Ending;
+
+/// A child process. Dropping it asks the child to end, and waits for that.
+#[derive(Debug)]
+pub struct Workload {
+    pid: process::Pid,
+    program: String,
+    /// The child runs the command when a byte arrives, and gives up if this is closed instead.
+    go: Option<PipeWriter>,
+    /// Carries the errno of a failed exec. One that succeeds closes it.
+    exec_error: PipeReader,
+    reaped: bool,
+}
+
+impl Workload {
+    /// Forks the child. Call it before any signal handler or limit is changed, which the child would inherit.
+    pub fn fork(command: &[OsString], stdout_to_stderr: bool) -> Result<Workload> {
+        let words =
+            command.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<Vec<_>, _>>()?;
+        let program = printable(words.first().context("there is no command to run")?.as_bytes()).into_owned();
+        let argv: Vec<*const c_char> = words.iter().map(|word| word.as_ptr()).chain([ptr::null()]).collect();
+        let cannot_fork = || format!("cannot make a process for `{program}`");
+        let (wait_for_go, go) = io::pipe().with_context(cannot_fork)?;
+        let (exec_error, report_error) = io::pipe().with_context(cannot_fork)?;
+        // SAFETY: the child only runs `await_and_exec`, which allocates nothing and takes no lock.
+        let pid = unsafe { libc::fork() };
+        if pid == 0 {
+            drop(go);
+            // SAFETY: this is the child, and `argv` is a null-terminated list of at least one live C string.
+            unsafe {
+                await_and_exec(&argv, wait_for_go.as_raw_fd(), report_error.as_raw_fd(), stdout_to_stderr)
+            }
+        }
+        let pid = process::Pid::from_raw(pid.max(0))
+            .ok_or_else(io::Error::last_os_error)
+            .with_context(cannot_fork)?;
+        // SAFETY: no handler is installed. Were the signal left ignored, the exit status would be discarded.
+        unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
+        Ok(Workload { pid, program, go: Some(go), exec_error, reaped: false })
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid(self.pid.as_raw_pid())
+    }
+
+    pub fn program(&self) -> &str {
+        &self.program
+    }
+
+    /// Lets the command run, and returns once its exec has succeeded. Its end comes as a notice.
+    pub fn release(&mut self, notices: Sender<Notice>) -> Result<()> {
+        let pid = self.pid;
+        let watch = move || {
+            // The child stays a zombie, so that its pid cannot pass to another process and be signalled.
+            _ = retry_on_intr(|| {
+                process::waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT)
+            });
+            _ = notices.send(Notice::WorkloadEnded);
+        };
+        thread::Builder::new().name("workload".to_owned()).spawn(watch).context("cannot start a thread")?;
+        // If the child was killed meanwhile, the notice says so.
+        _ = self.go.take().map(|mut go| go.write_all(&[1]));
+        let mut errno = [0; 4];
+        if self.exec_error.read_exact(&mut errno).is_err() {
+            return Ok(());
+        }
+        let (program, error) = (&self.program, io::Error::from_raw_os_error(i32::from_ne_bytes(errno)));
+        Err(match error.kind() {
+            io::ErrorKind::NotFound => {
+                anyhow!(
+                    "command `{program}` was not found: check its name, and write ./NAME for a program in this folder"
+                )
+            }
+            _ => anyhow!("cannot run `{program}`: {error}: check that it is an executable file"),
+        })
+    }
+
+    /// Ends the child with SIGTERM if it still runs, as perf does, and gives how it ended.
+    pub fn finish(&mut self) -> Ending {
+        if !std::mem::replace(&mut self.reaped, true) {
+            self.go = None;
+            _ = process::kill_process(self.pid, Signal::TERM);
+            // A stopped child would never act on the request.
+            _ = process::kill_process(self.pid, Signal::CONT);
+            if let Ok(Some((_, status))) =
+                retry_on_intr(|| process::waitpid(Some(self.pid), WaitOptions::empty()))
+            {
+                let code = status.exit_status().unwrap_or(1) as u8;
+                return status.terminating_signal().map_or(Ending::Exit(code), Ending::Signal);
+            }
+        }
+        Ending::Exit(1)
+    }
+}
+
+impl Drop for Workload {
+    fn drop(&mut self) {
+        self.finish();
+    }
+}
+
+/// The child's whole life before the exec.
+///
+/// # Safety
+/// It must run in a new child, and `argv` must be fit for `execvp`.
+unsafe fn await_and_exec(argv: &[*const c_char], go: RawFd, exec_error: RawFd, stdout_to_stderr: bool) -> ! {
+    // SAFETY: these calls are safe after a fork, and each pointer is to a live buffer of the stated size.
+    unsafe {
+        // Rust's runtime ignores SIGPIPE, and an exec would pass that on.
+        libc::signal(libc::SIGPIPE, libc::SIG_DFL);
+        if stdout_to_stderr {
+            libc::dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO);
+        }
+        let mut byte = 0_u8;
+        if libc::read(go, (&raw mut byte).cast(), 1) == 1 {
+            libc::execvp(argv[0], argv.as_ptr());
+            let errno = io::Error::last_os_error().raw_os_error().unwrap_or(0).to_ne_bytes();
+            libc::write(exec_error, errno.as_ptr().cast(), errno.len());
+        }
+        libc::_exit(127)
+    }
+}
