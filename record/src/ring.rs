@@ -96,16 +96,23 @@ impl Batch<'_> {
 #[cfg(test)]
 impl Ring {
     pub fn in_memory(size: usize) -> Ring {
-        let memory = MmapOptions::new().len(rustix::param::page_size() + size).map_anon().unwrap();
-        Ring { memory: memory.into(), size }
+        let [ring, _] = Ring::both_ends(size);
+        ring
+    }
+
+    /// Two mappings of one ring, so that a test can fill it while a reader owns it.
+    pub fn both_ends(size: usize) -> [Ring; 2] {
+        let file = File::from(rustix::fs::memfd_create("ring", rustix::fs::MemfdFlags::CLOEXEC).unwrap());
+        file.set_len((rustix::param::page_size() + size) as u64).unwrap();
+        [(); 2].map(|()| Ring::map(&file, size).unwrap())
     }
 
     pub fn produce(&mut self, records: &[u8]) {
         let head = self.position(HEAD).load(Ordering::Relaxed);
-        let used = head.wrapping_sub(self.position(TAIL).load(Ordering::Relaxed)) as usize;
+        let used = head.wrapping_sub(self.position(TAIL).load(Ordering::Acquire)) as usize;
         assert!(used + records.len() <= self.size, "the ring is full");
         for (index, &byte) in records.iter().enumerate() {
-            // SAFETY: the offset is within the data area, which `&mut self` keeps others from reading.
+            // SAFETY: the offset is within the data area, and past the head, where no reader looks.
             unsafe { self.data().add((head as usize).wrapping_add(index) % self.size).write(byte) };
         }
         self.position(HEAD).store(head.wrapping_add(records.len() as u64), Ordering::Release);
@@ -129,7 +136,9 @@ mod tests {
     fn records_come_out_whole_wherever_the_ring_wraps() {
         let mut ring = Ring::in_memory(128);
         // The positions themselves wrap on the way too.
-        [HEAD, TAIL].map(|offset| ring.position(offset).store(0_u64.wrapping_sub(256), Ordering::Relaxed));
+        for offset in [HEAD, TAIL] {
+            ring.position(offset).store(0_u64.wrapping_sub(256), Ordering::Relaxed);
+        }
         let records = [record(9, 48), record(2, 24), record(9, 48)].concat();
         let mut splits = Vec::new();
         for _ in 0..16 {

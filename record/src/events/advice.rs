@@ -74,8 +74,8 @@ fn out_of_descriptors(kernel: &impl Kernel, setup: &Setup<'_>) -> Error {
         "out of file descriptors: {} on {} need {}, and the limit is {}: raise `ulimit -Hn`, or sample fewer \
          threads or events",
         counted(threads as u64, "thread"),
-        counted(setup.cpus.len() as u64, "CPU"),
-        threads * setup.cpus.len() * (setup.specs.len() + 1),
+        counted(setup.sampled_cpus.len() as u64, "CPU"),
+        threads * (setup.sampled_cpus.len() * setup.specs.len() + setup.online_cpus.len()),
         kernel.raise_descriptor_limit(),
     )
 }
@@ -109,7 +109,7 @@ fn not_mapped(setup: &Setup<'_>, error: &io::Error) -> Error {
     let rings = format!(
         "rings of {} for {}",
         size(setup.ring_size(Role::Samples) as u64),
-        counted(setup.cpus.len() as u64, "CPU")
+        counted(setup.sampled_cpus.len() as u64, "CPU")
     );
     let first_fix = if setup.ring_size_is_fixed { "lower -m" } else { "stop your other recordings" };
     match error.raw_os_error() {

@@ -89,8 +89,12 @@ impl<K: Kernel> Attempt<'_, K> {
 
     /// Opens every event on every CPU. Gives `false` if the thread is gone.
     fn open_thread(&mut self, thread: Option<Tid>) -> Result<bool, Refusal> {
-        for &cpu in &self.setup.cpus {
+        for &cpu in &self.setup.online_cpus {
+            let is_sampled = self.setup.sampled_cpus.contains(&cpu);
             for event in (0..self.events.len() as u32).map(EventIndex) {
+                if !is_sampled && self.setup.role_of(event) == Role::Samples {
+                    continue;
+                }
                 match self.kernel.open(&self.events[event.0 as usize].attr, thread, cpu) {
                     Ok(handle) => self.connect(Arc::new(handle), event, cpu)?,
                     Err(error) if error.raw_os_error() == Some(libc::ESRCH) => return Ok(false),
@@ -103,7 +107,7 @@ impl<K: Kernel> Attempt<'_, K> {
 
     /// The first event of a role on a CPU gets a ring, and the others share it.
     fn connect(&mut self, handle: Arc<K::Handle>, event: EventIndex, cpu: Cpu) -> Result<(), Refusal> {
-        let role = if (event.0 as usize) < self.setup.specs.len() { Role::Samples } else { Role::Tracking };
+        let role = self.setup.role_of(event);
         if let Some(source) = self.sources.get(&(cpu, role)) {
             handle
                 .share_ring_of(&source.owner)

@@ -2,6 +2,8 @@
 
 mod advice;
 mod attempt;
+#[cfg(test)]
+mod fake;
 mod kernel;
 mod setup;
 mod spec;

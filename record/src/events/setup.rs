@@ -2,10 +2,10 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use perfpipe_common::abi::{AttrFlags, ReadFormat, SampleFormat};
-use perfpipe_common::{Cpu, Event, EventAttr};
+use perfpipe_common::{Cpu, Event, EventAttr, EventIndex};
 
 use super::attempt::Refusal;
-use super::{CallGraph, EventSpec, Kernel, Rate, Request, Role};
+use super::{EventSpec, Kernel, Rate, Request, Role};
 use crate::messages::size;
 use crate::target::Target;
 
@@ -34,12 +34,14 @@ const OPTIONAL: [(ReadFormat, AttrFlags); 3] = [
 #[derive(Debug)]
 pub struct Setup<'a> {
     pub target: &'a Target,
-    pub cpus: Vec<Cpu>,
+    request: &'a Request,
+    /// Tracking covers them all: a task can map a file on one CPU and be sampled on another.
+    pub online_cpus: Vec<Cpu>,
+    pub sampled_cpus: Vec<Cpu>,
     pub specs: Vec<EventSpec>,
     /// A period, or a frequency if `by_frequency` is set.
     rate: u64,
     by_frequency: bool,
-    call_graph: Option<CallGraph>,
     sample_ring: usize,
     tracking_ring: usize,
     pub ring_size_is_fixed: bool,
@@ -49,7 +51,7 @@ pub struct Setup<'a> {
 }
 
 impl<'a> Setup<'a> {
-    pub fn new(kernel: &impl Kernel, request: &Request, target: &'a Target) -> Result<Setup<'a>> {
+    pub fn new(kernel: &impl Kernel, request: &'a Request, target: &'a Target) -> Result<Setup<'a>> {
         let mut notes = Vec::new();
         let limit = kernel.setting("perf_event_max_sample_rate").and_then(|limit| u64::try_from(limit).ok());
         let (mut rate, by_frequency) = match request.rate {
@@ -68,19 +70,25 @@ impl<'a> Setup<'a> {
             rate = limit;
         }
         let page = rustix::param::page_size();
+        let online_cpus = kernel.online_cpus().context("cannot list the CPUs: check that /sys is mounted")?;
         Ok(Setup {
             target,
-            cpus: cpus_of(kernel, target)?,
+            request,
+            sampled_cpus: cpus_of(target, &online_cpus)?,
+            online_cpus,
             specs: request.events.clone(),
             rate,
             by_frequency,
-            call_graph: request.call_graph,
             sample_ring: request.ring_size.unwrap_or(DEFAULT_SAMPLE_RING).max(page),
             tracking_ring: DEFAULT_TRACKING_RING.max(page),
             ring_size_is_fixed: request.ring_size.is_some(),
             dropped: 0,
             notes,
         })
+    }
+
+    pub fn role_of(&self, event: EventIndex) -> Role {
+        if (event.0 as usize) < self.specs.len() { Role::Samples } else { Role::Tracking }
     }
 
     pub fn ring_size(&self, role: Role) -> usize {
@@ -127,7 +135,7 @@ impl<'a> Setup<'a> {
         // With a fixed period, asking for this field makes software events sample every occurrence.
         attr.sample_type.set(SampleFormat::PERIOD, self.by_frequency);
         attr.flags.set(AttrFlags::FREQ, self.by_frequency);
-        if let Some(call_graph) = self.call_graph {
+        if let Some(call_graph) = self.request.call_graph {
             attr.sample_type |= SampleFormat::CALLCHAIN;
             attr.sample_max_stack = call_graph.max_depth;
         }
@@ -206,9 +214,17 @@ impl<'a> Setup<'a> {
     }
 
     fn drop_newest_feature(&mut self) -> bool {
-        let any_left = self.dropped < OPTIONAL.len();
-        self.dropped += usize::from(any_left);
-        any_left
+        if self.dropped == OPTIONAL.len() {
+            return false;
+        }
+        self.dropped += 1;
+        // The kernel does not say what it objects to, so precision may have been given up for nothing.
+        for (spec, asked) in self.specs.iter_mut().zip(&self.request.events) {
+            if spec.kind == asked.kind {
+                spec.precision = asked.precision;
+            }
+        }
+        true
     }
 
     fn shrink_rings(&mut self) -> bool {
@@ -237,9 +253,8 @@ pub fn is_missing_counter(errno: i32) -> bool {
     matches!(errno, libc::ENOENT | libc::ENODEV | libc::ENXIO | libc::EOPNOTSUPP)
 }
 
-fn cpus_of(kernel: &impl Kernel, target: &Target) -> Result<Vec<Cpu>> {
-    let online = kernel.online_cpus().context("cannot list the CPUs: check that /sys is mounted")?;
-    let Target::Cpus(Some(chosen)) = target else { return Ok(online) };
+fn cpus_of(target: &Target, online: &[Cpu]) -> Result<Vec<Cpu>> {
+    let Target::Cpus(Some(chosen)) = target else { return Ok(online.to_vec()) };
     if let Some(cpu) = chosen.iter().find(|cpu| !online.contains(cpu)) {
         bail!("CPU {cpu} is offline or does not exist: choose from those in /sys/devices/system/cpu/online");
     }

@@ -1,1 +1,157 @@
+//! Fallbacks and advice, against a kernel that refuses on demand.
 
+use libc::{EACCES, EINVAL, ENOENT, ENOSYS, EOPNOTSUPP, EPERM, ESRCH};
+use perfpipe_common::abi::{SampleFormat, event_type};
+use perfpipe_common::{EventAttr, Pid, Tid};
+
+use super::fake::{FakeHandle, FakeKernel};
+use super::*;
+use crate::Cli;
+
+/// Opens what these flags ask for. Without a target among them, it is a command.
+fn try_open(kernel: &FakeKernel, flags: &str) -> Result<Opened<FakeHandle>> {
+    let plan = Cli::from_args(format!("perfpipe-record {flags} true").split_whitespace())?.into_plan()?;
+    open(kernel, &plan.request, &plan.target.unwrap_or(Target::Launched(Pid(7))))
+}
+
+fn opened(kernel: &FakeKernel, flags: &str) -> EventSet<FakeHandle> {
+    try_open(kernel, flags).unwrap().0
+}
+
+#[track_caller]
+fn assert_refused(kernel: &FakeKernel, flags: &str, part: &str) {
+    let message = try_open(kernel, flags).unwrap_err().to_string();
+    assert!(message.contains(part) && !message.contains('\n'), "{message}");
+    assert_eq!((kernel.state.open_events.get(), kernel.state.locked_bytes.get()), (0, 0));
+}
+
+fn first_attr(events: &EventSet<FakeHandle>) -> &EventAttr {
+    &events.table[EventIndex(0)].attr
+}
+
+fn no_counters(attr: &EventAttr, _: Option<Tid>) -> Option<i32> {
+    (attr.kind == event_type::HARDWARE).then_some(ENOENT)
+}
+
+fn unprivileged(attr: &EventAttr, thread: Option<Tid>) -> Option<i32> {
+    (thread.is_none() || !attr.flags.contains(AttrFlags::EXCLUDE_KERNEL)).then_some(EACCES)
+}
+
+/// An id that no real task has, since `-p` looks its argument up.
+const NO_REAL_PID: i32 = i32::MAX;
+
+#[test]
+fn cycles_are_the_default_at_the_best_precision_on_offer() {
+    let events = opened(&FakeKernel::refusing(|attr, _| (attr.precise_ip > 1).then_some(EOPNOTSUPP)), "");
+    assert_eq!(events.sampled_names(), ["cycles"]);
+    assert_eq!((first_attr(&events).precise_ip, first_attr(&events).sample_period), (1, 4000));
+    assert!(events.notes.is_empty());
+}
+
+#[test]
+fn every_record_names_its_event() {
+    for (_, event) in opened(&FakeKernel::willing(), "-g -e cs,faults -c 5").table.iter() {
+        assert!(event.attr.sample_type.contains(SampleFormat::IDENTIFIER));
+        assert!(event.attr.flags.contains(AttrFlags::SAMPLE_ID_ALL));
+        assert_eq!(event.ids.len(), 2);
+    }
+}
+
+#[test]
+fn the_timer_stands_in_for_cycles_only() {
+    let kernel = FakeKernel::refusing(no_counters);
+    assert_refused(&kernel, "-e instructions", "no counter that can sample `instructions`");
+    let events = opened(&kernel, "-e cycles:u -c 1000");
+    assert_eq!(events.sampled_names(), ["cpu-clock:u"]);
+    assert!(matches!(&events.notes[..], [note] if note.contains("-c counts nanoseconds")));
+}
+
+#[test]
+fn both_fallbacks_combine_and_are_announced() {
+    let kernel = FakeKernel::refusing(|attr, tid| unprivileged(attr, tid).or(no_counters(attr, tid)));
+    let events = opened(&kernel, "");
+    assert_eq!(events.sampled_names(), ["cpu-clock:u"]);
+    assert!(!events.samples_kernel());
+    assert!(events.notes[0].contains("only user space") && events.notes[1].contains("cpu-clock"));
+}
+
+#[test]
+fn each_denial_gets_its_own_advice() {
+    let kernel = FakeKernel::refusing(unprivileged);
+    assert_refused(&kernel, "-e cycles:k", "kernel.perf_event_paranoid=1");
+    assert_refused(&kernel, "-a", "kernel.perf_event_paranoid=0");
+    let denying = || FakeKernel::refusing(|_, _| Some(EACCES));
+    assert_refused(&FakeKernel { paranoid: 3, ..denying() }, "", "kernel.perf_event_paranoid=2");
+    assert_refused(&denying(), "-t 9", "task 9 is denied, because it is another user's");
+    assert_refused(&FakeKernel::refusing(|_, _| Some(EPERM)), "", "container");
+    assert_refused(&FakeKernel::refusing(|_, _| Some(ENOSYS)), "", "has no perf_event_open");
+    assert_refused(&FakeKernel::refusing(|_, _| Some(EINVAL)), "-e cs", "refuses to sample `cs`");
+}
+
+#[test]
+fn an_old_kernel_costs_only_the_features_that_it_lacks() {
+    let kernel =
+        FakeKernel::refusing(|attr, _| attr.read_format.contains(ReadFormat::LOST).then_some(EINVAL));
+    let events = opened(&kernel, "");
+    assert_eq!(first_attr(&events).precise_ip, 3);
+    assert!(events.table[EventIndex(1)].attr.flags.contains(AttrFlags::BUILD_ID));
+}
+
+#[test]
+fn the_frequency_yields_to_the_kernels_limit_unless_it_is_strict() {
+    let kernel = FakeKernel { max_sample_rate: 500, ..FakeKernel::willing() };
+    assert_refused(&kernel, "--strict-freq", "allows 500 samples a second, not 4000");
+    let events = opened(&kernel, "");
+    assert_eq!((first_attr(&events).sample_period, events.notes.len()), (500, 1));
+    assert_eq!(first_attr(&opened(&kernel, "-c 9000")).sample_period, 9000);
+}
+
+#[test]
+fn default_rings_shrink_to_fit_but_chosen_ones_do_not() {
+    let kernel = FakeKernel { lockable_bytes: 400 << 10, ..FakeKernel::willing() };
+    assert_refused(&kernel, "-m 1M", "locked memory: lower -m");
+    let (events, sources) = try_open(&kernel, "").unwrap();
+    assert!(sources.iter().any(|source| source.role == Role::Samples && source.ring.size() == 128 << 10));
+    assert!(events.notes[0].contains("ulimit -l"));
+}
+
+#[test]
+fn running_out_of_descriptors_says_how_many_are_needed() {
+    let kernel = FakeKernel { descriptor_limit: 10, ..FakeKernel::willing() };
+    assert_refused(&kernel, "-t 1,2,3", "3 threads on 2 CPUs need 12, and the limit is 10");
+}
+
+#[test]
+fn a_dead_target_is_named() {
+    let kernel = FakeKernel::refusing(|_, _| Some(ESRCH));
+    assert_refused(&kernel, "-t 9", "no thread 9 is running");
+    assert_refused(&kernel, &format!("-p {NO_REAL_PID}"), &format!("no process {NO_REAL_PID} is running"));
+}
+
+#[test]
+fn attaching_skips_threads_that_end_and_finds_those_that_begin() {
+    let kernel = FakeKernel::refusing(|_, thread| (thread == Some(Tid(2))).then_some(ESRCH));
+    kernel.listings.replace(vec![vec![Tid(1), Tid(2)], vec![Tid(1), Tid(3)]]);
+    let (events, sources) = try_open(&kernel, &format!("-p {NO_REAL_PID}")).unwrap();
+    assert_eq!((events.descriptor_count(), sources.len()), (8, 4));
+    assert_eq!(events.late_ids, (5..=8).map(EventId).collect());
+}
+
+#[test]
+fn chosen_cpus_are_sampled_and_all_are_tracked() {
+    let kernel = FakeKernel::willing();
+    assert_refused(&kernel, "-C 2", "CPU 2 is offline");
+    let rings: Vec<_> = try_open(&kernel, "-C 1").unwrap().1.iter().map(|s| (s.cpu.0, s.role)).collect();
+    assert_eq!(rings, [(0, Role::Tracking), (1, Role::Tracking), (1, Role::Samples)]);
+}
+
+#[test]
+fn tracking_starts_before_sampling() {
+    let kernel = FakeKernel::willing();
+    let events = opened(&kernel, "-a");
+    events.enable().unwrap();
+    let expected = [1, 0].map(|index| events.table[EventIndex(index)].ids.clone()).concat();
+    assert!(kernel.state.enabled.borrow().starts_with(&expected));
+    events.disable().unwrap();
+    assert!(kernel.state.enabled.borrow().is_empty());
+}

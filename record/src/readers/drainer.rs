@@ -65,9 +65,4 @@ impl Drainer {
     pub fn has_failed(&self) -> bool {
         self.sink.has_failed()
     }
-
-    #[cfg(test)]
-    pub fn ring(&mut self, role: Role, cpu: Cpu) -> &mut Ring {
-        &mut self.rings.iter_mut().find(|ring| (ring.0, ring.1) == (role, cpu)).unwrap().2
-    }
 }

@@ -55,7 +55,8 @@ pub fn record(plan: &Plan) -> Result<Ending> {
     if closed == Closed::ReaderLeft && !matches!(cause, Some(Notice::Signal(_))) {
         return Ok(Ending::Exit(0));
     }
-    let workload_ending = workload.as_mut().map(Workload::finish);
+    // A command that only set the duration, and outlived the target, is ended from here: that is no failure.
+    let workload_ending = workload.as_mut().map(Workload::finish).filter(|_| cause.is_some());
     // Ctrl-C reaches the workload too, whose end can be the first to be noticed.
     let signal = cause.into_iter().chain(notices.try_iter()).find_map(|notice| match notice {
         Notice::Signal(signal) => Some(Ending::Signal(signal)),
