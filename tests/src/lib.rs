@@ -1,1 +1,23 @@
+//! What the tests in `suite` share. A test makes a [`Scratch`] folder, builds a program of `programs`
+//! into it, runs [`Tool`]s there, and compares what they print as [`Counts`].
+//!
+//! Everything here reports trouble by panicking, which fails the test that called it.
 
+mod counts;
+mod job;
+pub mod needs;
+mod outcome;
+mod programs;
+mod scratch;
+mod script;
+mod table;
+pub mod tolerated;
+mod tool;
+
+pub use counts::Counts;
+pub use job::{Job, Running};
+pub use outcome::Outcome;
+pub use scratch::Scratch;
+pub use script::{parse_folded, parse_script_stacks};
+pub use table::{Row, Table};
+pub use tool::Tool;

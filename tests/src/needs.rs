@@ -1,0 +1,55 @@
+//! What some tests need of the machine. A test that lacks it says so and returns; with `CI` set it
+//! fails instead, so that no check goes missing unseen.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs, thread};
+
+/// Gives `is_met` back, after reporting the test as skipped if it is false.
+pub fn holds(is_met: bool, need: &str) -> bool {
+    if !is_met {
+        assert!(
+            env::var_os("CI").is_none_or(|ci| ci.is_empty()),
+            "in CI no test is skipped: it needs {need}"
+        );
+        let line = format!("SKIPPED {}: it needs {need}\n", thread::current().name().unwrap_or("a test"));
+        // The harness hides what `eprintln!` says in a test that passes.
+        _ = io::stderr().write_all(line.as_bytes());
+    }
+    is_met
+}
+
+/// A file or folder of the test data that is kept outside the project.
+pub fn testdata(name: &str) -> Option<PathBuf> {
+    let path = path_in("PERFPIPE_TESTDATA").map(|folder| folder.join(name)).filter(|path| path.exists());
+    holds(path.is_some(), &format!("PERFPIPE_TESTDATA to name a folder with `{name}`"));
+    path
+}
+
+/// The right to sample the kernel, and to see its addresses.
+pub fn kernel_samples() -> bool {
+    let read = |path| fs::read_to_string(path).unwrap_or_default();
+    let is_open =
+        read("/proc/sys/kernel/perf_event_paranoid").trim().parse().is_ok_and(|level: i32| level < 2);
+    let shows_addresses = read("/proc/kallsyms").lines().any(|line| !line.starts_with("0000000000000000"));
+    let may_sample = is_open || rustix::process::geteuid().is_root();
+    holds(may_sample && shows_addresses, "root, or perf_event_paranoid below 2 and kptr_restrict at 0")
+}
+
+/// The arguments with which `unshare` runs a command alone in a PID namespace, with a `/proc` to match.
+pub fn pid_namespace() -> Option<&'static str> {
+    let works = |options: &&str| {
+        let trial = Command::new("unshare").args(options.split(' ')).arg("true").output();
+        trial.is_ok_and(|output| output.status.success())
+    };
+    let options = ["--pid --kill-child --mount-proc", "--map-root-user --pid --kill-child --mount-proc"];
+    let working = options.into_iter().find(works);
+    holds(working.is_some(), "the right to make a PID namespace");
+    working
+}
+
+/// The path in a variable, made absolute because commands run in scratch folders.
+pub(crate) fn path_in(variable: &str) -> Option<PathBuf> {
+    std::path::absolute(env::var_os(variable)?).ok()
+}

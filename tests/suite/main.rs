@@ -1,0 +1,8 @@
+//! The real binaries together, and against real perf.
+
+mod bad_input;
+mod contracts;
+mod endings;
+mod perf_reads_ours;
+mod same_as_perf;
+mod stages;
