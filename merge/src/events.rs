@@ -34,9 +34,30 @@ type Signature = Vec<(EventAttr, Vec<u8>)>;
 
 impl Unit<'_> {
     fn signature(&self) -> Signature {
-        let essence =
-            |attr: &EventAttr| EventAttr { flags: attr.flags - INCIDENTAL, wakeup: 0, ..attr.clone() };
         self.events.iter().map(|event| (essence(&event.attr), event.name().into_owned())).collect()
+    }
+}
+
+fn essence(attr: &EventAttr) -> EventAttr {
+    EventAttr { flags: attr.flags - INCIDENTAL, wakeup: 0, ..attr.clone() }
+}
+
+/// A recording that was killed has no names, so its events take those of their like in other parts.
+pub fn share_names(parts: &mut [Part]) {
+    let mut names = HashMap::default();
+    for event in parts.iter().flat_map(|part| part.metadata.events.as_slice()) {
+        if let Some(name) = &event.name {
+            names.entry(essence(&event.attr)).or_insert_with(|| name.clone());
+        }
+    }
+    for events in parts.iter_mut().map(|part| &mut part.metadata.events) {
+        for index in (0..events.len() as u32).map(EventIndex) {
+            if let Some(name) =
+                names.get(&essence(&events[index].attr)).filter(|_| events[index].name.is_none())
+            {
+                events.set_name(index, name);
+            }
+        }
     }
 }
 

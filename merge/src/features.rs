@@ -1,7 +1,9 @@
 //! Unites the feature sections of the parts.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use perfpipe_common::abi::event_type;
 use perfpipe_common::features::Group;
 use perfpipe_common::text::printable;
@@ -9,7 +11,7 @@ use perfpipe_common::{BuildId, FeatureId, Features};
 
 use crate::part::Part;
 use crate::survey::Span;
-use crate::tracing_data::TracingData;
+use crate::tracing_data::{self, TracingData};
 
 /// Sections that are made anew, or that describe a form which the output does not have.
 const NOT_COPIED: [FeatureId; 7] = [
@@ -69,24 +71,37 @@ fn unite_build_ids(parts: &[&Part], features: &mut Features, warnings: &mut Vec<
     }
 }
 
-fn unite_tracing_data(parts: &[&Part], features: &mut Features, warnings: &mut Vec<String>) -> Result<()> {
-    let mut sections: Vec<(&str, &[u8])> = Vec::new();
-    for part in parts {
-        let mut attrs = part.metadata.events.iter().map(|(_, event)| &event.attr);
-        match part.metadata.features.get(FeatureId::TRACING_DATA) {
-            Some(section) => sections.push((&part.name, section.rest())),
-            None if part.damage().is_some() && attrs.any(|attr| attr.kind == event_type::TRACEPOINT) => {
-                warnings.push(format!(
-                    "{} lost the formats of its tracepoints, which perf needs: merge it with a short, \
-                     finished recording of the same events",
-                    part.name
-                ));
-            }
-            None => {}
-        }
-    }
-    sections.dedup_by_key(|(_, section)| *section);
+fn unite_tracing_data<'a>(
+    parts: &[&'a Part],
+    features: &mut Features,
+    warnings: &mut Vec<String>,
+) -> Result<()> {
     let order = features.order();
+    let section_of = |part: &'a Part| {
+        Some((part.name.as_str(), part.metadata.features.get(FeatureId::TRACING_DATA)?.rest()))
+    };
+    let mut sections: Vec<_> = parts.iter().copied().filter_map(section_of).collect();
+    sections.dedup_by_key(|(_, section)| *section);
+
+    // The formats lie at the end of a file, and perf refuses a recording that lacks any.
+    let known: HashSet<u64> = sections.iter().flat_map(|(_, section)| tracing_data::ids(section)).collect();
+    let mut lost = BTreeSet::new();
+    for part in parts.iter().filter(|part| part.damage().is_some()) {
+        let attrs = part.metadata.events.iter().map(|(_, event)| &event.attr);
+        let ids = attrs.filter(|attr| attr.kind == event_type::TRACEPOINT).map(|attr| attr.config);
+        let mut ids = ids.filter(|id| !known.contains(id)).peekable();
+        if ids.peek().is_some() {
+            warnings.push(format!(
+                "{} lost the names and fields of its tracepoints, so they are shown by number: to get them \
+                 back, merge it with a short, finished recording of the same events and boot",
+                part.name
+            ));
+        }
+        lost.extend(ids);
+    }
+    let stand_ins = (!lost.is_empty()).then(|| tracing_data::stand_ins(&lost, order));
+    sections.extend(stand_ins.as_deref().map(|section| ("the repair", section)));
+
     let decode = |&(name, section)| {
         TracingData::decode(section, order)
             .with_context(|| format!("the tracepoint formats of {name} are damaged: report it separately"))
@@ -103,4 +118,23 @@ fn unite_tracing_data(parts: &[&Part], features: &mut Features, warnings: &mut V
         }
     }
     Ok(())
+}
+
+/// Leaves out what perf would refuse in the pipe form, where sections are padded to whole words.
+pub fn fit_for_pipe(features: &mut Features, warnings: &mut Vec<String>) {
+    // perf takes whatever follows the end of an older, shorter topology for its newer fields.
+    let would_be_misread = || {
+        let mut fields = features.get(FeatureId::CPU_TOPOLOGY)?;
+        let is_padded = !fields.rest().len().is_multiple_of(8);
+        for _siblings in ["of cores", "of threads"] {
+            (0..fields.u32()?).try_for_each(|_| fields.counted_string().map(drop))?;
+        }
+        let (available, online) = features.cpu_counts().unwrap_or_default();
+        Some(is_padded && fields.rest().len() as u64 <= 8 * u64::from(available.max(online)))
+    };
+    if would_be_misread() == Some(true) {
+        features.remove(FeatureId::CPU_TOPOLOGY);
+        warnings
+            .push("the CPU topology is too old for the pipe form: to keep it, name a file with -o".into());
+    }
 }

@@ -1,12 +1,13 @@
 //! Joins the parts of one recording into one perf.data.
 //!
 //! [`merge`] surveys every part, refuses those that cannot belong together, unites their events and
-//! features, plans an order for their records, and only then writes. Records are never changed, and the
-//! kernel moves them from file to file.
+//! features, and plans an order for their records. Records are never changed, and the kernel moves them
+//! from file to file. The output has no name until all of that has succeeded.
 
 mod cli;
 mod events;
 mod features;
+mod head_start;
 mod origin;
 mod output;
 mod part;
@@ -25,6 +26,7 @@ use perfpipe_common::text::printable_path;
 use perfpipe_common::{Destination, Metadata};
 
 pub use crate::cli::Cli;
+use crate::head_start::HeadStart;
 use crate::part::Part;
 use crate::spool::Spool;
 
@@ -49,22 +51,41 @@ pub fn merge(paths: &[PathBuf], output: &Path) -> Result<Summary> {
     );
 
     let mut spool = Spool::new(destination.folder().map_or_else(env::temp_dir, PathBuf::from));
-    let mut parts = part::read_all(paths, &mut spool)?;
-    if let Some(part) = replaced.map(|position| &parts[position]) {
+    let mut parts = part::open_all(paths, &mut spool)?;
+    let replaced = replaced.map(|position| parts[position].name.clone());
+    parts.sort_by_key(|part| !part.metadata.is_description());
+    events::share_names(&mut parts);
+    let united = events::unite(&parts);
+    let head_start = part::survey_in_place(&mut parts, |parts| {
+        HeadStart::take(parts, &united.as_ref().ok()?.0, &spool, &destination)
+    });
+    if let Some(part) = parts.iter().find(|part| Some(&part.name) == replaced.as_ref()) {
         ensure!(
             part.damage().is_none(),
             "{} is damaged, and replacing it would lose what cannot be read: give -o another name",
             part.name
         );
     }
-    let mut warnings: Vec<String> = parts.iter().filter_map(Part::warning).collect();
-    parts.sort_by_key(|part| !part.metadata.is_description());
     origin::check_records(&parts)?;
-    let (events, groups) = events::unite(&parts)?;
-    let metadata = Metadata { events, features: features::unite(&parts, &groups, &mut warnings)? };
+    let (events, groups) = united?;
+    let mut warnings: Vec<String> = parts.iter().filter_map(Part::warning).collect();
+    let mut metadata = Metadata { events, features: features::unite(&parts, &groups, &mut warnings)? };
+    if destination.is_stream() {
+        features::fit_for_pipe(&mut metadata.features, &mut warnings);
+    }
 
-    let steps = plan::order(parts.iter().flat_map(|part| &part.shards));
-    output::write(&steps, &spool, metadata, &destination).with_context(cannot_write)?;
+    let written = match head_start.and_then(|head_start| head_start.confirm(&parts)) {
+        Some(writer) => writer.finish(&metadata),
+        None => {
+            let steps = plan::order(parts.iter().flat_map(|part| &part.shards));
+            output::write(&steps, &spool, metadata, &destination)
+        }
+    };
+    written.with_context(cannot_write)?;
+    if replaced.is_some() {
+        // This is about to be the only copy of that part's records.
+        destination.file().sync_data().with_context(cannot_write)?;
+    }
     let is_stream = destination.is_stream();
     let file = destination.publish().with_context(cannot_write)?;
     Ok(Summary {

@@ -31,7 +31,7 @@ pub fn write(
         if let Some((position, size)) = writer.position().zip(*trace_header) {
             trace_index.push((position + batch.len() as u64, size));
         }
-        let source = shard.section.as_ref().map_or_else(|| spool.file(), |section| Ok(section.file()))?;
+        let source = spool.file_of(shard)?;
         let length = bytes.end - bytes.start;
         if length >= MIN_COPY_BYTES || batch.len() >= BATCH_SIZE {
             writer.write(&batch)?;

@@ -2,11 +2,12 @@
 
 use std::io::{self, IsTerminal};
 use std::num::NonZeroUsize;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::thread;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use perfpipe_common::abi::RecordType;
 use perfpipe_common::{BlockReader, Body, FormatError, Metadata, ReadError, Recording, Section};
 use rustix::process::{Resource, getrlimit};
@@ -38,6 +39,16 @@ pub struct Shard {
     pub survey: Survey,
 }
 
+impl Shard {
+    /// Where all its records lie, if none is damaged.
+    pub fn bytes(&self) -> Range<u64> {
+        match &self.section {
+            Some(section) => section.offset().0..section.offset().plus(section.bytes().len()).0,
+            None => self.survey.extents.first().map_or(0..0, |first| first.bytes.start..self.survey.end),
+        }
+    }
+}
+
 impl Part {
     pub fn surveys(&self) -> impl Iterator<Item = &Survey> {
         self.shards.iter().map(|shard| &shard.survey)
@@ -54,8 +65,9 @@ impl Part {
     }
 }
 
-/// Opens and surveys the parts. A pipe is read to its end before the next part is opened.
-pub fn read_all(paths: &[PathBuf], spool: &mut Spool) -> Result<Vec<Part>> {
+/// Opens the parts, and surveys those that come as a stream. A pipe is read to its end before the next
+/// part is opened.
+pub fn open_all(paths: &[PathBuf], spool: &mut Spool) -> Result<Vec<Part>> {
     // Half is left for the files of a folder, which are all open for a moment.
     let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     let mut descriptors = (limit.saturating_sub(OTHER_DESCRIPTORS) / 2).min(MAX_OPEN_FILES) as usize;
@@ -82,7 +94,6 @@ pub fn read_all(paths: &[PathBuf], spool: &mut Spool) -> Result<Vec<Part>> {
         };
         parts.push(Part { name, metadata, shards, header_damage: damage });
     }
-    survey_in_place(&mut parts);
     Ok(parts)
 }
 
@@ -91,7 +102,8 @@ fn open(path: &Path) -> Result<Recording> {
         !(paths::is_standard(path) && io::stdin().is_terminal()),
         "it is a terminal: pipe a recording in, or name a file"
     );
-    Ok(Recording::open(path)?)
+    // Each of these messages states its cause already.
+    Recording::open(path).map_err(|error| anyhow!("{error}"))
 }
 
 /// Copies records to the spool, except those that stand in for a header: `metadata` takes them in.
@@ -132,25 +144,33 @@ fn set_aside(blocks: BlockReader, metadata: &mut Metadata, spool: &mut Spool) ->
     Ok(surveys.map(|survey| Shard { section: None, survey }).collect())
 }
 
-/// Surveys the mapped files side by side. The calling thread does whatever no other can be had for.
-fn survey_in_place(parts: &mut [Part]) {
+/// Surveys the mapped files on other threads while this one runs `meanwhile`, and then does what is left.
+pub fn survey_in_place<T>(parts: &mut [Part], meanwhile: impl FnOnce(&[Part]) -> T) -> T {
+    let surveys: Vec<_> = parts.iter().flat_map(|part| &part.shards).map(|_| OnceLock::new()).collect();
+    let shards = parts.iter().flat_map(|part| part.shards.iter().map(|shard| (shard, &part.metadata)));
     let mut jobs = Vec::new();
-    for Part { metadata, shards, .. } in parts {
-        for Shard { section, survey } in shards {
-            jobs.extend(section.as_ref().map(|section| (section, &*metadata, survey)));
-        }
+    for ((shard, metadata), survey) in shards.zip(&surveys) {
+        jobs.extend(shard.section.as_ref().map(|section| (section, metadata, survey)));
     }
     jobs.sort_by_key(|(section, ..)| section.bytes().len());
-    let threads = thread::available_parallelism().map_or(1, NonZeroUsize::get).min(jobs.len());
+    let threads = (thread::available_parallelism().map_or(1, NonZeroUsize::get) - 1).min(jobs.len());
     let jobs = Mutex::new(jobs);
     let take_largest = || jobs.lock().unwrap_or_else(PoisonError::into_inner).pop();
     let work = || {
         while let Some((section, metadata, survey)) = take_largest() {
-            *survey = Survey::of(section, metadata);
+            survey.get_or_init(|| Survey::of(section, metadata));
         }
     };
-    thread::scope(|scope| {
-        (1..threads).for_each(|_| _ = thread::Builder::new().spawn_scoped(scope, work));
+    let result = thread::scope(|scope| {
+        (0..threads).for_each(|_| _ = thread::Builder::new().spawn_scoped(scope, work));
+        let result = meanwhile(parts);
         work();
+        result
     });
+    for (shard, survey) in parts.iter_mut().flat_map(|part| &mut part.shards).zip(surveys) {
+        if let Some(survey) = survey.into_inner() {
+            shard.survey = survey;
+        }
+    }
+    result
 }

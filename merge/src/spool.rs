@@ -6,8 +6,11 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use perfpipe_common::Section;
 use perfpipe_common::text::printable_path;
 use rustix::fs::{MemfdFlags, memfd_create};
+
+use crate::part::Shard;
 
 /// One file without a name, made when it is first needed.
 #[derive(Debug)]
@@ -48,7 +51,9 @@ impl Spool {
         Ok(())
     }
 
-    pub fn file(&self) -> io::Result<&File> {
-        self.file.as_ref().ok_or_else(|| io::Error::other("no records were set aside"))
+    /// The file that holds the records of `shard`: its own, or this one.
+    pub fn file_of<'a>(&'a self, shard: &'a Shard) -> io::Result<&'a File> {
+        let file = shard.section.as_ref().map(Section::file).or(self.file.as_ref());
+        file.ok_or_else(|| io::Error::other("no records were set aside"))
     }
 }

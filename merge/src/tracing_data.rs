@@ -55,6 +55,34 @@ impl<'a> TracingData<'a> {
     }
 }
 
+/// The numbers of the tracepoints that a section has formats for.
+pub fn ids(section: &[u8]) -> impl Iterator<Item = u64> {
+    let id_in = |line: &[u8]| str::from_utf8(line.strip_prefix(b"ID: ")?).ok()?.parse().ok();
+    section.split(|&byte| byte == b'\n').filter_map(id_in)
+}
+
+/// A section in which each tracepoint is named after its number, and has only the fields that all have.
+pub fn stand_ins(ids: &BTreeSet<u64>, order: ByteOrder) -> Vec<u8> {
+    const LONG_SIZE: u8 = 8;
+    const PAGE_SIZE: u32 = 4096;
+    const COMMON_FIELDS: &str = "\tfield:unsigned short common_type;\toffset:0;\tsize:2;\tsigned:0;\n\
+                                 \tfield:int common_pid;\toffset:4;\tsize:4;\tsigned:1;\n";
+    let mut head = Vec::new();
+    let mut out = Encoder::new(&mut head, order);
+    out.bytes(MAGIC).bytes(b"0.6\0").u8((order == ByteOrder::Big).into()).u8(LONG_SIZE).u32(PAGE_SIZE);
+    out.bytes(b"header_page\0").u64(0).bytes(b"header_event\0").u64(0);
+
+    let format = |id| format!("name: {id}\nID: {id}\nformat:\n{COMMON_FIELDS}\n\nprint fmt: \"\"\n");
+    let formats: Vec<String> = ids.iter().map(format).collect();
+    let systems =
+        BTreeMap::from([(b"tracepoint".as_slice(), formats.iter().map(String::as_bytes).collect())]);
+    // The tail is the sizes of its three lists, all empty.
+    let data = TracingData { head: &head, ftrace: Formats::new(), systems, tail: &[0; 16] };
+    let mut section = Vec::new();
+    data.encode(&mut Encoder::new(&mut section, order));
+    section
+}
+
 /// A string that ends with one NUL and no padding.
 fn word<'a>(fields: &mut Cursor<'a>) -> Option<&'a [u8]> {
     let length = fields.rest().iter().position(|&byte| byte == 0)?;
