@@ -16,7 +16,14 @@ pub enum ReadError {
     #[error("it is a folder with no `data` file: name a recording inside it")]
     PlainFolder,
     #[error("{0}: nothing can be recovered, so copy or record it again")]
-    Format(#[from] FormatError),
+    Format(FormatError),
+}
+
+/// By hand, because a derived one would make the fault a source too, and so show it twice.
+impl From<FormatError> for ReadError {
+    fn from(error: FormatError) -> ReadError {
+        ReadError::Format(error)
+    }
 }
 
 /// A fault in the bytes of a recording.

@@ -34,6 +34,8 @@ impl FeatureId {
     pub const CLOCK_DATA: Self = Self(29);
     /// perf 6 ends a pipe's features with an empty one of this number, and refuses any above it.
     pub const PIPE_END: Self = Self(32);
+    /// The sections that only hiperf writes.
+    pub const HIPERF: std::ops::Range<Self> = Self(192)..Self(208);
     /// perfpipe's own: the kernel's boot id, as a string. It is far from the numbers of perf,
     /// simpleperf and hiperf, which skip it in a file. Pipes do not carry it.
     pub const BOOT_ID: Self = Self(250);

@@ -4,7 +4,7 @@ use crate::abi::{RecordType, event_type};
 use crate::wire::until_nul;
 use crate::{
     BuildIdEntry, ByteOrder, Cursor, Encoder, Event, EventAttr, EventId, EventIndex, EventTable, FeatureId,
-    Features, FormatError, Record,
+    Features, FormatError, Record, event_names,
 };
 
 /// The size of an entry of the oldest table of event names: a config, then a name.
@@ -88,6 +88,21 @@ impl Metadata {
             self.events.set_name(by_id.unwrap_or(EventIndex(position)), name);
         }
         Some(())
+    }
+
+    /// hiperf has words of its own for counters, such as `hw-cpu-cycles`. They get the names that perf
+    /// shows for its files, where an event that counts at every level is marked as host and guest.
+    pub(crate) fn translate_hiperf_names(&mut self) {
+        if !self.features.iter().any(|(id, _)| FeatureId::HIPERF.contains(&id)) {
+            return;
+        }
+        let counters = self.events.iter().filter(|(_, event)| event.attr.kind != event_type::TRACEPOINT);
+        let names: Vec<_> =
+            counters.map(|(index, event)| (index, event_names::describe(&event.attr))).collect();
+        for (index, name) in names {
+            let name = if name.contains(':') { name } else { name + ":HG" };
+            self.events.set_name(index, name.as_bytes());
+        }
     }
 
     pub(crate) fn name_tracepoint(&mut self, mut entry: Cursor<'_>) -> Option<()> {

@@ -59,29 +59,26 @@ fn about_recording(index: &Index) -> Vec<String> {
         ));
     }
     if let Some(first) = tally.first_malformed {
-        warnings.push(format!(
-            "{} could not be read, and left out; the first: {first}",
-            counted(tally.malformed, "record")
-        ));
+        warnings
+            .push(format!("{} left out; the first: {first}", counted(tally.malformed, "damaged record", "")));
     }
     if tally.foreign > 0 {
         warnings.push(format!(
-            "{} of a type that only the recorder knows, and left out",
-            counted(tally.foreign, "record")
+            "{} left out",
+            counted(tally.foreign, "record", " of a type that only the recorder knows")
         ));
     }
     for (event, lost) in tally.lost(events).into_iter().filter(|&(_, lost)| lost > 0) {
         let (event, name) = (&events[event], events[event].name());
         warnings.push(if event.attr.is_dummy() {
             format!(
-                "{} about tasks and maps lost, so names may be missing; record with a larger -m",
-                counted(lost, "record")
+                "{} lost, so names may be missing; record with a larger -m",
+                counted(lost, "record", " about tasks and maps")
             )
         } else {
             format!(
-                "{} of {} lost; record with a larger -m or a lower -F",
-                counted(lost, "sample"),
-                printable(&name)
+                "{} lost; record with a larger -m or a lower -F",
+                counted(lost, "sample", &format!(" of {}", printable(&name)))
             )
         });
     }
@@ -155,8 +152,8 @@ fn about_symbols(index: &Index, library: &Library, unnamed: &Unnamed) -> Vec<Str
     warnings
 }
 
-fn counted(count: u64, noun: &str) -> String {
-    if count == 1 { format!("1 {noun} was") } else { format!("{count} {noun}s were") }
+fn counted(count: u64, noun: &str, which: &str) -> String {
+    if count == 1 { format!("1 {noun}{which} was") } else { format!("{count} {noun}s{which} were") }
 }
 
 fn share(part: u64, whole: u64) -> String {

@@ -89,9 +89,15 @@ pub struct BlockReader {
     streams: VecDeque<Stream>,
     section: usize,
     order: ByteOrder,
+    skipped: u64,
 }
 
 impl BlockReader {
+    /// How many records at the start of a pipe were of types that only their writer knows.
+    pub fn skipped(&self) -> u64 {
+        self.skipped
+    }
+
     /// How many files are still to be read. They come one after another, whatever their times.
     pub fn files(&self) -> usize {
         self.streams.len()
@@ -100,7 +106,7 @@ impl BlockReader {
     pub(super) fn of_sections(sections: Vec<Section>, order: ByteOrder) -> BlockReader {
         let streams =
             sections.into_iter().map(|section| Stream::new(section.offset(), Source::Mapped(section)));
-        BlockReader { streams: streams.collect(), section: 0, order }
+        BlockReader { streams: streams.collect(), section: 0, order, skipped: 0 }
     }
 
     /// Reads the records that stand in for a header from a pipe whose first two words are gone.
@@ -109,15 +115,22 @@ impl BlockReader {
         _ = rustix::pipe::fcntl_setpipe_size(&file, BLOCK_SIZE);
         let source = Source::Pipe { file, buffer: Vec::new(), filled: 0 };
         let mut stream = Stream::new(FileOffset(PIPE_HEADER_SIZE as u64), source);
-        let mut metadata = Metadata::new(order);
+        let (mut metadata, mut skipped) = (Metadata::new(order), 0);
         loop {
             let next = Records::new(&stream.source.bytes()[stream.used..], stream.input_offset, order).next();
             match next {
-                Some(Ok(record)) if record.kind.is_metadata() && metadata.absorb(&record).is_ok() => {
+                Some(Ok(record)) => {
+                    if !record.kind.is_metadata() || metadata.absorb(&record).is_err() {
+                        // ChromiumOS's perf began with records of its own, under numbers that perf took later.
+                        if record.kind.is_from_kernel() || !metadata.events.is_empty() {
+                            break;
+                        }
+                        skipped += 1;
+                    }
                     stream.used += record.bytes.len();
                     stream.input_offset = stream.input_offset.plus(record.bytes.len());
                 }
-                Some(Ok(_) | Err(FormatError { fault: Fault::Invalid(_), .. })) => break,
+                Some(Err(FormatError { fault: Fault::Invalid(_), .. })) => break,
                 _ => {
                     if !stream.source.refill(&mut stream.used)? {
                         break;
@@ -129,7 +142,7 @@ impl BlockReader {
             return Err(Fault::Truncated("event table").at(stream.input_offset).into());
         }
         stream.output_offset = stream.input_offset;
-        Ok((metadata, BlockReader { streams: VecDeque::from([stream]), section: 0, order }))
+        Ok((metadata, BlockReader { streams: VecDeque::from([stream]), section: 0, order, skipped }))
     }
 }
 

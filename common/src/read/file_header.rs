@@ -121,6 +121,7 @@ impl FileHeader {
                 (end, decode_features(file, end, &features, &mut metadata).err())
             }
         };
+        metadata.translate_hiperf_names();
         Ok(FileHeader { metadata, data: start..end, damage })
     }
 }

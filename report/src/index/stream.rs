@@ -53,6 +53,7 @@ pub fn index(
     let batch_bytes = BATCH_BYTES_PER_WORKER * workers.count();
     // The files of a folder come one after another, so the rounds of one promise nothing about the next.
     let has_rounds = blocks.files() == 1;
+    index.tally.foreign += blocks.skipped();
     let (sender, arrivals) = channel::bounded(4 * workers.count());
     let (mut metadata, clock) = (index.metadata.clone(), index.model.clock());
     // It is not joined: after an error it may be blocked on a pipe that stays open.

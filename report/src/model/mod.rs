@@ -56,6 +56,8 @@ struct Thread {
     tid: Tid,
     process: ProcessId,
     names: Timeline<ThreadName>,
+    /// The first name of a thread that had none before.
+    first_name: Option<ThreadName>,
 }
 
 /// A process's maps.
@@ -160,6 +162,14 @@ impl Model {
     /// The name that a thread ended with.
     pub fn last_name(&self, thread: ThreadId) -> Option<ThreadName> {
         self.threads[thread.0 as usize].names.latest()
+    }
+
+    /// For samples that came before the recording first named their thread, that name. perf's tables
+    /// use it too.
+    pub fn name_in_hindsight(&self, name: ThreadName) -> ThreadName {
+        let ThreadName::Unknown(tid) = name else { return name };
+        let thread = self.machines.get(&MachineId::Host).and_then(|host| host.threads.get(&tid)?.earliest());
+        thread.and_then(|id| self.threads[id.0 as usize].first_name).filter(|_| tid != Tid(0)).unwrap_or(name)
     }
 
     pub fn name(&self, name: ThreadName) -> Cow<'_, str> {

@@ -92,6 +92,9 @@ impl Model {
     fn comm(&mut self, comm: &Comm<'_>, moment: Moment) {
         let name = ThreadName::Recorded(self.names.intern(comm.name.into()));
         let thread = self.thread(comm.pid, comm.tid, moment);
+        if thread.names.latest().is_none() {
+            thread.first_name = Some(name);
+        }
         thread.names.set(moment, name);
         let process = thread.process;
         if comm.exec {
@@ -222,7 +225,7 @@ impl Model {
 
     fn new_thread(&mut self, pid: Pid, tid: Tid, process: ProcessId, moment: Moment) -> ThreadId {
         let id = ThreadId(self.threads.len() as u32);
-        self.threads.push(Thread { pid, tid, process, names: Timeline::default() });
+        self.threads.push(Thread { pid, tid, process, names: Timeline::default(), first_name: None });
         self.machines.entry(MachineId::Host).or_default().threads.entry(tid).or_default().set(moment, id);
         id
     }

@@ -69,6 +69,10 @@ impl<T: Copy> Timeline<T> {
         }
     }
 
+    pub fn earliest(&self) -> Option<T> {
+        self.changes.first().map(|change| change.1)
+    }
+
     pub fn latest(&self) -> Option<T> {
         self.changes.last().map(|change| change.1)
     }

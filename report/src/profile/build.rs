@@ -105,7 +105,6 @@ pub fn build(
     let binaries = index.model.binaries().iter();
     let mut profile = Profile {
         events: summarize_events(&index),
-        groups: index.metadata.features.groups().unwrap_or_default(),
         modules: binaries
             .map(|binary| Module {
                 name: printable(&binary.short_name()).into(),
@@ -187,8 +186,9 @@ fn frame(cache: &mut AddressCache, code: CodeAddress, hit: &Hit<'_>, shared: &Sh
 
 impl ContextKey {
     fn label(&self, model: &Model) -> Context {
+        let comm = model.name_in_hindsight(self.name);
         let thread = self.thread.map(|(pid, tid, id)| {
-            let name = model.name(id.and_then(|id| model.last_name(id)).unwrap_or(self.name)).into_owned();
+            let name = model.name(id.and_then(|id| model.last_name(id)).unwrap_or(comm)).into_owned();
             let leader = model.thread_at(MachineId::Host, pid, pid.main_thread(), Moment::LAST);
             let process_name =
                 if tid == leader.tid { name.clone() } else { model.name(leader.name).into_owned() };
@@ -196,7 +196,7 @@ impl ContextKey {
         });
         Context {
             event: self.event,
-            comm: model.name(self.name).into_owned(),
+            comm: model.name(comm).into_owned(),
             thread,
             cpu: self.cpu,
             time: self.time,

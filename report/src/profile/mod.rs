@@ -10,7 +10,6 @@ use std::ops::AddAssign;
 
 pub use build::{Dimensions, Recipe, build};
 use perfpipe_common::abi::CpuMode;
-use perfpipe_common::features::Group;
 use perfpipe_common::{Cpu, EventIndex, Pid, Tid, Timestamp};
 pub use stacks::{Shard, Stack};
 
@@ -42,7 +41,6 @@ impl AddAssign for Weight {
 pub struct Profile {
     /// Indexed by [`EventIndex`].
     pub events: Vec<EventSummary>,
-    pub groups: Vec<Group>,
     pub modules: Vec<Module>,
     pub frames: Vec<Frame>,
     pub contexts: Vec<Context>,
@@ -120,10 +118,6 @@ impl Profile {
     #[inline]
     pub fn context(&self, id: ContextId) -> &Context {
         &self.contexts[id.0 as usize]
-    }
-
-    pub fn event(&self, index: EventIndex) -> &EventSummary {
-        &self.events[index.0 as usize]
     }
 
     pub fn module(&self, frame: &Frame) -> Option<&Module> {

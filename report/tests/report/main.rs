@@ -1,0 +1,10 @@
+//! Runs the report binary on recordings and programs that are made up here. No other stage is needed.
+
+#![allow(clippy::unwrap_used)]
+
+mod attribution;
+mod bad_input;
+mod elf;
+mod invariance;
+mod scene;
+mod tables;
