@@ -67,10 +67,16 @@ pub fn stand_ins(ids: &BTreeSet<u64>, order: ByteOrder) -> Vec<u8> {
     const PAGE_SIZE: u32 = 4096;
     const COMMON_FIELDS: &str = "\tfield:unsigned short common_type;\toffset:0;\tsize:2;\tsigned:0;\n\
                                  \tfield:int common_pid;\toffset:4;\tsize:4;\tsigned:1;\n";
+    // No sample depends on the layout of the kernel's trace buffer, but perf insists on having one.
+    const PAGE_FIELDS: &str = "\tfield: u64 timestamp;\toffset:0;\tsize:8;\tsigned:0;\n\
+                               \tfield: local_t commit;\toffset:8;\tsize:8;\tsigned:1;\n\
+                               \tfield: int overwrite;\toffset:8;\tsize:1;\tsigned:1;\n\
+                               \tfield: char data;\toffset:16;\tsize:4080;\tsigned:0;\n";
     let mut head = Vec::new();
     let mut out = Encoder::new(&mut head, order);
     out.bytes(MAGIC).bytes(b"0.6\0").u8((order == ByteOrder::Big).into()).u8(LONG_SIZE).u32(PAGE_SIZE);
-    out.bytes(b"header_page\0").u64(0).bytes(b"header_event\0").u64(0);
+    out.bytes(b"header_page\0").u64(PAGE_FIELDS.len() as u64).bytes(PAGE_FIELDS.as_bytes());
+    out.bytes(b"header_event\0").u64(0);
 
     let format = |id| format!("name: {id}\nID: {id}\nformat:\n{COMMON_FIELDS}\n\nprint fmt: \"\"\n");
     let formats: Vec<String> = ids.iter().map(format).collect();
