@@ -9,7 +9,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use perfpipe_common::text::{printable, printable_path};
 use perfpipe_common::{BuildIdEntry, Encoder, Event, Metadata, Recording, Writer};
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -39,20 +39,19 @@ pub struct Description {
 impl Describer {
     /// Finds the programs. Gives `None` if there is nothing to describe.
     pub fn prepare(
-        target: &Target,
+        tasks: Option<&Target>,
         with_kernel: bool,
         workers: Option<NonZeroUsize>,
         metadata: &Metadata,
     ) -> Result<Option<Describer>> {
-        let Some(synth_args) = synth_args(target, with_kernel, workers) else { return Ok(None) };
-        let find =
-            |stage| siblings::find(stage).map_err(|error| anyhow!("{error}, or record with --synth=no"));
+        let Some(synth_args) = synth_args(tasks, with_kernel, workers) else { return Ok(None) };
+        let (synth, merge) = (siblings::find("synth")?, siblings::find("merge")?);
         // merge answers in the pipe form, which limits the ids of an event. One is enough to show it is real.
         let with_one_id =
             |event: &Event| Event { ids: event.ids.iter().copied().take(1).collect(), ..event.clone() };
         let events = metadata.events.as_slice().iter().map(with_one_id).collect();
         let metadata = Metadata { events, features: metadata.features.clone() };
-        Ok(Some(Describer { synth: find("synth")?, synth_args, merge: find("merge")?, metadata }))
+        Ok(Some(Describer { synth, synth_args, merge, metadata }))
     }
 
     /// Runs the pipeline to its end, and appends its records to `sink`. A pipe has no table at its end,
@@ -83,16 +82,20 @@ impl Describer {
     }
 }
 
-fn synth_args(target: &Target, with_kernel: bool, workers: Option<NonZeroUsize>) -> Option<Vec<String>> {
+fn synth_args(
+    tasks: Option<&Target>,
+    with_kernel: bool,
+    workers: Option<NonZeroUsize>,
+) -> Option<Vec<String>> {
     fn list(ids: &[impl Display]) -> String {
         ids.iter().map(ToString::to_string).collect::<Vec<_>>().join(",")
     }
-    let mut args = match target {
+    let mut args = match tasks {
         // The kernel itself reports the exec, the name and the maps of a command.
-        Target::Launched(_) => with_kernel.then(|| vec!["--kernel-only".to_owned()])?,
-        Target::Processes(pids) => vec!["-p".to_owned(), list(pids)],
-        Target::Threads(tids) => vec!["-t".to_owned(), list(tids)],
-        Target::Cpus(_) => vec!["-a".to_owned()],
+        None | Some(Target::Launched(_)) => with_kernel.then(|| vec!["--kernel-only".to_owned()])?,
+        Some(Target::Processes(pids)) => vec!["-p".to_owned(), list(pids)],
+        Some(Target::Threads(tids)) => vec!["-t".to_owned(), list(tids)],
+        Some(Target::Cpus(_)) => vec!["-a".to_owned()],
     };
     args.extend((!with_kernel).then(|| "--no-kernel".to_owned()));
     args.extend(workers.into_iter().flat_map(|count| ["-j".to_owned(), count.to_string()]));
@@ -172,7 +175,7 @@ mod tests {
     #[test]
     fn synth_is_asked_only_for_what_the_samples_can_hit() {
         let line = |target, kernel, workers| {
-            synth_args(&target, kernel, NonZeroUsize::new(workers)).map(|a| a.join(" "))
+            synth_args(Some(&target), kernel, NonZeroUsize::new(workers)).map(|a| a.join(" "))
         };
         assert_eq!(line(Target::Launched(Pid(5)), false, 0), None);
         assert_eq!(line(Target::Launched(Pid(5)), true, 0).unwrap(), "--kernel-only -o -");
@@ -182,5 +185,6 @@ mod tests {
         );
         assert_eq!(line(Target::Threads(vec![Tid(7)]), true, 0).unwrap(), "-t 7 -o -");
         assert_eq!(line(Target::Cpus(None), true, 3).unwrap(), "-a -j 3 -o -");
+        assert_eq!(synth_args(None, true, None).unwrap(), ["--kernel-only", "-o", "-"]);
     }
 }

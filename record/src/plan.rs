@@ -16,8 +16,8 @@ pub struct Plan {
     pub command: Vec<OsString>,
     pub request: Request,
     pub output: PathBuf,
-    /// Whether to run synth and merge.
-    pub describe: bool,
+    /// Whether to describe the tasks that already run. The kernel is described either way, as in perf.
+    pub describe_tasks: bool,
     pub synth_workers: Option<NonZeroUsize>,
     pub build_id_table: bool,
     pub verbosity: Verbosity,

@@ -21,15 +21,21 @@ pub fn plt_stubs(name: &str) -> &str {
     if name.ends_with("@plt") || name == "_init" { NAMELESS } else { name }
 }
 
+/// perf names the vDSO's functions only from the copy in its build-id cache, which tests do not fill.
+pub fn uncached_vdso(name: &str) -> &str {
+    if name.starts_with("__vdso_") { NAMELESS } else { name }
+}
+
 /// Rewrites every part of every key.
 pub fn apart_from(differences: &[Difference], counts: &Counts<Vec<String>>) -> Counts<Vec<String>> {
     let rewrite = |name: &String| differences.iter().fold(name.as_str(), |name, hide| hide(name)).to_owned();
     counts.regroup(|key| Some(key.iter().map(rewrite).collect()))
 }
 
-/// Asserts that two answers are equal, apart from how they name code that has no symbol of its own.
+/// Asserts that two answers are equal, apart from how they name code that perf has no symbol for.
 #[track_caller]
 pub fn assert_same_symbols(found: &Counts<Vec<String>>, right: &Counts<Vec<String>>) {
-    let [found, right] = [found, right].map(|counts| apart_from(&[nameless_code, plt_stubs], counts));
+    let [found, right] =
+        [found, right].map(|counts| apart_from(&[nameless_code, plt_stubs, uncached_vdso], counts));
     found.assert_equals(&right);
 }

@@ -32,8 +32,9 @@ fn recording_of_app(scratch: &Scratch) -> Vec<u8> {
 #[test]
 fn a_missing_file() {
     let scratch = Scratch::new();
-    assert_readers_refuse(&scratch, "absent.data", "No such file");
-    scratch.perfpipe("report").run().assert_refusal(&["perf.data"]);
+    scratch.perfpipe("report").run().assert_refusal(&["perf.data", "does not exist"]);
+    scratch.perfpipe("merge -o out.data absent.data").run().assert_refusal(&["absent.data", "No such file"]);
+    assert!(scratch.files().is_empty());
 }
 
 #[test]

@@ -145,11 +145,8 @@ fn folded_stacks_are_sorted_distinct_and_add_up() {
 fn of_several_events_folded_shows_the_busiest_and_says_so() {
     let scratch = Scratch::new();
     scratch.build("app.c");
-    // Every fault and every nanosecond cannot both be sampled, so the events share a period that suits one.
-    scratch.perfpipe("record -g -e page-faults,cpu-clock -c 100000 ./app").succeeds();
-    scratch.perfpipe("record -g -e page-faults -c 1 -o faults.data ./app").succeeds();
-    scratch.perfpipe("merge -o both.data perf.data faults.data").succeeds();
-    let folded = |options| scratch.perfpipe("report -i both.data --format folded").args(options).succeeds();
+    scratch.perfpipe("record -g -e page-faults,cpu-clock ./app").succeeds();
+    let folded = |options| scratch.perfpipe("report --format folded").args(options).succeeds();
     let unasked = folded("");
     assert!(unasked.stderr.contains("cpu-clock") && unasked.stderr.contains("--event"), "{unasked}");
     assert_eq!(unasked.text(), folded("--event cpu-clock").text());

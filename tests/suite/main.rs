@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod contracts;
+mod corpus;
 mod endings;
 mod perf_reads_ours;
 mod same_as_perf;

@@ -31,9 +31,8 @@ pub fn pipe_prologue(metadata: &Metadata) -> io::Result<Vec<u8>> {
             _ = encode_feature(id, section, out);
         }
     }
-    if encode_feature(FeatureId::EVENT_DESC, &metadata.event_descriptions(1), out).is_err() {
-        encode_names(metadata, out);
-    }
+    _ = encode_feature(FeatureId::EVENT_DESC, &metadata.event_descriptions(1), out);
+    encode_names(metadata, out);
     if let Some(formats) = metadata.features.get(FeatureId::TRACING_DATA).map(|fields| fields.rest()) {
         let padded = formats.len().next_multiple_of(8);
         _ = encode_record(out, RecordType::TRACING_DATA, Misc::default(), |out| {
@@ -64,7 +63,8 @@ fn encode_feature(id: FeatureId, section: &[u8], out: &mut Encoder<'_>) -> Resul
     })
 }
 
-/// Names the events one record at a time, for when they are too many for one.
+/// Names the events one record at a time. `perf script` takes a pipe's names from these only, and
+/// EVENT_DESC may not fit in a record.
 fn encode_names(metadata: &Metadata, out: &mut Encoder<'_>) {
     for (_, event) in metadata.events.iter() {
         if let Some(id) = event.ids.first() {

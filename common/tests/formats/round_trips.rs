@@ -100,7 +100,8 @@ proptest! {
         prop_assert_eq!(found.string(FeatureId::HOSTNAME), sent.string(FeatureId::HOSTNAME));
         prop_assert_eq!(found.command_line(), sent.command_line());
         prop_assert!(found.build_ids().eq(sent.build_ids()));
-        prop_assert_eq!((contents.metadata.events, contents.data), (original.metadata.events, original.data));
+        prop_assert_eq!(after_event_names(&contents), &original.data);
+        prop_assert_eq!(contents.metadata.events, original.metadata.events);
     }
 }
 
@@ -112,9 +113,16 @@ proptest! {
         let order = original.metadata.order();
         let zipped = assemble::compressed(order, Carrier::Compressed2, &original.data, 70);
         for input in [original.write(true), assemble::pipe(order, &zipped)] {
-            prop_assert_eq!(&read_in_pieces(&input, &sizes).undamaged().data, &original.data);
+            let contents = read_in_pieces(&input, &sizes).undamaged();
+            prop_assert_eq!(after_event_names(&contents), &original.data);
         }
     }
+}
+
+/// The records of a pipe start with one that names each event.
+fn after_event_names(contents: &Contents) -> &[u8] {
+    let names = contents.records().take_while(|record| record.kind == RecordType::EVENT_UPDATE);
+    &contents.data[names.map(|record| record.bytes.len()).sum()..]
 }
 
 fn named_events(count: u64, ids_each: u64) -> Original {

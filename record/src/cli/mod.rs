@@ -74,7 +74,7 @@ pub struct Cli {
     /// Where to write; `-` is standard output. An older file is kept as FILE.old
     #[arg(short, long, value_name = "FILE", default_value = "perf.data", help_heading = "Output")]
     output: PathBuf,
-    /// Whether to describe the tasks, maps and kernel that were there before the recording
+    /// Whether to describe the tasks and maps that were there before the recording
     #[arg(long, value_name = "WHAT", default_value = "all", help_heading = "Output")]
     synth: Synth,
     /// How many threads describe them
@@ -133,7 +133,7 @@ impl Cli {
             command: self.command,
             request,
             output: self.output,
-            describe: self.synth == Synth::All,
+            describe_tasks: self.synth == Synth::All,
             synth_workers: self.num_thread_synthesize,
             build_id_table: !self.no_buildid,
             verbosity: match (self.quiet, self.verbose) {

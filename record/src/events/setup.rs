@@ -24,10 +24,11 @@ const SMALLEST_RING: usize = 16 << 10;
 const COMFORTABLE_RING: usize = 256 << 10;
 
 /// What is asked for when the kernel has it, newest first, with the version that added it.
-const OPTIONAL: [(ReadFormat, AttrFlags); 3] = [
-    (ReadFormat::LOST, AttrFlags::empty()),     // 6.0
-    (ReadFormat::empty(), AttrFlags::BUILD_ID), // 5.12
-    (ReadFormat::empty(), AttrFlags::KSYMBOL),  // 5.1
+const OPTIONAL: [(ReadFormat, AttrFlags); 4] = [
+    (ReadFormat::LOST, AttrFlags::empty()),          // 6.0
+    (ReadFormat::empty(), AttrFlags::BUILD_ID),      // 5.12
+    (ReadFormat::empty(), AttrFlags::KSYMBOL),       // 5.1
+    (ReadFormat::empty(), AttrFlags::EXCLUDE_GUEST), // 3.2
 ];
 
 /// One complete set of things to ask for.
@@ -131,7 +132,8 @@ impl<'a> Setup<'a> {
             precise_ip: spec.precision,
             ..self.common_attr(Role::Samples)
         };
-        attr.flags |= spec.excluded_levels();
+        // Nothing describes the maps of a virtual machine's guest, so its samples would be nameless.
+        attr.flags |= spec.excluded_levels() | AttrFlags::EXCLUDE_GUEST;
         // With a fixed period, asking for this field makes software events sample every occurrence.
         attr.sample_type.set(SampleFormat::PERIOD, self.by_frequency);
         attr.flags.set(AttrFlags::FREQ, self.by_frequency);

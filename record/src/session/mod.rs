@@ -77,8 +77,7 @@ impl<'a> Session<'a> {
         let target = plan.target.clone().or(launched).context("there is nothing to record")?;
         let (events, sources) = events::open(&Linux, &plan.request, &target)?;
         let metadata = Metadata { events: events.table.clone(), features: host::features() };
-        let prepare = || Describer::prepare(&target, events.samples_kernel(), plan.synth_workers, &metadata);
-        let describer = if plan.describe { prepare()? } else { None };
+        let describer = prepare_describer(plan, &target, events.samples_kernel(), &metadata)?;
 
         let mut output = Output::create(&plan.output, &metadata)?;
         let (notifier, notices) = unbounded();
@@ -180,6 +179,24 @@ impl<'a> Session<'a> {
             result => result?,
         }
         Ok((closed, notices))
+    }
+}
+
+fn prepare_describer(
+    plan: &Plan,
+    target: &Target,
+    with_kernel: bool,
+    metadata: &Metadata,
+) -> Result<Option<Describer>> {
+    let tasks = plan.describe_tasks.then_some(target);
+    match Describer::prepare(tasks, with_kernel, plan.synth_workers, metadata) {
+        Err(error) if plan.describe_tasks => Err(anyhow!("{error}, or record with --synth=no")),
+        // With --synth=no, the recorder must work on a machine that has no other stage.
+        Err(error) => {
+            plan.verbosity.note(format_args!("kernel samples will lack names, because {error}"));
+            Ok(None)
+        }
+        prepared => prepared,
     }
 }
 

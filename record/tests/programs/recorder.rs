@@ -122,7 +122,7 @@ fn samples_reach_the_disk_while_recording_and_survive_a_kill() {
 #[test]
 fn the_end_of_an_attached_process_ends_the_recording_with_success() {
     let sandbox = recorder();
-    let script = "read line; /bin/sh -c :; :";
+    let script = "read line; /bin/sh -c :; exec /bin/sh -c :";
     let mut target = Command::new("/bin/sh").args(["-c", script]).stdin(Stdio::piped()).spawn().unwrap();
     let child = start_waiting(&sandbox, &["--synth=no", "-p", &target.id().to_string()]);
     target.wait().unwrap();
@@ -159,4 +159,12 @@ fn a_failing_synth_is_reported_and_leaves_a_sound_file() {
     let output = record_script(&sandbox, &["-t", &this_thread], ":").output().unwrap();
     assert_one_error(&output, "perf.data lacks the names and maps");
     assert!(sampled_processes(&sandbox.path("perf.data")).is_some());
+}
+
+#[test]
+fn without_synth_the_recorder_needs_no_other_stage() {
+    let sandbox = recorder();
+    let output = sandbox.run(&["--synth=no", "-e", "faults", "-c", "1", "/bin/sh", "-c", ":"]);
+    assert!(output.status.success(), "{output:?}");
+    assert_eq!(sampled_processes(&sandbox.path("perf.data")).unwrap().len(), 1);
 }

@@ -24,38 +24,43 @@ impl Answer {
         lines.map(|line| (single_spaced(line), 1)).collect()
     }
 
-    /// The rows of a `--stdio` table, and under each row the lines of its call graph, by percentage.
-    pub fn of_table(text: &str) -> Answer {
-        let mut row = String::new();
-        let lines = text.lines().map(|line| line.trim_start_matches([' ', '|']));
+    /// The samples of each row of a `--stdio -n` table.
+    pub fn of_samples(table: &str) -> Answer {
+        table.lines().filter_map(TableRow::parse).map(|row| (row.name, row.samples)).collect()
+    }
+
+    /// The first percentage of each row of that table, and of each line of the row's call graph.
+    pub fn of_shares(table: &str) -> Answer {
+        let mut name = String::new();
+        let lines = table.lines().map(|line| line.trim_start_matches([' ', '|']));
         let statements = lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(|line| {
-            let percent =
-                line.trim_start_matches('-').split_once('%').and_then(|(n, _)| n.parse::<f64>().ok());
-            let weight = 1 + (100.0 * percent.unwrap_or(0.0)).round() as u64;
-            if percent.is_some() && !line.starts_with('-') {
-                row = single_spaced(line);
-                (row.clone(), weight)
-            } else {
-                (format!("{row} / {}", line.trim_end()), weight)
+            if let Some(row) = TableRow::parse(line) {
+                name = row.name;
+                return (name.clone(), row.share);
             }
+            let line = line.trim_matches([' ', '-']);
+            let branch =
+                line.split_once("--").and_then(|(share, function)| Some((hundredths(share)?, function)));
+            let (weight, function) = branch.unwrap_or((1, line));
+            (format!("{name} / {}", common_name(function)), weight)
         });
         statements.collect()
     }
 
-    /// Folded stacks. Each tool has its own way to write a frame without a symbol.
     pub fn of_folded(text: &str) -> Result<Answer> {
         let statement = |line: &str| {
             let (stack, weight) = line.rsplit_once(' ').unwrap_or((line, ""));
-            let is_nameless = |frame: &str| frame.starts_with('[') || frame.starts_with("0x");
-            let frames = stack.split(';').map(|frame| if is_nameless(frame) { "?" } else { frame });
-            Ok((frames.collect::<Vec<_>>().join(";"), weight.parse()?))
+            Ok((stack.split(';').map(common_name).collect::<Vec<_>>().join(";"), weight.parse()?))
         };
         text.lines().map(statement).collect()
     }
 
     /// Fails if the answers differ in more than `tolerance`, a share of their weight.
     pub fn expect(&self, right: &Answer, tolerance: f64) -> Result<()> {
-        ensure!(!right.0.is_empty(), "the peer's answer is empty, so nothing can be compared");
+        ensure!(
+            right.0.values().any(|&weight| weight > 0),
+            "the peer's answer is empty, so nothing can be compared"
+        );
         let weight = |answer: &Answer, statement| answer.0.get(statement).copied().unwrap_or(0);
         let statements = right.0.keys().chain(self.0.keys().filter(|ours| !right.0.contains_key(*ours)));
         let mut differences: Vec<_> = statements
@@ -79,6 +84,43 @@ impl Answer {
     }
 }
 
+struct TableRow {
+    /// In hundredths of a percent.
+    share: u64,
+    samples: u64,
+    name: String,
+}
+
+impl TableRow {
+    /// Leaves out `[.]` and `[k]`: perf gives a caller without a symbol the mark of the sample's leaf.
+    fn parse(line: &str) -> Option<TableRow> {
+        let mut words = line.split_whitespace();
+        let share = hundredths(words.next()?)?;
+        let samples = words.find(|word| !word.ends_with('%'))?.parse().ok()?;
+        let keys = words.collect::<Vec<_>>().join(" ");
+        let (place, function) = keys.split_once(" [.] ").or_else(|| keys.split_once(" [k] "))?;
+        Some(TableRow { share, samples, name: format!("{place} {}", common_name(function)) })
+    }
+}
+
+fn hundredths(percentage: &str) -> Option<u64> {
+    percentage.strip_suffix('%')?.replace('.', "").parse().ok()
+}
+
+/// One spelling for the names on which the tools differ by design.
+fn common_name(function: &str) -> &str {
+    let is_nameless = function.starts_with(['[', '0']);
+    // perf 6.1 gives PLT stubs to `_init` or to nothing, and names the vDSO only from its build-id cache.
+    let perf_cannot_name =
+        function.ends_with("@plt") || function == "_init" || function.starts_with("__vdso_");
+    match function {
+        _ if is_nameless || perf_cannot_name => "?",
+        // The loader's `_start` ends in a call, so perf takes its return address for the next function.
+        "_dl_start_user" => "_start",
+        _ => function,
+    }
+}
+
 fn single_spaced(line: &str) -> String {
     line.split_whitespace().collect::<Vec<_>>().join(" ")
 }
@@ -87,28 +129,41 @@ fn single_spaced(line: &str) -> String {
 mod tests {
     use super::Answer;
 
-    const TABLE: &str = "# Children  Self\n 90.00%  10.00%  app  [.] main\n   |\n   |--50.00%--parse\n   |   lex\n    \
-                         --30.00%--print\n\n 50.00%  50.00%  app  [.] lex\n";
+    const TABLE: &str = "\
+# Children  Self  Samples
+  90.00%  10.00%  7  app  app  [.] main
+    |
+    |--50.00%--parse
+    |          lex
+     --30.00%--print
+
+  50.00%  50.00%  35  app  app  [.] 0x1040
+";
 
     fn agrees(changed: &str) -> bool {
-        Answer::of_table(changed).expect(&Answer::of_table(TABLE), 0.0).is_ok()
+        let readers = [Answer::of_samples, Answer::of_shares];
+        readers.iter().all(|read| read(changed).expect(&read(TABLE), 0.0).is_ok())
     }
 
     #[test]
-    fn spacing_and_comments_are_no_part_of_a_table() {
-        assert!(agrees(&TABLE.replace("  ", "    ").replace("Children", "Other")));
+    fn spacing_comments_and_names_for_stubs_are_no_part_of_a_table() {
+        assert!(agrees(
+            &TABLE.replace("  ", "    ").replace("Children", "Other").replace("0x1040", "puts@plt")
+        ));
     }
 
     #[test]
-    fn any_changed_figure_or_name_in_a_table_or_its_graphs_is_noticed() {
-        for (from, to) in [("10.00", "10.01"), ("main", "mane"), ("30.00", "31.00"), ("|   lex", "|")] {
+    fn a_changed_figure_or_name_in_a_table_or_its_graphs_is_noticed() {
+        for (from, to) in
+            [("35", "36"), ("90.00", "90.01"), ("main", "mane"), ("30.00", "31.00"), ("lex", "")]
+        {
             assert!(!agrees(&TABLE.replace(from, to)), "{from} became {to}");
         }
     }
 
     #[test]
     fn two_empty_answers_do_not_agree() {
-        assert!(Answer::of_table("").expect(&Answer::of_table("# nothing"), 1.0).is_err());
+        assert!(Answer::of_shares("").expect(&Answer::of_shares("# nothing"), 1.0).is_err());
     }
 
     #[test]

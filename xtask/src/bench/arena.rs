@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::job::Job;
 use crate::process::Run;
-use crate::tools::{self, C_COMPILER, PERF, UNSHARE};
+use crate::tools::{self, PERF};
 use crate::workspace;
 
 /// How much `--quick` shrinks each workload.
@@ -26,7 +26,7 @@ pub struct Arena {
 
 impl Arena {
     pub fn new(seed: u64, quick: bool) -> Result<Arena> {
-        tools::install(&[PERF, C_COMPILER, UNSHARE])?;
+        tools::install(&[PERF])?;
         let mut perfs = Vec::new();
         for path in [Some("perf".into()), env::var_os("PERFPIPE_NEW_PERF")].into_iter().flatten() {
             let version = Command::new(&path).arg("--version").read()?;

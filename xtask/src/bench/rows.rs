@@ -32,13 +32,13 @@ const fn row(name: &'static str, floor: f64, goal: f64, prepare: fn(&Arena) -> R
 
 pub const ALL: &[Row] = &[
     row("deep-flat", 8.0, 20.0, |arena| table(arena, deep(arena)?, "--no-children -g none", EXACT)),
-    row("deep-children", 20.0, 100.0, |arena| table(arena, deep(arena)?, "-g none", EXACT)),
+    row("deep-children", 20.0, 100.0, |arena| table(arena, deep(arena)?, "-g none", FEW_OTHER_CALLERS)),
     Row {
         max_megabytes: Some(500),
-        ..row("deep-graph", 20.0, 100.0, |arena| table(arena, deep(arena)?, "", EXACT))
+        ..row("deep-graph", 20.0, 100.0, |arena| table(arena, deep(arena)?, "", FEW_OTHER_CALLERS))
     },
     row("deep-folded", 15.0, 50.0, |arena| folded(arena, deep(arena)?)),
-    row("forks", 15.0, 50.0, |arena| table(arena, forks(arena)?, "-g none", EXACT)),
+    row("forks", 15.0, 50.0, |arena| table(arena, forks(arena)?, "-g none", SOME_OTHER_CALLERS)),
     row("synth", 2.5, 5.0, synth),
     row("record-true", 10.0, 30.0, record_true),
     row("merge", 0.8, 1.0, |arena| merge(arena, 1)),
@@ -46,11 +46,18 @@ pub const ALL: &[Row] = &[
 ];
 
 const EXACT: f64 = 0.0;
+/// perfpipe looks a return address up at the call before it, and perf at the address itself. They differ
+/// where a function ends in a call, and where code without frame pointers leaves stray words on a stack.
+const FEW_OTHER_CALLERS: f64 = 0.001;
+/// The same, for programs that have no frame pointers at all.
+const SOME_OTHER_CALLERS: f64 = 0.02;
 
+/// Each row must have exactly perf's samples. `tolerance` is for the shares of its callers.
 fn table(arena: &Arena, recording: &str, options: &str, tolerance: f64) -> Result<Contest> {
     let report = |tool: Job| tool.args(&format!("report --stdio --no-inline -i {recording} {options}"));
-    let answer = |tool| report(tool).arg("-n").read().map(|text| Answer::of_table(&text));
-    answer(arena.perfpipe())?.expect(&answer(arena.perf())?, tolerance)?;
+    let (ours, right) = (report(arena.perfpipe()).arg("-n").read()?, report(arena.perf()).arg("-n").read()?);
+    Answer::of_samples(&ours).expect(&Answer::of_samples(&right), EXACT)?;
+    Answer::of_shares(&ours).expect(&Answer::of_shares(&right), tolerance)?;
     Ok(Contest { ours: report(arena.perfpipe()), peers: arena.each_perf(report) })
 }
 
@@ -58,7 +65,8 @@ fn folded(arena: &Arena, recording: &str) -> Result<Contest> {
     let inferno = tools::inferno()?;
     let ours = arena.perfpipe().args(&format!("report --no-inline --format folded -i {recording}"));
     let peer = |perf: Job| perf.args(&format!("script --no-inline -i {recording}")).pipe(arena.job(&inferno));
-    Answer::of_folded(&ours.read()?)?.expect(&Answer::of_folded(&peer(arena.perf()).read()?)?, EXACT)?;
+    let right = Answer::of_folded(&peer(arena.perf()).read()?)?;
+    Answer::of_folded(&ours.read()?)?.expect(&right, FEW_OTHER_CALLERS)?;
     Ok(Contest { ours, peers: arena.each_perf(peer) })
 }
 
@@ -82,7 +90,7 @@ fn synth(arena: &Arena) -> Result<Contest> {
         let of_crowd = records.iter().filter(|record| record.contains("crowd"));
         Ok(Answer::of_lines(of_crowd.map(|record| match record.split_once(": [") {
             Some((_task, map)) => map,
-            None => record.rsplit_once(':').map_or(record, |(name, _task)| name),
+            None => record.rsplit_once(':').map_or(record.as_str(), |(name, _task)| name),
         })))
     };
     answer(&ours, "ours.data")?.expect(&answer(&peer(arena.perf(), 1), "peer.data")?, EXACT)?;

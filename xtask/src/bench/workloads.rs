@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use super::arena::Arena;
 use super::job::Job;
 use crate::process::is_root;
+use crate::tools::{self, C_COMPILER, UNSHARE};
 use crate::workspace;
 
 const LAYERS: usize = 24;
@@ -22,6 +23,7 @@ const CALLEE_SHARES: [u32; 3] = [844, 109, 24];
 /// benchmark leaves nothing that looks complete.
 fn cached(arena: &Arena, name: &'static str, make: impl FnOnce(&str) -> Result<()>) -> Result<&'static str> {
     if !arena.folder.join(name).exists() {
+        tools::install(&[C_COMPILER])?;
         eprintln!("Making {name}");
         let partial = format!("{name}.partial");
         make(&partial)?;
@@ -97,6 +99,7 @@ pub fn forks(arena: &Arena) -> Result<&'static str> {
 /// A host for [`Job::inside`]: a PID namespace that holds only a crowd of idle processes.
 pub fn crowd(arena: &Arena) -> Result<Job> {
     ensure!(is_root(), "this row needs root, for a PID namespace and for `perf record -a`");
+    tools::install(&[UNSHARE])?;
     let program =
         cached(arena, "crowd", |output| compiler(arena).arg(source("crowd.c")).output(output).run())?;
     // Without address randomization, every crowd has the same maps.
