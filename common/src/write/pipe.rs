@@ -32,7 +32,6 @@ pub fn pipe_prologue(metadata: &Metadata) -> io::Result<Vec<u8>> {
         }
     }
     _ = encode_feature(FeatureId::EVENT_DESC, &metadata.event_descriptions(1), out);
-    encode_names(metadata, out);
     if let Some(formats) = metadata.features.get(FeatureId::TRACING_DATA).map(|fields| fields.rest()) {
         let padded = formats.len().next_multiple_of(8);
         _ = encode_record(out, RecordType::TRACING_DATA, Misc::default(), |out| {
@@ -43,6 +42,8 @@ pub fn pipe_prologue(metadata: &Metadata) -> io::Result<Vec<u8>> {
     for entry in metadata.features.build_ids() {
         _ = entry.encode(out);
     }
+    // Last, because readers take the first record of another kind for the end of the header.
+    encode_names(metadata, out);
     Ok(bytes)
 }
 

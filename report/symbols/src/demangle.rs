@@ -82,7 +82,7 @@ mod tests {
     #[test]
     fn short_c_names_are_not_taken_for_types() {
         assert_eq!(demangle("a"), "a");
-        assert_eq!(demangle("_Zoo"), "_Zoo");
+        assert_eq!(demangle("_Zzz"), "_Zzz");
     }
 
     #[test]
