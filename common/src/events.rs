@@ -99,7 +99,7 @@ impl EventTable {
     }
 
     /// Decodes a SAMPLE record.
-    #[inline]
+    #[inline(always)]
     pub fn sample<'a>(&self, record: &Record<'a>) -> Result<(EventIndex, Sample<'a>), FormatError> {
         let index = self.owner(record)?;
         Ok((index, Sample::decode(record, &self[index].attr)?))

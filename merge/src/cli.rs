@@ -54,9 +54,9 @@ impl Cli {
     fn report(&self, summary: &Summary) {
         summary.warnings.iter().for_each(|warning| say(&format!("warning: {warning}")));
         if let Some(bytes) = summary.file_size {
-            let (name, megabytes) = (printable_path(&self.output), bytes as f64 / f64::from(1 << 20));
+            let (name, mebibytes) = (printable_path(&self.output), bytes as f64 / f64::from(1 << 20));
             let (parts, samples) = (self.parts.len(), summary.samples);
-            say(&format!("wrote {name} ({megabytes:.3} MB, parts: {parts}, samples: {samples})"));
+            say(&format!("wrote {name} ({mebibytes:.3} MiB, parts: {parts}, samples: {samples})"));
         }
     }
 }

@@ -74,7 +74,7 @@ fn clock_of(attr: &EventAttr) -> String {
 
 /// The checks that need the records.
 pub fn check_records(parts: &[Part]) -> Result<()> {
-    let (mut kernels, mut first_samples) = (HashMap::default(), HashMap::default());
+    let (mut kernels, mut witnesses) = (HashMap::default(), HashMap::default());
     for (position, part) in parts.iter().enumerate() {
         let name = &part.name;
         // perf stores no boot id, but most kernels move to a new address at each boot.
@@ -86,11 +86,11 @@ pub fn check_records(parts: &[Part]) -> Result<()> {
                 parts[first].name
             );
         }
-        for sample in part.surveys().filter_map(|survey| survey.first_sample.as_ref()) {
-            let first = *first_samples.entry(sample).or_insert(position);
+        for sample in part.surveys().flat_map(|survey| survey.witnesses()) {
+            let first = *witnesses.entry(sample).or_insert(position);
             ensure!(
                 first == position,
-                "{} and {name} start with the same samples, which would count twice: leave one out",
+                "{} and {name} hold the same samples, which would count twice: leave one out",
                 parts[first].name
             );
         }

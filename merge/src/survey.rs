@@ -6,6 +6,11 @@ use perfpipe_common::abi::{CpuMode, RecordType, SampleFormat};
 use perfpipe_common::records::Mmap;
 use perfpipe_common::{EventTable, FormatError, Metadata, Record, Section, Timestamp, VirtAddr};
 
+/// The start of a sample, with its task, address and time. No other recording holds the same bytes.
+pub type Witness = [[u8; 8]; 8];
+/// A prime, so that a coarse clock does not change the share of the samples that it picks.
+const WITNESS_STEP: u64 = 1021;
+
 /// An extent ends at either limit. Together they bound what a reader holds between two rounds.
 const MAX_EXTENT_BYTES: u64 = 2 << 20;
 const MAX_EXTENT_NANOSECONDS: u64 = 500_000_000;
@@ -59,14 +64,20 @@ pub struct Survey {
     pub end: u64,
     pub samples: u64,
     pub sample_times: Span,
-    /// The first sample that has a time. No other recording holds the same bytes.
-    pub first_sample: Option<Vec<u8>>,
+    /// The first sample that has a time, and those whose time is a multiple of [`WITNESS_STEP`]. Parts that
+    /// share many samples share one of these, or the last.
+    pub witnesses: Vec<Witness>,
+    pub last_sample: Option<Witness>,
     /// The name of the host kernel's map, and the address of the symbol that ends the name.
     pub kernel: Option<(Vec<u8>, VirtAddr)>,
     pub damage: Option<FormatError>,
 }
 
 impl Survey {
+    pub fn witnesses(&self) -> impl Iterator<Item = &Witness> {
+        self.witnesses.iter().chain(&self.last_sample)
+    }
+
     pub fn of(section: &Section, metadata: &Metadata) -> Survey {
         let mut surveyor = Surveyor::new(&metadata.events);
         for record in section.records(metadata.order()) {
@@ -159,7 +170,11 @@ impl Surveyor {
         };
         let time = Some(time).filter(is_real)?;
         self.survey.sample_times = self.survey.sample_times.join(Span::at(time));
-        self.survey.first_sample.get_or_insert_with(|| record.bytes.to_vec());
+        let mut witness = Witness::default();
+        witness.iter_mut().zip(record.bytes.as_chunks().0).for_each(|(word, bytes)| *word = *bytes);
+        if self.survey.last_sample.replace(witness).is_none() || time.0.is_multiple_of(WITNESS_STEP) {
+            self.survey.witnesses.push(witness);
+        }
         Some(time)
     }
 

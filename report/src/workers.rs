@@ -1,5 +1,6 @@
 //! Runs independent jobs on several threads.
 
+use std::cmp::Ordering;
 use std::io::{self, Write};
 use std::num::NonZeroUsize;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
@@ -40,6 +41,14 @@ impl Workers {
         let mut results: Vec<(usize, R)> = done.into_iter().flatten().collect();
         results.sort_by_key(|(index, _)| *index);
         results.into_iter().map(|(_, result)| result).collect()
+    }
+
+    /// A stable sort. Each worker sorts a part, and the last sort only has to merge them.
+    pub fn sort_by<T: Send>(self, items: &mut [T], compare: impl Fn(&T, &T) -> Ordering + Sync) {
+        const SMALLEST_PART: usize = 4096;
+        let parts = items.chunks_mut(items.len().div_ceil(self.count()).max(SMALLEST_PART));
+        self.map(parts, |part| part.sort_by(&compare));
+        items.sort_by(compare);
     }
 }
 

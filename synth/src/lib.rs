@@ -75,14 +75,14 @@ pub struct Summary {
 /// Writes the description to `destination`, which the caller then publishes.
 pub fn synthesize(options: &Options, destination: &Destination) -> Result<Summary> {
     let procfs = Procfs::open(&options.roots.proc)?;
-    let pids = procfs.select(&options.target)?;
+    let (pids, absent) = procfs.select(&options.target)?;
     let kernel = if options.kernel { Kernel::describe(&options.roots) } else { Kernel::default() };
     let tally = write(&procfs, &pids, &kernel, options, destination).context("cannot write the output")?;
     Ok(Summary {
         processes: tally.processes,
         threads: tally.threads,
         maps: tally.maps + kernel.maps,
-        warnings: kernel.warning.into_iter().chain(tally.warning()).collect(),
+        warnings: absent.into_iter().chain(kernel.warning).chain(tally.warning()).collect(),
     })
 }
 

@@ -26,26 +26,32 @@ impl Procfs {
         folder.map(Procfs).with_context(|| format!("cannot open {}; is it mounted?", printable_path(root)))
     }
 
-    /// The processes that `target` stands for, each once.
-    pub fn select(&self, target: &Target) -> Result<Vec<Pid>> {
-        let mut pids: Vec<Pid> = match target {
+    /// The processes that `target` stands for, each once, and a warning for each that cannot be found.
+    /// One that has just ended must not cost the others, so it is an error only if none is left.
+    pub fn select(&self, target: &Target) -> Result<(Vec<Pid>, Vec<String>)> {
+        let found: Vec<Result<Pid>> = match target {
             Target::All => {
                 let numbers = numbered_entries(self.0.as_fd(), ".").context("cannot list the processes")?;
                 if numbers.is_empty() {
                     bail!("/proc lists no process: mount it with `mount -t proc proc /proc`");
                 }
-                numbers.into_iter().map(Pid).collect()
+                numbers.into_iter().map(Pid).map(Ok).collect()
             }
             Target::Processes(pids) => {
-                pids.iter().map(|pid| self.process_of(pid.main_thread(), "process")).collect::<Result<_>>()?
+                pids.iter().map(|pid| self.process_of(pid.main_thread(), "process")).collect()
             }
-            Target::Threads(tids) => {
-                tids.iter().map(|&tid| self.process_of(tid, "thread")).collect::<Result<_>>()?
-            }
+            Target::Threads(tids) => tids.iter().map(|&tid| self.process_of(tid, "thread")).collect(),
         };
+        let mut pids: Vec<Pid> = found.iter().flatten().copied().collect();
+        let mut errors = found.into_iter().filter_map(Result::err);
+        if pids.is_empty()
+            && let Some(error) = errors.next()
+        {
+            return Err(error);
+        }
         pids.sort_unstable();
         pids.dedup();
-        Ok(pids)
+        Ok((pids, errors.map(|error| format!("{error:#}")).collect()))
     }
 
     fn process_of(&self, tid: Tid, noun: &str) -> Result<Pid> {

@@ -20,12 +20,12 @@ pub struct Sample<'a> {
 }
 
 impl<'a> Sample<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn decode(record: &Record<'a>, attr: &EventAttr) -> Result<Sample<'a>, FormatError> {
         Self::decode_fields(record, attr).ok_or_else(|| record.too_short())
     }
 
-    #[inline]
+    #[inline(always)]
     fn decode_fields(record: &Record<'a>, attr: &EventAttr) -> Option<Sample<'a>> {
         let format = attr.sample_type;
         let mut fields = record.body();

@@ -59,7 +59,11 @@ fn events_whose_records_could_not_be_told_apart() {
 fn samples_that_would_count_twice() {
     let part = Part::clock(1).samples([10, 20]);
     let shop = Workshop::with(&[part.clone(), part]);
-    shop.assert_refuses("merge -o out a b", "start with the same samples");
+    shop.assert_refuses("merge -o out a b", "hold the same samples");
+    for [one, other] in [[[10, 20, 30], [15, 25, 30]], [[10, 1021, 2000], [15, 1021, 3000]]] {
+        let shop = Workshop::with(&[Part::clock(1).samples(one), Part::clock(1).samples(other)]);
+        shop.assert_refuses("merge -o out a b", "hold the same samples");
+    }
     shop.assert_refuses("merge -o out a ./a", "are the same part");
 }
 

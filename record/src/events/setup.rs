@@ -140,6 +140,8 @@ impl<'a> Setup<'a> {
         if let Some(call_graph) = self.request.call_graph {
             attr.sample_type |= SampleFormat::CALLCHAIN;
             attr.sample_max_stack = call_graph.max_depth;
+            // Without this, the kernel asks for the right to sample it even of an event that leaves it out.
+            attr.flags.set(AttrFlags::EXCLUDE_CALLCHAIN_KERNEL, !spec.samples_kernel());
         }
         attr
     }

@@ -34,7 +34,9 @@ fn no_counters(attr: &EventAttr, _: Option<Tid>) -> Option<i32> {
 }
 
 fn unprivileged(attr: &EventAttr, thread: Option<Tid>) -> Option<i32> {
-    (thread.is_none() || !attr.flags.contains(AttrFlags::EXCLUDE_KERNEL)).then_some(EACCES)
+    let walks_kernel = attr.sample_type.contains(SampleFormat::CALLCHAIN)
+        && !attr.flags.contains(AttrFlags::EXCLUDE_CALLCHAIN_KERNEL);
+    (thread.is_none() || walks_kernel || !attr.flags.contains(AttrFlags::EXCLUDE_KERNEL)).then_some(EACCES)
 }
 
 /// An id that no real task has, since `-p` looks its argument up.
@@ -69,7 +71,7 @@ fn the_timer_stands_in_for_cycles_only() {
 #[test]
 fn both_fallbacks_combine_and_are_announced() {
     let kernel = FakeKernel::refusing(|attr, tid| unprivileged(attr, tid).or(no_counters(attr, tid)));
-    let events = opened(&kernel, "");
+    let events = opened(&kernel, "-g");
     assert_eq!(events.sampled_names(), ["cpu-clock:u"]);
     assert!(!events.samples_kernel());
     assert!(events.notes[0].contains("only user space") && events.notes[1].contains("cpu-clock"));

@@ -37,6 +37,12 @@ pub fn opened<H>(descriptors: usize, sources: &[Source<H>], readers: usize) -> S
 pub fn lines(tally: &Tally, events: &[String], output: &str, bytes: u64) -> Vec<String> {
     let samples = counted(tally.samples, "sample");
     let mut lines = vec![format!("wrote {samples} of {} to {output} ({})", events.join(", "), size(bytes))];
+    if tally.samples == 0 {
+        lines.push(
+            "the target ran too briefly, only slept, or is a set-user-ID program, which needs root"
+                .to_owned(),
+        );
+    }
     if tally.lost_samples > 0 {
         let share = 100.0 * tally.lost_samples as f64 / (tally.samples + tally.lost_samples) as f64;
         let lost = counted(tally.lost_samples, "sample");

@@ -10,6 +10,7 @@ mod tally;
 
 use anyhow::Result;
 use perfpipe_common::{Body, ByteOrder, FileOffset, Metadata, Record, Recording, Records};
+use prefetch_index::prefetch_index_nta;
 use scan::ChunkIndex;
 pub use tally::{Tally, TimeSpan};
 
@@ -33,6 +34,17 @@ impl<'a> Chunk<'a> {
     #[inline]
     pub fn records(&self) -> Records<'a> {
         Records::new(self.bytes, self.offset, self.order)
+    }
+
+    /// Asks for the bytes some way after `record`. A walk cannot know where a record is before it has read
+    /// the one before, and the processor's own guesses stop at the end of each page.
+    #[inline]
+    pub fn read_ahead(&self, record: &Record<'_>) {
+        const DISTANCE: usize = 2048;
+        const CACHE_LINE: usize = 64;
+        let start = (record.offset.0 - self.offset.0) as usize + DISTANCE;
+        let lines = (0..record.bytes.len().min(DISTANCE / 4)).step_by(CACHE_LINE);
+        lines.for_each(|line| prefetch_index_nta(self.bytes, start + line));
     }
 
     #[inline]

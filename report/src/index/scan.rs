@@ -33,6 +33,7 @@ impl ChunkIndex {
         while records.offset() < stop {
             match records.next() {
                 Some(Ok(record)) => {
+                    chunk.read_ahead(&record);
                     if let Err(error) = index.note(&record, chunk.section, &metadata.events, clock) {
                         index.tally.note_malformed(error);
                     }

@@ -6,7 +6,7 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use super::{Frame, FrameId, ModuleId};
 use crate::interner::Interner;
 use crate::model::Model;
-use crate::resolve::{CodeAddress, Library};
+use crate::resolve::{Library, Place};
 use crate::workers::lock;
 
 /// Shared by the workers. The lock is taken when a function is first met, and for addresses in none.
@@ -23,14 +23,13 @@ impl FrameTable {
         self.by_symbol.resize_with(model.binaries().len(), OnceLock::new);
     }
 
-    pub fn frame(&self, code: CodeAddress, model: &Model, library: &Library) -> FrameId {
-        let location = library.locate(model, code);
-        let module = location.binary.map(|binary| ModuleId(binary.0));
+    pub fn frame(&self, place: Place, model: &Model, library: &Library) -> FrameId {
+        let module = place.binary.map(|binary| ModuleId(binary.0));
         let intern = |function, address| {
-            lock(&self.frames).intern(Frame { module, function, address, mode: code.mode })
+            lock(&self.frames).intern(Frame { module, function, address, mode: place.mode })
         };
-        let (Some(binary), Some((symbol, _))) = (location.binary, location.symbol) else {
-            return FrameId(intern(None, location.offset.0));
+        let (Some(binary), Some((symbol, _))) = (place.binary, library.locate(model, place)) else {
+            return FrameId(intern(None, place.offset.0));
         };
         let slots = self.by_symbol[binary.0 as usize]
             .get_or_init(|| (0..library.symbol_count(binary)).map(|_| AtomicU32::new(0)).collect());

@@ -5,6 +5,7 @@
 mod build;
 mod frames;
 mod stacks;
+mod worker;
 
 use std::ops::AddAssign;
 

@@ -3,13 +3,15 @@
 //! A stack's hash picks its shard, the same one for every worker. So the third step, folding the
 //! workers' tables into one, is parallel too, and so are the views.
 
-use hashbrown::HashTable;
-use hashbrown::hash_table::Entry;
+use prefetch_index::prefetch_index;
 
 use super::{ContextId, FrameId, Weight};
 use crate::workers::Workers;
 
 const SHARD_BITS: u32 = 6;
+/// Finding a stack takes three reads, each of which needs the one before and misses the cache. So many
+/// stacks take each step together, which lets their reads overlap.
+const BATCH: usize = 32;
 
 /// The samples that share a context, a leaf and a callchain.
 #[derive(Clone, Copy, Debug)]
@@ -38,34 +40,81 @@ impl Shard {
     }
 }
 
-#[derive(Debug, Default)]
+/// A stack's hash, and one more than its position. All zeros is an empty slot.
+#[derive(Clone, Copy, Debug, Default)]
+struct Slot {
+    hash: u32,
+    number: u32,
+}
+
+/// A shard and its hash table, which is our own because no library's lets a lookup be prefetched.
+#[derive(Debug)]
 struct GrowingShard {
     shard: Shard,
-    positions: HashTable<u32>,
+    /// A power of two, at most half full.
+    slots: Vec<Slot>,
+}
+
+impl Default for GrowingShard {
+    fn default() -> GrowingShard {
+        GrowingShard { shard: Shard::default(), slots: vec![Slot::default(); 16] }
+    }
 }
 
 impl GrowingShard {
+    #[inline]
+    fn home(&self, hash: u32) -> usize {
+        hash as usize & (self.slots.len() - 1)
+    }
+
+    /// The first slot from `at` on that is empty or has this hash.
+    #[inline]
+    fn probe(&self, hash: u32, mut at: usize) -> usize {
+        loop {
+            at &= self.slots.len() - 1;
+            if self.slots[at].hash == hash || self.slots[at].number == 0 {
+                return at;
+            }
+            at += 1;
+        }
+    }
+
+    /// Where a stack with this hash most likely is.
+    #[inline]
+    fn guess(&self, hash: u32) -> usize {
+        (self.slots[self.probe(hash, hash as usize)].number as usize).saturating_sub(1)
+    }
+
     /// `stack` need not have its place in the frames set.
     #[inline]
-    fn add(&mut self, stack: Stack, chain: &[FrameId]) {
-        // The table looks at the lowest and the highest bits.
-        let spread = |hash: u32| u64::from(hash) << 32 | u64::from(hash);
-        let shard = &mut self.shard;
-        let is_same = |&position: &u32| {
-            let known = &shard.stacks[position as usize];
-            (known.hash, known.context, known.leaf) == (stack.hash, stack.context, stack.leaf)
-                && shard.chain(known) == chain
-        };
-        match self
-            .positions
-            .entry(spread(stack.hash), is_same, |&position| spread(shard.stacks[position as usize].hash))
-        {
-            Entry::Occupied(position) => shard.stacks[*position.get() as usize].weight += stack.weight,
-            Entry::Vacant(place) => {
-                place.insert(shard.stacks.len() as u32);
-                shard.stacks.push(Stack { start: shard.frames.len(), ..stack });
-                shard.frames.extend_from_slice(chain);
+    fn add(&mut self, stack: &Stack, chain: &[FrameId]) {
+        let mut at = self.probe(stack.hash, stack.hash as usize);
+        while let Some(position) = (self.slots[at].number as usize).checked_sub(1) {
+            let known = &self.shard.stacks[position];
+            if (known.context, known.leaf) == (stack.context, stack.leaf) && self.shard.chain(known) == chain
+            {
+                self.shard.stacks[position].weight += stack.weight;
+                return;
             }
+            at = self.probe(stack.hash, at + 1);
+        }
+        self.shard.stacks.push(Stack { start: self.shard.frames.len(), ..*stack });
+        self.shard.frames.extend_from_slice(chain);
+        self.slots[at] = Slot { hash: stack.hash, number: self.shard.stacks.len() as u32 };
+        if 2 * self.shard.stacks.len() > self.slots.len() {
+            self.grow();
+        }
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        let larger = vec![Slot::default(); 4 * self.slots.len()];
+        for slot in std::mem::replace(&mut self.slots, larger).into_iter().filter(|slot| slot.number != 0) {
+            let mut at = self.home(slot.hash);
+            while self.slots[at].number != 0 {
+                at = (at + 1) & (self.slots.len() - 1);
+            }
+            self.slots[at] = slot;
         }
     }
 }
@@ -74,11 +123,15 @@ impl GrowingShard {
 #[derive(Debug)]
 pub struct StackTable {
     shards: Vec<GrowingShard>,
+    /// The next batch, and the shard that each of its stacks belongs in.
+    waiting: Shard,
+    targets: Vec<usize>,
 }
 
 impl Default for StackTable {
     fn default() -> StackTable {
-        StackTable { shards: (0..1 << SHARD_BITS).map(|_| GrowingShard::default()).collect() }
+        let shards = (0..1 << SHARD_BITS).map(|_| GrowingShard::default()).collect();
+        StackTable { shards, waiting: Shard::default(), targets: Vec::new() }
     }
 }
 
@@ -93,21 +146,54 @@ impl StackTable {
         let start = mix(0x243f_6a88_85a3_08d3, context.0, leaf.0);
         let hash = pairs.iter().fold(start, |hash, [high, low]| mix(hash, high.0, low.0));
         let hash = mix(hash, chain.len() as u32, odd.first().map_or(0, |frame| frame.0));
-        let stack = Stack { context, leaf, weight, start: 0, length: chain.len() as u32, hash: hash as u32 };
-        self.shards[(hash >> (64 - SHARD_BITS)) as usize].add(stack, chain);
+        let (target, hash) = ((hash >> (64 - SHARD_BITS)) as usize, hash as u32);
+        let shard = &self.shards[target];
+        prefetch_index(&shard.slots, shard.home(hash));
+
+        let (start, length) = (self.waiting.frames.len(), chain.len() as u32);
+        self.waiting.stacks.push(Stack { context, leaf, weight, start, length, hash });
+        self.waiting.frames.extend_from_slice(chain);
+        self.targets.push(target);
+        if self.targets.len() == BATCH {
+            self.flush();
+        }
+    }
+
+    #[inline(never)]
+    fn flush(&mut self) {
+        let batch = || self.waiting.stacks.iter().zip(&self.targets);
+        if !self.waiting.frames.is_empty() {
+            let mut guesses = [0; BATCH];
+            for ((stack, &target), guess) in batch().zip(&mut guesses) {
+                *guess = self.shards[target].guess(stack.hash);
+                prefetch_index(&self.shards[target].shard.stacks, *guess);
+            }
+            for (&target, guess) in self.targets.iter().zip(guesses) {
+                let shard = &self.shards[target].shard;
+                if let Some(known) = shard.stacks.get(guess) {
+                    prefetch_index(&shard.frames, known.start);
+                    prefetch_index(&shard.frames, known.start + known.length as usize);
+                }
+            }
+        }
+        batch().for_each(|(stack, &target)| self.shards[target].add(stack, self.waiting.chain(stack)));
+        self.waiting.stacks.clear();
+        self.waiting.frames.clear();
+        self.targets.clear();
     }
 
     /// Folds the workers' tables into one set of shards.
     pub fn reduce(tables: Vec<StackTable>, workers: Workers) -> Vec<Shard> {
         let mut alike: Vec<Vec<GrowingShard>> = (0..1 << SHARD_BITS).map(|_| Vec::new()).collect();
-        for table in tables {
+        for mut table in tables {
+            table.flush();
             alike.iter_mut().zip(table.shards).for_each(|(alike, shard)| alike.push(shard));
         }
         workers.map(alike, |mut parts| {
             parts.sort_by_key(|part| part.shard.stacks.len());
             let mut largest = parts.pop().unwrap_or_default();
             for GrowingShard { shard, .. } in parts {
-                shard.stacks.iter().for_each(|stack| largest.add(*stack, shard.chain(stack)));
+                shard.stacks.iter().for_each(|stack| largest.add(stack, shard.chain(stack)));
             }
             largest.shard
         })

@@ -1,44 +1,98 @@
 //! Remembers what a worker made of an address.
 
-use super::CodeAddress;
+use prefetch_index::prefetch_index;
 
-/// Small enough to stay in a core's own cache, at 16 bytes a slot.
-const SLOT_BITS: u32 = 15;
+use super::{CodeAddress, Place};
+use crate::model::Model;
+
+const SET_BITS: u32 = 15;
 const WAYS: usize = 2;
+/// Spaces and binaries with higher ids do not fit in a tag, and are never cached.
+const OWNERS: u32 = 1 << 28;
 
-/// A fixed-size cache from an address in one version of an address space to a number.
+/// A fixed-size cache from code to a number. It knows code by its address in one version of an address
+/// space, and failing that by its place in a binary, which all processes have in common.
 #[derive(Debug, Default)]
 pub struct AddressCache {
-    /// An address; then the rest of the key above the value. All zeros is an empty slot.
-    sets: Vec<[[u64; 2]; WAYS]>,
+    by_address: Table,
+    by_place: Table,
 }
 
 impl AddressCache {
-    /// The cached value, or else that of `compute`.
+    /// The cached value, or else that of `compute`, which must depend on nothing but the place.
     #[inline]
-    pub fn get(&mut self, code: CodeAddress, compute: impl FnOnce() -> u32) -> u32 {
-        let tag = code.space.0 << 4 | u32::from(code.is_return) << 3 | (code.mode as u32 + 1);
-        let hash = (code.address.0 ^ u64::from(tag) << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let set = (hash >> (64 - SLOT_BITS)) as usize;
-        if let Some(slots) = self.sets.get(set)
-            && code.space.0 < 1 << 28
-            && let Some(slot) =
-                slots.iter().find(|slot| slot[0] == code.address.0 && (slot[1] >> 32) as u32 == tag)
-        {
-            return slot[1] as u32;
-        }
-        self.insert(set, code, tag, compute())
+    pub fn get(&mut self, code: CodeAddress, model: &Model, compute: impl FnOnce(Place) -> u32) -> u32 {
+        let key = Key::new(code.address.0, code.space.0, code);
+        self.by_address.get(key).unwrap_or_else(|| self.fill(key, code, model, compute))
     }
 
-    #[cold]
-    fn insert(&mut self, set: usize, code: CodeAddress, tag: u32, value: u32) -> u32 {
+    /// Makes a [`get`](Self::get) of this address, a little later, quick.
+    #[inline]
+    pub fn prefetch(&self, code: CodeAddress) {
+        prefetch_index(&self.by_address.sets, Key::new(code.address.0, code.space.0, code).set());
+    }
+
+    #[inline(never)]
+    fn fill(
+        &mut self,
+        key: Key,
+        code: CodeAddress,
+        model: &Model,
+        compute: impl FnOnce(Place) -> u32,
+    ) -> u32 {
+        let place = Place::of(code, model);
+        let shared = Key::new(place.offset.0, place.binary.map_or(0, |binary| binary.0 + 1), code);
+        let value = self.by_place.get(shared).unwrap_or_else(|| self.by_place.insert(shared, compute(place)));
+        self.by_address.insert(key, value)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Key {
+    address: u64,
+    /// Never 0, which marks an empty slot.
+    tag: u32,
+    fits: bool,
+}
+
+impl Key {
+    #[inline]
+    fn new(address: u64, owner: u32, code: CodeAddress) -> Key {
+        let tag = owner << 4 | u32::from(code.is_return) << 3 | (code.mode as u32 + 1);
+        Key { address, tag, fits: owner < OWNERS }
+    }
+
+    /// Neighbouring addresses get neighbouring sets, so that a function takes few cache lines. Calls lie
+    /// further apart than instructions do.
+    #[inline]
+    fn set(self) -> usize {
+        let step = if self.tag & 8 == 0 { self.address >> 2 } else { self.address >> 4 };
+        let hash = (step >> 3 ^ u64::from(self.tag) << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        ((hash >> (64 - SET_BITS)) ^ step & 7) as usize
+    }
+}
+
+#[derive(Debug, Default)]
+struct Table {
+    /// An address; then the tag above the value.
+    sets: Vec<[[u64; 2]; WAYS]>,
+}
+
+impl Table {
+    #[inline]
+    fn get(&self, key: Key) -> Option<u32> {
+        let slots = self.sets.get(key.set()).filter(|_| key.fits)?;
+        let slot = slots.iter().find(|slot| slot[0] == key.address && (slot[1] >> 32) as u32 == key.tag)?;
+        Some(slot[1] as u32)
+    }
+
+    fn insert(&mut self, key: Key, value: u32) -> u32 {
         if self.sets.is_empty() {
-            self.sets = vec![[[0; 2]; WAYS]; 1 << SLOT_BITS];
+            self.sets = vec![[[0; 2]; WAYS]; 1 << SET_BITS];
         }
-        // A space whose id does not fit in the tag is never cached.
-        if code.space.0 < 1 << 28 {
-            let slots = &mut self.sets[set];
-            *slots = [[code.address.0, u64::from(tag) << 32 | u64::from(value)], slots[0]];
+        if key.fits {
+            let slots = &mut self.sets[key.set()];
+            *slots = [[key.address, u64::from(key.tag) << 32 | u64::from(value)], slots[0]];
         }
         value
     }

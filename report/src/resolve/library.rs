@@ -16,13 +16,25 @@ use crate::model::{Binary, BinaryId, BinaryKind, Model};
 
 /// Where an address lies.
 #[derive(Clone, Copy, Debug)]
-pub struct Location {
+pub struct Place {
     /// `None` if nothing was mapped there.
     pub binary: Option<BinaryId>,
     /// In the binary, or else the address itself.
     pub offset: ImageOffset,
-    /// The symbol, and how far into it the address is.
-    pub symbol: Option<(Symbol, u64)>,
+    pub mode: CpuMode,
+    pub is_return: bool,
+}
+
+impl Place {
+    pub fn of(code: CodeAddress, model: &Model) -> Place {
+        let mapping = model.mapping(code.space, code.address);
+        Place {
+            binary: mapping.map(|mapping| mapping.binary),
+            offset: mapping.map_or(ImageOffset(code.address.0), |mapping| mapping.offset_of(code.address)),
+            mode: code.mode,
+            is_return: code.is_return,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -100,18 +112,20 @@ impl Library {
         self.binaries.resize_with(model.binaries().len(), OnceLock::new);
     }
 
-    pub fn locate(&self, model: &Model, code: CodeAddress) -> Location {
-        let Some(mapping) = model.mapping(code.space, code.address) else {
-            return Location { binary: None, offset: ImageOffset(code.address.0), symbol: None };
-        };
-        let (loaded, offset) = (self.loaded(model, mapping.binary), mapping.offset_of(code.address));
+    /// Whether a worker that asked for a kernel symbol would have to wait.
+    pub fn is_loading_kernel(&self) -> bool {
+        Arc::strong_count(&self.host_kernel) > 1 && self.host_kernel.get().is_none()
+    }
+
+    /// The symbol at a place, and how far into it that is.
+    pub fn locate(&self, model: &Model, place: Place) -> Option<(Symbol, u64)> {
+        let loaded = self.loaded(model, place.binary?);
         let find = |back: u64| {
-            let (symbol, into) = loaded.find(ImageOffset(offset.0.checked_sub(back)?))?;
+            let (symbol, into) = loaded.find(ImageOffset(place.offset.0.checked_sub(back)?))?;
             Some((symbol, into + back))
         };
         // A signal handler returns to the very start of a function that follows only padding.
-        let symbol = code.is_return.then(|| find(1)).flatten().or_else(|| find(0));
-        Location { binary: Some(mapping.binary), offset, symbol }
+        place.is_return.then(|| find(1)).flatten().or_else(|| find(0))
     }
 
     /// One more than the largest index of a symbol that [`locate`](Self::locate) has given for `binary`.

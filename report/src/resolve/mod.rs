@@ -10,5 +10,5 @@ mod samples;
 
 pub use cache::AddressCache;
 pub use callchain::{CodeAddress, StackEnd, StackEnds};
-pub use library::Library;
+pub use library::{Library, Place};
 pub use samples::{Hit, SampleReader};

@@ -23,9 +23,19 @@ impl Classes {
         classes
     }
 
-    /// One class for each function. Like perf, it takes binaries of the same short name for one.
+    /// All items are alike.
+    pub fn single(items: usize) -> Classes {
+        Classes { of: vec![0; items], examples: vec![0; items.min(1)] }
+    }
+
+    /// Like perf, it takes binaries of the same short name for one.
+    pub fn of_modules(profile: &Profile) -> Classes {
+        Classes::new(profile.modules.iter().map(|module| &module.name))
+    }
+
+    /// One class for each function.
     pub fn of_functions(profile: &Profile) -> Classes {
-        let modules = Classes::new(profile.modules.iter().map(|module| &module.name));
+        let modules = Classes::of_modules(profile);
         let module = |frame: &Frame| frame.module.map(|module| modules.of[module.0 as usize]);
         Classes::new(
             profile.frames.iter().map(|frame| (module(frame), frame.address, &frame.function, frame.mode)),

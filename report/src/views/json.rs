@@ -7,6 +7,7 @@ use serde::ser::{SerializeMap, Serializer};
 
 use super::Grouping;
 use super::keys::Measure;
+use super::order::RowOrder;
 use super::rows::{Row, Rows};
 use crate::profile::Profile;
 use crate::workers::Workers;
@@ -66,7 +67,7 @@ pub fn write(
             rows: Vec::new(),
         })
         .collect();
-    for row in &gathered {
+    for row in RowOrder::new(&rows, workers).sort(&gathered, workers) {
         let event = &mut events[row.key.scope.event.0 as usize];
         if super::percent(row.figures.measure(Measure::Children), event.period) >= percent_limit {
             event.rows.push(Entry { rows: &rows, row });

@@ -1,6 +1,7 @@
 //! Sort keys and fields: what sets rows apart, and what is shown of them.
 
 use std::borrow::Cow;
+use std::fmt::Write;
 
 use perfpipe_common::abi::CpuMode;
 
@@ -184,7 +185,11 @@ impl Key {
             }
             Some(Frame { function: Some(name), .. }) => name.into(),
             Some(Frame { address: 0, .. }) => "0000000000000000".into(),
-            Some(Frame { address, .. }) => format!("{address:#018x}").into(),
+            Some(Frame { address, .. }) => {
+                let mut text = String::with_capacity(18);
+                _ = write!(text, "{address:#018x}");
+                text.into()
+            }
         }
     }
 }

@@ -5,6 +5,7 @@ pub mod folded;
 pub mod graph;
 pub mod json;
 pub mod keys;
+mod order;
 mod rows;
 pub mod text;
 

@@ -1,7 +1,6 @@
 //! Adds stacks up into the rows of a table.
 
 use std::borrow::Cow;
-use std::cmp::Reverse;
 
 use foldhash::HashMap;
 use perfpipe_common::EventIndex;
@@ -56,6 +55,18 @@ pub struct RowKey {
     pub frame: u32,
 }
 
+impl RowKey {
+    /// Which of the things that `key` is about this row has.
+    #[inline]
+    pub fn class(self, key: Key) -> usize {
+        (match key.subject() {
+            Subject::Context => self.scope.context,
+            Subject::Own => self.frame,
+            Subject::Other => self.scope.other,
+        }) as usize
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Figures {
     pub own: Weight,
@@ -106,7 +117,7 @@ impl<'a> Rows<'a> {
         let frame_classes = |subject| match about(subject).next() {
             _ if about(subject).any(Key::is_symbol) => Classes::of_functions(profile),
             Some(key) => Classes::new(profile.frames.iter().map(|frame| key.of_frame(Some(frame), profile))),
-            None => Classes::new(profile.frames.iter().map(|_| ())),
+            None => Classes::single(profile.frames.len()),
         };
         let texts =
             |context| about(Subject::Context).map(|key| key.of_context(context, true)).collect::<Vec<_>>();
@@ -155,16 +166,15 @@ impl<'a> Rows<'a> {
         self.frames.examples.len()
     }
 
-    /// All rows, in the order to show them; those of each event together.
+    /// All rows, in no order.
     pub fn gather(&self, workers: Workers) -> Vec<Row> {
         let mut tables = workers.states(|| RowTable::new(self.frame_classes()));
         share_out(&mut tables, &self.profile.shards, |table, shard| self.add_shard(shard, table));
-        let mut rows: Vec<Row> =
-            tables.into_iter().flat_map(|table| table.rows).map(|(row, _)| row).collect();
-        rows.sort_unstable_by_key(|row| row.key);
-        rows.dedup_by(|row, kept| (row.key == kept.key).then(|| kept.figures.add(&row.figures)).is_some());
-        rows.sort_by(|a, b| a.key.scope.event.cmp(&b.key.scope.event).then_with(|| self.compare(a, b)));
-        rows
+        while tables.len() > 1 {
+            let others = tables.split_off(tables.len().div_ceil(2));
+            workers.map(tables.iter_mut().zip(others), |(table, other)| table.absorb(&other));
+        }
+        tables.pop().map(|table| table.rows).unwrap_or_default()
     }
 
     fn add_shard(&self, shard: &Shard, table: &mut RowTable) {
@@ -182,25 +192,16 @@ impl<'a> Rows<'a> {
         }
     }
 
-    /// Rows that tie keep the order of their keys, which does not depend on the workers.
-    pub fn compare(&self, a: &Row, b: &Row) -> std::cmp::Ordering {
-        let mut orderings = self.grouping.order.iter().map(|column| match *column {
-            // Of two rows with the same total, the caller has less of its own, and comes first.
-            Column::Measure(Measure::Children) => {
-                let rank = |row: &Row| (Reverse(row.figures.with_children.period), row.figures.own.period);
-                rank(a).cmp(&rank(b))
-            }
-            Column::Measure(measure) => b.figures.measure(measure).cmp(&a.figures.measure(measure)),
-            Column::Key(key @ (Key::Pid | Key::Tid | Key::Tgid | Key::Cpu | Key::Time | Key::Cycles)) => {
-                let number = |row| {
-                    let text = self.text(key, row);
-                    (text.bytes().take_while(u8::is_ascii_digit).count(), text)
-                };
-                number(a.key).cmp(&number(b.key))
-            }
-            Column::Key(key) => self.text(key, a.key).cmp(&self.text(key, b.key)),
-        });
-        orderings.find(|ordering| ordering.is_ne()).unwrap_or(std::cmp::Ordering::Equal)
+    /// A row for each class that `key` is about, in the order of [`RowKey::class`].
+    pub fn examples(&self, key: Key) -> impl Iterator<Item = RowKey> {
+        let classes = match key.subject() {
+            Subject::Context => self.contexts.examples.len(),
+            Subject::Own => self.frames.examples.len(),
+            Subject::Other if self.others.examples.is_empty() => 0,
+            Subject::Other => self.others.examples.len() + 1,
+        };
+        let scope = |class| Scope { event: EventIndex(0), context: class, other: class };
+        (0..classes as u32).map(move |class| RowKey { scope: scope(class), frame: class })
     }
 
     pub fn text(&self, key: Key, row: RowKey) -> Cow<'a, str> {
@@ -225,56 +226,95 @@ impl<'a> Rows<'a> {
     }
 }
 
-/// Remembers, for each class of frame, the last scope that it was seen in and what that led to. Most
-/// profiles have few scopes, so this spares nearly every hash lookup.
+/// Remembers a number for each row. Most profiles have few scopes, so the first of them get an array
+/// each, which spares nearly every hash lookup.
 #[derive(Debug)]
-pub struct RowCache<T>(Vec<Option<(Scope, T)>>);
+pub struct RowCache {
+    /// For each class of frame, one more than the number, or 0.
+    arrays: Vec<(Scope, Vec<u32>)>,
+    /// The array that was last used.
+    current: usize,
+    frame_classes: usize,
+    others: HashMap<RowKey, u32>,
+}
 
-impl<T: Copy> RowCache<T> {
+impl RowCache {
+    const ARRAYS: usize = 16;
+
     pub fn new(frame_classes: usize) -> Self {
-        RowCache(vec![None; frame_classes])
+        RowCache { arrays: Vec::new(), current: 0, frame_classes, others: HashMap::default() }
     }
 
+    /// `look_up` is called once for each key, and must not give `u32::MAX`.
     #[inline]
-    pub fn get(&mut self, key: RowKey, look_up: impl FnOnce() -> T) -> T {
-        let slot = &mut self.0[key.frame as usize];
-        slot.take_if(|(scope, _)| *scope != key.scope);
-        slot.get_or_insert_with(|| (key.scope, look_up())).1
+    pub fn get(&mut self, key: RowKey, look_up: impl FnOnce() -> u32) -> u32 {
+        let slot = match self.arrays.get_mut(self.current) {
+            Some((scope, array)) if *scope == key.scope => &mut array[key.frame as usize],
+            _ => self.slot_in_other_scope(key),
+        };
+        if *slot == 0 {
+            *slot = look_up() + 1;
+        }
+        *slot - 1
+    }
+
+    fn slot_in_other_scope(&mut self, key: RowKey) -> &mut u32 {
+        let known = self.arrays.iter().position(|(scope, _)| *scope == key.scope);
+        if known.is_none() && self.arrays.len() == Self::ARRAYS {
+            return self.others.entry(key).or_default();
+        }
+        self.current = known.unwrap_or_else(|| {
+            self.arrays.push((key.scope, vec![0; self.frame_classes]));
+            self.arrays.len() - 1
+        });
+        &mut self.arrays[self.current].1[key.frame as usize]
     }
 }
 
 /// One worker's rows.
 struct RowTable {
-    /// Each with the number of the last stack that added to it.
-    rows: Vec<(Row, usize)>,
-    positions: HashMap<RowKey, u32>,
-    cache: RowCache<u32>,
-    stacks: usize,
+    rows: Vec<Row>,
+    /// For each row, the number of the last stack that added to it.
+    last_stacks: Vec<u32>,
+    positions: RowCache,
+    stacks: u32,
 }
 
 impl RowTable {
     fn new(frame_classes: usize) -> RowTable {
         RowTable {
-            rows: Vec::new(),
-            positions: HashMap::default(),
-            cache: RowCache::new(frame_classes),
+            rows: Vec::with_capacity(2 * frame_classes),
+            last_stacks: Vec::with_capacity(2 * frame_classes),
+            positions: RowCache::new(frame_classes),
             stacks: 0,
         }
+    }
+
+    #[inline]
+    fn position(&mut self, key: RowKey) -> usize {
+        let add = || {
+            self.rows.push(Row { key, figures: Figures::default() });
+            self.last_stacks.push(0);
+            self.rows.len() as u32 - 1
+        };
+        self.positions.get(key, add) as usize
     }
 
     /// A recursive function counts once for each stack.
     #[inline]
     fn add_once(&mut self, key: RowKey, weight: Weight) -> &mut Figures {
-        let position = self.cache.get(key, || {
-            *self.positions.entry(key).or_insert_with(|| {
-                self.rows.push((Row { key, figures: Figures::default() }, 0));
-                self.rows.len() as u32 - 1
-            })
-        });
-        let (row, last_stack) = &mut self.rows[position as usize];
-        if std::mem::replace(last_stack, self.stacks) != self.stacks {
-            row.figures.with_children += weight;
+        let position = self.position(key);
+        let figures = &mut self.rows[position].figures;
+        if std::mem::replace(&mut self.last_stacks[position], self.stacks) != self.stacks {
+            figures.with_children += weight;
         }
-        &mut row.figures
+        figures
+    }
+
+    fn absorb(&mut self, other: &RowTable) {
+        for row in &other.rows {
+            let position = self.position(row.key);
+            self.rows[position].figures.add(&row.figures);
+        }
     }
 }

@@ -140,6 +140,16 @@ fn a_missing_target_or_proc_is_an_error_that_leaves_no_output() {
     assert_eq!(system.outputs(), [""; 0]);
 }
 
+#[test]
+fn one_target_that_has_ended_does_not_cost_the_others() {
+    let mut system = FakeSystem::new();
+    system.process(10, b"app", ONE_MAP);
+    system.options.target = Target::Processes(vec![Pid(12), Pid(10)]);
+    let (_, summary) = system.run();
+    assert_eq!((summary.processes, summary.maps), (1, 1));
+    assert!(summary.warnings[0].contains("there is no process 12"));
+}
+
 fn map_of(file: &fs::Metadata, name: &str) -> String {
     let (major, minor) = (major(file.dev()), minor(file.dev()));
     format!("1000-2000 r-xp 0 {major:x}:{minor:x} {} {name}\n", file.ino())

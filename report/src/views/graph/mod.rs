@@ -37,7 +37,7 @@ pub struct Graphs<'a> {
 
 struct Finder {
     found: Vec<Vec<Occurrence>>,
-    cache: RowCache<Option<u32>>,
+    cache: RowCache,
 }
 
 impl<'a> Graphs<'a> {
@@ -73,8 +73,12 @@ impl<'a> Graphs<'a> {
             let Some(scope) = self.rows.scope(stack, chain).filter(|_| !chain.is_empty()) else { continue };
             let mut note = |frame, position| {
                 let key = self.rows.key(scope, frame);
-                let Some(row) = finder.cache.get(key, || self.numbers.get(&key).copied()) else { return };
-                let found = &mut finder.found[row as usize];
+                let number_or_beyond =
+                    || self.numbers.get(&key).copied().unwrap_or(self.numbers.len() as u32);
+                let Some(found) = finder.found.get_mut(finder.cache.get(key, number_or_beyond) as usize)
+                else {
+                    return;
+                };
                 // Of a recursive function's frames, the one that the graph starts from is met first.
                 if found.last().is_none_or(|last| (last.stack, last.shard) != (index, number)) {
                     found.push(Occurrence { stack: index, shard: number, position });

@@ -4,15 +4,20 @@ use std::borrow::Cow;
 use std::fmt::Write as _;
 use std::io::Write as _;
 
+use foldhash::HashSet;
+
 use super::TableStyle;
 use super::sections::{Line, Section};
 use crate::views::keys::{Column, Key, Measure, level_tag};
+use crate::views::order::RowOrder;
 use crate::views::percent;
 use crate::views::rows::{RowKey, Rows};
 
 const GAP: &str = "  ";
 /// One long name must not push every other row off the screen. Such a cell is shown whole, out of line.
 const WIDEST: usize = 100;
+/// More than fit on a screen beneath the heading.
+const FIRST_LINES: usize = 1000;
 /// What each level of a hierarchy moves right by.
 const LEVEL: usize = 3;
 
@@ -26,7 +31,7 @@ pub struct Layout<'a> {
 }
 
 impl<'a> Layout<'a> {
-    pub fn new(rows: &'a Rows<'a>, section: &Section, style: &'a TableStyle) -> Self {
+    pub fn new(rows: &'a Rows<'a>, order: &RowOrder, section: &Section, style: &'a TableStyle) -> Self {
         let levels = rows.grouping.keys().filter(|_| style.hierarchy).collect();
         let mut layout = Layout { rows, style, columns: Vec::new(), levels };
         for &column in &style.columns {
@@ -36,13 +41,19 @@ impl<'a> Layout<'a> {
                 Column::Key(key) if style.hierarchy || style.fixed.iter().any(|(fixed, _)| *fixed == key) => {
                     continue;
                 }
-                Column::Key(key) => section
-                    .lines
-                    .iter()
-                    .map(|line| layout.cell(key, line.key).chars().count())
-                    .max()
-                    .unwrap_or(0)
-                    .min(WIDEST),
+                // Nothing follows the last column, so only the heading's dots show its width.
+                Column::Key(key) => {
+                    let measured =
+                        if style.columns.last() == Some(&column) { FIRST_LINES } else { usize::MAX };
+                    let (rank, mut seen) = (order.ranking(key), HashSet::default());
+                    let lines = section
+                        .lines
+                        .iter()
+                        .take(measured)
+                        .filter(|line| rank(line.key).is_none_or(|rank| seen.insert(rank)));
+                    let cells = lines.map(|line| layout.cell(key, line.key));
+                    cells.map(|cell| cell.chars().count()).max().unwrap_or(0).min(WIDEST)
+                }
             };
             layout.columns.push((column, width.max(column.heading().len())));
         }
@@ -108,7 +119,7 @@ impl<'a> Layout<'a> {
     pub fn line(&self, line: &Line, section: &Section, text: &mut Vec<u8>) {
         let separator = self.style.separator.as_deref();
         if separator.is_none() {
-            text.resize(text.len() + GAP.len() + LEVEL * line.level, b' ');
+            pad(text, GAP.len() + LEVEL * line.level);
         }
         let level = self.levels.get(line.level).map(|&key| (Column::Key(key), 0));
         let last = self.columns.len() + usize::from(level.is_some());
@@ -119,7 +130,10 @@ impl<'a> Layout<'a> {
                 (Column::Measure(measure), _) => write_measure(measure, line, section, width, text),
                 (Column::Key(key), None) => {
                     let margin = LEVEL * self.levels.len().saturating_sub(1);
-                    _ = write!(text, "{:margin$}{:<width$}", "", self.cell(key, line.key));
+                    let cell = self.cell(key, line.key);
+                    pad(text, margin);
+                    text.extend_from_slice(cell.as_bytes());
+                    pad(text, width.saturating_sub(cell.chars().count()));
                 }
                 (Column::Key(key), Some(separator)) => {
                     text.extend_from_slice(separator.repeat(line.level).as_bytes());
@@ -138,13 +152,17 @@ impl<'a> Layout<'a> {
             Key::Pid | Key::Tid | Key::Tgid => {
                 format!("{:1$}{text}", "", 7_usize.saturating_sub(text.find(':').unwrap_or(0))).into()
             }
-            _ if key.is_symbol() => self
-                .rows
-                .frame(key, row)
-                .map_or(text.clone(), |frame| [level_tag(frame.mode), &text].concat().into()),
+            _ if key.is_symbol() => match self.rows.frame(key, row) {
+                Some(frame) => [level_tag(frame.mode), &text].concat().into(),
+                None => text,
+            },
             _ => text,
         }
     }
+}
+
+fn pad(text: &mut Vec<u8>, spaces: usize) {
+    text.resize(text.len() + spaces, b' ');
 }
 
 fn write_measure(measure: Measure, line: &Line, section: &Section, width: usize, text: &mut Vec<u8>) {
@@ -154,12 +172,11 @@ fn write_measure(measure: Measure, line: &Line, section: &Section, width: usize,
         let (space, width) = if member == 0 { ("", width) } else { (" ", width.saturating_sub(1)) };
         _ = match measure {
             Measure::Samples | Measure::Period => write!(text, "{space}{:>width$}", figures.measure(measure)),
-            _ => write!(
-                text,
-                "{space}{:>1$.2}%",
-                percent(figures.measure(measure), total.period),
-                width.saturating_sub(1)
-            ),
+            _ => match percent(figures.measure(measure), total.period) {
+                // Most rows of a long table, and floats are slow to format.
+                ..0.004 => write!(text, "{space}{:>width$}", "0.00%"),
+                share => write!(text, "{space}{share:>0$.2}%", width.saturating_sub(1)),
+            },
         };
     }
 }

@@ -12,6 +12,7 @@ use sections::{Line, Section};
 
 use super::graph::{GraphStyle, Graphs, Mode};
 use super::keys::{Column, Key, Measure};
+use super::order::RowOrder;
 use super::rows::{Row, Rows};
 use super::{Grouping, percent};
 use crate::profile::Profile;
@@ -45,7 +46,9 @@ pub fn write(
     out: &mut (dyn Write + Send),
 ) -> io::Result<()> {
     let rows = Rows::new(profile, grouping);
-    let mut sections = sections::split(&rows, rows.gather(workers), &style.groups);
+    let order = RowOrder::new(&rows, workers);
+    let mut sections =
+        sections::split(&rows, &order, &order.sort(&rows.gather(workers), workers), &style.groups);
     for section in &mut sections {
         if style.hierarchy {
             hierarchy::nest(section, &rows, style.percent_limit);
@@ -69,7 +72,7 @@ pub fn write(
     }
     let mut builders = workers.states(|| graphs.as_ref().map(Graphs::builder));
     for section in &sections {
-        let layout = Layout::new(&rows, section, style);
+        let layout = Layout::new(&rows, &order, section, style);
         if !style.bare {
             out.write_all(layout.heading(section).as_bytes())?;
         }

@@ -3,8 +3,10 @@
 use foldhash::HashMap;
 use perfpipe_common::EventIndex;
 use perfpipe_common::features::Group;
+use smallvec::{SmallVec, smallvec};
 
 use crate::profile::Weight;
+use crate::views::order::RowOrder;
 use crate::views::rows::{Figures, Row, RowKey, Rows};
 
 #[derive(Clone, Debug)]
@@ -12,7 +14,7 @@ pub struct Line {
     /// It names the first event of the section.
     pub key: RowKey,
     /// For each event of the section.
-    pub figures: Vec<Figures>,
+    pub figures: SmallVec<[Figures; 1]>,
     /// In a hierarchy, which key the line shows, and whether other lines are beneath it.
     pub level: usize,
     pub is_heading: bool,
@@ -27,9 +29,9 @@ pub struct Section {
 }
 
 /// `gathered` is in order. Events with no samples get no table.
-pub fn split(rows: &Rows<'_>, gathered: Vec<Row>, groups: &[Group]) -> Vec<Section> {
+pub fn split(rows: &Rows<'_>, order: &RowOrder, gathered: &[&Row], groups: &[Group]) -> Vec<Section> {
     let (events, mut sections) = (&rows.profile.events, Vec::new());
-    let (mut first, mut rest) = (0, gathered.as_slice());
+    let (mut first, mut rest) = (0, gathered);
     while first < events.len() {
         let group = groups.iter().find(|group| group.leader.0 as usize == first && group.members > 1);
         let end = group.map_or(first + 1, |group| (first + group.members as usize).min(events.len()));
@@ -49,15 +51,15 @@ pub fn split(rows: &Rows<'_>, gathered: Vec<Row>, groups: &[Group]) -> Vec<Secti
             None => format!("event '{}'", names[0]),
         };
         let totals = members.iter().map(|&event| events[event].total).collect();
-        sections.push(Section { title, totals, lines: join(rows, own, &members) });
+        sections.push(Section { title, totals, lines: join(order, own, &members) });
     }
     sections
 }
 
-fn join(rows: &Rows<'_>, own: &[Row], members: &[usize]) -> Vec<Line> {
+fn join(order: &RowOrder, own: &[&Row], members: &[usize]) -> Vec<Line> {
     let line = |key, figures| Line { key, figures, level: 0, is_heading: false };
     if members.len() == 1 {
-        return own.iter().map(|row| line(row.key, vec![row.figures])).collect();
+        return own.iter().map(|row| line(row.key, smallvec![row.figures])).collect();
     }
     let (mut lines, mut positions) = (Vec::new(), HashMap::default());
     for row in own {
@@ -65,7 +67,7 @@ fn join(rows: &Rows<'_>, own: &[Row], members: &[usize]) -> Vec<Line> {
         key.scope.event = EventIndex(members[0] as u32);
         let position = *positions.entry(key).or_insert(lines.len());
         if position == lines.len() {
-            lines.push(line(key, vec![Figures::default(); members.len()]));
+            lines.push(line(key, smallvec![Figures::default(); members.len()]));
         }
         if let Ok(member) = members.binary_search(&(row.key.scope.event.0 as usize)) {
             lines[position].figures[member] = row.figures;
@@ -76,7 +78,7 @@ fn join(rows: &Rows<'_>, own: &[Row], members: &[usize]) -> Vec<Line> {
         (0, 0) => std::cmp::Ordering::Equal,
         (0, _) => std::cmp::Ordering::Greater,
         (_, 0) => std::cmp::Ordering::Less,
-        _ => rows.compare(&a.leading_row(), &b.leading_row()),
+        _ => order.compare(&a.leading_row(), &b.leading_row()),
     });
     lines
 }

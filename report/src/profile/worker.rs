@@ -1,0 +1,160 @@
+//! One worker's way from samples to its table of stacks.
+
+use std::sync::Mutex;
+
+use foldhash::HashMap;
+use perfpipe_common::{Cpu, EventIndex, Pid, Tid, Timestamp};
+
+use super::frames::FrameTable;
+use super::stacks::StackTable;
+use super::{BranchOutcome, Context, ContextId, FrameId, Recipe, ThreadLabel, Weight};
+use crate::filter::Window;
+use crate::interner::Interner;
+use crate::model::{MachineId, Model, Moment, ThreadId, ThreadName};
+use crate::resolve::{AddressCache, CodeAddress, Hit, Library, StackEnds};
+use crate::workers::lock;
+
+/// So many addresses wait before they are looked up, while their part of the cache is fetched.
+const WAITING_ADDRESSES: usize = 64;
+
+/// A [`Context`] before its names are looked up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ContextKey {
+    event: EventIndex,
+    name: ThreadName,
+    thread: Option<(Pid, Tid, Option<ThreadId>)>,
+    cpu: Option<Cpu>,
+    time: Timestamp,
+    cgroup: Option<u64>,
+    branch: BranchOutcome,
+}
+
+/// What the workers share during a batch.
+pub struct Shared<'a> {
+    pub recipe: &'a Recipe<'a>,
+    pub window: Window,
+    pub model: &'a Model,
+    pub library: &'a Library,
+    pub frames: &'a FrameTable,
+    pub contexts: &'a Mutex<Interner<ContextKey>>,
+}
+
+/// What one worker owns, from the first batch to the last.
+#[derive(Default)]
+pub struct Worker {
+    frames: AddressCache,
+    contexts: HashMap<ContextKey, ContextId>,
+    last_context: Option<(ContextKey, ContextId)>,
+    /// For each waiting sample, its leaf and then its callchain.
+    addresses: Vec<CodeAddress>,
+    /// The waiting samples, each with where its addresses end.
+    waiting: Vec<(ContextId, Weight, usize)>,
+    chain: Vec<FrameId>,
+    pub stacks: StackTable,
+    pub ends: StackEnds,
+}
+
+impl Worker {
+    /// The sample may wait until the next [`flush`](Self::flush).
+    #[inline(always)]
+    pub fn add(&mut self, hit: &Hit<'_>, shared: &Shared<'_>) {
+        if !shared.window.admits(hit.sample.origin.time, hit.sample.origin.cpu) {
+            return;
+        }
+        let (dimensions, thread) = (shared.recipe.dimensions, hit.thread);
+        let time = hit.sample.origin.time.unwrap_or_default().0;
+        let key = ContextKey {
+            event: hit.event,
+            name: thread.name,
+            thread: dimensions.thread.then_some((thread.pid, thread.tid, thread.id)),
+            cpu: hit.sample.origin.cpu.filter(|_| dimensions.cpu),
+            time: Timestamp(dimensions.time.map_or(0, |slice| time - time % slice)),
+            cgroup: if dimensions.cgroup { hit.tail().cgroup } else { None },
+            branch: BranchOutcome::default(),
+        };
+        if dimensions.branches {
+            return self.add_branches(hit, key, shared);
+        }
+        let context = self.context(key, shared);
+        let mut note = |code| {
+            self.frames.prefetch(code);
+            self.addresses.push(code);
+        };
+        note(hit.leaf());
+        if dimensions.callchain {
+            self.ends.count(hit.walk(shared.recipe.max_stack, note));
+        }
+        self.waiting.push((context, Weight { period: hit.period, samples: 1 }, self.addresses.len()));
+        if self.addresses.len() >= WAITING_ADDRESSES {
+            self.flush(shared);
+        }
+    }
+
+    #[inline(never)]
+    fn add_branches(&mut self, hit: &Hit<'_>, key: ContextKey, shared: &Shared<'_>) {
+        for branch in hit.tail().branches.iter() {
+            let outcome = BranchOutcome {
+                mispredicted: (branch.mispredicted || branch.predicted).then_some(branch.mispredicted),
+                in_transaction: branch.in_transaction,
+                aborted: branch.aborted,
+                cycles: branch.cycles,
+            };
+            let context = self.context(ContextKey { branch: outcome, ..key }, shared);
+            self.addresses.extend([branch.to, branch.from].map(|end| hit.anywhere(end)));
+            self.waiting.push((context, Weight { period: 1, samples: 1 }, self.addresses.len()));
+        }
+        self.flush(shared);
+    }
+
+    #[inline(never)]
+    pub fn flush(&mut self, shared: &Shared<'_>) {
+        let Shared { model, library, frames, .. } = shared;
+        let mut frame =
+            |&code| FrameId(self.frames.get(code, model, |place| frames.frame(place, model, library).0));
+        let mut start = 0;
+        for (context, weight, end) in self.waiting.drain(..) {
+            self.chain.clear();
+            self.chain.extend(self.addresses[start..end].iter().map(&mut frame));
+            self.stacks.add(context, self.chain[0], &self.chain[1..], weight);
+            start = end;
+        }
+        self.addresses.clear();
+    }
+
+    #[inline(always)]
+    fn context(&mut self, key: ContextKey, shared: &Shared<'_>) -> ContextId {
+        match self.last_context {
+            Some((last, id)) if last == key => id,
+            _ => self.other_context(key, shared),
+        }
+    }
+
+    #[inline(never)]
+    fn other_context(&mut self, key: ContextKey, shared: &Shared<'_>) -> ContextId {
+        let id = *self.contexts.entry(key).or_insert_with(|| ContextId(lock(shared.contexts).intern(key)));
+        self.last_context = Some((key, id));
+        id
+    }
+}
+
+impl ContextKey {
+    pub fn label(&self, model: &Model) -> Context {
+        let comm = model.name_in_hindsight(self.name);
+        let thread = self.thread.map(|(pid, tid, id)| {
+            let name = model.name(id.and_then(|id| model.last_name(id)).unwrap_or(comm)).into_owned();
+            let leader = model.thread_at(MachineId::Host, pid, pid.main_thread(), Moment::LAST);
+            let process_name =
+                if tid == leader.tid { name.clone() } else { model.name(leader.name).into_owned() };
+            ThreadLabel { pid, tid, name, process_name }
+        });
+        Context {
+            event: self.event,
+            comm: model.name(comm).into_owned(),
+            thread,
+            cpu: self.cpu,
+            time: self.time,
+            cgroup: self.cgroup.map(|id| model.cgroup(id).map_or("unknown".to_owned(), Into::into)),
+            branch: self.branch,
+        }
+    }
+}
