@@ -7,6 +7,7 @@
 mod cli;
 mod filter;
 mod index;
+mod inspect;
 mod interner;
 mod model;
 mod profile;

@@ -1,11 +1,13 @@
 //! The command line.
 
+mod evlist;
 mod report;
 mod shared;
 mod table;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{Parser, Subcommand};
+use evlist::EvlistArgs;
 use report::ReportArgs;
 
 /// Shows where a recording's samples fell, and how they got there
@@ -15,15 +17,30 @@ use report::ReportArgs;
     bin_name = "perfpipe report",
     version,
     args_override_self = true,
-    infer_long_args = true
+    infer_long_args = true,
+    args_conflicts_with_subcommands = true,
+    disable_help_subcommand = true
 )]
 pub struct Cli {
     #[command(flatten)]
     report: ReportArgs,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+/// The launcher offers these as commands of its own, so the help of `report` leaves them out.
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Lists the events of a recording
+    #[command(hide = true, bin_name = "perfpipe evlist")]
+    Evlist(EvlistArgs),
 }
 
 impl Cli {
     pub fn run(&self) -> Result<()> {
-        self.report.run()
+        match &self.command {
+            None => self.report.run(),
+            Some(Command::Evlist(evlist)) => evlist.run(),
+        }
     }
 }
