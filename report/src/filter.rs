@@ -64,6 +64,11 @@ impl Selection {
         !self.times.0.is_empty() || !self.cpus.is_empty()
     }
 
+    /// Whether there is a filter besides those on time and CPU.
+    pub fn names_something(&self) -> bool {
+        !(self.comms.is_empty() && self.pids.is_empty() && self.tids.is_empty() && self.dsos.is_empty() && self.symbols.is_empty())
+    }
+
     pub fn admits_thread(&self, pid: Pid, tid: Tid) -> bool {
         (self.pids.is_empty() || self.pids.contains(&pid))
             && (self.tids.is_empty() || self.tids.contains(&tid))
@@ -96,12 +101,17 @@ pub struct Window {
 }
 
 impl Window {
+    #[inline]
+    pub fn admits_cpu(&self, cpu: Option<Cpu>) -> bool {
+        self.cpus.is_empty() || cpu.is_some_and(|cpu| self.cpus.binary_search(&cpu).is_ok())
+    }
+
     /// A record with no time passes the filter on time, as in perf.
     #[inline]
     pub fn admits(&self, time: Option<Timestamp>, cpu: Option<Cpu>) -> bool {
         (self.times.is_empty()
             || time.is_none_or(|time| time.0 == 0 || self.times.iter().any(|span| span.contains(time))))
-            && (self.cpus.is_empty() || cpu.is_some_and(|cpu| self.cpus.binary_search(&cpu).is_ok()))
+            && self.admits_cpu(cpu)
     }
 }
 

@@ -30,6 +30,11 @@ impl Unnamed {
             *self.by_binary.entry(binary).or_default() += samples;
         }
     }
+
+    pub fn add(&mut self, other: &Unnamed) {
+        self.samples += other.samples;
+        other.by_binary.iter().for_each(|(&binary, count)| *self.by_binary.entry(binary).or_default() += count);
+    }
 }
 
 /// One sentence for each thing that the user should know.

@@ -5,7 +5,7 @@
 //! exactly on it; if not, the stretch is walked again from the right place.
 
 use anyhow::Result;
-use perfpipe_common::{ByteOrder, FileOffset, Records, Section};
+use perfpipe_common::{ByteOrder, FileOffset, Records, Section, Timestamp};
 
 use super::{Batch, Chunk, ChunkIndex, Index, TimeSpan};
 use crate::progress::Progress;
@@ -38,6 +38,7 @@ pub fn index(
         offset: sections[number].offset().plus(from),
         section: number,
         order,
+        earliest: Timestamp(0),
         window: TimeSpan::ALL,
     };
     let scan = |index: &Index, number: usize, from: usize, start: usize| {
@@ -68,6 +69,7 @@ pub fn index(
         let mut scanned = confirmed.unwrap_or_else(|| scan(index, number, from, start));
         let mut chunk = rest_of(number, from);
         chunk.bytes = &chunk.bytes[..(scanned.end.0 - chunk.offset.0) as usize];
+        chunk.earliest = scanned.times.first;
         from = if scanned.tally.damage.is_empty() { from + chunk.bytes.len() } else { usize::MAX };
         index.admit(&chunk, &mut scanned);
         changes.extend(scanned.changes.iter().map(|&(moment, offset)| (moment, chunks.len(), offset)));

@@ -9,7 +9,7 @@ mod stream;
 mod tally;
 
 use anyhow::Result;
-use perfpipe_common::{Body, ByteOrder, FileOffset, Metadata, Record, Recording, Records};
+use perfpipe_common::{Body, ByteOrder, FileOffset, Metadata, Record, Recording, Records, Timestamp};
 use prefetch_index::prefetch_index_nta;
 use scan::ChunkIndex;
 pub use tally::{Tally, TimeSpan};
@@ -26,6 +26,8 @@ pub struct Chunk<'a> {
     /// Which file of a folder.
     pub section: usize,
     pub order: ByteOrder,
+    /// None of its records is older.
+    pub earliest: Timestamp,
     /// The records with other times belong to other batches.
     pub window: TimeSpan,
 }

@@ -5,6 +5,9 @@ use std::ops::Range;
 use perfpipe_common::abi::{AttrFlags, SampleFormat};
 use perfpipe_common::{EventTable, FileOffset, Timestamp};
 
+/// A position has the number of the file above the offset.
+const SECTION_SHIFT: u32 = 48;
+
 /// A record's place in the order of events: its time, and among equal times its place in the input.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Moment {
@@ -15,6 +18,12 @@ pub struct Moment {
 impl Moment {
     pub const FIRST: Moment = Moment { time: Timestamp(0), position: 0 };
     pub const LAST: Moment = Moment { time: Timestamp(u64::MAX), position: u64::MAX };
+
+    /// Where the record lies in its file.
+    #[inline]
+    pub fn offset(self) -> FileOffset {
+        FileOffset(self.position & ((1 << SECTION_SHIFT) - 1))
+    }
 
     /// Whether both are of synthesized records, which no sample lies between.
     pub fn is_one_with(self, other: Moment, clock: Clock) -> bool {
@@ -44,7 +53,7 @@ impl Clock {
     pub fn moment(self, time: Option<Timestamp>, section: usize, offset: FileOffset) -> Moment {
         // Some writers mark synthesized records with all ones instead of zero.
         let time = time.filter(|time| self == Clock::Timed && time.0 != u64::MAX).unwrap_or_default();
-        Moment { time, position: (section as u64) << 48 | offset.0 }
+        Moment { time, position: (section as u64) << SECTION_SHIFT | offset.0 }
     }
 }
 

@@ -11,4 +11,4 @@ mod samples;
 pub use cache::AddressCache;
 pub use callchain::{CodeAddress, StackEnd, StackEnds};
 pub use library::{Library, Place};
-pub use samples::{Hit, SampleReader};
+pub use samples::{Hit, Note, SampleReader};

@@ -1,11 +1,11 @@
 //! Decodes a sample record, and finds the thread that it hit.
 
-use perfpipe_common::abi::CpuMode;
-use perfpipe_common::records::{Sample, SampleTail};
+use perfpipe_common::abi::{CpuMode, RecordType};
+use perfpipe_common::records::{Sample, SampleId, SampleTail, Task};
 use perfpipe_common::{EventAttr, EventIndex, Pid, Record, Tid};
 
 use crate::index::{Chunk, Index};
-use crate::model::{CounterKey, MachineId, Moment, ThreadState};
+use crate::model::{CounterKey, MachineId, Moment, ThreadName, ThreadState};
 
 /// More than the threads that run by turns on the few CPUs of a chunk.
 const THREAD_SLOTS: usize = 256;
@@ -30,6 +30,16 @@ impl<'a> Hit<'a> {
     pub fn tail(&self) -> SampleTail<'a> {
         SampleTail::decode(self.sample, self.record, self.attr).unwrap_or_default()
     }
+}
+
+/// A record of the kernel's that is no sample.
+#[derive(Clone, Copy, Debug)]
+pub struct Note<'a> {
+    pub record: &'a Record<'a>,
+    pub origin: SampleId,
+    pub event: EventIndex,
+    /// Of the thread that it is about.
+    pub name: ThreadName,
 }
 
 /// A worker's way into the samples of one batch. It must not outlive it, because the model then grows.
@@ -79,8 +89,24 @@ impl<'a> SampleReader<'a> {
         }
     }
 
+    pub fn read_other<'r>(&mut self, record: &'r Record<'r>, chunk: &Chunk<'_>) -> Option<Note<'r>> {
+        use RecordType as T;
+        let events = &self.index.metadata.events;
+        let (mut fields, mut origin) = events.split(record).ok()?;
+        let subject = match record.kind {
+            T::COMM | T::MMAP | T::MMAP2 | T::NAMESPACES => Some((Pid(fields.i32()?), Tid(fields.i32()?))),
+            T::FORK | T::EXIT => Task::decode(record, fields).map(|task| (task.pid, task.tid)),
+            _ => None,
+        };
+        origin.task = origin.task.or(subject);
+        let (pid, tid) = subject.or(origin.task).unwrap_or((Pid::NONE, Tid::NONE));
+        let moment = self.index.model.clock().moment(origin.time, chunk.section, record.offset);
+        let name = self.thread(MachineId::Host, pid, tid, moment).name;
+        Some(Note { record, origin, event: events.owner(record).unwrap_or_default(), name })
+    }
+
     #[inline]
-    pub fn thread(&mut self, machine: MachineId, pid: Pid, tid: Tid, moment: Moment) -> &ThreadState {
+    fn thread(&mut self, machine: MachineId, pid: Pid, tid: Tid, moment: Moment) -> &ThreadState {
         let slot = &mut self.threads[tid.0 as usize % THREAD_SLOTS];
         slot.take_if(|state| {
             (state.tid, state.pid, state.machine) != (tid, pid, machine) || !state.valid.contains(&moment)

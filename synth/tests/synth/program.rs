@@ -121,10 +121,9 @@ fn a_closed_pipe_is_a_quiet_success() {
 #[test]
 fn a_dead_pid_or_a_bad_output_gives_one_line() {
     let bench = Bench::new();
-    let cases =
-        [("-p 2147483647 -o out", "no process 2147483647"), ("-o absent/out", "cannot write absent/out")];
-    for (arguments, reason) in cases {
-        let output = bench.run(&format!("synth {arguments}"));
+    let cases = [(r#""$0" -p 2147483647 -o out"#, "no process 2147483647"), ("synth -o absent/out", "cannot write absent/out")];
+    for (script, reason) in cases {
+        let output = bench.run(script);
         let message = str::from_utf8(&output.stderr).unwrap();
         assert_eq!((output.status.code(), message.lines().count()), (Some(1), 1), "{message}");
         assert!(message.contains(reason), "{message}");

@@ -1,0 +1,212 @@
+//! The text for a place in code. Each worker formats a place once, and copies it from then on.
+
+use foldhash::HashMap;
+use perfpipe_common::text::printable;
+use perfpipe_symbols::SymbolIndex;
+
+use super::Shared;
+use super::fields::Fields;
+use super::writing::{Append, json_string};
+use crate::model::{BinaryId, BinaryKind};
+use crate::resolve::{AddressCache, CodeAddress, Place};
+
+/// A store that has grown beyond this starts again, so that an endless pipe needs no endless memory.
+const MOST_TEXT: usize = 16 << 20;
+
+/// What to say of a place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Style {
+    /// A line of a callchain.
+    Frame(Fields),
+    /// What follows an address.
+    Names(Fields),
+    /// One end of a branch.
+    BranchSymbol(Fields),
+    /// An object of a callchain, with a comma after it.
+    JsonFrame,
+    /// Members of a sample's object.
+    JsonMembers,
+}
+
+/// A formatted place.
+#[derive(Clone, Copy, Debug)]
+pub struct Text {
+    start: u32,
+    end: u32,
+    pub binary: Option<BinaryId>,
+    pub is_named: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct CodeTexts(Vec<Store>);
+
+impl CodeTexts {
+    #[inline]
+    pub fn in_style(&mut self, style: Style) -> &mut Store {
+        let position = self.0.iter().position(|store| store.style == style).unwrap_or_else(|| {
+            self.0.push(Store::new(style));
+            self.0.len() - 1
+        });
+        let store = &mut self.0[position];
+        if store.bytes.len() > MOST_TEXT {
+            *store = Store::new(style);
+        }
+        store
+    }
+}
+
+/// The texts of one style.
+#[derive(Debug)]
+pub struct Store {
+    style: Style,
+    cache: AddressCache,
+    texts: Vec<Text>,
+    bytes: Vec<u8>,
+    /// Demangling is slow, and a function has many addresses.
+    functions: HashMap<(BinaryId, SymbolIndex), String>,
+    /// The callchain that is being written.
+    chain: Vec<CodeAddress>,
+    found: Vec<u32>,
+}
+
+impl Store {
+    fn new(style: Style) -> Store {
+        Store {
+            style,
+            cache: AddressCache::default(),
+            texts: Vec::new(),
+            bytes: Vec::new(),
+            functions: HashMap::default(),
+            chain: Vec::new(),
+            found: Vec::new(),
+        }
+    }
+
+    #[inline]
+    pub fn write(&mut self, code: CodeAddress, shared: &Shared<'_>, out: &mut Vec<u8>) -> Text {
+        let number = self.find(code, shared);
+        self.copy(number, out)
+    }
+
+    /// Adds a frame for [`write_chain`](Self::write_chain).
+    #[inline]
+    pub fn push(&mut self, code: CodeAddress) {
+        self.cache.prefetch(code);
+        self.chain.push(code);
+    }
+
+    /// Gives the text of the first frame. Each step is taken for all frames, so that their cache misses overlap.
+    #[inline]
+    pub fn write_chain(&mut self, shared: &Shared<'_>, out: &mut Vec<u8>) -> Option<Text> {
+        self.found.clear();
+        for position in 0..self.chain.len() {
+            let number = self.find(self.chain[position], shared);
+            prefetch_index::prefetch_index(&self.bytes, self.texts[number as usize].start as usize);
+            self.found.push(number);
+        }
+        self.chain.clear();
+        self.found.iter().for_each(|&number| _ = self.copy(number, out));
+        self.found.first().map(|&number| self.texts[number as usize])
+    }
+
+    #[inline]
+    fn copy(&self, number: u32, out: &mut Vec<u8>) -> Text {
+        let text = self.texts[number as usize];
+        out.extend_from_slice(&self.bytes[text.start as usize..text.end as usize]);
+        text
+    }
+
+    #[inline]
+    fn find(&mut self, code: CodeAddress, shared: &Shared<'_>) -> u32 {
+        let (model, library) = (&shared.index.model, shared.library);
+        self.cache.get(code, model, |place| {
+            let function = place.binary.zip(library.locate(model, place)).map(|(binary, (symbol, into))| {
+                let name = self.functions.entry((binary, symbol.index)).or_insert_with(|| library.name(binary, symbol));
+                (name.as_str(), into)
+            });
+            let start = self.bytes.len() as u32;
+            Named { place, function, shared }.format(self.style, &mut self.bytes);
+            let end = self.bytes.len() as u32;
+            self.texts.push(Text { start, end, binary: place.binary, is_named: function.is_some() });
+            self.texts.len() as u32 - 1
+        })
+    }
+}
+
+struct Named<'a> {
+    place: Place,
+    /// With how far into it the place is.
+    function: Option<(&'a str, u64)>,
+    shared: &'a Shared<'a>,
+}
+
+impl Named<'_> {
+    fn format(&self, style: Style, out: &mut Vec<u8>) {
+        match style {
+            Style::Frame(fields) => {
+                self.names(fields, out.put("\t").hex(self.place.offset.0, 16));
+                out.put("\n");
+            }
+            Style::Names(fields) => self.names(fields, out),
+            Style::BranchSymbol(fields) => {
+                self.symbol(true, out);
+                if fields.intersects(Fields::DSO | Fields::DSOFF) {
+                    write_binary(self.place, fields, self.shared, out);
+                }
+            }
+            Style::JsonFrame => {
+                self.json_members(out.put("{"));
+                out.put("},");
+            }
+            Style::JsonMembers => self.json_members(out),
+        }
+    }
+
+    fn names(&self, fields: Fields, out: &mut Vec<u8>) {
+        if fields.contains(Fields::SYM) {
+            self.symbol(fields.contains(Fields::SYMOFF), out.put(" "));
+        }
+        if fields.intersects(Fields::DSO | Fields::DSOFF) {
+            write_binary(self.place, fields, self.shared, out.put(" "));
+        }
+    }
+
+    fn symbol(&self, with_offset: bool, out: &mut Vec<u8>) {
+        match self.function {
+            Some((name, into)) if with_offset => out.put(name).put("+0x").hex(into, 0),
+            Some((name, _)) => out.put(name),
+            None => out.put("[unknown]"),
+        };
+    }
+
+    fn json_members(&self, out: &mut Vec<u8>) {
+        match self.function {
+            Some((name, into)) => {
+                json_string(out.put(r#""sym":"#), name);
+                out.put(r#","symoff":"#).decimal(into, 0);
+            }
+            None => _ = out.put(r#""sym":null,"symoff":null"#),
+        }
+        match self.place.binary.map(|id| &self.shared.index.model.binaries()[id.0 as usize]) {
+            Some(binary) => {
+                json_string(out.put(r#","dso":"#), &printable(&binary.short_name()));
+                json_string(out.put(r#","path":"#), &printable(&binary.path));
+            }
+            None => _ = out.put(r#","dso":null,"path":null"#),
+        }
+        out.put(r#","dsoff":"0x"#).hex(self.place.offset.0, 0).put("\"");
+    }
+}
+
+/// The binary's path, in parentheses.
+pub fn write_binary(place: Place, fields: Fields, shared: &Shared<'_>, out: &mut Vec<u8>) {
+    let Some(binary) = place.binary.map(|id| &shared.index.model.binaries()[id.0 as usize]) else {
+        return _ = out.put("([unknown])");
+    };
+    let name = if binary.kind == BinaryKind::Module { &binary.short_name() } else { &binary.path };
+    out.put("(").put(&*printable(name));
+    if fields.contains(Fields::DSOFF) {
+        out.put("+0x").hex(place.offset.0, 0);
+    }
+    out.put(")");
+}

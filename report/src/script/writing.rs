@@ -1,0 +1,50 @@
+//! Appends padded numbers and names, much faster than `write!` does.
+
+pub trait Append {
+    fn put(&mut self, text: impl AsRef<[u8]>) -> &mut Self;
+    fn fill(&mut self, byte: u8, count: usize) -> &mut Self;
+
+    /// Right-aligned.
+    #[inline]
+    fn padded(&mut self, text: &str, width: usize) -> &mut Self {
+        self.fill(b' ', width.saturating_sub(text.len())).put(text)
+    }
+
+    #[inline]
+    fn decimal(&mut self, number: impl itoa::Integer, width: usize) -> &mut Self {
+        self.padded(itoa::Buffer::new().format(number), width)
+    }
+
+    #[inline]
+    fn zero_padded(&mut self, number: u64, width: usize) -> &mut Self {
+        let mut buffer = itoa::Buffer::new();
+        let digits = buffer.format(number);
+        self.fill(b'0', width.saturating_sub(digits.len())).put(digits)
+    }
+
+    #[inline]
+    fn hex(&mut self, number: u64, width: usize) -> &mut Self {
+        let digits: [u8; 16] = std::array::from_fn(|at| b"0123456789abcdef"[(number >> (60 - 4 * at)) as usize & 15]);
+        let used = &digits[(number | 1).leading_zeros() as usize / 4..];
+        self.fill(b' ', width.saturating_sub(used.len())).put(used)
+    }
+}
+
+impl Append for Vec<u8> {
+    #[inline]
+    fn put(&mut self, text: impl AsRef<[u8]>) -> &mut Self {
+        self.extend_from_slice(text.as_ref());
+        self
+    }
+
+    #[inline]
+    fn fill(&mut self, byte: u8, count: usize) -> &mut Self {
+        self.resize(self.len() + count, byte);
+        self
+    }
+}
+
+pub fn json_string(out: &mut Vec<u8>, text: &str) {
+    // Writing to memory cannot fail.
+    _ = serde_json::to_writer(out, text);
+}
