@@ -66,7 +66,11 @@ impl Selection {
 
     /// Whether there is a filter besides those on time and CPU.
     pub fn names_something(&self) -> bool {
-        !(self.comms.is_empty() && self.pids.is_empty() && self.tids.is_empty() && self.dsos.is_empty() && self.symbols.is_empty())
+        !(self.comms.is_empty()
+            && self.pids.is_empty()
+            && self.tids.is_empty()
+            && self.dsos.is_empty()
+            && self.symbols.is_empty())
     }
 
     pub fn admits_thread(&self, pid: Pid, tid: Tid) -> bool {

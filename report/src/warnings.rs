@@ -33,7 +33,10 @@ impl Unnamed {
 
     pub fn add(&mut self, other: &Unnamed) {
         self.samples += other.samples;
-        other.by_binary.iter().for_each(|(&binary, count)| *self.by_binary.entry(binary).or_default() += count);
+        other
+            .by_binary
+            .iter()
+            .for_each(|(&binary, count)| *self.by_binary.entry(binary).or_default() += count);
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod evlist;
 mod report;
+mod script;
 mod shared;
 mod table;
 
@@ -9,6 +10,7 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 use evlist::EvlistArgs;
 use report::ReportArgs;
+use script::ScriptArgs;
 
 /// Shows where a recording's samples fell, and how they got there
 #[derive(Debug, Parser)]
@@ -31,6 +33,9 @@ pub struct Cli {
 /// The launcher offers these as commands of its own, so the help of `report` leaves them out.
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Prints the samples of a recording in time order
+    #[command(hide = true, bin_name = "perfpipe script", args_override_self = true, infer_long_args = true)]
+    Script(Box<ScriptArgs>),
     /// Lists the events of a recording
     #[command(hide = true, bin_name = "perfpipe evlist")]
     Evlist(EvlistArgs),
@@ -40,6 +45,7 @@ impl Cli {
     pub fn run(&self) -> Result<()> {
         match &self.command {
             None => self.report.run(),
+            Some(Command::Script(script)) => script.run(),
             Some(Command::Evlist(evlist)) => evlist.run(),
         }
     }

@@ -75,7 +75,8 @@ impl ScriptArgs {
         let destination = self.run.destination(&self.input)?;
         let out = &mut destination.file();
         if self.header || self.header_only {
-            inspect::header(&recording, self.input.path(), self.show_info, out).context("cannot write the output")?;
+            inspect::header(&recording, self.input.path(), self.show_info, out)
+                .context("cannot write the output")?;
         }
         if !self.header_only {
             let (workers, selection) = (self.run.workers(), self.filters.selection(&recording.metadata)?);
@@ -97,7 +98,8 @@ impl ScriptArgs {
     }
 
     fn format(&self) -> Result<Format> {
-        let by_ending = self.run.output.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("jsonl"));
+        let by_ending =
+            self.run.output.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("jsonl"));
         let format = self.format.unwrap_or(if by_ending { Format::Jsonl } else { Format::Text });
         let for_text = [
             ("-F", !self.fields.is_empty()),
@@ -128,6 +130,11 @@ impl ScriptArgs {
             (self.show_cgroup_events, &[T::CGROUP]),
             (self.show_namespace_events, &[T::NAMESPACES]),
         ];
-        choices.into_iter().filter(|(is_chosen, _)| *is_chosen).flat_map(|(_, kinds)| kinds).copied().collect()
+        choices
+            .into_iter()
+            .filter(|(is_chosen, _)| *is_chosen)
+            .flat_map(|(_, kinds)| kinds)
+            .copied()
+            .collect()
     }
 }

@@ -31,6 +31,10 @@ pub struct InputArgs {
 }
 
 impl InputArgs {
+    pub fn path(&self) -> &Path {
+        self.input.as_deref().unwrap_or(Path::new("perf.data"))
+    }
+
     pub fn open(&self) -> Result<Recording> {
         let is_piped = || {
             let stdin = io::stdin().as_fd().try_clone_to_owned().map(std::fs::File::from);
@@ -93,7 +97,7 @@ impl RunArgs {
         let identity = |path: &Path| {
             path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()))
         };
-        let recording = identity(input.input.as_deref().unwrap_or(Path::new("perf.data")));
+        let recording = identity(input.path());
         let name = printable_path(&self.output);
         if recording.is_some() && recording == identity(&self.output) {
             bail!("{name} is the recording itself: choose another name for the output");

@@ -115,7 +115,14 @@ impl Waiting {
     fn chunk(&self, metadata: &Metadata, until: Timestamp) -> Chunk<'_> {
         let Block { bytes, offset, section } = &self.block;
         let window = TimeSpan { first: self.resume, last: until };
-        Chunk { bytes, offset: *offset, section: *section, order: metadata.order(), earliest: self.index.times.first, window }
+        Chunk {
+            bytes,
+            offset: *offset,
+            section: *section,
+            order: metadata.order(),
+            earliest: self.index.times.first,
+            window,
+        }
     }
 }
 

@@ -121,7 +121,10 @@ impl Store {
         let (model, library) = (&shared.index.model, shared.library);
         self.cache.get(code, model, |place| {
             let function = place.binary.zip(library.locate(model, place)).map(|(binary, (symbol, into))| {
-                let name = self.functions.entry((binary, symbol.index)).or_insert_with(|| library.name(binary, symbol));
+                let name = self
+                    .functions
+                    .entry((binary, symbol.index))
+                    .or_insert_with(|| library.name(binary, symbol));
                 (name.as_str(), into)
             });
             let start = self.bytes.len() as u32;
@@ -201,7 +204,8 @@ impl Named<'_> {
 /// The binary's path, in parentheses.
 pub fn write_binary(place: Place, fields: Fields, shared: &Shared<'_>, out: &mut Vec<u8>) {
     let Some(binary) = place.binary.map(|id| &shared.index.model.binaries()[id.0 as usize]) else {
-        return _ = out.put("([unknown])");
+        out.put("([unknown])");
+        return;
     };
     let name = if binary.kind == BinaryKind::Module { &binary.short_name() } else { &binary.path };
     out.put("(").put(&*printable(name));

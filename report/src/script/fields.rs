@@ -113,7 +113,11 @@ impl FromStr for FieldOption {
         for word in words {
             let name = word.strip_prefix(['+', '-']).unwrap_or(word);
             let field = Fields::from_name(&name.to_ascii_uppercase()).ok_or_else(|| {
-                format!("the field `{}` is not supported; choose from {}", name.escape_debug(), Fields::all().names())
+                format!(
+                    "the field `{}` is not supported; choose from {}",
+                    name.escape_debug(),
+                    Fields::all().names()
+                )
             })?;
             option.added.set(field, !word.starts_with('-'));
             option.removed.set(field, word.starts_with('-'));
@@ -141,7 +145,8 @@ pub struct Layouts {
 
 impl Layouts {
     pub fn new(metadata: &Metadata, script: &Script<'_>) -> Result<Layouts> {
-        let names: Vec<String> = metadata.events.iter().map(|(_, event)| printable(&event.name()).into()).collect();
+        let names: Vec<String> =
+            metadata.events.iter().map(|(_, event)| printable(&event.name()).into()).collect();
         let width = names.iter().map(String::len).max().unwrap_or(0);
         let registers = RegisterNames::of(metadata.features.string(FeatureId::ARCH).unwrap_or_default());
         let mut layouts = Layouts { events: Vec::new(), registers, notes: Vec::new() };
@@ -170,7 +175,9 @@ fn fields_of(attr: &EventAttr, has_callchain: bool, options: &[FieldOption], nam
     let mut fields = match attr.kind {
         event_type::TRACEPOINT if has_callchain => Fields::HEAD | Fields::TRACE | Fields::CODE,
         event_type::TRACEPOINT => Fields::HEAD | Fields::TRACE,
-        event_type::RAW => Fields::HEAD | Fields::PERIOD | Fields::CODE | Fields::ADDR | Fields::MEMORY | Fields::PAGES,
+        event_type::RAW => {
+            Fields::HEAD | Fields::PERIOD | Fields::CODE | Fields::ADDR | Fields::MEMORY | Fields::PAGES
+        }
         _ => Fields::HEAD | Fields::PERIOD | Fields::CODE,
     };
     let mut asked = Fields::empty();
@@ -180,9 +187,14 @@ fn fields_of(attr: &EventAttr, has_callchain: bool, options: &[FieldOption], nam
         }
         (fields, asked) = ((fields | option.added) - option.removed, (asked | option.added) - option.removed);
     }
-    for (lacking, _, flag) in SOURCES.into_iter().filter(|(_, source, _)| !attr.sample_type.intersects(*source)) {
+    for (lacking, _, flag) in
+        SOURCES.into_iter().filter(|(_, source, _)| !attr.sample_type.intersects(*source))
+    {
         if asked.intersects(lacking) && !attr.is_dummy() {
-            bail!("the samples of {name} have no {}: record {flag}, or leave it out of -F", (asked & lacking).names());
+            bail!(
+                "the samples of {name} have no {}: record {flag}, or leave it out of -F",
+                (asked & lacking).names()
+            );
         }
         fields -= lacking;
     }

@@ -16,12 +16,38 @@ pub fn describe_source(source: u64) -> String {
 /// Older hardware sets a bit for each level that may have served the access; newer also gives one number.
 fn describe_level(bits: u64, number: u64, is_remote: bool, hops: u64) -> String {
     const BY_BIT: [&str; 14] = [
-        "", "", "", "L1", "LFB/MAB", "L2", "L3", "Local RAM", "Remote RAM (1 hop)", "Remote RAM (2 hops)",
-        "Remote Cache (1 hop)", "Remote Cache (2 hops)", "I/O", "Uncached",
+        "",
+        "",
+        "",
+        "L1",
+        "LFB/MAB",
+        "L2",
+        "L3",
+        "Local RAM",
+        "Remote RAM (1 hop)",
+        "Remote RAM (2 hops)",
+        "Remote Cache (1 hop)",
+        "Remote Cache (2 hops)",
+        "I/O",
+        "Uncached",
     ];
     const BY_NUMBER: [&str; 16] = [
-        "", "L1", "L2", "L3", "L4", "L2 MHB", "Memory-side Cache", "L0", "Uncached", "CXL", "I/O", "Any cache",
-        "LFB/MAB", "RAM", "PMEM", "",
+        "",
+        "L1",
+        "L2",
+        "L3",
+        "L4",
+        "L2 MHB",
+        "Memory-side Cache",
+        "L0",
+        "Uncached",
+        "CXL",
+        "I/O",
+        "Any cache",
+        "LFB/MAB",
+        "RAM",
+        "PMEM",
+        "",
     ];
     const DISTANCES: [&str; 5] =
         ["", "core, same node ", "node, same socket ", "socket, same board ", "board "];
@@ -57,7 +83,10 @@ mod tests {
 
     #[test]
     fn sources_read_as_in_perf() {
-        assert_eq!(describe_source(0x102_6810_0142), "|OP LOAD|LVL L1 hit|SNP None|TLB L1 or L2 hit|LCK No|BLK  N/A");
+        assert_eq!(
+            describe_source(0x102_6810_0142),
+            "|OP LOAD|LVL L1 hit|SNP None|TLB L1 or L2 hit|LCK No|BLK  N/A"
+        );
         assert_eq!(describe_source(0x1e_0508_0021), "|OP N/A|LVL N/A|SNP N/A|TLB N/A|LCK N/A|BLK  N/A");
         assert_eq!([0, 4096, 2 << 20].map(describe_page), ["N/A", "4K", "2M"]);
     }

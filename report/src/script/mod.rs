@@ -96,7 +96,8 @@ pub fn write(
         library.catch_up(&index.model);
         let (layouts, window) = (Layouts::new(&index.metadata, script)?, script.selection.window(&batch)?);
         let shared = Shared { script, index, library: &library, layouts, window };
-        let mut states: Vec<_> = workers.iter_mut().map(|worker| (worker, SampleReader::new(index))).collect();
+        let mut states: Vec<_> =
+            workers.iter_mut().map(|worker| (worker, SampleReader::new(index))).collect();
         ordered::sweep(
             &batch,
             &mut states,
@@ -127,7 +128,8 @@ pub fn write(
             },
         )
     };
-    let index = Index::build(recording, script.workers, Sequence::ByTime, &Progress::new(false), &mut consume)?;
+    let index =
+        Index::build(recording, script.workers, Sequence::ByTime, &Progress::new(false), &mut consume)?;
 
     let (mut ends, mut unnamed) = (StackEnds::default(), Unnamed::default());
     for worker in &workers {
@@ -163,7 +165,11 @@ impl Worker {
             let Some(id) = place.binary else { return selection.admits_code("[unknown]", "", None) };
             let binary = &model.binaries()[id.0 as usize];
             let function = library.locate(model, place).map(|(symbol, _)| library.name(id, symbol));
-            selection.admits_code(&printable(&binary.short_name()), &printable(&binary.path), function.as_deref())
+            selection.admits_code(
+                &printable(&binary.short_name()),
+                &printable(&binary.path),
+                function.as_deref(),
+            )
         };
         selection.admits_thread(hit.thread.pid, hit.thread.tid)
             && selection.comms.admits(&model.name(hit.thread.name))
@@ -184,7 +190,11 @@ impl Worker {
         let is_text = shared.script.format == Format::Text;
         if record.kind == RecordType::SAMPLE {
             return reader.read(record, chunk, |hit| {
-                if is_text { text::sample(self, hit, base, shared, out) } else { jsonl::sample(self, hit, shared, out) }
+                if is_text {
+                    text::sample(self, hit, base, shared, out)
+                } else {
+                    jsonl::sample(self, hit, shared, out)
+                }
             });
         }
         let Some(note) = reader.read_other(record, chunk) else { return };

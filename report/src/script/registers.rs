@@ -16,8 +16,8 @@ impl RegisterNames {
     /// `architecture` is as `uname -m` gives it.
     pub fn of(architecture: &[u8]) -> RegisterNames {
         const X86: [&str; 24] = [
-            "AX", "BX", "CX", "DX", "SI", "DI", "BP", "SP", "IP", "FLAGS", "CS", "SS", "DS", "ES", "FS", "GS", "R8",
-            "R9", "R10", "R11", "R12", "R13", "R14", "R15",
+            "AX", "BX", "CX", "DX", "SI", "DI", "BP", "SP", "IP", "FLAGS", "CS", "SS", "DS", "ES", "FS",
+            "GS", "R8", "R9", "R10", "R11", "R12", "R13", "R14", "R15",
         ];
         let (prefix, first_named, named): (_, _, &[_]) = match architecture {
             b"x86_64" | b"x86" | [b'i', _, b'8', b'6'] => ("r", 0, &X86),

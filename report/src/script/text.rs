@@ -98,7 +98,10 @@ fn start_line(
     if fields.contains(Fields::TIME) {
         let time = origin.time.filter(|time| time.0 != u64::MAX).unwrap_or_default().0.saturating_sub(base.0);
         let (unit, digits) = if shared.script.nanoseconds { (1, 9) } else { (1000, 6) };
-        out.decimal(time / 1_000_000_000, 5).put(".").zero_padded(time % 1_000_000_000 / unit, digits).put(": ");
+        out.decimal(time / 1_000_000_000, 5)
+            .put(".")
+            .zero_padded(time % 1_000_000_000 / unit, digits)
+            .put(": ");
     }
 }
 
@@ -123,7 +126,13 @@ fn write_misc(record: &Record<'_>, out: &mut Vec<u8>) {
     out.put(level).put(detail).fill(b' ', 6 - level.len() - detail.len());
 }
 
-fn before_code(tail: &SampleTail<'_>, attr: &EventAttr, fields: Fields, shared: &Shared<'_>, out: &mut Vec<u8>) {
+fn before_code(
+    tail: &SampleTail<'_>,
+    attr: &EventAttr,
+    fields: Fields,
+    shared: &Shared<'_>,
+    out: &mut Vec<u8>,
+) {
     if let Some(source) = tail.data_source.filter(|_| fields.contains(Fields::DATA_SRC)) {
         out.hex(source, 16).put(" ").put(memory::describe_source(source));
     }
@@ -179,12 +188,21 @@ fn after_code(
     if let Some(address) = tail.physical_address.filter(|_| fields.contains(Fields::PHYS_ADDR)) {
         out.hex(address, 16);
     }
-    for (field, size) in [(Fields::DATA_PAGE_SIZE, tail.data_page_size), (Fields::CODE_PAGE_SIZE, tail.code_page_size)] {
-        size.filter(|_| fields.contains(field)).inspect(|&size| _ = out.put(" ").put(memory::describe_page(size)));
+    for (field, size) in
+        [(Fields::DATA_PAGE_SIZE, tail.data_page_size), (Fields::CODE_PAGE_SIZE, tail.code_page_size)]
+    {
+        size.filter(|_| fields.contains(field))
+            .inspect(|&size| _ = out.put(" ").put(memory::describe_page(size)));
     }
 }
 
-fn write_branch_address(address: VirtAddr, hit: &Hit<'_>, fields: Fields, shared: &Shared<'_>, out: &mut Vec<u8>) {
+fn write_branch_address(
+    address: VirtAddr,
+    hit: &Hit<'_>,
+    fields: Fields,
+    shared: &Shared<'_>,
+    out: &mut Vec<u8>,
+) {
     let place = || Place::of(hit.anywhere(address), &shared.index.model);
     out.put("0x").hex(if fields.contains(Fields::BRSTACK) { address.0 } else { place().offset.0 }, 0);
     if fields.intersects(Fields::DSO | Fields::DSOFF) {
@@ -195,14 +213,31 @@ fn write_branch_address(address: VirtAddr, hit: &Hit<'_>, fields: Fields, shared
 fn write_branch_flags(branch: &Branch, out: &mut Vec<u8>) {
     /// The kernel's `PERF_BR_*` values.
     const KINDS: [&str; 15] = [
-        "", "COND", "UNCOND", "IND", "CALL", "IND_CALL", "RET", "SYSCALL", "SYSRET", "COND_CALL", "COND_RET", "ERET",
-        "IRQ", "SERROR", "NO_TX",
+        "",
+        "COND",
+        "UNCOND",
+        "IND",
+        "CALL",
+        "IND_CALL",
+        "RET",
+        "SYSCALL",
+        "SYSRET",
+        "COND_CALL",
+        "COND_RET",
+        "ERET",
+        "IRQ",
+        "SERROR",
+        "NO_TX",
     ];
     let prediction = match (branch.predicted, branch.mispredicted) {
         (true, _) => "P/",
         (_, true) => "M/",
         _ => "-/",
     };
-    out.put(prediction).put(if branch.in_transaction { "X/" } else { "-/" }).put(if branch.aborted { "A/" } else { "-/" });
+    out.put(prediction).put(if branch.in_transaction { "X/" } else { "-/" }).put(if branch.aborted {
+        "A/"
+    } else {
+        "-/"
+    });
     out.decimal(branch.cycles, 0).put("/").put(KINDS.get(usize::from(branch.kind)).unwrap_or(&"")).put(" ");
 }

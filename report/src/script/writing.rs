@@ -24,7 +24,8 @@ pub trait Append {
 
     #[inline]
     fn hex(&mut self, number: u64, width: usize) -> &mut Self {
-        let digits: [u8; 16] = std::array::from_fn(|at| b"0123456789abcdef"[(number >> (60 - 4 * at)) as usize & 15]);
+        let digits: [u8; 16] =
+            std::array::from_fn(|at| b"0123456789abcdef"[(number >> (60 - 4 * at)) as usize & 15]);
         let used = &digits[(number | 1).leading_zeros() as usize / 4..];
         self.fill(b' ', width.saturating_sub(used.len())).put(used)
     }

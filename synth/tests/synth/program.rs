@@ -121,7 +121,10 @@ fn a_closed_pipe_is_a_quiet_success() {
 #[test]
 fn a_dead_pid_or_a_bad_output_gives_one_line() {
     let bench = Bench::new();
-    let cases = [(r#""$0" -p 2147483647 -o out"#, "no process 2147483647"), ("synth -o absent/out", "cannot write absent/out")];
+    let cases = [
+        (r#""$0" -p 2147483647 -o out"#, "no process 2147483647"),
+        ("synth -o absent/out", "cannot write absent/out"),
+    ];
     for (script, reason) in cases {
         let output = bench.run(script);
         let message = str::from_utf8(&output.stderr).unwrap();
