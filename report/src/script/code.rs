@@ -7,7 +7,7 @@ use perfpipe_symbols::SymbolIndex;
 use super::Shared;
 use super::fields::Fields;
 use super::writing::{Append, json_string};
-use crate::model::{BinaryId, BinaryKind};
+use crate::model::BinaryId;
 use crate::resolve::{AddressCache, CodeAddress, Place};
 
 /// A store that has grown beyond this starts again, so that an endless pipe needs no endless memory.
@@ -207,8 +207,7 @@ pub fn write_binary(place: Place, fields: Fields, shared: &Shared<'_>, out: &mut
         out.put("([unknown])");
         return;
     };
-    let name = if binary.kind == BinaryKind::Module { &binary.short_name() } else { &binary.path };
-    out.put("(").put(&*printable(name));
+    out.put("(").put(&*printable(&binary.path));
     if fields.contains(Fields::DSOFF) {
         out.put("+0x").hex(place.offset.0, 0);
     }

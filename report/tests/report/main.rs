@@ -7,4 +7,5 @@ mod bad_input;
 mod elf;
 mod invariance;
 mod scene;
+mod script;
 mod tables;
