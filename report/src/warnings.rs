@@ -48,7 +48,7 @@ pub fn gather(index: &Index, library: &Library, ends: &StackEnds, unnamed: &Unna
     warnings
 }
 
-fn about_recording(index: &Index) -> Vec<String> {
+pub fn about_recording(index: &Index) -> Vec<String> {
     let (tally, events) = (&index.tally, &index.metadata.events);
     let mut warnings = Vec::new();
     if let Some(damage) = tally.damage.first() {

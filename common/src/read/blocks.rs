@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Read};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::inflate::Inflater;
 use super::{PIPE_HEADER_SIZE, Section};
@@ -79,6 +81,7 @@ struct Stream {
     inflater: Option<Inflater>,
     /// Decompressed bytes that do not make a whole record yet.
     inflated: Vec<u8>,
+    unpacked: Arc<AtomicU64>,
 }
 
 /// Gives the records of a recording a [`Block`] at a time.
@@ -98,6 +101,11 @@ impl BlockReader {
         self.skipped
     }
 
+    /// For each file, a running count of its compressed records. It outlives the reader.
+    pub fn unpacked(&self) -> Vec<Arc<AtomicU64>> {
+        self.streams.iter().map(|stream| Arc::clone(&stream.unpacked)).collect()
+    }
+
     /// How many files are still to be read. They come one after another, whatever their times.
     pub fn files(&self) -> usize {
         self.streams.len()
@@ -110,7 +118,11 @@ impl BlockReader {
     }
 
     /// Reads the records that stand in for a header from a pipe whose first two words are gone.
-    pub(super) fn of_pipe(file: File, order: ByteOrder) -> Result<(Metadata, BlockReader), ReadError> {
+    pub(super) fn of_pipe(
+        file: File,
+        order: ByteOrder,
+        prologue: &mut Vec<u8>,
+    ) -> Result<(Metadata, BlockReader), ReadError> {
         // The default of 64 KB costs a context switch for every few hundred samples.
         _ = rustix::pipe::fcntl_setpipe_size(&file, BLOCK_SIZE);
         let source = Source::Pipe { file, buffer: Vec::new(), filled: 0 };
@@ -127,6 +139,7 @@ impl BlockReader {
                         }
                         skipped += 1;
                     }
+                    prologue.extend_from_slice(record.bytes);
                     stream.used += record.bytes.len();
                     stream.input_offset = stream.input_offset.plus(record.bytes.len());
                 }
@@ -176,6 +189,7 @@ impl Stream {
             output_offset: offset,
             inflater: None,
             inflated: Vec::new(),
+            unpacked: Arc::default(),
         }
     }
 
@@ -222,6 +236,7 @@ impl Stream {
                     .map_err(|fault| fault.at(record.offset))?;
                 if inflater.step(&record, &mut self.inflated)? {
                     taken = record.bytes.len();
+                    self.unpacked.fetch_add(1, Ordering::Relaxed);
                 }
                 // Damage is reported by the call above, on the next turn.
                 _ = move_whole_records(&mut self.inflated, block, order);

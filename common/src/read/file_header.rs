@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::Placement;
 use crate::metadata::EVENT_TYPE_SIZE;
 use crate::{
     ByteOrder, Cursor, Event, EventAttr, EventId, Fault, FeatureId, FileOffset, FormatError, Metadata,
@@ -85,6 +86,7 @@ pub struct FileHeader {
     /// The records, as far as the file has them.
     pub data: Range<usize>,
     pub damage: Option<FormatError>,
+    pub placement: Placement,
 }
 
 impl FileHeader {
@@ -122,7 +124,15 @@ impl FileHeader {
             }
         };
         metadata.translate_hiperf_names();
-        Ok(FileHeader { metadata, data: start..end, damage })
+        let first_attr = attrs.within(file, "event table")?;
+        let placement = Placement {
+            is_old: old,
+            attr_size: EventAttr::stated_size(first_attr, order).unwrap_or(0),
+            data_offset: FileOffset(data.offset),
+            data_size: data.size,
+            prologue: Vec::new(),
+        };
+        Ok(FileHeader { metadata, data: start..end, damage, placement })
     }
 }
 

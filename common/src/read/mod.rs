@@ -15,7 +15,8 @@ pub(crate) use file_header::{FILE_HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE};
 use file_header::{FileHeader, Opening};
 pub use section::Section;
 
-use crate::{FormatError, Metadata, ReadError};
+use crate::abi::RecordType;
+use crate::{EventAttr, FileOffset, FormatError, Metadata, ReadError, Records};
 
 /// How a recording is laid out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +38,32 @@ pub struct Recording {
     pub body: Body,
     /// Set when the file was cut short or never finished. Its whole records can still be read.
     pub damage: Option<FormatError>,
+    pub placement: Placement,
+}
+
+/// What the header says of how the recording is stored. Only an inspection needs it.
+#[derive(Clone, Debug, Default)]
+pub struct Placement {
+    /// It has the magic of perf before 3.4.
+    pub is_old: bool,
+    /// The size of the first attr.
+    pub attr_size: usize,
+    /// Where the records of the body start.
+    pub data_offset: FileOffset,
+    /// Zero in the pipe form.
+    pub data_size: u64,
+    /// The records that stand in for a pipe's header. They end at `data_offset`.
+    pub prologue: Vec<u8>,
+}
+
+impl Placement {
+    fn of_pipe(prologue: Vec<u8>, metadata: &Metadata) -> Placement {
+        let (start, order) = (FileOffset(PIPE_HEADER_SIZE as u64), metadata.order());
+        let attr =
+            Records::new(&prologue, start, order).flatten().find(|record| record.kind == RecordType::ATTR);
+        let attr_size = attr.and_then(|attr| EventAttr::stated_size(attr.body().rest(), order)).unwrap_or(0);
+        Placement { attr_size, data_offset: start.plus(prologue.len()), prologue, ..Placement::default() }
+    }
 }
 
 /// The records of a recording.
@@ -64,8 +91,16 @@ impl Recording {
         file.by_ref().take(PIPE_HEADER_SIZE as u64).read_to_end(&mut start)?;
         let opening = Opening::decode(&start)?;
         if opening.is_pipe() {
-            let (metadata, blocks) = BlockReader::of_pipe(file, opening.order)?;
-            return Ok(Recording { form: Form::Pipe, metadata, body: Body::Streamed(blocks), damage: None });
+            let mut prologue = Vec::new();
+            let (metadata, blocks) = BlockReader::of_pipe(file, opening.order, &mut prologue)?;
+            let placement = Placement::of_pipe(prologue, &metadata);
+            return Ok(Recording {
+                form: Form::Pipe,
+                metadata,
+                body: Body::Streamed(blocks),
+                damage: None,
+                placement,
+            });
         }
         if !file.metadata()?.is_file() {
             // The file form keeps its names at the end, so it cannot be read as it arrives.
@@ -96,7 +131,7 @@ impl Recording {
     }
 
     fn from_sections(form: Form, main: Section, shards: Vec<Section>) -> Result<Recording, ReadError> {
-        let FileHeader { metadata, data, damage } = FileHeader::decode(main.bytes())?;
+        let FileHeader { metadata, data, damage, placement } = FileHeader::decode(main.bytes())?;
         let order = metadata.order();
         let sections: Vec<Section> = std::iter::once(main.narrow(data)).chain(shards).collect();
         let body = if sections.iter().any(|section| section.is_compressed(order)) {
@@ -104,7 +139,7 @@ impl Recording {
         } else {
             Body::Mapped(sections)
         };
-        Ok(Recording { form, metadata, body, damage })
+        Ok(Recording { form, metadata, body, damage, placement })
     }
 }
 

@@ -23,7 +23,7 @@ pub struct Contents {
 
 impl Contents {
     pub fn of(recording: Recording) -> Contents {
-        let Recording { form, mut metadata, body, damage } = recording;
+        let Recording { form, mut metadata, body, damage, .. } = recording;
         let (mut data, mut record_damage) = (Vec::new(), Vec::new());
         for block in body.into_blocks(&metadata) {
             match block {

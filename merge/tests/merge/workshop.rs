@@ -79,7 +79,7 @@ impl Workshop {
     }
 
     pub fn read(&self, name: &str) -> Merged {
-        let Recording { form, metadata, body, damage } = Recording::open(&self.path(name)).unwrap();
+        let Recording { form, metadata, body, damage, .. } = Recording::open(&self.path(name)).unwrap();
         assert_eq!(damage, None);
         let (mut kinds, mut samples) = (Vec::new(), Vec::new());
         for block in body.into_blocks(&metadata).map(Result::unwrap) {

@@ -1,12 +1,15 @@
 //! The command line.
 
+mod buildid_list;
 mod evlist;
+mod inspect;
 mod report;
 mod script;
 mod shared;
 mod table;
 
 use anyhow::Result;
+use buildid_list::BuildidListArgs;
 use clap::{Parser, Subcommand};
 use evlist::EvlistArgs;
 use report::ReportArgs;
@@ -39,6 +42,9 @@ enum Command {
     /// Lists the events of a recording
     #[command(hide = true, bin_name = "perfpipe evlist")]
     Evlist(EvlistArgs),
+    /// Lists the build ids of a recording, an ELF file or the running kernel
+    #[command(hide = true, bin_name = "perfpipe buildid-list")]
+    BuildidList(BuildidListArgs),
 }
 
 impl Cli {
@@ -47,6 +53,7 @@ impl Cli {
             None => self.report.run(),
             Some(Command::Script(script)) => script.run(),
             Some(Command::Evlist(evlist)) => evlist.run(),
+            Some(Command::BuildidList(list)) => list.run(),
         }
     }
 }

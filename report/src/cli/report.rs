@@ -8,6 +8,7 @@ use clap::{Args, ValueEnum};
 use perfpipe_common::text::printable;
 use perfpipe_common::{EventIndex, Metadata, Recording};
 
+use super::inspect::InspectArgs;
 use super::shared::{FilterArgs, InputArgs, RunArgs, SymbolArgs};
 use super::table::TableArgs;
 use crate::filter::Selection;
@@ -64,6 +65,8 @@ pub struct ReportArgs {
     percentage: Percentage,
     #[command(flatten)]
     symbols: SymbolArgs,
+    #[command(flatten)]
+    inspect: InspectArgs,
 }
 
 impl ReportArgs {
@@ -71,7 +74,16 @@ impl ReportArgs {
         let format = self.format.map_or_else(|| Format::of_path(&self.run.output), Ok)?;
         let recording = self.input.open()?;
         let destination = self.run.destination(&self.input)?;
-        self.write(format, recording, &mut destination.file())?;
+        let (path, out) = (self.input.path_of(&recording), &mut destination.file());
+        if self.inspect.replaces_the_report() {
+            self.run.warn(&self.inspect.write(recording, path, self.run.workers(), out)?);
+        } else {
+            if self.inspect.wants_header() && format != Format::Text {
+                bail!("--header goes with text only: leave it out, or pass --format text");
+            }
+            self.inspect.write_header(&recording, path, out)?;
+            self.write(format, recording, out)?;
+        }
         destination.publish().map(drop).context("cannot write the output")
     }
 

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 use perfpipe_common::abi::SampleFormat;
 use perfpipe_common::text::{parse_cpu_list, printable_path};
-use perfpipe_common::{Destination, Metadata, Pid, ReadError, Recording, Tid};
+use perfpipe_common::{Destination, Form, Metadata, Pid, ReadError, Recording, Tid};
 use perfpipe_symbols::Search;
 
 use crate::filter::{Names, Selection, TimeRanges};
@@ -36,14 +36,10 @@ impl InputArgs {
     }
 
     pub fn open(&self) -> Result<Recording> {
-        let is_piped = || {
-            let stdin = io::stdin().as_fd().try_clone_to_owned().map(std::fs::File::from);
-            stdin.and_then(|stdin| stdin.metadata()).is_ok_and(|stdin| stdin.file_type().is_fifo())
-        };
         let (stdin, usual) = (Path::new("-"), Path::new("perf.data"));
         let Some(path) = &self.input else {
             // A script or a CI job often has an empty pipe for its standard input.
-            return match is_piped().then(|| Recording::open(stdin)) {
+            return match stdin_is_pipe().then(|| Recording::open(stdin)) {
                 None | Some(Err(ReadError::Empty)) => self.open_path(usual),
                 Some(piped) => piped.context("cannot read standard input"),
             };
@@ -55,6 +51,17 @@ impl InputArgs {
             bail!("standard input is a terminal: pipe a recording in, or name a file with -i");
         }
         Recording::open(stdin).context("cannot read standard input")
+    }
+
+    /// The name of what [`open`](Self::open) gave.
+    pub fn path_of(&self, recording: &Recording) -> &Path {
+        let usual = if recording.form == Form::Pipe && stdin_is_pipe() { "-" } else { "perf.data" };
+        self.input.as_deref().unwrap_or(Path::new(usual))
+    }
+
+    /// The name that the user gave, if any.
+    pub fn named(&self) -> Option<&Path> {
+        self.input.as_deref()
     }
 
     fn open_path(&self, path: &Path) -> Result<Recording> {
@@ -72,6 +79,11 @@ impl InputArgs {
             _ => Recording::open(path).with_context(|| format!("cannot read {name}")),
         }
     }
+}
+
+fn stdin_is_pipe() -> bool {
+    let stdin = io::stdin().as_fd().try_clone_to_owned().map(std::fs::File::from);
+    stdin.and_then(|stdin| stdin.metadata()).is_ok_and(|stdin| stdin.file_type().is_fifo())
 }
 
 #[derive(Args, Debug)]

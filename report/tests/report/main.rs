@@ -5,6 +5,7 @@
 mod attribution;
 mod bad_input;
 mod elf;
+mod inspect;
 mod invariance;
 mod scene;
 mod script;

@@ -17,7 +17,7 @@ pub struct Described {
 
 impl Described {
     pub fn read(path: &Path) -> Described {
-        let Recording { form, metadata, body, damage } = Recording::open(path).unwrap();
+        let Recording { form, metadata, body, damage, .. } = Recording::open(path).unwrap();
         assert_eq!(damage, None);
         assert!(metadata.is_description());
         let mut lines: BTreeMap<i32, Vec<String>> = BTreeMap::new();

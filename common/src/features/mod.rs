@@ -1,6 +1,12 @@
 //! Feature sections: what a recording says about its host and about itself.
 
+mod machine;
+mod session;
+
 use std::collections::BTreeMap;
+
+pub use machine::{Cache, CpuPlace, CpuTopology, MemoryNode, MemoryTopology, NumaNode, PmuCapabilities};
+pub use session::{BpfProgram, ClockReference, Compression};
 
 use crate::{BuildIdEntry, ByteOrder, Cursor, Encoder, EventIndex, FileOffset, Records, Timestamp};
 
@@ -27,11 +33,21 @@ impl FeatureId {
     pub const PMU_MAPPINGS: Self = Self(16);
     pub const GROUP_DESC: Self = Self(17);
     pub const AUXTRACE: Self = Self(18);
+    pub const STAT: Self = Self(19);
+    pub const CACHE: Self = Self(20);
     pub const SAMPLE_TIME: Self = Self(21);
+    pub const MEM_TOPOLOGY: Self = Self(22);
     pub const CLOCKID: Self = Self(23);
     pub const DIR_FORMAT: Self = Self(24);
+    pub const BPF_PROG_INFO: Self = Self(25);
+    pub const BPF_BTF: Self = Self(26);
     pub const COMPRESSED: Self = Self(27);
+    pub const CPU_PMU_CAPS: Self = Self(28);
     pub const CLOCK_DATA: Self = Self(29);
+    pub const HYBRID_TOPOLOGY: Self = Self(30);
+    pub const PMU_CAPS: Self = Self(31);
+    pub const E_MACHINE: Self = Self(33);
+    pub const CLN_SIZE: Self = Self(34);
     /// perf 6 ends a pipe's features with an empty one of this number, and refuses any above it.
     pub const PIPE_END: Self = Self(32);
     /// The sections that only hiperf writes.
@@ -39,6 +55,11 @@ impl FeatureId {
     /// perfpipe's own: the kernel's boot id, as a string. It is far from the numbers of perf,
     /// simpleperf and hiperf, which skip it in a file. Pipes do not carry it.
     pub const BOOT_ID: Self = Self(250);
+}
+
+/// A count of 32 bits, and then that many items.
+fn list<'a, T>(fields: &mut Cursor<'a>, item: impl Fn(&mut Cursor<'a>) -> Option<T>) -> Option<Vec<T>> {
+    (0..fields.u32()?).map(|_| item(fields)).collect()
 }
 
 /// Events that were scheduled onto the counters together.

@@ -1,0 +1,76 @@
+//! The flags of `perfpipe report` that show the recording itself.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use perfpipe_common::Recording;
+
+use crate::inspect;
+use crate::workers::Workers;
+
+#[derive(Args, Debug)]
+#[command(next_help_heading = "The recording itself")]
+pub struct InspectArgs {
+    /// First show where and how it was made
+    #[arg(long)]
+    header: bool,
+    /// Show only that
+    #[arg(long)]
+    header_only: bool,
+    /// Add the machine's topology to the header
+    #[arg(short = 'I', long)]
+    show_info: bool,
+    /// Count its records by type, in place of the report
+    #[arg(long)]
+    stats: bool,
+    /// Show every record, in place of the report
+    #[arg(short = 'D', long)]
+    dump_raw_trace: bool,
+}
+
+impl InspectArgs {
+    pub fn wants_header(&self) -> bool {
+        self.header || self.header_only || self.show_info
+    }
+
+    pub fn replaces_the_report(&self) -> bool {
+        self.header_only || self.stats || self.dump_raw_trace
+    }
+
+    /// Writes nothing unless the header is wanted.
+    pub fn write_header(&self, recording: &Recording, path: &Path, out: &mut dyn Write) -> Result<()> {
+        if self.wants_header() {
+            inspect::header(recording, path, self.show_info, out).context("cannot write the output")?;
+        }
+        Ok(())
+    }
+
+    /// Writes what takes the place of the report, and gives the warnings.
+    pub fn write(
+        &self,
+        recording: Recording,
+        path: &Path,
+        workers: Workers,
+        out: &mut dyn Write,
+    ) -> Result<Vec<String>> {
+        self.write_header(&recording, path, out)?;
+        if self.header_only {
+            Ok(recording
+                .damage
+                .iter()
+                .map(|damage| format!("the header may be incomplete: {damage}"))
+                .collect())
+        } else if self.dump_raw_trace {
+            inspect::dump(recording, path, workers, out)
+        } else {
+            inspect::stats(recording, workers, out)
+        }
+    }
+}
+
+pub fn print_lines(lines: &[String]) -> Result<()> {
+    let text: String = lines.iter().flat_map(|line| [line, "\n"]).collect();
+    io::stdout().write_all(text.as_bytes()).context("cannot write the output")
+}
