@@ -125,7 +125,13 @@ impl Features {
 
     pub fn command_line(&self) -> Option<Vec<&[u8]>> {
         let mut fields = self.get(FeatureId::CMDLINE)?;
-        (0..fields.u32()?).map(|_| fields.counted_string()).collect()
+        // hiperf stores the whole line as one string.
+        let is_hiperf = self.sections.range(FeatureId::HIPERF).next().is_some();
+        if is_hiperf {
+            Some(vec![fields.counted_string()?])
+        } else {
+            list(&mut fields, Cursor::counted_string)
+        }
     }
 
     pub fn set_command_line(&mut self, words: &[impl AsRef<[u8]>]) {

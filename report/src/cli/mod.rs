@@ -37,13 +37,18 @@ pub struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     /// Prints the samples of a recording in time order
-    #[command(hide = true, bin_name = "perfpipe script", args_override_self = true, infer_long_args = true)]
+    #[command(
+        hide = true,
+        override_usage = "perfpipe script [OPTIONS]",
+        args_override_self = true,
+        infer_long_args = true
+    )]
     Script(Box<ScriptArgs>),
     /// Lists the events of a recording
-    #[command(hide = true, bin_name = "perfpipe evlist")]
+    #[command(hide = true, override_usage = "perfpipe evlist [OPTIONS]")]
     Evlist(EvlistArgs),
     /// Lists the build ids of a recording, an ELF file or the running kernel
-    #[command(hide = true, bin_name = "perfpipe buildid-list")]
+    #[command(hide = true, override_usage = "perfpipe buildid-list [OPTIONS]")]
     BuildidList(BuildidListArgs),
 }
 

@@ -84,9 +84,9 @@ fn the_header_shows_topology_on_request_and_outlives_a_damaged_section() {
             &brief,
             &["# hostname : scene\n", event, "# NUMA_TOPOLOGY info", "# PMU_MAPPINGS is damaged"],
         );
-        assert!(!brief.contains("node3") && !brief.contains("Overhead"));
+        assert!(!brief.contains("node3") && !brief.contains("# Samples"));
         let node = "# node3 meminfo  : total = 20 kB, free = 5 kB\n# node3 cpu list : 0-1\n";
-        assert_in_order(&run("--header -I"), &[node, "#    0 [5G]: 0,2,63-65\n", "Overhead"]);
+        assert_in_order(&run("--header -I"), &[node, "#    0 [5G]: 0,2,63-65\n", "# Samples: 1"]);
     });
 }
 
