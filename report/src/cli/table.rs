@@ -165,7 +165,6 @@ impl TableArgs {
             threshold: option.threshold.or(self.percent_limit).unwrap_or(USUAL_THRESHOLD),
             limit: option.limit.unwrap_or(usize::MAX),
             skip_first: self.fields.is_none()
-                && !self.hierarchy
                 && (children || graph_order == Order::Callee)
                 && order.iter().find_map(|column| column.key()) == Some(Key::Symbol),
         });

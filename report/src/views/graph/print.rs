@@ -44,20 +44,22 @@ impl Printer<'_> {
                     }
                     self.name(frame, "\n");
                 }
-                self.branches(trunk, &mut indent);
+                self.branches(trunk, trunk.total(), &mut indent);
             }
-            _ => self.branches(root, &mut indent),
+            _ => self.branches(root, root.total(), &mut indent),
         }
         if self.text.len() > before {
             self.text.push(b'\n');
         }
     }
 
-    fn branches(&mut self, node: &Node, indent: &mut String) {
+    /// In a fractal, the branches are shares of `fork`: the whole row at the first fork, and further down
+    /// only what goes on from there.
+    fn branches(&mut self, node: &Node, fork: Weight, indent: &mut String) {
         let is_fractal = self.style.mode == Mode::Fractal;
-        let whole = if is_fractal { node.below.period } else { self.total };
+        let whole = if is_fractal { fork.period } else { self.total };
         let shown = &node.children[..node.children.len().min(self.style.limit)];
-        let mut rest = node.below;
+        let mut rest = fork;
         for child in shown {
             rest = Weight {
                 period: rest.period.saturating_sub(child.total().period),
@@ -77,7 +79,7 @@ impl Printer<'_> {
                 self.text.extend_from_slice(if index == 0 { b"" } else { indent.as_bytes() });
                 self.name(frame, "\n");
             }
-            self.branches(child, indent);
+            self.branches(child, child.below, indent);
             indent.truncate(outer);
         }
         if shows_rest {
@@ -89,16 +91,17 @@ impl Printer<'_> {
     fn chains(&mut self, root: &Node) {
         let mut chains = Vec::new();
         collect_chains(root, self.style.least_period(self.total), &mut Vec::new(), &mut chains);
-        chains.sort_by_key(|(weight, _)| Reverse(*weight));
-        for (weight, frames) in chains.into_iter().take(self.style.limit) {
+        chains.sort_by_key(|(end, _)| Reverse(end.own));
+        for (end, frames) in chains.into_iter().take(self.style.limit) {
             if self.style.mode == Mode::Folded {
-                self.value(weight, self.total, " ");
+                self.value(end.own, self.total, " ");
                 let ends = (1..frames.len()).map(|_| ";").chain(["\n"]);
                 frames.iter().zip(ends).for_each(|(&frame, end)| self.name(frame, end));
                 continue;
             }
             self.text.extend_from_slice(b"           ");
-            self.value(weight, self.total, "\n");
+            // As in perf, a flat chain also counts the longer ones that begin with it.
+            self.value(end.total(), self.total, "\n");
             for frame in frames {
                 self.text.extend_from_slice(b"                ");
                 self.name(frame, "\n");
@@ -128,16 +131,16 @@ impl Printer<'_> {
     }
 }
 
-/// The paths that end with at least `least` period.
-fn collect_chains(
-    node: &Node,
+/// The paths that end with at least `least` period, each with its last node.
+fn collect_chains<'a>(
+    node: &'a Node,
     least: u64,
     above: &mut Vec<FrameId>,
-    chains: &mut Vec<(Weight, Vec<FrameId>)>,
+    chains: &mut Vec<(&'a Node, Vec<FrameId>)>,
 ) {
     above.extend(&node.frames);
     if node.own.samples > 0 && node.own.period >= least {
-        chains.push((node.own, above.clone()));
+        chains.push((node, above.clone()));
     }
     node.children.iter().for_each(|child| collect_chains(child, least, above, chains));
     above.truncate(above.len() - node.frames.len());
