@@ -15,7 +15,7 @@ use super::CodeAddress;
 use crate::model::{Binary, BinaryId, BinaryKind, Model};
 
 /// Where an address lies.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Place {
     /// `None` if nothing was mapped there.
     pub binary: Option<BinaryId>,

@@ -60,6 +60,8 @@ impl CodeTexts {
 pub struct Store {
     style: Style,
     cache: AddressCache,
+    /// The cache forgets, and without this a place would be stored anew each time that it does.
+    numbers: HashMap<Place, u32>,
     texts: Vec<Text>,
     bytes: Vec<u8>,
     /// Demangling is slow, and a function has many addresses.
@@ -74,6 +76,7 @@ impl Store {
         Store {
             style,
             cache: AddressCache::default(),
+            numbers: HashMap::default(),
             texts: Vec::new(),
             bytes: Vec::new(),
             functions: HashMap::default(),
@@ -119,7 +122,7 @@ impl Store {
     #[inline]
     fn find(&mut self, code: CodeAddress, shared: &Shared<'_>) -> u32 {
         let (model, library) = (&shared.index.model, shared.library);
-        self.cache.get(code, model, |place| {
+        let mut store = |place: Place| {
             let function = place.binary.zip(library.locate(model, place)).map(|(binary, (symbol, into))| {
                 let name = self
                     .functions
@@ -132,7 +135,8 @@ impl Store {
             let end = self.bytes.len() as u32;
             self.texts.push(Text { start, end, binary: place.binary, is_named: function.is_some() });
             self.texts.len() as u32 - 1
-        })
+        };
+        self.cache.get(code, model, |place| *self.numbers.entry(place).or_insert_with(|| store(place)))
     }
 }
 
