@@ -6,18 +6,28 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::process::Run;
-use crate::tools::{self, C_COMPILER, CPP_COMPILER, PERF, SHELLCHECK};
+use crate::tools::{self, Build, C_COMPILER, CPP_COMPILER, FLAKE8, MYPY, PERF, PYTHON, SHELLCHECK};
 use crate::workspace::{self, cargo};
 
 pub fn everything() -> Result<()> {
-    tools::install(&[PERF, C_COMPILER, CPP_COMPILER, SHELLCHECK])?;
+    tools::install(&[PERF, C_COMPILER, CPP_COMPILER, SHELLCHECK, PYTHON, FLAKE8, MYPY])?;
     tools::install_rust_linters()?;
     cargo("fmt --all --check").run()?;
     Command::new("shellcheck").arg(workspace::root().join(".ci/run")).run()?;
     lint_loose_programs("tests/programs")?;
     lint_loose_programs("xtask/workloads")?;
+    lint_python("docs/examples")?;
     cargo("clippy --workspace --all-targets --locked -- -D warnings").run()?;
-    cargo("test --workspace --locked --no-fail-fast").run()
+    let inferno = tools::inferno(Build::Quick)?;
+    cargo("test --workspace --locked --no-fail-fast").env("PERFPIPE_INFERNO", inferno).run()
+}
+
+fn lint_python(folder: &str) -> Result<()> {
+    let folder = workspace::root().join(folder);
+    // The width is that of rustfmt.toml.
+    Command::new("flake8").arg("--max-line-length=110").arg(&folder).run()?;
+    let cache = workspace::output_folder("tools/mypy")?;
+    Command::new("mypy").args(["--strict", "--no-error-summary", "--cache-dir"]).arg(cache).arg(folder).run()
 }
 
 /// Checks the programs that are profiled, which cargo knows nothing of.

@@ -20,6 +20,9 @@ pub const PERF: Tool = Tool { program: "perf", package: "linux-perf" };
 pub const C_COMPILER: Tool = Tool { program: "cc", package: "build-essential" };
 pub const CPP_COMPILER: Tool = Tool { program: "c++", package: "build-essential" };
 pub const SHELLCHECK: Tool = Tool { program: "shellcheck", package: "shellcheck" };
+pub const PYTHON: Tool = Tool { program: "python3", package: "python3" };
+pub const FLAKE8: Tool = Tool { program: "flake8", package: "flake8" };
+pub const MYPY: Tool = Tool { program: "mypy", package: "mypy" };
 pub const UNSHARE: Tool = Tool { program: "unshare", package: "util-linux" };
 
 impl Tool {
@@ -74,14 +77,26 @@ pub fn install_rust_linters() -> Result<()> {
     Ok(())
 }
 
+/// How a tool is compiled.
+#[derive(Clone, Copy)]
+pub enum Build {
+    /// Soon ready, for tests.
+    Quick,
+    /// For a fair race.
+    Optimized,
+}
+
 /// Gives `inferno-collapse-perf`. Its licence (CDDL) is why it is only ever run, never linked.
-pub fn inferno() -> Result<PathBuf> {
+pub fn inferno(build: Build) -> Result<PathBuf> {
     const PROGRAM: &str = "inferno-collapse-perf";
-    let root = workspace::output_folder("tools")?;
+    let (folder, options) = match build {
+        Build::Quick => ("tools/quick", "--debug --no-default-features --features cli"),
+        Build::Optimized => ("tools/optimized", ""),
+    };
+    let root = workspace::output_folder(folder)?;
     let path = root.join("bin").join(PROGRAM);
     if !path.exists() {
-        workspace::cargo("install --locked inferno@0.12.8 --bin")
-            .args([PROGRAM, "--root"])
+        workspace::cargo(&format!("install --locked inferno@0.12.8 --bin {PROGRAM} {options} --root"))
             .arg(root)
             .run()?;
     }

@@ -1,6 +1,8 @@
 //! Reduces a program's output to what it means, so that two programs' outputs can be compared.
 
 use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::BufRead;
 
 use anyhow::{Result, ensure};
 
@@ -53,6 +55,25 @@ impl Answer {
             Ok((stack.split(';').map(common_name).collect::<Vec<_>>().join(";"), weight.parse()?))
         };
         text.lines().map(statement).collect()
+    }
+
+    /// Each sample of `script`'s text counts once: its first line, and a digest of its frames.
+    pub fn of_script(text: impl BufRead) -> Result<Answer> {
+        let (mut samples, mut heading, mut frames) = (Vec::new(), String::new(), DefaultHasher::new());
+        for line in text.lines() {
+            let line = line?;
+            if line.is_empty() {
+                samples.push((format!("{heading} {:016x}", std::mem::take(&mut frames).finish()), 1));
+            } else if let Some(frame) = line.strip_prefix('\t') {
+                let (address, rest) = frame.trim().split_once(' ').unwrap_or_default();
+                let (place, binary) = rest.rsplit_once(" (").unwrap_or_default();
+                let function = place.split_once("+0x").map_or(place, |(function, _offset)| function);
+                (address, if common_name(function) == "?" { "?" } else { place }, binary).hash(&mut frames);
+            } else {
+                heading = single_spaced(&line);
+            }
+        }
+        Ok(samples.into_iter().collect())
     }
 
     /// Fails if the answers differ in more than `tolerance`, a share of their weight.
@@ -158,6 +179,18 @@ mod tests {
             [("35", "36"), ("90.00", "90.01"), ("main", "mane"), ("30.00", "31.00"), ("lex", "")]
         {
             assert!(!agrees(&TABLE.replace(from, to)), "{from} became {to}");
+        }
+    }
+
+    #[test]
+    fn every_field_of_a_script_counts_and_its_spacing_does_not() {
+        const SCRIPT: &str = "app 7 1.5: 250 cpu-clock:\n\t 1040 lex+0x4 (/app)\n\t 1100 main+0x9 (/app)\n\n";
+        let read = |text: &str| Answer::of_script(text.as_bytes()).unwrap();
+        let agrees = |from, to| read(&SCRIPT.replace(from, to)).expect(&read(SCRIPT), 0.0).is_ok();
+        assert!(agrees("app 7", "  app   7"));
+        for (from, to) in [("1.5", "1.6"), ("1040", "1041"), ("main", "mane"), ("0x9", "0x8"), ("/app", "/a")]
+        {
+            assert!(!agrees(from, to), "{from} became {to}");
         }
     }
 

@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::job::Job;
 use crate::process::Run;
-use crate::tools::{self, PERF};
+use crate::tools::{self, Build, PERF};
 use crate::workspace;
 
 /// How much `--quick` shrinks each workload.
@@ -40,6 +40,10 @@ impl Arena {
     /// The size of a workload whose standard size is `full`.
     pub fn size(&self, full: u32) -> u32 {
         if self.quick { full.div_ceil(QUICK_DIVISOR) } else { full }
+    }
+
+    pub fn build_of_peers(&self) -> Build {
+        if self.quick { Build::Quick } else { Build::Optimized }
     }
 
     pub fn job(&self, program: impl AsRef<Path>) -> Job {

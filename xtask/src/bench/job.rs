@@ -1,8 +1,10 @@
 //! One side of a race: a command line that can be run for its output, or for its cost.
 
+use std::env;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
 
 use anyhow::Result;
 
@@ -72,10 +74,19 @@ impl Job {
 
     /// Runs once, and gives what was printed.
     pub fn read(&self) -> Result<String> {
+        self.read_with(|output| {
+            let mut printed = Vec::new();
+            output.read_to_end(&mut printed)?;
+            Ok(String::from_utf8_lossy(&printed).into_owned())
+        })
+    }
+
+    /// The same, for output that is too long to hold in memory.
+    pub fn read_with<T>(&self, reader: impl FnOnce(&mut dyn BufRead) -> Result<T>) -> Result<T> {
         const FILE: &str = "answer.txt";
         self.clone().redirect(FILE).run()?;
-        let printed = fs::read(self.folder.join(FILE))?;
+        let printed = File::open(self.folder.join(FILE))?;
         fs::remove_file(self.folder.join(FILE))?;
-        Ok(String::from_utf8_lossy(&printed).into_owned())
+        reader(&mut BufReader::new(printed))
     }
 }

@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow};
 use super::answer::Answer;
 use super::arena::Arena;
 use super::job::Job;
-use super::workloads::{self, deep, forks};
+use super::workloads::{self, deep, deep_compressed, deep_stream, forks};
 use crate::tools;
 
 pub struct Row {
@@ -31,19 +31,24 @@ const fn row(name: &'static str, floor: f64, goal: f64, prepare: fn(&Arena) -> R
 }
 
 pub const ALL: &[Row] = &[
-    row("deep-flat", 8.0, 20.0, |arena| table(arena, deep(arena)?, "--no-children -g none", EXACT)),
+    row("deep-flat", 8.0, 20.0, |arena| table(arena, deep(arena)?, FLAT, EXACT)),
+    row("deep-zstd", 1.0, 8.0, |arena| table(arena, deep_compressed(arena)?, FLAT, EXACT)),
+    row("deep-pipe", 1.0, 8.0, |arena| piped_table(arena, deep_stream(arena)?)),
     row("deep-children", 20.0, 100.0, |arena| table(arena, deep(arena)?, "-g none", FEW_OTHER_CALLERS)),
     Row {
         max_megabytes: Some(500),
         ..row("deep-graph", 20.0, 100.0, |arena| table(arena, deep(arena)?, "", FEW_OTHER_CALLERS))
     },
     row("deep-folded", 15.0, 50.0, |arena| folded(arena, deep(arena)?)),
+    row("deep-script", 5.0, 25.0, |arena| script(arena, deep(arena)?)),
     row("forks", 15.0, 50.0, |arena| table(arena, forks(arena)?, "-g none", SOME_OTHER_CALLERS)),
     row("synth", 2.5, 5.0, synth),
     row("record-true", 10.0, 30.0, record_true),
     row("merge", 0.8, 1.0, |arena| merge(arena, 1)),
     row("merge-shards", 0.8, 1.0, |arena| merge(arena, 3)),
 ];
+
+const FLAT: &str = "--no-children -g none";
 
 const EXACT: f64 = 0.0;
 /// perfpipe looks a return address up at the call before it, and perf at the address itself. They differ
@@ -54,7 +59,17 @@ const SOME_OTHER_CALLERS: f64 = 0.02;
 
 /// Each row must have exactly perf's samples. `tolerance` is for the shares of its callers.
 fn table(arena: &Arena, recording: &str, options: &str, tolerance: f64) -> Result<Contest> {
-    let report = |tool: Job| tool.args(&format!("report --stdio --no-inline -i {recording} {options}"));
+    let options = format!("report --stdio --no-inline -i {recording} {options}");
+    checked_table(arena, |tool| tool.args(&options), tolerance)
+}
+
+/// Both sides read from a real pipe, which `cat` fills.
+fn piped_table(arena: &Arena, stream: &str) -> Result<Contest> {
+    let report = |tool: Job| tool.args("report --stdio --no-inline -i -").args(FLAT);
+    checked_table(arena, |tool| arena.job("cat").arg(stream).pipe(report(tool)), EXACT)
+}
+
+fn checked_table(arena: &Arena, report: impl Fn(Job) -> Job, tolerance: f64) -> Result<Contest> {
     let (ours, right) = (report(arena.perfpipe()).arg("-n").read()?, report(arena.perf()).arg("-n").read()?);
     Answer::of_samples(&ours).expect(&Answer::of_samples(&right), EXACT)?;
     Answer::of_shares(&ours).expect(&Answer::of_shares(&right), tolerance)?;
@@ -62,12 +77,19 @@ fn table(arena: &Arena, recording: &str, options: &str, tolerance: f64) -> Resul
 }
 
 fn folded(arena: &Arena, recording: &str) -> Result<Contest> {
-    let inferno = tools::inferno()?;
+    let inferno = tools::inferno(arena.build_of_peers())?;
     let ours = arena.perfpipe().args(&format!("report --no-inline --format folded -i {recording}"));
     let peer = |perf: Job| perf.args(&format!("script --no-inline -i {recording}")).pipe(arena.job(&inferno));
     let right = Answer::of_folded(&peer(arena.perf()).read()?)?;
     Answer::of_folded(&ours.read()?)?.expect(&right, FEW_OTHER_CALLERS)?;
     Ok(Contest { ours, peers: arena.each_perf(peer) })
+}
+
+fn script(arena: &Arena, recording: &str) -> Result<Contest> {
+    let script = |tool: Job| tool.args("script --no-inline -i").arg(recording);
+    let answer = |tool| script(tool).read_with(|text| Answer::of_script(text));
+    answer(arena.perfpipe())?.expect(&answer(arena.perf())?, FEW_OTHER_CALLERS)?;
+    Ok(Contest { ours: script(arena.perfpipe()), peers: arena.each_perf(script) })
 }
 
 /// The task and map records of a recording as perf prints them, such as `COMM: sh:7/7`.

@@ -11,6 +11,7 @@ use crate::process::is_root;
 use crate::tools::{self, C_COMPILER, UNSHARE};
 use crate::workspace;
 
+const DEEP_MILLISECONDS: u32 = 26_000;
 const LAYERS: usize = 24;
 const FUNCTIONS_PER_LAYER: usize = 160;
 /// As in `deep.h`.
@@ -73,16 +74,32 @@ pub fn deep_command(arena: &Arena, milliseconds: u32) -> Result<String> {
     Ok(format!("./{program} {}", arena.size(milliseconds)))
 }
 
-fn perf_record(arena: &Arena, frequency: u32, output: &str) -> Job {
+fn perf_record(arena: &Arena, frequency: u32) -> Job {
     let options = format!("record -q --no-buildid-cache -e cpu-clock -g -F {frequency}");
     // Only root may lock enough memory for rings this large.
-    arena.perf().args(&options).args(if is_root() { "-m 2048" } else { "" }).output(output).arg("--")
+    arena.perf().args(&options).args(if is_root() { "-m 2048" } else { "" })
 }
 
 /// About a million samples with deep stacks.
 pub fn deep(arena: &Arena) -> Result<&'static str> {
-    let command = deep_command(arena, 26_000)?;
-    cached(arena, "deep.data", |output| perf_record(arena, 20_000, output).args(&command).run())
+    let command = deep_command(arena, DEEP_MILLISECONDS)?;
+    cached(arena, "deep.data", |output| perf_record(arena, 20_000).output(output).args(&command).run())
+}
+
+/// Another run of the same, recorded with zstd.
+pub fn deep_compressed(arena: &Arena) -> Result<&'static str> {
+    let command = deep_command(arena, DEEP_MILLISECONDS)?;
+    cached(arena, "deep-zstd.data", |output| {
+        perf_record(arena, 20_000).arg("-z").output(output).args(&command).run()
+    })
+}
+
+/// Another run of the same, in the pipe form.
+pub fn deep_stream(arena: &Arena) -> Result<&'static str> {
+    let command = deep_command(arena, DEEP_MILLISECONDS)?;
+    cached(arena, "deep-pipe.data", |output| {
+        perf_record(arena, 20_000).args("-o -").args(&command).redirect(output).run()
+    })
 }
 
 /// Thousands of short processes: a C build.
@@ -91,7 +108,7 @@ pub fn forks(arena: &Arena) -> Result<&'static str> {
         fs::copy(source("hello.c"), arena.folder.join("hello.c"))?;
         fs::create_dir_all(arena.folder.join("built"))?;
         let build = format!("seq {} | xargs -P2 -I@ cc -O2 -o built/@ hello.c", arena.size(600));
-        perf_record(arena, 10_000, output).args("sh -c").arg(build).run()?;
+        perf_record(arena, 10_000).output(output).args("sh -c").arg(build).run()?;
         Ok(fs::remove_dir_all(arena.folder.join("built"))?)
     })
 }
