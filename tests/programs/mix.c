@@ -40,15 +40,18 @@ NAMED void in_parent(void) {
 }
 
 int main(void) {
+  // Ends every stack here. The C library has no frame pointers, so stray words would pass for its callers.
+  // That leaves no sound frame to return to.
+  *(void *volatile *)__builtin_frame_address(0) = NULL;
   pid_t tid, child = fork();
   if (child == 0) {
     in_child();
-    return 0;
+    _exit(0);
   }
   pthread_t thread;
-  if (pthread_create(&thread, NULL, in_thread, &tid)) return 1;
+  if (pthread_create(&thread, NULL, in_thread, &tid)) _exit(1);
   in_parent();
-  if (pthread_join(thread, NULL) || wait(NULL) != child) return 1;
+  if (pthread_join(thread, NULL) || wait(NULL) != child) _exit(1);
   fprintf(stderr, "ids: %d %d %d\n", getpid(), tid, child);
-  return 0;
+  _exit(0);
 }

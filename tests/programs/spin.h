@@ -1,11 +1,14 @@
 // Work that is measured in the thread's own CPU time, so that a loaded machine gives as many samples.
+#include <sys/syscall.h>
 #include <time.h>
+#include <unistd.h>
 
 #define NAMED __attribute__((noinline))
 
 static inline long cpu_milliseconds(void) {
   struct timespec now;
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  // Not through the vDSO, whose functions perf cannot name.
+  syscall(SYS_clock_gettime, CLOCK_THREAD_CPUTIME_ID, &now);
   return now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 

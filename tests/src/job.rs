@@ -129,6 +129,15 @@ impl Running {
         });
     }
 
+    /// Waits until the command has made a file longer than `bytes`.
+    #[track_caller]
+    pub fn await_growth(&mut self, file: &Path, bytes: u64) {
+        self.poll(|running| {
+            assert!(!running.has_ended(), "`{}` ended early", running.line);
+            file.metadata().is_ok_and(|file| file.len() > bytes)
+        });
+    }
+
     /// Does what a terminal does: SIGINT for the command and its children.
     pub fn press_ctrl_c(&self) {
         kill_process_group(Pid::from_child(&self.child), Signal::INT).expect("the group exists");

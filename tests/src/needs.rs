@@ -27,6 +27,13 @@ pub fn testdata(name: &str) -> Option<PathBuf> {
     path
 }
 
+/// `inferno-collapse-perf`, which `cargo xtask test` installs.
+pub fn inferno() -> Option<PathBuf> {
+    let path = path_in("PERFPIPE_INFERNO");
+    holds(path.is_some(), "PERFPIPE_INFERNO to name inferno-collapse-perf");
+    path
+}
+
 /// The right to sample the kernel, and to see its addresses.
 pub fn kernel_samples() -> bool {
     let read = |path| fs::read_to_string(path).unwrap_or_default();

@@ -16,7 +16,13 @@ impl Scratch {
         self.build_as(name, source, "");
     }
 
-    /// The same, under another name and with more options for the compiler.
+    /// Builds `mix`, the program on which whole reports are compared.
+    #[track_caller]
+    pub fn build_mix(&self) {
+        self.build_as("mix", "mix.c", crate::tolerated::NO_LOADER);
+    }
+
+    /// As `build`, under another name and with more options for the compiler.
     #[track_caller]
     pub fn build_as(&self, name: &str, source: &str, options: &str) {
         let (compiler, standard_options) = match source.rsplit_once('.') {

@@ -1,6 +1,20 @@
-//! Reads call stacks. Each comes out as the command and then its functions, outermost first.
+//! Reads the text of `script`, and call stacks. Each stack comes out as the command and then its functions,
+//! outermost first.
 
 use crate::Counts;
+
+/// The records in any text of `script`, in order. Each is a list of lines, and each line a list of words.
+pub fn parse_script(text: &str) -> Vec<Vec<Vec<String>>> {
+    let mut records: Vec<Vec<Vec<String>>> = Vec::new();
+    for line in text.lines().filter(|line| !line.trim().is_empty() && !line.starts_with('#')) {
+        let words = line.split_whitespace().map(str::to_owned).collect();
+        match records.last_mut() {
+            Some(record) if line.starts_with('\t') => record.push(words),
+            _ => records.push(vec![words]),
+        }
+    }
+    records
+}
 
 /// Lines of `comm;root;leaf weight`.
 pub fn parse_folded(text: &str) -> Counts<Vec<String>> {

@@ -1,5 +1,6 @@
 //! Every way in which perfpipe's answers may differ from perf's, each with a name and a reason.
-//! A comparison applies the ones that it names to both sides.
+//! A comparison applies the ones that it names to both sides: a function rewrites their answers, and a
+//! constant holds the flags that keep both clear of the difference.
 
 use crate::Counts;
 
@@ -25,6 +26,51 @@ pub fn plt_stubs(name: &str) -> &str {
 pub fn uncached_vdso(name: &str) -> &str {
     if name.starts_with("__vdso_") { NAMELESS } else { name }
 }
+
+/// perfpipe looks a return address up at the call before it, and perf at the address itself. They differ
+/// where a function ends in a call, and where code without frame pointers passes any word off as a return
+/// address. Neither happens above the functions of the test programs, so callers are compared by name only
+/// under these, and this tells whether a leaf is one of them.
+pub fn has_sound_callers(leaf: &str) -> bool {
+    ["leaf", "middle"].contains(&leaf) || leaf.starts_with("in_") || leaf.starts_with("shapes::")
+}
+
+/// The same for `report`: flags that keep only such samples of `mix`. Only perf 7.2 can judge with them,
+/// because of [`ROWS_FILTERED_IN_PART`].
+pub const SOUND_CALLERS: &str = "--symbols leaf,middle";
+
+/// The loader's `_start` ends in a call, so perf takes it for the next function. Whole trees are compared
+/// on a program that is built with this option, which leaves out the loader and its PLT stubs.
+pub const NO_LOADER: &str = "-static";
+
+/// perfpipe filters samples. perf 6.1 keeps or drops a whole row, by the first sample that it meets in it.
+/// With these keys, all samples of a row fare alike.
+pub const ROWS_FILTERED_IN_PART: &str = "--sort comm,pid,dso,sym";
+
+/// `script` of perf 7.2 adds the parameters to a C++ name. That of 6.1 does not, nor does perfpipe.
+pub const PARAMETERS_IN_NAMES: &str = "--no-demangle";
+
+/// In a callchain, `script` of perf 6.1 and of perfpipe shows the place in the binary, and that of 7.2 the
+/// address in memory. Both have the same place within a page.
+pub fn address_space_of_frames(address: &str) -> String {
+    format!("{:0>3}", &address[address.len().saturating_sub(3)..])
+}
+
+/// perf decides on its columns before it has read a pipe's events, and 7.2 then shows no children.
+pub const NO_CHILDREN_IN_PIPES: &str = "--no-children";
+
+/// With the `time` key, perf adds a sample to its row's children once for each frame, far beyond 100%.
+pub const CHILDREN_COUNTED_TWICE: &str = "--no-children";
+
+/// With `-F` and no column for children, perf still lists every caller, in rows of zeros.
+pub const ROWS_OF_ZEROS: &str = "--no-children";
+
+/// With `--dsos` and one name, perf drops the column, although callers lie in other binaries.
+pub const DSO_OF_CALLERS: &str = "--no-children";
+
+/// In caller order, perf's `--max-stack` keeps the outermost frames. perfpipe always keeps the innermost,
+/// as `record` does, so that the order of a graph does not change the figures.
+pub const END_OF_CUT_STACKS: &str = "-g callee";
 
 /// Rewrites every part of every key.
 pub fn apart_from(differences: &[Difference], counts: &Counts<Vec<String>>) -> Counts<Vec<String>> {

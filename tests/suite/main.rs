@@ -1,10 +1,33 @@
 //! The real binaries together, and against real perf.
 
+/// Makes two tests of each function: one with the system's perf, and one with the new perf.
+macro_rules! with_each_perf {
+    ($($test:ident),*) => {$(
+        mod $test {
+            #[test]
+            fn system_perf() {
+                super::$test(&super::Tool::perf());
+            }
+
+            #[test]
+            fn new_perf() {
+                if let Some(perf) = super::Tool::new_perf() {
+                    super::$test(&perf);
+                }
+            }
+        }
+    )*};
+}
+
 mod bad_input;
 mod contracts;
 mod corpus;
 mod endings;
+mod inputs;
 mod inspect;
 mod perf_reads_ours;
+mod pipes;
+mod report_flags;
 mod same_as_perf;
+mod script;
 mod stages;

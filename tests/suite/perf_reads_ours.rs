@@ -6,24 +6,6 @@ use crate::stages::{record_synth_and_merge, start_app};
 
 const LEAF: &[&str] = &["app", "app", "leaf"];
 
-macro_rules! with_each_perf {
-    ($($test:ident),*) => {$(
-        mod $test {
-            #[test]
-            fn system_perf() {
-                super::$test(&super::Tool::perf());
-            }
-
-            #[test]
-            fn new_perf() {
-                if let Some(perf) = super::Tool::new_perf() {
-                    super::$test(&perf);
-                }
-            }
-        }
-    )*};
-}
-
 with_each_perf!(a_finished_recording, a_piped_recording, raw_and_merged_parts, a_description_of_tasks);
 
 /// perf goes on after most faults in a file, and only warns.
