@@ -24,14 +24,14 @@ fn agree(scratch: &Scratch, arguments: &str, expected: &str, wanted: impl Fn(&st
 fn recorded(tool: &Tool, flags: &str) -> Scratch {
     let scratch = Scratch::new();
     scratch.build("family.c");
-    scratch.record(tool, &format!("{flags} ./family"));
+    scratch.record(tool, &format!("{flags} ./family /bin/true"));
     scratch
 }
 
 #[test]
 fn a_file_by_either_recorder() {
     for tool in [Tool::perf(), Tool::perfpipe()] {
-        let scratch = recorded(&tool, "-g -e cpu-clock:u -e task-clock:u");
+        let scratch = recorded(&tool, "-g -e task-clock:u");
         let is_about_bpf = |line: &str| line.contains("bpf_prog") || line.contains("sub_prog");
         agree(&scratch, "report -i perf.data --header-only -I", "# hostname", |line| !is_about_bpf(line));
         agree(&scratch, "report -i perf.data --stats", "task-clock:u stats:", |_| true);
@@ -50,7 +50,7 @@ fn a_file_by_either_recorder() {
 #[test]
 fn the_counts_of_compressed_and_split_recordings() {
     for (flag, expected) in [("-z", "COMPRESSED"), ("--threads", "SAMPLE")] {
-        let scratch = recorded(&Tool::perf(), &format!("{flag} -e cpu-clock:u"));
+        let scratch = recorded(&Tool::perf(), flag);
         agree(&scratch, "report -i perf.data --stats", expected, |_| true);
     }
 }
@@ -72,6 +72,6 @@ fn every_recording_of_the_corpus_is_shown() {
         let run = |command: &str| scratch.perfpipe(command).args("-f -i").arg(&recording).text();
         let (events, dump) = (run("evlist"), run("report -I -D"));
         assert!(!dump.contains("is damaged") && !dump.contains("too short"), "{}", recording.display());
-        assert!(dump.contains(&format!("# event : name = {}, ", events.lines().next().unwrap())));
+        assert_eq!(dump.matches("\n# event : ").count(), events.lines().count(), "{}", recording.display());
     }
 }
