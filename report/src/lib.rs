@@ -15,6 +15,7 @@ mod profile;
 mod progress;
 mod resolve;
 mod script;
+mod unwind;
 mod views;
 mod warnings;
 mod workers;

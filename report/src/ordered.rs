@@ -29,8 +29,8 @@ impl Entry {
     }
 }
 
-/// Passes the kernel's records that `keep` wants to `emit`, in runs that are in order. Each worker has one
-/// of the `states`.
+/// Passes the records that `keep` wants to `emit`, in runs that are in order. Those of the recorder have no
+/// time, and come as early as anything in their chunk. Each worker has one of the `states`.
 pub fn sweep<S: Send>(
     batch: &Batch<'_>,
     states: &mut [S],
@@ -52,7 +52,8 @@ pub fn sweep<S: Send>(
             for record in chunk.records().flatten() {
                 chunk.read_ahead(&record);
                 let Some(origin) = origin_of(&record, events) else { continue };
-                let moment = clock.moment(origin.time, chunk.section, record.offset);
+                let time = if record.kind.is_from_kernel() { origin.time } else { Some(chunk.earliest) };
+                let moment = clock.moment(time, chunk.section, record.offset);
                 if chunk.window.contains(moment.time) && keep(state, &record, chunk, &origin) {
                     entries.push(Entry { moment, chunk: number });
                 }
@@ -73,7 +74,8 @@ pub fn sweep<S: Send>(
 fn origin_of(record: &Record<'_>, events: &EventTable) -> Option<SampleId> {
     match record.kind {
         RecordType::SAMPLE => Some(events.sample(record).ok()?.1.origin),
-        kind if kind.is_from_kernel() && kind.name().is_some() => Some(events.split(record).ok()?.1),
-        _ => None,
+        kind if kind.name().is_none() => None,
+        kind if kind.is_from_kernel() => Some(events.split(record).ok()?.1),
+        _ => Some(SampleId::default()),
     }
 }

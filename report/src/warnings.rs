@@ -43,7 +43,7 @@ impl Unnamed {
 /// One sentence for each thing that the user should know.
 pub fn gather(index: &Index, library: &Library, ends: &StackEnds, unnamed: &Unnamed) -> Vec<String> {
     let mut warnings = about_recording(index);
-    warnings.extend(about_stacks(ends));
+    warnings.extend(about_stacks(index, ends));
     warnings.extend(about_symbols(index, library, unnamed));
     warnings
 }
@@ -98,19 +98,50 @@ pub fn about_recording(index: &Index) -> Vec<String> {
     warnings
 }
 
-fn about_stacks(ends: &StackEnds) -> impl Iterator<Item = String> {
+fn about_stacks(index: &Index, ends: &StackEnds) -> impl Iterator<Item = String> {
     let total: u64 = ends.iter().map(|(_, count)| count).sum();
+    let without_rules = || {
+        let path = |id: BinaryId| printable(&index.model.binaries()[id.0 as usize].path);
+        let mut binaries: Vec<_> =
+            ends.without_rules().map(|(id, count)| (Reverse(count), id.map(path))).collect();
+        binaries.sort();
+        let most = binaries.first().and_then(|(_, path)| path.as_deref()).unwrap_or("unmapped code");
+        format!("{}in {most}", if binaries.len() > 1 { "mostly " } else { "" })
+    };
     ends.iter().filter(|&(_, count)| count > 0).filter_map(move |(end, count)| {
         let what = match end {
             StackEnd::Whole => return None,
             StackEnd::KernelLimit => {
-                "were cut at the kernel's depth limit: raise the sysctl kernel.perf_event_max_stack"
+                "were cut at the kernel's depth limit: raise the sysctl kernel.perf_event_max_stack".to_owned()
             }
-            StackEnd::NeverDelivered => "lack their user frames, which were deferred and never written",
-            StackEnd::Garbled => "were cut at a marker that means nothing",
+            StackEnd::NeverDelivered => "lack their user frames, which were deferred and never written".to_owned(),
+            StackEnd::Garbled => "were cut at a marker that means nothing".to_owned(),
+            StackEnd::CopyTooShort => about_short_copies(index),
+            StackEnd::NotCopied => "end where the kernel could not copy the stack, as in an exec, a page fault on it, or a signal's own stack".to_owned(),
+            StackEnd::NoRules => format!(
+                "end in code with no unwind rules or frame pointer, {}: make that binary available, or build it with unwind tables",
+                without_rules()
+            ),
+            StackEnd::Astray => "end where the unwind rules led to no code: the binary may have changed, or switches stacks".to_owned(),
+            StackEnd::OtherArchitecture => "were not unwound, because only x86 and aarch64 are supported: record with --call-graph fp".to_owned(),
         };
         Some(format!("{} of stacks ({count}) {what}", share(count, total)))
     })
+}
+
+fn about_short_copies(index: &Index) -> String {
+    /// A record's size must fit in 16 bits.
+    const LARGEST: u32 = 65528;
+    let size = index.metadata.events.iter().map(|(_, event)| event.attr.sample_stack_user).max().unwrap_or(0);
+    let fix = match size {
+        ..60_000 => format!("record with --call-graph dwarf,{}", (4 * size).clamp(8192, LARGEST)),
+        _ => "the kernel copies no more, so build with frame pointers".to_owned(),
+    };
+    if size < 1024 {
+        format!("were cut at {size} bytes: {fix}")
+    } else {
+        format!("were cut at {} KB: {fix}", (size + 512) / 1024)
+    }
 }
 
 fn about_symbols(index: &Index, library: &Library, unnamed: &Unnamed) -> Vec<String> {

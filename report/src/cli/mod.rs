@@ -7,6 +7,7 @@ mod report;
 mod script;
 mod shared;
 mod table;
+mod unwind;
 
 use anyhow::Result;
 use buildid_list::BuildidListArgs;
@@ -14,6 +15,7 @@ use clap::{Parser, Subcommand};
 use evlist::EvlistArgs;
 use report::ReportArgs;
 use script::ScriptArgs;
+use unwind::UnwindArgs;
 
 /// Shows where a recording's samples fell, and how they got there
 #[derive(Debug, Parser)]
@@ -44,6 +46,9 @@ enum Command {
         infer_long_args = true
     )]
     Script(Box<ScriptArgs>),
+    /// Replaces the copied stacks of a recording with plain callchains
+    #[command(hide = true, override_usage = "perfpipe unwind [OPTIONS]")]
+    Unwind(UnwindArgs),
     /// Lists the events of a recording
     #[command(hide = true, override_usage = "perfpipe evlist [OPTIONS]")]
     Evlist(EvlistArgs),
@@ -57,6 +62,7 @@ impl Cli {
         match &self.command {
             None => self.report.run(),
             Some(Command::Script(script)) => script.run(),
+            Some(Command::Unwind(unwind)) => unwind.run(),
             Some(Command::Evlist(evlist)) => evlist.run(),
             Some(Command::BuildidList(list)) => list.run(),
         }

@@ -74,7 +74,7 @@ impl ReportArgs {
         let format = self.format.map_or_else(|| Format::of_path(&self.run.output), Ok)?;
         let recording = self.input.open()?;
         let destination = self.run.destination(&self.input)?;
-        let (path, out) = (self.input.path_of(&recording), &mut destination.file());
+        let (path, out) = (self.input.path(), &mut destination.file());
         if self.inspect.replaces_the_report() {
             self.run.warn(&self.inspect.write(recording, path, self.run.workers(), out)?);
         } else {

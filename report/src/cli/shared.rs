@@ -1,17 +1,21 @@
 //! The flags that several commands have.
 
+use std::cell::Cell;
 use std::io::{self, IsTerminal};
 use std::num::NonZeroUsize;
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use perfpipe_common::abi::SampleFormat;
 use perfpipe_common::text::{parse_cpu_list, printable_path};
-use perfpipe_common::{Destination, Form, Metadata, Pid, ReadError, Recording, Tid};
+use perfpipe_common::{Body, Destination, Metadata, Pid, ReadError, Recording, Tid};
 use perfpipe_symbols::Search;
+use signal_hook::consts::SIGINT;
 
 use crate::filter::{Names, Selection, TimeRanges};
 use crate::resolve::Library;
@@ -28,20 +32,27 @@ pub struct InputArgs {
     /// Read a file that another user owns
     #[arg(short, long)]
     force: bool,
+    /// Set once standard input has turned out to hold the recording.
+    #[arg(skip)]
+    is_piped: Cell<bool>,
 }
 
 impl InputArgs {
+    /// The name of what [`open`](Self::open) gave.
     pub fn path(&self) -> &Path {
-        self.input.as_deref().unwrap_or(Path::new("perf.data"))
+        self.input.as_deref().unwrap_or(Path::new(if self.is_piped.get() { "-" } else { "perf.data" }))
     }
 
     pub fn open(&self) -> Result<Recording> {
         let (stdin, usual) = (Path::new("-"), Path::new("perf.data"));
         let Some(path) = &self.input else {
             // A script or a CI job often has an empty pipe for its standard input.
-            return match stdin_is_pipe().then(|| Recording::open(stdin)) {
+            return match stdin_is_pipe().then(open_standard_input) {
                 None | Some(Err(ReadError::Empty)) => self.open_path(usual),
-                Some(piped) => piped.context("cannot read standard input"),
+                Some(piped) => {
+                    self.is_piped.set(true);
+                    piped.context("cannot read standard input")
+                }
             };
         };
         if path != stdin {
@@ -50,13 +61,7 @@ impl InputArgs {
         if io::stdin().is_terminal() {
             bail!("standard input is a terminal: pipe a recording in, or name a file with -i");
         }
-        Recording::open(stdin).context("cannot read standard input")
-    }
-
-    /// The name of what [`open`](Self::open) gave.
-    pub fn path_of(&self, recording: &Recording) -> &Path {
-        let usual = if recording.form == Form::Pipe && stdin_is_pipe() { "-" } else { "perf.data" };
-        self.input.as_deref().unwrap_or(Path::new(usual))
+        open_standard_input().context("cannot read standard input")
     }
 
     /// The name that the user gave, if any.
@@ -86,6 +91,17 @@ fn stdin_is_pipe() -> bool {
     stdin.and_then(|stdin| stdin.metadata()).is_ok_and(|stdin| stdin.file_type().is_fifo())
 }
 
+/// Ctrl-C on a pipeline is meant for the recorder, whose end then ends the input. A second one is for us.
+fn open_standard_input() -> Result<Recording, ReadError> {
+    let recording = Recording::open(Path::new("-"))?;
+    if matches!(recording.body, Body::Streamed(_)) && stdin_is_pipe() {
+        let interrupted = Arc::new(AtomicBool::new(false));
+        signal_hook::flag::register_conditional_default(SIGINT, interrupted.clone())?;
+        signal_hook::flag::register(SIGINT, interrupted)?;
+    }
+    Ok(recording)
+}
+
 #[derive(Args, Debug)]
 pub struct RunArgs {
     /// How many threads to use [default: one for each core]
@@ -106,6 +122,10 @@ impl RunArgs {
 
     /// It is made before the work, so that a bad path costs no time.
     pub fn destination(&self, input: &InputArgs) -> Result<Destination> {
+        self.destination_with_mode(input, Destination::SHARED)
+    }
+
+    pub fn destination_with_mode(&self, input: &InputArgs, mode: u32) -> Result<Destination> {
         let identity = |path: &Path| {
             path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()))
         };
@@ -114,7 +134,7 @@ impl RunArgs {
         if recording.is_some() && recording == identity(&self.output) {
             bail!("{name} is the recording itself: choose another name for the output");
         }
-        Destination::create(&self.output, Destination::SHARED).with_context(|| format!("cannot write {name}"))
+        Destination::create(&self.output, mode).with_context(|| format!("cannot write {name}"))
     }
 
     pub fn warn(&self, warnings: &[String]) {
@@ -158,6 +178,15 @@ impl SymbolArgs {
     }
 
     pub fn library(&self, metadata: &Metadata, workers: Workers) -> Result<Library> {
+        let library = self.library_without_kernel(metadata)?;
+        if workers.count() > 1 {
+            library.preload_kernel(metadata);
+        }
+        Ok(library)
+    }
+
+    /// It reads the kernel's symbols only if it is asked for one.
+    pub fn library_without_kernel(&self, metadata: &Metadata) -> Result<Library> {
         for (flag, path) in
             [("symfs", &self.symfs), ("kallsyms", &self.kallsyms), ("guestkallsyms", &self.guestkallsyms)]
         {
@@ -172,11 +201,7 @@ impl SymbolArgs {
             kallsyms: self.kallsyms.clone(),
             same_kernel: false,
         };
-        let library = Library::new(search, self.guestkallsyms.clone(), !self.no_demangle, metadata);
-        if workers.count() > 1 {
-            library.preload_kernel(metadata);
-        }
-        Ok(library)
+        Ok(Library::new(search, self.guestkallsyms.clone(), !self.no_demangle, metadata))
     }
 }
 

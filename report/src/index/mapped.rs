@@ -69,7 +69,7 @@ pub fn index(
         let mut scanned = confirmed.unwrap_or_else(|| scan(index, number, from, start));
         let mut chunk = rest_of(number, from);
         chunk.bytes = &chunk.bytes[..(scanned.end.0 - chunk.offset.0) as usize];
-        chunk.earliest = scanned.times.first;
+        chunk.earliest = scanned.earliest();
         from = if scanned.tally.damage.is_empty() { from + chunk.bytes.len() } else { usize::MAX };
         index.admit(&chunk, &mut scanned);
         changes.extend(scanned.changes.iter().map(|&(moment, offset)| (moment, chunks.len(), offset)));

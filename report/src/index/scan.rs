@@ -26,6 +26,11 @@ pub struct ChunkIndex {
 }
 
 impl ChunkIndex {
+    /// The time of the oldest record, or zero if none has a time.
+    pub fn earliest(&self) -> Timestamp {
+        self.times.first.min(self.times.last)
+    }
+
     /// Scans the records of `chunk` that start before `stop`.
     pub fn scan(chunk: &Chunk<'_>, stop: FileOffset, metadata: &Metadata, clock: Clock) -> ChunkIndex {
         let mut index = ChunkIndex::default();

@@ -120,7 +120,7 @@ impl Waiting {
             offset: *offset,
             section: *section,
             order: metadata.order(),
-            earliest: self.index.times.first,
+            earliest: self.index.earliest(),
             window,
         }
     }

@@ -90,7 +90,7 @@ pub fn build(
     })?;
 
     let mut ends = StackEnds::default();
-    workers.iter().for_each(|worker| ends.add(&worker.ends));
+    workers.iter().for_each(|worker| ends.add(&worker.walker.ends));
     let contexts = contexts.into_inner().unwrap_or_else(PoisonError::into_inner);
     let binaries = index.model.binaries().iter();
     let mut profile = Profile {

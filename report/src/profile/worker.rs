@@ -11,7 +11,7 @@ use super::{BranchOutcome, Context, ContextId, FrameId, Recipe, ThreadLabel, Wei
 use crate::filter::Window;
 use crate::interner::Interner;
 use crate::model::{MachineId, Model, Moment, ThreadId, ThreadName};
-use crate::resolve::{AddressCache, CodeAddress, Hit, Library, StackEnds};
+use crate::resolve::{AddressCache, CodeAddress, Hit, Library, Walker};
 use crate::workers::lock;
 
 /// So many addresses wait before they are looked up, while their part of the cache is fetched.
@@ -51,7 +51,7 @@ pub struct Worker {
     waiting: Vec<(ContextId, Weight, usize)>,
     chain: Vec<FrameId>,
     pub stacks: StackTable,
-    pub ends: StackEnds,
+    pub walker: Walker,
 }
 
 impl Worker {
@@ -82,7 +82,7 @@ impl Worker {
         };
         note(hit.leaf());
         if dimensions.callchain {
-            self.ends.count(hit.walk(shared.recipe.max_stack, note));
+            self.walker.walk(hit, shared.library, shared.recipe.max_stack, note);
         }
         self.waiting.push((context, Weight { period: hit.period, samples: 1 }, self.addresses.len()));
         if self.addresses.len() >= WAITING_ADDRESSES {

@@ -3,7 +3,7 @@
 use perfpipe_common::abi::{CpuMode, context};
 use perfpipe_common::{VirtAddr, Words};
 
-use super::Hit;
+use super::{Hit, StackEnd};
 use crate::model::{Cookie, MachineId, Moment, SpaceId};
 
 /// The kernel's default for `perf_event_max_stack`, which holds when the attr gives no limit.
@@ -17,42 +17,6 @@ pub struct CodeAddress {
     pub address: VirtAddr,
     /// It is where a call will return to. If the call ends its function, that is in the next one.
     pub is_return: bool,
-}
-
-/// Why a stack has no more frames.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum StackEnd {
-    /// As far as can be told, it is whole.
-    Whole,
-    /// The kernel stops walking at a fixed depth.
-    KernelLimit,
-    /// The user frames were deferred, and their record never came.
-    NeverDelivered,
-    /// The callchain holds a marker that means nothing.
-    Garbled,
-}
-
-impl StackEnd {
-    pub const ALL: [StackEnd; 4] = [Self::Whole, Self::KernelLimit, Self::NeverDelivered, Self::Garbled];
-}
-
-/// How many stacks ended in each way.
-#[derive(Clone, Debug, Default)]
-pub struct StackEnds([u64; StackEnd::ALL.len()]);
-
-impl StackEnds {
-    #[inline]
-    pub fn count(&mut self, end: StackEnd) {
-        self.0[end as usize] += 1;
-    }
-
-    pub fn add(&mut self, other: &StackEnds) {
-        self.0.iter_mut().zip(other.0).for_each(|(own, other)| *own += other);
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = (StackEnd, u64)> {
-        StackEnd::ALL.into_iter().zip(self.0)
-    }
 }
 
 impl Hit<'_> {
@@ -74,9 +38,19 @@ impl Hit<'_> {
         mapped.unwrap_or_else(|| self.code(modes[usize::from(address.0 >> 63 == 1)], address))
     }
 
-    /// Visits the frames from the leaf outward, `limit` at most.
+    /// The instruction that the thread was at in user space, or that it returns to from the kernel.
+    pub(super) fn user_code(&self, address: VirtAddr) -> CodeAddress {
+        let code = self.code(CpuMode::User, address);
+        if self.mode == CpuMode::Kernel {
+            CodeAddress { space: self.space_during_exec(address), ..code }
+        } else {
+            code
+        }
+    }
+
+    /// Visits the frames that the kernel found, from the leaf outward, `limit` at most.
     #[inline]
-    pub fn walk(&self, limit: usize, mut visit: impl FnMut(CodeAddress)) -> StackEnd {
+    pub(super) fn walk_recorded(&self, limit: usize, mut visit: impl FnMut(CodeAddress)) -> StackEnd {
         let (mut chain, mut depth) = (self.sample.callchain, 0);
         let mut code = self.code(self.mode, VirtAddr(0));
         let mut words = chain.iter();
@@ -148,7 +122,7 @@ impl Hit<'_> {
     /// Inside an exec the old stack is gone, but the one user frame left is still the old program's.
     fn space_during_exec(&self, address: VirtAddr) -> SpaceId {
         let user = self.thread.user;
-        if self.index.model.mapping(user.current, address).is_some() {
+        if self.index.model.mapping(user.current, address).is_some() || user.before_exec == SpaceId::EMPTY {
             user.current
         } else {
             user.before_exec

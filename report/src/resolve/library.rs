@@ -11,6 +11,8 @@ use perfpipe_symbols::{
     Image, ImageOffset, KernelSymbols, LinkAddr, Missing, Search, Symbol, SymbolIndex, SymbolTable,
 };
 
+use perfpipe_unwind::{Architecture, FrameTables, Rule, Scratch};
+
 use super::CodeAddress;
 use crate::model::{Binary, BinaryId, BinaryKind, Model};
 
@@ -39,7 +41,7 @@ impl Place {
 
 #[derive(Debug)]
 enum Loaded {
-    Image(Box<Image>),
+    Image(Box<Image>, OnceLock<Box<FrameTables>>),
     /// `shift` takes an address of the recorded boot to one of the listed boot.
     Kernel {
         symbols: Arc<KernelSymbols>,
@@ -128,6 +130,22 @@ impl Library {
         place.is_return.then(|| find(1)).flatten().or_else(|| find(0))
     }
 
+    /// How to find the caller of the code at a place. `None` if its binary is missing, or does not say.
+    pub fn unwind_rule(
+        &self,
+        model: &Model,
+        place: Place,
+        architecture: Architecture,
+        scratch: &mut Scratch,
+    ) -> Option<Rule> {
+        let Loaded::Image(image, tables) = self.loaded(model, place.binary?) else { return None };
+        let tables = tables.get_or_init(|| Box::new(FrameTables::new(image, architecture)));
+        // A call that never returns may be the last thing in its segment.
+        let back = u64::from(place.is_return);
+        let address = image.address_at(ImageOffset(place.offset.0.checked_sub(back)?))?;
+        tables.rule(image, LinkAddr(address.0.checked_add(back)?), place.is_return, scratch)
+    }
+
     /// One more than the largest index of a symbol that [`locate`](Self::locate) has given for `binary`.
     pub fn symbol_count(&self, binary: BinaryId) -> usize {
         self.hit(binary).and_then(Loaded::table).map_or(1, SymbolTable::len)
@@ -167,9 +185,11 @@ impl Library {
 
     fn load(&self, model: &Model, binary: &Binary) -> Result<Loaded, Missing> {
         Ok(match binary.kind {
-            BinaryKind::File => Loaded::Image(Box::new(self.search.image(&binary.path, binary.build_id)?)),
+            BinaryKind::File => {
+                Loaded::Image(Box::new(self.search.image(&binary.path, binary.build_id)?), OnceLock::new())
+            }
             BinaryKind::Vdso { is_64_bit } => {
-                Loaded::Image(Box::new(self.search.vdso(binary.build_id, is_64_bit)?))
+                Loaded::Image(Box::new(self.search.vdso(binary.build_id, is_64_bit)?), OnceLock::new())
             }
             BinaryKind::Kernel { .. } => {
                 let (symbols, shift) = self.kernel(binary)?;
@@ -213,7 +233,7 @@ impl Library {
 impl Loaded {
     fn table(&self) -> Option<&SymbolTable> {
         match self {
-            Loaded::Image(image) => Some(image.symbols()),
+            Loaded::Image(image, _) => Some(image.symbols()),
             Loaded::Kernel { symbols, .. } => Some(symbols.core()),
             Loaded::Module { symbols, name } => symbols.module(name),
             Loaded::Function { .. } | Loaded::Nothing(_) => None,
@@ -222,7 +242,7 @@ impl Loaded {
 
     fn find(&self, offset: ImageOffset) -> Option<(Symbol, u64)> {
         let address = match self {
-            Loaded::Image(image) => image.address_at(offset)?,
+            Loaded::Image(image, _) => image.address_at(offset)?,
             Loaded::Kernel { shift, .. } => LinkAddr(offset.0.wrapping_add(*shift)),
             _ => LinkAddr(offset.0),
         };

@@ -5,10 +5,14 @@
 
 mod cache;
 mod callchain;
+mod ends;
 mod library;
 mod samples;
+mod walker;
 
 pub use cache::AddressCache;
-pub use callchain::{CodeAddress, StackEnd, StackEnds};
+pub use callchain::CodeAddress;
+pub use ends::{StackEnd, StackEnds};
 pub use library::{Library, Place};
 pub use samples::{Hit, Note, SampleReader};
+pub use walker::Walker;

@@ -58,35 +58,41 @@ impl<'a> SampleReader<'a> {
     /// A malformed record has none; the index has counted it.
     #[inline]
     pub fn read(&mut self, record: &Record<'_>, chunk: &Chunk<'_>, mut visit: impl FnMut(&Hit<'_>)) {
+        self.read_record(record, chunk, |whole| {
+            let (events, model) = (&whole.index.metadata.events, &whole.index.model);
+            let (mut hit, mut counters) = (*whole, whole.sample.reading.map(|reading| reading.counters()));
+            loop {
+                if let Some(counters) = &mut counters {
+                    let Some(counter) = counters.next() else { return };
+                    let tid = hit.sample.origin.task.map_or(Tid::NONE, |(_, tid)| tid);
+                    let previous = model.previous_count(CounterKey::new(&counter, hit.attr, tid), hit.moment);
+                    hit.period = counter.value.saturating_sub(previous);
+                    match counter.id.map_or(Some(whole.event), |id| events.by_id(id)) {
+                        Some(member) if hit.period > 0 => hit.event = member,
+                        _ => continue,
+                    }
+                }
+                visit(&hit);
+                if counters.is_none() {
+                    return;
+                }
+            }
+        });
+    }
+
+    /// Visits a SAMPLE record as one hit of the event that wrote it, whatever counters it read.
+    #[inline(always)]
+    pub fn read_record(&mut self, record: &Record<'_>, chunk: &Chunk<'_>, visit: impl FnOnce(&Hit<'_>)) {
         let index = self.index;
-        let (events, model) = (&index.metadata.events, &index.model);
-        let Ok((event, sample)) = events.sample(record) else { return };
-        let attr = &events[event].attr;
-        let moment = model.clock().moment(sample.origin.time, chunk.section, record.offset);
+        let Ok((event, sample)) = index.metadata.events.sample(record) else { return };
+        let attr = &index.metadata.events[event].attr;
+        let moment = index.model.clock().moment(sample.origin.time, chunk.section, record.offset);
         let mode = record.misc.cpu_mode();
         let (pid, tid) = sample.origin.task.unwrap_or((Pid::NONE, Tid::NONE));
         let machine = if mode.is_guest() { MachineId::Guest(pid) } else { MachineId::Host };
         let thread = self.thread(machine, pid, tid, moment);
         let period = sample.period.unwrap_or(attr.sample_period);
-        let mut hit = Hit { index, record, sample: &sample, attr, event, period, moment, mode, thread };
-
-        let mut counters = sample.reading.map(|reading| reading.counters());
-        loop {
-            if let Some(counters) = &mut counters {
-                let Some(counter) = counters.next() else { return };
-                hit.period = counter
-                    .value
-                    .saturating_sub(model.previous_count(CounterKey::new(&counter, attr, tid), moment));
-                match counter.id.map_or(Some(event), |id| events.by_id(id)) {
-                    Some(member) if hit.period > 0 => hit.event = member,
-                    _ => continue,
-                }
-            }
-            visit(&hit);
-            if counters.is_none() {
-                return;
-            }
-        }
+        visit(&Hit { index, record, sample: &sample, attr, event, period, moment, mode, thread });
     }
 
     pub fn read_other<'r>(&mut self, record: &'r Record<'r>, chunk: &Chunk<'_>) -> Option<Note<'r>> {

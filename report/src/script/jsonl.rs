@@ -30,7 +30,7 @@ pub fn sample(worker: &mut Worker, hit: &Hit<'_>, shared: &Shared<'_>, out: &mut
 
     let frames = worker.code.in_style(Style::JsonFrame);
     if layout.has_callchain {
-        worker.ends.count(hit.walk(shared.script.max_stack, |code| frames.push(code)));
+        worker.walker.walk(hit, shared.library, shared.script.max_stack, |code| frames.push(code));
     }
     frames.write_chain(shared, out.put(r#","callchain":["#));
     end_list(out);

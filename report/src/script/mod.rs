@@ -23,7 +23,7 @@ use crate::filter::{Selection, Window};
 use crate::index::{Batch, Chunk, Index, Sequence};
 use crate::ordered::{self, Entry};
 use crate::progress::Progress;
-use crate::resolve::{AddressCache, Hit, Library, SampleReader, StackEnds};
+use crate::resolve::{AddressCache, Hit, Library, SampleReader, StackEnds, Walker};
 use crate::warnings::{self, Unnamed};
 use crate::workers::{Workers, write_in_order};
 
@@ -77,7 +77,7 @@ struct Worker {
     code: CodeTexts,
     /// Whether the filters on binaries and functions admit a place.
     admitted: AddressCache,
-    ends: StackEnds,
+    walker: Walker,
     unnamed: Unnamed,
 }
 
@@ -133,7 +133,7 @@ pub fn write(
 
     let (mut ends, mut unnamed) = (StackEnds::default(), Unnamed::default());
     for worker in &workers {
-        ends.add(&worker.ends);
+        ends.add(&worker.walker.ends);
         unnamed.add(&worker.unnamed);
     }
     Ok(notes.into_iter().chain(warnings::gather(&index, &library, &ends, &unnamed)).collect())

@@ -42,7 +42,7 @@ pub fn sample(worker: &mut Worker, hit: &Hit<'_>, base: Timestamp, shared: &Shar
     if fields.contains(Fields::IP) {
         let leaf = if layout.has_callchain {
             let frames = worker.code.in_style(Style::Frame(fields));
-            worker.ends.count(hit.walk(shared.script.max_stack, |code| frames.push(code)));
+            worker.walker.walk(hit, shared.library, shared.script.max_stack, |code| frames.push(code));
             frames.write_chain(shared, out.put("\n"))
         } else {
             out.put(" ").hex(hit.leaf().address.0, 16);

@@ -2,10 +2,11 @@
 
 use object::Endianness;
 use object::elf::{self, FileHeader32, FileHeader64};
-use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym};
+use object::read::elf::{CompressionHeader, FileHeader, ProgramHeader, SectionHeader, Sym};
 use perfpipe_common::BuildId;
 
 use crate::bytes::Bytes;
+use crate::compression::Packing;
 use crate::table::{Binding, Entry, SymbolTable, c_string_at};
 use crate::{ImageOffset, LinkAddr, plt};
 
@@ -26,6 +27,7 @@ pub struct Section {
     pub entry_size: u64,
     is_loaded: bool,
     is_code: bool,
+    packing: Option<Packing>,
     /// Absent where a separate debug file keeps only the header.
     pub bytes: Option<Bytes>,
 }
@@ -41,6 +43,9 @@ pub enum Symbols {
 pub struct ElfFile {
     pub bytes: Bytes,
     pub build_id: Option<BuildId>,
+    pub entry: LinkAddr,
+    /// Where `.eh_frame_hdr` is, which is known even without section headers.
+    pub frame_index: Option<LinkAddr>,
     is_64: bool,
     segments: Vec<Segment>,
     sections: Vec<Section>,
@@ -72,6 +77,11 @@ impl ElfFile {
             entry_size: section.sh_entsize(endian).into(),
             is_loaded: section.sh_flags(endian).contains(elf::SHF_ALLOC),
             is_code: section.sh_flags(endian).contains(elf::SHF_EXECINSTR),
+            packing: section.compression(endian, data).ok().flatten().map(|(header, ..)| Packing {
+                is_zstd: header.ch_type(endian) == elf::ELFCOMPRESS_ZSTD,
+                header_size: size_of_val(header),
+                size: header.ch_size(endian).into(),
+            }),
             bytes: section.file_range(endian).and_then(|(offset, size)| bytes.slice(offset, size)),
         });
         // A debug file's segments may point at nothing, and a stripped program may have no sections.
@@ -80,6 +90,9 @@ impl ElfFile {
         Some(ElfFile {
             bytes: bytes.clone(),
             build_id: in_sections.chain(in_segments).find_map(|notes| BuildId::among(notes, endian)),
+            entry: LinkAddr(header.e_entry(endian).into()),
+            frame_index: (program.iter().find(|segment| segment.p_type(endian) == elf::PT_GNU_EH_FRAME))
+                .map(|segment| LinkAddr(segment.p_vaddr(endian).into())),
             is_64: header.is_type_64(),
             segments: segments.collect(),
             sections: sections.collect(),
@@ -92,6 +105,23 @@ impl ElfFile {
 
     pub fn section_bytes(&self, name: &str) -> Option<&Bytes> {
         self.section(name)?.bytes.as_ref().filter(|bytes| !bytes.is_empty())
+    }
+
+    /// A section's content, decompressed anew on each call. `.debug_x` may also be stored as `.zdebug_x`.
+    pub fn unpacked(&self, name: &str) -> Option<Bytes> {
+        let Some(bytes) = self.section_bytes(name) else {
+            let bytes = self.section_bytes(&format!(".z{}", name.strip_prefix('.')?))?;
+            return Packing::of_old_section(bytes)?.unpack(bytes);
+        };
+        self.section(name)?.packing.map_or_else(|| Some(bytes.clone()), |packing| packing.unpack(bytes))
+    }
+
+    /// What is loaded at `address`, to the end of its segment.
+    pub fn bytes_at(&self, address: LinkAddr) -> Option<Bytes> {
+        let segment =
+            self.segments.iter().find(|segment| address.0.wrapping_sub(segment.address) < segment.size)?;
+        let into = address.0.wrapping_sub(segment.address);
+        self.bytes.slice(segment.offset.checked_add(into)?, segment.size - into)
     }
 
     /// Linkers other than bfd let segments share a page of the file, each at its own distance from its

@@ -5,6 +5,7 @@
 
 mod address;
 mod bytes;
+mod compression;
 mod demangle;
 mod elf;
 mod image;
@@ -14,6 +15,7 @@ mod search;
 mod table;
 
 pub use address::{ImageOffset, LinkAddr};
+pub use bytes::Bytes;
 pub use demangle::demangle;
 pub use image::Image;
 pub use kallsyms::KernelSymbols;

@@ -1,0 +1,46 @@
+//! `perfpipe unwind`.
+
+use std::io::IsTerminal;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use perfpipe_common::Destination;
+
+use super::shared::{InputArgs, RunArgs, SymbolArgs};
+use crate::progress::Progress;
+
+#[derive(Args, Debug)]
+pub struct UnwindArgs {
+    #[command(flatten)]
+    input: InputArgs,
+    #[command(flatten)]
+    run: RunArgs,
+    #[command(flatten)]
+    symbols: SymbolArgs,
+}
+
+impl UnwindArgs {
+    pub fn run(&self) -> Result<()> {
+        let recording = self.input.open()?;
+        let destination = self.run.destination_with_mode(&self.input, Destination::PRIVATE)?;
+        ensure!(
+            !destination.file().is_terminal(),
+            "the output is binary, so it is not written to a terminal: pipe it, or name a file with -o"
+        );
+        let (library, workers) =
+            (self.symbols.library_without_kernel(&recording.metadata)?, self.run.workers());
+        let progress = Progress::new(!self.run.quiet);
+        let warnings = crate::unwind::write(
+            recording,
+            library,
+            self.symbols.max_stack(),
+            workers,
+            &progress,
+            &destination,
+        )?;
+        drop(progress);
+        destination.publish().context("cannot write the output")?;
+        self.run.warn(&warnings);
+        Ok(())
+    }
+}

@@ -1,0 +1,18 @@
+//! Finds the callers in a copy of a stack, by DWARF rules and frame pointers.
+//!
+//! [`FrameTables`] gives the [`Rule`] for an address of one binary, and [`unwind`] follows such rules. It
+//! knows nothing of processes, and caches nothing: its caller does, behind the [`Code`] trait.
+
+mod architecture;
+mod expression;
+mod frame;
+mod rule;
+mod stubs;
+mod tables;
+mod walk;
+
+pub use architecture::Architecture;
+pub use frame::{Frame, Stack};
+pub use rule::Rule;
+pub use tables::{FrameTables, Scratch};
+pub use walk::{Code, End, Found, unwind};

@@ -1,0 +1,72 @@
+//! Rules for the code that comes without any: PLT stubs, the return from a signal, and a program's start.
+
+use perfpipe_symbols::{Image, LinkAddr};
+
+use crate::architecture::Register;
+use crate::rule::{Cfa, Kind};
+use crate::{Architecture, Rule};
+
+const PLT_SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
+/// A program's first call is this close to its entry point.
+const START_SIZE: u64 = 64;
+
+/// For the code that a signal handler returns to, which starts at `address`. musl and the vDSO of aarch64
+/// have no rules for it. It is known by its call of `rt_sigreturn`, and the kernel's frame is on the stack.
+pub fn signal_return(image: &Image, address: LinkAddr, architecture: Architecture) -> Option<Rule> {
+    let (code, first, registers): (&[u8], i16, Vec<u8>) = match architecture {
+        // `mov $15, %rax; syscall`, and the `gregs` of a `ucontext_t`.
+        Architecture::X86_64 => (
+            &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05],
+            40,
+            (8..=15).chain([5, 4, 6, 3, 1, 0, 2, 7, 16]).collect(),
+        ),
+        // `mov x8, #139; svc #0`, and after a `siginfo_t` the `regs`, `sp` and `pc` of a `ucontext_t`.
+        Architecture::Aarch64 => (&[0x68, 0x11, 0x80, 0xd2, 0x01, 0, 0, 0xd4], 128 + 184, (0..=32).collect()),
+        Architecture::X86 => return None,
+    };
+    image.bytes_at(address)?.starts_with(code).then(|| Rule {
+        kind: Kind::Signal,
+        cfa: Cfa::Offset(architecture.stack_pointer(), 0),
+        return_address: architecture.program_counter(),
+        stored: registers.into_iter().map(Register).zip((first..).step_by(8)).collect(),
+        others: Vec::new(),
+    })
+}
+
+/// Only bfd writes rules for stubs, and only for x86.
+pub fn plt_stub(image: &Image, address: LinkAddr, architecture: Architecture) -> Option<Rule> {
+    let mut sections = PLT_SECTIONS.iter().filter_map(|name| image.section_range(name));
+    let section = sections.find(|section| section.contains(&address))?;
+    let (code, at) = (image.bytes_at(section.start)?, (address.0 - section.start.0) as usize);
+    let pushed = if architecture == Architecture::Aarch64 {
+        pushed_on_arm(&code, at)
+    } else {
+        pushed_on_x86(&code, at)
+    };
+    Some(Rule::at_entry(architecture, pushed?))
+}
+
+/// Stubs push only on the way to lazy binding: the number of the symbol, and in the header one more word.
+fn pushed_on_x86(code: &[u8], at: usize) -> Option<i32> {
+    const END_BRANCH: [u8; 3] = [0xf3, 0x0f, 0x1e];
+    let start = if code.starts_with(&END_BRANCH) { 4 } else { 0 };
+    match code.get(start..)? {
+        // mold passes the number in a register, and its header pushes both words.
+        [0x41, 0x53, ..] if at < 32 => return Some(i32::from(at >= start + 2) + i32::from(at >= start + 8)),
+        [0xff, 0x35 | 0xb3, ..] if at < 16 => return Some(1 + i32::from(at >= start + 6)),
+        _ => {}
+    }
+    let follows_push = at % 16 >= 5 && code.get(at - 5) == Some(&0x68);
+    Some((follows_push && matches!(code.get(at..)?, [0xe9, ..] | [0xf2, 0xe9, ..])).into())
+}
+
+fn pushed_on_arm(code: &[u8], at: usize) -> Option<i32> {
+    /// `stp x16, x30, [sp, #-16]!`
+    const PUSH: [u8; 4] = [0xf0, 0x7b, 0xbf, 0xa9];
+    Some(if at < 32 && code.get(..at)?.as_chunks().0.contains(&PUSH) { 2 } else { 0 })
+}
+
+pub fn program_start(image: &Image, address: LinkAddr, architecture: Architecture) -> Option<Rule> {
+    let entry = image.entry().0;
+    (entry != 0 && address.0.wrapping_sub(entry) < START_SIZE).then(|| Rule::outermost(architecture))
+}

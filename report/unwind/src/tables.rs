@@ -1,0 +1,198 @@
+//! A binary's call frame information: `.eh_frame` with or without its index, and `.debug_frame`.
+
+use std::sync::OnceLock;
+
+use gimli::{
+    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry,
+    LittleEndian, ParsedEhFrameHdr, RegisterRule, UnwindContext, UnwindExpression, UnwindSection, Vendor,
+};
+use perfpipe_symbols::{Bytes, Image, LinkAddr};
+
+use crate::architecture::Register;
+use crate::rule::{Cfa, Kind, Recovery};
+use crate::{Architecture, Rule, stubs};
+
+type Slice<'a> = EndianSlice<'a, LittleEndian>;
+type Entry<'a> = FrameDescriptionEntry<Slice<'a>>;
+
+/// Memory that working out a rule needs. A worker keeps one.
+#[derive(Debug, Default)]
+pub struct Scratch(UnwindContext<usize>);
+
+/// The start of each function, and where its entry is in a section. Sorted.
+type Index = Vec<(u64, usize)>;
+
+/// Nothing is read before a rule is asked for, and a whole section only if it has no index of its own.
+#[derive(Debug)]
+pub struct FrameTables {
+    architecture: Architecture,
+    bases: BaseAddresses,
+    eh_frame: Option<Bytes>,
+    eh_frame_hdr: Option<Bytes>,
+    eh_frame_index: OnceLock<Index>,
+    debug_frame: OnceLock<Option<(Bytes, Index)>>,
+}
+
+impl FrameTables {
+    pub fn new(image: &Image, architecture: Architecture) -> FrameTables {
+        let start = |name| image.section_range(name).map_or(0, |range| range.start.0);
+        let header = image.frame_index();
+        let bases = BaseAddresses::default().set_text(start(".text")).set_got(start(".got"));
+        let mut tables = FrameTables {
+            architecture,
+            bases: bases.set_eh_frame_hdr(header.unwrap_or_default().0),
+            eh_frame: None,
+            eh_frame_hdr: header.and_then(|address| image.bytes_at(address)),
+            eh_frame_index: OnceLock::new(),
+            debug_frame: OnceLock::new(),
+        };
+        let by_header = || Some(LinkAddr(tables.header()?.eh_frame_ptr().direct().ok()?)..LinkAddr(u64::MAX));
+        if let Some(range) = image.section_range(".eh_frame").or_else(by_header) {
+            let size = range.end.0 - range.start.0;
+            tables.eh_frame =
+                image.bytes_at(range.start).and_then(|rest| rest.slice(0, size.min(rest.len() as u64)));
+            tables.bases = tables.bases.set_eh_frame(range.start.0);
+        }
+        tables
+    }
+
+    /// The rule for the instruction at `address`, or for the call before it if it `is_return`.
+    pub fn rule(
+        &self,
+        image: &Image,
+        address: LinkAddr,
+        is_return: bool,
+        scratch: &mut Scratch,
+    ) -> Option<Rule> {
+        let (architecture, instruction) = (self.architecture, address.0.checked_sub(is_return.into())?);
+        let described = self
+            .in_eh_frame(instruction, scratch)
+            .or_else(|| self.in_debug_frame(image, instruction, scratch));
+        match described {
+            Some((rule, end)) if address.0 < end => Some(rule),
+            // The code before a signal's return path may be the end of any function.
+            described => stubs::signal_return(image, address, architecture)
+                .or(described.map(|(rule, _)| rule))
+                .or_else(|| stubs::plt_stub(image, address, architecture).filter(|_| !is_return))
+                .or_else(|| stubs::program_start(image, address, architecture)),
+        }
+    }
+
+    fn header(&self) -> Option<ParsedEhFrameHdr<Slice<'_>>> {
+        EhFrameHdr::new(self.eh_frame_hdr.as_ref()?, LittleEndian)
+            .parse(&self.bases, self.architecture.word())
+            .ok()
+    }
+
+    fn vendor(&self) -> Vendor {
+        if self.architecture == Architecture::Aarch64 { Vendor::AArch64 } else { Vendor::Default }
+    }
+
+    fn in_eh_frame(&self, address: u64, scratch: &mut Scratch) -> Option<(Rule, u64)> {
+        let mut section = EhFrame::new(self.eh_frame.as_ref()?, LittleEndian);
+        section.set_address_size(self.architecture.word());
+        section.set_vendor(self.vendor());
+        let header = self.header();
+        let offset = match header.as_ref().and_then(ParsedEhFrameHdr::table) {
+            Some(table) => {
+                let entry = table.lookup(address, &self.bases).ok()?.direct().ok()?;
+                entry.checked_sub(self.bases.eh_frame.section?)?.try_into().ok()?
+            }
+            None => find(self.eh_frame_index.get_or_init(|| self.index(&section)), address)?,
+        };
+        self.rule_in(&section, offset, address, scratch)
+    }
+
+    fn in_debug_frame(&self, image: &Image, address: u64, scratch: &mut Scratch) -> Option<(Rule, u64)> {
+        let load = || {
+            let bytes = image.debug_section(".debug_frame")?;
+            let index = self.index(&self.open_debug_frame(&bytes));
+            Some((bytes, index))
+        };
+        let (bytes, index) = self.debug_frame.get_or_init(load).as_ref()?;
+        self.rule_in(&self.open_debug_frame(bytes), find(index, address)?, address, scratch)
+    }
+
+    fn open_debug_frame<'a>(&self, bytes: &'a [u8]) -> DebugFrame<Slice<'a>> {
+        let mut section = DebugFrame::new(bytes, LittleEndian);
+        section.set_address_size(self.architecture.word());
+        section.set_vendor(self.vendor());
+        section
+    }
+
+    /// Damage ends it.
+    fn index<'a, S: UnwindSection<Slice<'a>>>(&self, section: &S) -> Index {
+        let (mut entries, mut index) = (section.entries(&self.bases), Index::new());
+        while let Ok(Some(entry)) = entries.next() {
+            // A linker that drops a function leaves its entry behind, at address 0.
+            if let CieOrFde::Fde(partial) = entry
+                && let Ok(entry) = partial.parse(S::cie_from_offset)
+                && entry.initial_address() != 0
+                && entry.len() != 0
+            {
+                index.push((entry.initial_address(), entry.offset()));
+            }
+        }
+        index.sort_unstable();
+        index
+    }
+
+    /// Also gives the end of the function.
+    fn rule_in<'a, S: UnwindSection<Slice<'a>>>(
+        &self,
+        section: &S,
+        offset: usize,
+        address: u64,
+        scratch: &mut Scratch,
+    ) -> Option<(Rule, u64)> {
+        let entry = section.fde_from_offset(&self.bases, offset.into(), S::cie_from_offset).ok();
+        let entry: Entry<'a> = entry.filter(|entry| entry.contains(address))?;
+        let row = entry.unwind_info_for_address(section, &self.bases, &mut scratch.0, address).ok()?;
+        let code =
+            |expression: &UnwindExpression<usize>| Some(expression.get(section).ok()?.0.slice().into());
+        let mut rule = Rule {
+            kind: if entry.is_signal_trampoline() { Kind::Signal } else { Kind::Call },
+            cfa: match row.cfa() {
+                CfaRule::RegisterAndOffset { register, offset } => {
+                    Cfa::Offset(Register::of(*register)?, (*offset).try_into().ok()?)
+                }
+                CfaRule::Expression(expression) => Cfa::Expression(code(expression)?),
+            },
+            return_address: Register::of(entry.cie().return_address_register())?,
+            stored: Default::default(),
+            others: Vec::new(),
+        };
+        let last = self.architecture.program_counter().0;
+        for (register, how) in row.registers() {
+            let Some(register) = Register::of(*register).filter(|register| register.0 <= last) else {
+                continue;
+            };
+            let recovery = match how {
+                RegisterRule::SameValue => continue,
+                RegisterRule::Offset(offset) => match i16::try_from(*offset) {
+                    Ok(near) => {
+                        rule.stored.push((register, near));
+                        continue;
+                    }
+                    Err(_) => Recovery::At(*offset),
+                },
+                RegisterRule::Undefined if register == rule.return_address => {
+                    return Some((Rule::outermost(self.architecture), entry.end_address()));
+                }
+                RegisterRule::ValOffset(offset) => Recovery::Offset(*offset),
+                RegisterRule::Register(other) => {
+                    Register::of(*other).map_or(Recovery::Undefined, Recovery::Register)
+                }
+                RegisterRule::Expression(expression) => Recovery::AtExpression(code(expression)?),
+                RegisterRule::ValExpression(expression) => Recovery::Expression(code(expression)?),
+                _ => Recovery::Undefined,
+            };
+            rule.others.push((register, recovery));
+        }
+        Some((rule, entry.end_address()))
+    }
+}
+
+fn find(index: &Index, address: u64) -> Option<usize> {
+    index[..index.partition_point(|&(start, _)| start <= address)].last().map(|&(_, offset)| offset)
+}

@@ -1,0 +1,157 @@
+//! From the sampled frame outward, until something ends the stack.
+//!
+//! A wrong frame is worse than a missing one. So an address is given out only if it lies in mapped code,
+//! and a frame pointer is followed only where no rule says that the function does not keep one.
+
+use perfpipe_common::VirtAddr;
+
+use crate::frame::Failure;
+use crate::rule::Kind;
+use crate::{Architecture, Frame, Rule, Stack};
+
+/// More than fit in the largest copy of a stack. Signal frames that point at each other could go on forever.
+const MOST_FRAMES: usize = 8192;
+/// A frame pointer further than this from the stack pointer is some other number.
+const LARGEST_FRAME: u64 = 8 << 20;
+
+/// What is known of the code at an address.
+#[derive(Clone, Copy, Debug)]
+pub enum Found<'a> {
+    Unmapped,
+    NoRule,
+    Rule(&'a Rule),
+}
+
+/// The address space that a stack belongs to.
+pub trait Code {
+    fn find(&mut self, address: VirtAddr, is_return: bool) -> Found<'_>;
+}
+
+/// Why a stack has no more frames.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    Outermost,
+    /// The visitor wants no more.
+    Enough,
+    /// The next frame lies past the end of the copy.
+    Beyond,
+    /// The next frame is on another stack, as after a signal that has its own.
+    Elsewhere,
+    /// The last frame has neither a rule nor a frame pointer.
+    NoRule,
+    /// A rule gave no address of code, or did not move up the stack.
+    Astray,
+    /// All of the kernel's chain was used.
+    ChainEnded,
+}
+
+/// Visits each frame's address, with whether it is a return address, for as long as `visit` gives `true`.
+///
+/// `chain` holds the return addresses that the kernel found by frame pointers, if it was asked to. It reads
+/// the stack itself, so its chain can go on where the copy ends.
+pub fn unwind(
+    mut frame: Frame,
+    stack: Stack<'_>,
+    chain: &[VirtAddr],
+    code: &mut impl Code,
+    mut visit: impl FnMut(VirtAddr, bool) -> bool,
+) -> End {
+    let architecture = frame.architecture;
+    let (pointer, by_frame_pointer) = (architecture.frame_pointer(), Rule::by_frame_pointer(architecture));
+    let first_record = frame.get(pointer).unwrap_or(0);
+    let (mut address, mut is_return) = (frame.program_counter(), false);
+    let (mut guessed, mut stack_is_known) = (false, true);
+    for _ in 0..MOST_FRAMES {
+        let mut found = code.find(address, is_return);
+        if is_return && matches!(found, Found::Unmapped) {
+            let Some(plain) = without_signature(address, architecture, code) else {
+                return if guessed { End::NoRule } else { End::Astray };
+            };
+            (address, found) = (plain, code.find(plain, true));
+        }
+        if !visit(address, is_return) {
+            return End::Enough;
+        }
+        let (record, below) = (frame.get(pointer), frame.stack_pointer());
+        frame.set(architecture.program_counter(), Ok(address.0));
+        let rule = match (found, record) {
+            (Found::Rule(rule), _) if rule.kind == Kind::Outermost => return End::Outermost,
+            (Found::Rule(rule), _) if stack_is_known => rule,
+            (Found::Rule(rule), _) if !rule.keeps_frame_pointer(architecture) => return End::NoRule,
+            (_, Ok(0)) if guessed => return End::Outermost,
+            (_, Ok(record)) if is_plausible(record, below, architecture) => &by_frame_pointer,
+            (_, Err(Failure::Beyond)) => return End::Beyond,
+            _ => return End::NoRule,
+        };
+        guessed = std::ptr::eq(rule, &by_frame_pointer);
+        // On aarch64 the record may be anywhere in its frame, so it does not tell where the caller's starts.
+        stack_is_known = !guessed || architecture != Architecture::Aarch64;
+        let next = match frame.step(rule, &stack) {
+            Ok(0) if !guessed => return End::Outermost,
+            Ok(next) => VirtAddr(next),
+            Err(Failure::Beyond) => {
+                let own =
+                    record.ok().filter(|&record| record >= below.0 && rule.keeps_frame_pointer(architecture));
+                let rest =
+                    own.and_then(|own| chain.get(links_to(own, first_record, &stack, architecture)?..));
+                return rest.map_or(End::Beyond, |rest| follow_chain(rest, architecture, code, visit));
+            }
+            Err(_) => return End::Astray,
+        };
+        let above = frame.stack_pointer();
+        if rule.kind == Kind::Signal {
+            if above.0.wrapping_sub(stack.start.0) > LARGEST_FRAME {
+                visit(next, false);
+                return End::Elsewhere;
+            }
+        } else if above < below || (above == below && (is_return || next == address)) {
+            return End::Astray;
+        }
+        (address, is_return) = (next, rule.kind == Kind::Call);
+    }
+    End::Astray
+}
+
+fn is_plausible(record: u64, stack_pointer: VirtAddr, architecture: Architecture) -> bool {
+    record.wrapping_sub(stack_pointer.0) < LARGEST_FRAME && record.is_multiple_of(architecture.word().into())
+}
+
+#[cold]
+fn without_signature(
+    address: VirtAddr,
+    architecture: Architecture,
+    code: &mut impl Code,
+) -> Option<VirtAddr> {
+    let mut candidates = architecture.unsigned(address.0).map(VirtAddr);
+    candidates.find(|&plain| !matches!(code.find(plain, true), Found::Unmapped))
+}
+
+/// How many frame records the kernel's walk, which began at `first`, passed before it came to `wanted`.
+fn links_to(wanted: u64, first: u64, stack: &Stack<'_>, architecture: Architecture) -> Option<usize> {
+    let next = |&record: &u64| stack.read(record, architecture.word()).ok().filter(|&next| next > record);
+    std::iter::successors(Some(first), next).position(|record| record == wanted)
+}
+
+/// Past a function that keeps no frame pointer, the chain would skip that function's caller.
+fn follow_chain(
+    chain: &[VirtAddr],
+    architecture: Architecture,
+    code: &mut impl Code,
+    mut visit: impl FnMut(VirtAddr, bool) -> bool,
+) -> End {
+    for &address in chain {
+        let end = match code.find(address, true) {
+            Found::Unmapped => return End::Beyond,
+            Found::Rule(rule) if rule.kind == Kind::Outermost => Some(End::Outermost),
+            Found::Rule(rule) if !rule.keeps_frame_pointer(architecture) => Some(End::Beyond),
+            Found::Rule(_) | Found::NoRule => None,
+        };
+        if !visit(address, true) {
+            return End::Enough;
+        }
+        if let Some(end) = end {
+            return end;
+        }
+    }
+    if chain.is_empty() { End::Beyond } else { End::ChainEnded }
+}
