@@ -47,7 +47,36 @@ fn cpp(mangled: &[u8]) -> Option<String> {
     let options = DemangleOptions::new().no_params().no_return_type().recursion_limit(MAX_NESTING);
     let mut name = Bounded::default();
     symbol.structured_demangle(&mut name, &options).ok()?;
-    Some(name.0)
+    Some(with_literal_suffixes(name.0))
+}
+
+/// Spells a template's integer arguments as perf and the GNU tools do: `1u` for `(unsigned int)1`.
+fn with_literal_suffixes(name: String) -> String {
+    const SUFFIXES: [(&str, &str); 5] = [
+        ("(unsigned int)", "u"),
+        ("(long)", "l"),
+        ("(unsigned long)", "ul"),
+        ("(long long)", "ll"),
+        ("(unsigned long long)", "ull"),
+    ];
+    if !name.contains('(') {
+        return name;
+    }
+    let (mut spelled, mut rest) = (String::with_capacity(name.len()), name.as_str());
+    while let Some(start) = rest.find('(') {
+        spelled.push_str(&rest[..start]);
+        rest = &rest[start..];
+        let literal = SUFFIXES.iter().find_map(|&(cast, suffix)| {
+            let value = rest.strip_prefix(cast)?;
+            let after = value.trim_start_matches('-').trim_start_matches(|c: char| c.is_ascii_digit());
+            let number = &value[..value.len() - after.len()];
+            number.ends_with(|c: char| c.is_ascii_digit()).then_some((number, suffix, after))
+        });
+        let (text, suffix, after) = literal.unwrap_or(("(", "", &rest[1..]));
+        spelled.extend([text, suffix]);
+        rest = after;
+    }
+    spelled + rest
 }
 
 #[derive(Default)]
@@ -71,6 +100,11 @@ mod tests {
         assert_eq!(demangle("_Z3maxIiET_S0_S0_.isra.0"), "max<int>");
         assert_eq!(demangle("_ZN12_GLOBAL__N_14workEv"), "(anonymous namespace)::work");
         assert_eq!(demangle("_Znwm@plt"), "operator new@plt");
+    }
+
+    #[test]
+    fn integer_arguments_have_suffixes() {
+        assert_eq!(demangle("_Z1fILj1ELm20ELln3ELs4EEvv"), "f<1u, 20ul, -3l, (short)4>");
     }
 
     #[test]
