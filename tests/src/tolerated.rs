@@ -17,14 +17,20 @@ pub fn nameless_code(name: &str) -> &str {
 }
 
 /// perfpipe decodes each stub into `name@plt`. perf 6.1 guesses by position, and gives the stubs that it
-/// misses to `_init` or to no symbol.
+/// misses to `_init` or to no symbol. perf 7.2 calls the code before the first stub `.plt`.
 pub fn plt_stubs(name: &str) -> &str {
-    if name.ends_with("@plt") || name == "_init" { NAMELESS } else { name }
+    if name.ends_with("@plt") || ["_init", ".plt"].contains(&name) { NAMELESS } else { name }
 }
 
 /// perf names the vDSO's functions only from the copy in its build-id cache, which tests do not fill.
 pub fn uncached_vdso(name: &str) -> &str {
     if name.starts_with("__vdso_") { NAMELESS } else { name }
+}
+
+/// While a static C library starts, the frame pointer's register points at its table of exit functions, so
+/// the start of one passes for a return address. perfpipe looks up the byte before it, and perf does not.
+pub fn stray_exit_function(name: &str) -> &str {
+    if name == "register_tm_clones" { "__do_global_dtors_aux" } else { name }
 }
 
 /// perfpipe looks a return address up at the call before it, and perf at the address itself. They differ
@@ -78,10 +84,11 @@ pub fn apart_from(differences: &[Difference], counts: &Counts<Vec<String>>) -> C
     counts.regroup(|key| Some(key.iter().map(rewrite).collect()))
 }
 
-/// Asserts that two answers are equal, apart from how they name code that perf has no symbol for.
+/// Asserts that two answers are equal, apart from how they name code that perf has no symbol for,
+/// and one stray caller.
 #[track_caller]
 pub fn assert_same_symbols(found: &Counts<Vec<String>>, right: &Counts<Vec<String>>) {
-    let [found, right] =
-        [found, right].map(|counts| apart_from(&[nameless_code, plt_stubs, uncached_vdso], counts));
+    let [found, right] = [found, right]
+        .map(|counts| apart_from(&[nameless_code, plt_stubs, uncached_vdso, stray_exit_function], counts));
     found.assert_equals(&right);
 }

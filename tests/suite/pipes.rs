@@ -11,9 +11,9 @@ use perfpipe_common::{
 use perfpipe_tests::{Scratch, Tool};
 
 const SAMPLES_PER_ROUND: u64 = 1000;
-/// Enough to fill every buffer, so that the short stream shows the steady state.
-const FEW_ROUNDS: u64 = 100;
-/// For how full the queues between threads happen to get. The longer stream adds 65 MB of input.
+/// More than a batch, so that the short stream takes the same path as the long one.
+const FEW_ROUNDS: u64 = 50;
+/// For how full the queues between threads happen to get. The longer stream adds 32 MB of input.
 const ALLOWANCE_KILOBYTES: u64 = 12 << 10;
 /// Where a sample's time lies: after the header, the address and the task.
 const TIME_FIELD: std::ops::Range<usize> = 24..32;

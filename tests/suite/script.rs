@@ -85,7 +85,7 @@ fn default_fields(perf: &Tool) {
 }
 
 fn chosen_fields(perf: &Tool) {
-    let scratch = record(perf, &["mix.c"], "-g --sample-cpu ./mix");
+    let scratch = record(perf, &["mix.c"], "-g --all-user --sample-cpu ./mix");
     for flags in [
         "-G",
         "--ns",
@@ -103,7 +103,7 @@ fn chosen_fields(perf: &Tool) {
 }
 
 fn side_band_records(perf: &Tool) {
-    let scratch = record(perf, &["family.c", "threads.c"], "--switch-events ./family ./threads");
+    let scratch = record(perf, &["family.c", "threads.c"], "--all-user --switch-events ./family ./threads");
     agreed_script(&scratch, perf, "--show-task-events").assert_has(&["PERF_RECORD_COMM", "exec:"]);
     agreed_script(&scratch, perf, "--show-mmap-events").assert_has(&["PERF_RECORD_MMAP2"]);
     agreed_script(&scratch, perf, "--show-switch-events --ns").assert_has(&["PERF_RECORD_SWITCH", "OUT"]);
