@@ -1,5 +1,7 @@
 //! The real binaries together, and against real perf.
 
+#![allow(clippy::unwrap_used, reason = "a panic is how a test and its helpers fail")]
+
 /// Makes two tests of each function: one with the system's perf, and one with the new perf.
 macro_rules! with_each_perf {
     ($($test:ident),*) => {$(
