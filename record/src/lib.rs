@@ -5,6 +5,7 @@
 
 mod build_ids;
 mod cli;
+mod clock;
 mod describe;
 mod events;
 mod messages;

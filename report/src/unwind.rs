@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::{Context, Result};
 use perfpipe_common::abi::{AttrFlags, CpuMode, RecordType, SampleFormat, context};
-use perfpipe_common::records::{Sample, SampleTail, finished_round};
+use perfpipe_common::records::{Sample, SampleTail, finished_round, spare_chain};
 use perfpipe_common::{Destination, Encoder, Event, FeatureId, Metadata, Record, Recording, Words, Writer};
 
 use crate::index::{Batch, Chunk, Index, Sequence};
@@ -136,7 +136,9 @@ impl Worker {
                 words.u64(code.address.0);
             });
             let sample = Sample { callchain: Words::new(&self.chain, record.order), ..*hit.sample };
+            let raw = hit.tail().raw;
             let tail = SampleTail {
+                raw: if spare_chain::in_raw(raw, record.order).is_some() { &[] } else { raw },
                 user_registers: Default::default(),
                 user_stack: Default::default(),
                 ..hit.tail()

@@ -7,6 +7,7 @@ mod sample;
 mod sample_id;
 mod sample_tail;
 mod sideband;
+pub mod spare_chain;
 
 pub use branch::{Branch, BranchStack};
 pub use framing::{HEADER_SIZE, Record, RecordTooLong, Records, encode_record, finished_round};

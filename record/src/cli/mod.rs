@@ -12,7 +12,7 @@ use clap::{ArgAction, Parser, ValueEnum};
 use perfpipe_common::text::parse_cpu_list;
 use perfpipe_common::{Pid, Tid};
 
-use crate::events::{CallGraph, EventSpec, Rate, Request};
+use crate::events::{CallGraph, EventSpec, Rate, Request, Side};
 use crate::messages::Verbosity;
 use crate::plan::Plan;
 use crate::target::{Target, process_of};
@@ -64,10 +64,19 @@ pub struct Cli {
     /// Record call chains, by frame pointers
     #[arg(short = 'g', help_heading = "How to sample")]
     call_chains: bool,
-    /// The same as -g, optionally with a limit on the depth
-    #[arg(long, value_name = "fp[,DEPTH]", value_parser = values::call_graph, help_heading = "How to sample")]
+    /// Record call chains: fp[,DEPTH] is -g; dwarf[,SIZE] copies SIZE bytes of stack (8192), and needs no frame pointers
+    #[arg(long, value_name = "METHOD", value_parser = values::call_graph, help_heading = "How to sample")]
     call_graph: Option<CallGraph>,
-    /// The size of each CPU's ring of samples, in pages or with B, K, M or G [default: 1M, or what fits]
+    /// Leave the kernel's frames out of call chains
+    #[arg(long, conflicts_with = "kernel_callchains", help_heading = "How to sample")]
+    user_callchains: bool,
+    /// Leave user space's frames out of call chains
+    #[arg(long, help_heading = "How to sample")]
+    kernel_callchains: bool,
+    /// Take times from this clock: monotonic, monotonic_raw, realtime, boottime or tai
+    #[arg(short = 'k', long, value_name = "CLOCK", value_parser = values::clock, help_heading = "How to sample")]
+    clockid: Option<libc::clockid_t>,
+    /// The size of each CPU's ring of samples, in pages or with B, K, M or G [default: 1M, more with dwarf, or what fits]
     #[arg(short, long, value_name = "SIZE", value_parser = values::ring_size, help_heading = "How to sample")]
     mmap_pages: Option<usize>,
 
@@ -121,11 +130,15 @@ impl Cli {
         if events.is_empty() {
             events.push(EventSpec::best_available());
         }
+        let only =
+            self.user_callchains.then_some(Side::User).or(self.kernel_callchains.then_some(Side::Kernel));
+        let call_graph = self.call_graph.or(self.call_chains.then(CallGraph::default));
         let request = Request {
             events,
             rate: self.count.or(self.freq).unwrap_or(Rate::Default),
             strict_frequency: self.strict_freq,
-            call_graph: self.call_graph.or(self.call_chains.then(CallGraph::default)),
+            call_graph: call_graph.map(|call_graph| CallGraph { only, ..call_graph }),
+            clock: self.clockid,
             ring_size: self.mmap_pages,
         };
         Ok(Plan {
@@ -198,7 +211,9 @@ mod tests {
 
     #[test]
     fn a_later_g_keeps_the_call_graph_options() {
-        assert_eq!(plan("--call-graph fp,16 -g true").request.call_graph, Some(CallGraph { max_depth: 16 }));
+        let call_graph = |line| plan(line).request.call_graph.unwrap();
+        assert_eq!(call_graph("--call-graph fp,16 -g true").max_depth, 16);
+        assert_eq!(call_graph("--call-graph dwarf,64000 -g true").stack_copy, Some(64000));
     }
 
     #[test]

@@ -1,11 +1,15 @@
 //! Parsers for the values of flags.
 
-use crate::events::{CallGraph, Rate};
+use crate::events::{CallGraph, Rate, USER_REGISTERS};
 
 type Parsed<T> = Result<T, &'static str>;
 
 /// The kernel counts a ring's pages, and its watermark, in 32 bits.
 const MAX_RING_SIZE: usize = 1 << 31;
+
+const DEFAULT_STACK_COPY: u32 = 8192;
+/// A record's size has 16 bits.
+const MAX_STACK_COPY: u32 = 65528;
 
 pub fn task_id(text: &str) -> Parsed<i32> {
     text.parse().ok().filter(|&id| id > 0).ok_or("write an id above 0, such as `pgrep NAME` prints")
@@ -28,17 +32,42 @@ fn positive(text: &str) -> Option<u64> {
 }
 
 pub fn call_graph(text: &str) -> Parsed<CallGraph> {
-    match text.split_once(',').map_or((text, None), |(method, depth)| (method, Some(depth))) {
-        ("fp", None) => Ok(CallGraph::default()),
-        ("fp", Some(depth)) => depth
-            .parse()
-            .map(|max_depth| CallGraph { max_depth })
-            .or(Err("write a depth below 65536, as in fp,64")),
-        ("dwarf" | "lbr", _) => {
-            Err("this method is not supported: use `fp`, on a program built with frame pointers")
+    let depth = |text: &str| text.parse().or(Err("write a depth below 65536, as in fp,64"));
+    let (max_depth, stack_copy) = match text.split(',').collect::<Vec<_>>()[..] {
+        ["fp"] => (0, None),
+        ["fp", frames] => (depth(frames)?, None),
+        ["dwarf", ..] if USER_REGISTERS == 0 => {
+            return Err("stacks are copied on x86_64 and aarch64 only: use `fp`");
         }
-        _ => Err("write `fp` or `fp,DEPTH`"),
-    }
+        ["dwarf"] => (0, Some(DEFAULT_STACK_COPY)),
+        ["dwarf", bytes] => (0, Some(stack_copy(bytes)?)),
+        ["lbr", ..] => return Err("this method is not supported: use `fp` or `dwarf`"),
+        _ => return Err("write `fp`, `fp,DEPTH`, `dwarf` or `dwarf,SIZE`"),
+    };
+    Ok(CallGraph { max_depth, stack_copy, only: None })
+}
+
+/// Bytes, rounded up to whole words.
+fn stack_copy(text: &str) -> Parsed<u32> {
+    let bytes = text.strip_prefix("0x").map_or_else(|| text.parse(), |hex| u32::from_str_radix(hex, 16));
+    let bytes = bytes.ok().filter(|bytes| (1..=MAX_STACK_COPY).contains(bytes));
+    bytes
+        .map(|bytes| bytes.next_multiple_of(8))
+        .ok_or("write a size from 1 to 65528 bytes, as in dwarf,32768")
+}
+
+pub fn clock(text: &str) -> Parsed<libc::clockid_t> {
+    let name = text.to_ascii_lowercase();
+    let clock = match name.strip_prefix("clock_").unwrap_or(&name) {
+        "monotonic" | "mono" => libc::CLOCK_MONOTONIC,
+        "monotonic_raw" | "raw" => libc::CLOCK_MONOTONIC_RAW,
+        "realtime" | "real" => libc::CLOCK_REALTIME,
+        "boottime" | "boot" => libc::CLOCK_BOOTTIME,
+        "tai" => libc::CLOCK_TAI,
+        number => number.parse().unwrap_or(-1),
+    };
+    let is_known = crate::clock::by_number(clock).is_some();
+    is_known.then_some(clock).ok_or("write monotonic, monotonic_raw, realtime, boottime or tai")
 }
 
 /// A ring's size in bytes, rounded up to a power of two of pages.
@@ -71,6 +100,24 @@ mod tests {
         for bad in ["", "0", "M", "8,8", "3G", "18446744073709551615", "-1"] {
             assert!(ring_size(bad).is_err(), "{bad}");
         }
+    }
+
+    #[test]
+    fn copied_stacks_are_whole_words_that_fit_a_record() {
+        let size = |text| call_graph(text).map(|call_graph| call_graph.stack_copy);
+        assert_eq!(
+            [size("dwarf"), size("dwarf,1"), size("dwarf,0xfff8")],
+            [8192, 8, 65528].map(|n| Ok(Some(n)))
+        );
+        for bad in ["dwarf,", "dwarf,0", "dwarf,65529", "dwarf,8k", "dwarf,8,8", "lbr"] {
+            assert!(size(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn clocks_have_several_spellings() {
+        assert_eq!(["mono", "CLOCK_MONOTONIC", "1"].map(clock), [Ok(libc::CLOCK_MONOTONIC); 3]);
+        assert!(clock("2").is_err() && clock("sundial").is_err());
     }
 
     #[test]

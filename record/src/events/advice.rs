@@ -19,6 +19,9 @@ pub fn explain(kernel: &impl Kernel, setup: &Setup<'_>, refusal: &Refusal) -> Er
             match error.raw_os_error() {
                 Some(errno) if is_denial(errno) => denied(kernel, setup.target, spec, *thread, errno),
                 Some(libc::EMFILE) => out_of_descriptors(kernel, setup),
+                Some(libc::EINVAL) if setup.has_chosen_clock() => anyhow!(
+                    "the kernel refuses the event with this clock: {error}: use `-k monotonic`, which suits all events"
+                ),
                 _ => not_opened(kernel, spec, *cpu, error),
             }
         }

@@ -19,8 +19,8 @@ use perfpipe_common::abi::{AttrFlags, ReadFormat};
 use perfpipe_common::{Cpu, EventId, EventIndex, EventTable};
 
 pub use kernel::{Descriptor, Handle, Kernel, Linux};
-pub use setup::SAMPLE_TIME_OFFSET;
 use setup::Setup;
+pub use setup::{SAMPLE_TIME_OFFSET, USER_REGISTERS};
 pub use spec::EventSpec;
 
 use crate::ring::Ring;
@@ -33,6 +33,8 @@ pub struct Request {
     pub rate: Rate,
     pub strict_frequency: bool,
     pub call_graph: Option<CallGraph>,
+    /// The `CLOCK_*` value of the clock that stamps the records, if it is not the kernel's own.
+    pub clock: Option<libc::clockid_t>,
     /// Bytes in each ring of samples: a power of two of pages.
     pub ring_size: Option<usize>,
 }
@@ -47,11 +49,22 @@ pub enum Rate {
     Period(u64),
 }
 
-/// Call chains, walked by the kernel along frame pointers.
+/// Call chains. The kernel walks them along frame pointers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct CallGraph {
     /// Zero leaves it to the kernel.
     pub max_depth: u16,
+    /// Bytes of the user's stack to copy into each sample, with the registers, for unwinding later.
+    pub stack_copy: Option<u32>,
+    /// The only side of the chains to record.
+    pub only: Option<Side>,
+}
+
+/// The two halves of a call chain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Kernel,
+    User,
 }
 
 /// What a ring carries. Tracking has rings of its own, so that a flood of samples cannot cost a symbol.

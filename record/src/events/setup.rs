@@ -5,7 +5,7 @@ use perfpipe_common::abi::{AttrFlags, ReadFormat, SampleFormat};
 use perfpipe_common::{Cpu, Event, EventAttr, EventIndex};
 
 use super::attempt::Refusal;
-use super::{EventSpec, Kernel, Rate, Request, Role};
+use super::{EventSpec, Kernel, Rate, Request, Role, Side};
 use crate::messages::size;
 use crate::target::Target;
 
@@ -17,11 +17,25 @@ pub const SAMPLE_TIME_OFFSET: usize = 32;
 
 const DEFAULT_FREQUENCY: u64 = 4000;
 const DEFAULT_SAMPLE_RING: usize = 1 << 20;
+/// With copied stacks, the default ring holds this many samples, within the next two limits.
+const COPIES_PER_RING: usize = 512;
+const LARGEST_DEFAULT_RING: usize = 16 << 20;
+const ALL_DEFAULT_RINGS: usize = 512 << 20;
 const DEFAULT_TRACKING_RING: usize = 256 << 10;
 /// Smaller rings are not chosen unasked: they would lose records in any real use.
 const SMALLEST_RING: usize = 16 << 10;
 /// A default ring that had to shrink below this is worth a note.
 const COMFORTABLE_RING: usize = 256 << 10;
+
+/// The registers that go with a copied stack, as in perf: all general ones. Zero where none is known.
+pub const USER_REGISTERS: u64 = if cfg!(target_arch = "x86_64") {
+    // The kernel does not sample DS, ES, FS and GS.
+    0xff_0fff
+} else if cfg!(target_arch = "aarch64") {
+    (1 << 33) - 1
+} else {
+    0
+};
 
 /// What is asked for when the kernel has it, newest first, with the version that added it.
 const OPTIONAL: [(ReadFormat, AttrFlags); 4] = [
@@ -72,6 +86,10 @@ impl<'a> Setup<'a> {
         }
         let page = rustix::param::page_size();
         let online_cpus = kernel.online_cpus().context("cannot list the CPUs: check that /sys is mounted")?;
+        let default_ring = default_sample_ring(request, online_cpus.len());
+        if let Some(ring) = request.ring_size.filter(|&ring| ring < smallest_useful_ring(request)) {
+            bail!("a ring of {} is too small for copied stacks: raise -m", size(ring as u64));
+        }
         Ok(Setup {
             target,
             request,
@@ -80,7 +98,7 @@ impl<'a> Setup<'a> {
             specs: request.events.clone(),
             rate,
             by_frequency,
-            sample_ring: request.ring_size.unwrap_or(DEFAULT_SAMPLE_RING).max(page),
+            sample_ring: request.ring_size.unwrap_or(default_ring).max(page),
             tracking_ring: DEFAULT_TRACKING_RING.max(page),
             ring_size_is_fixed: request.ring_size.is_some(),
             dropped: 0,
@@ -92,6 +110,11 @@ impl<'a> Setup<'a> {
         if (event.0 as usize) < self.specs.len() { Role::Samples } else { Role::Tracking }
     }
 
+    /// Whether the clock may be one that the kernel cannot read in every interrupt.
+    pub fn has_chosen_clock(&self) -> bool {
+        self.request.clock.is_some_and(|clock| clock != libc::CLOCK_MONOTONIC)
+    }
+
     pub fn ring_size(&self, role: Role) -> usize {
         match role {
             Role::Samples => self.sample_ring,
@@ -100,7 +123,8 @@ impl<'a> Setup<'a> {
     }
 
     pub fn notes(&self) -> Vec<String> {
-        let cramped = (!self.ring_size_is_fixed && self.sample_ring < COMFORTABLE_RING).then(|| {
+        let comfortable = COMFORTABLE_RING.max(16 * stack_copy(self.request));
+        let cramped = (!self.ring_size_is_fixed && self.sample_ring < comfortable).then(|| {
             format!(
                 "little memory may be locked, so the rings hold only {}: if samples are lost, raise `ulimit -l`",
                 size(self.sample_ring as u64)
@@ -141,7 +165,15 @@ impl<'a> Setup<'a> {
             attr.sample_type |= SampleFormat::CALLCHAIN;
             attr.sample_max_stack = call_graph.max_depth;
             // Without this, the kernel asks for the right to sample it even of an event that leaves it out.
-            attr.flags.set(AttrFlags::EXCLUDE_CALLCHAIN_KERNEL, !spec.samples_kernel());
+            let without_kernel = !spec.samples_kernel() || call_graph.only == Some(Side::User);
+            attr.flags.set(AttrFlags::EXCLUDE_CALLCHAIN_KERNEL, without_kernel);
+            if call_graph.only == Some(Side::Kernel) {
+                attr.flags |= AttrFlags::EXCLUDE_CALLCHAIN_USER;
+            } else if let Some(bytes) = call_graph.stack_copy {
+                // The raw field comes empty, and the readers move the user's frame-pointer chain into it.
+                attr.sample_type |= SampleFormat::RAW | SampleFormat::REGS_USER | SampleFormat::STACK_USER;
+                (attr.sample_regs_user, attr.sample_stack_user) = (USER_REGISTERS, bytes);
+            }
         }
         attr
     }
@@ -162,7 +194,9 @@ impl<'a> Setup<'a> {
             Target::Threads(_) => (SampleFormat::empty(), AttrFlags::empty()),
             Target::Cpus(_) => (SampleFormat::CPU, AttrFlags::empty()),
         };
+        let flags = flags | self.request.clock.map_or(AttrFlags::empty(), |_| AttrFlags::USE_CLOCKID);
         EventAttr {
+            clockid: self.request.clock.unwrap_or(0),
             sample_type: COMMON_FIELDS | fields,
             read_format: ReadFormat::ID | ReadFormat::LOST,
             flags: AttrFlags::DISABLED | AttrFlags::SAMPLE_ID_ALL | AttrFlags::WATERMARK | flags,
@@ -235,7 +269,7 @@ impl<'a> Setup<'a> {
         let smallest = SMALLEST_RING.max(rustix::param::page_size());
         let before = (self.sample_ring, self.tracking_ring);
         if !self.ring_size_is_fixed {
-            self.sample_ring = (self.sample_ring / 2).max(smallest);
+            self.sample_ring = (self.sample_ring / 2).max(smallest).max(smallest_useful_ring(self.request));
         }
         self.tracking_ring = (self.tracking_ring / 2).max(smallest);
         before != (self.sample_ring, self.tracking_ring)
@@ -246,6 +280,21 @@ impl<'a> Setup<'a> {
             self.notes.push(note);
         }
     }
+}
+
+fn stack_copy(request: &Request) -> usize {
+    request.call_graph.and_then(|call_graph| call_graph.stack_copy).unwrap_or(0) as usize
+}
+
+fn default_sample_ring(request: &Request, cpus: usize) -> usize {
+    let share = ALL_DEFAULT_RINGS / cpus.next_power_of_two();
+    let wanted = (COPIES_PER_RING * stack_copy(request)).next_power_of_two();
+    wanted.min(LARGEST_DEFAULT_RING).min(share).max(DEFAULT_SAMPLE_RING)
+}
+
+/// A ring that cannot hold one whole sample loses them all.
+fn smallest_useful_ring(request: &Request) -> usize {
+    (2 * stack_copy(request)).next_power_of_two()
 }
 
 pub fn is_denial(errno: i32) -> bool {

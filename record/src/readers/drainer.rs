@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use perfpipe_common::Cpu;
 
-use super::{DuplicateFilter, Tally};
+use super::{DuplicateFilter, SpareChains, Tally};
 use crate::build_ids::BuildIds;
 use crate::events::Role;
 use crate::output::Sink;
@@ -23,6 +23,7 @@ pub struct Drainer {
     sink: Sink,
     /// Shared, because a thread's birth is reported on one CPU and matters on all.
     duplicates: Option<Arc<Mutex<DuplicateFilter>>>,
+    pub spare_chains: Option<SpareChains>,
     pub findings: Findings,
 }
 
@@ -34,16 +35,19 @@ impl Drainer {
     ) -> Drainer {
         // Tracking first, so that a file that is cut short has the maps for its samples.
         rings.sort_by_key(|&(role, cpu, _)| (role, cpu));
-        Drainer { rings, sink, duplicates, findings: Findings::default() }
+        Drainer { rings, sink, duplicates, spare_chains: None, findings: Findings::default() }
     }
 
     /// Empties every ring once, and says how many bytes that moved.
     pub fn drain(&mut self) -> usize {
-        let Drainer { rings, sink, duplicates, findings } = self;
+        let Drainer { rings, sink, duplicates, spare_chains, findings } = self;
         let mut moved = 0;
         for (role, cpu, ring) in rings {
             let mut deliver = |batch: Batch<'_>| {
-                sink.append(&batch.0);
+                match spare_chains.as_mut().filter(|_| *role == Role::Samples) {
+                    Some(chains) => chains.set_aside(batch, |piece| sink.append(&[piece])),
+                    None => sink.append(&batch.0),
+                }
                 moved += batch.len();
                 findings.tally.count(*role, batch);
                 if *role == Role::Tracking {

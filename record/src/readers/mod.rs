@@ -3,6 +3,7 @@
 mod drainer;
 mod duplicates;
 pub mod groups;
+mod spare_chains;
 mod tally;
 #[cfg(test)]
 mod tests;
@@ -21,6 +22,7 @@ use drainer::Drainer;
 pub use drainer::Findings;
 pub use duplicates::DuplicateFilter;
 use groups::Group;
+pub use spare_chains::SpareChains;
 pub use tally::Tally;
 
 use crate::events::Source;
@@ -34,6 +36,13 @@ const ROUND_SIZE: usize = 4 << 20;
 enum Command {
     /// Empty every ring, and acknowledge.
     Drain,
+}
+
+/// What readers do with the records besides copying them.
+#[derive(Debug, Default)]
+pub struct Duties {
+    pub duplicates: Option<DuplicateFilter>,
+    pub spare_chains: Option<SpareChains>,
 }
 
 /// All readers of a recording. Dropping it ends them.
@@ -64,11 +73,11 @@ impl Readers {
     pub fn start<H: AsFd>(
         mut sources: Vec<Source<H>>,
         groups: Vec<Group>,
-        duplicates: Option<DuplicateFilter>,
+        duties: Duties,
         output: &Output,
         notices: &Sender<Notice>,
     ) -> io::Result<Readers> {
-        let duplicates = duplicates.map(|filter| Arc::new(Mutex::new(filter)));
+        let duplicates = duties.duplicates.map(|filter| Arc::new(Mutex::new(filter)));
         let mut readers = Readers(Vec::new());
         for (number, group) in groups.into_iter().enumerate() {
             let poll_set = epoll::create(epoll::CreateFlags::CLOEXEC)?;
@@ -80,8 +89,10 @@ impl Readers {
                 rings.push((source.role, source.cpu, source.ring));
             }
             let ((commands, command_queue), (acknowledge, acknowledgements)) = (unbounded(), unbounded());
+            let mut drainer = Drainer::new(rings, output.sink(), duplicates.clone());
+            drainer.spare_chains = duties.spare_chains.clone();
             let worker = Worker {
-                drainer: Drainer::new(rings, output.sink(), duplicates.clone()),
+                drainer,
                 poll_set,
                 commands: command_queue,
                 acknowledgements: acknowledge,

@@ -63,7 +63,7 @@ impl Rig {
             sources.push(Source { cpu, role: Role::Samples, ring, owner });
             groups.push(Group { cpus: vec![cpu], affinity: Vec::new() });
         }
-        let readers = Readers::start(sources, groups, None, &output, &unbounded().0).unwrap();
+        let readers = Readers::start(sources, groups, Duties::default(), &output, &unbounded().0).unwrap();
         Rig { readers, output, rings, path, _folder: folder }
     }
 

@@ -14,7 +14,7 @@ use crate::describe::{Describer, Description};
 use crate::events::{self, Descriptor, EventSet, Linux, Source};
 use crate::output::{self, Closed, Output};
 use crate::plan::Plan;
-use crate::readers::{DuplicateFilter, Findings, Readers, Tally, groups};
+use crate::readers::{DuplicateFilter, Duties, Findings, Readers, SpareChains, Tally, groups};
 use crate::signals::{self, Ending};
 use crate::target::Target;
 use crate::workload::Workload;
@@ -76,7 +76,10 @@ impl<'a> Session<'a> {
         let launched = workload.as_ref().map(|workload| Target::Launched(workload.pid()));
         let target = plan.target.clone().or(launched).context("there is nothing to record")?;
         let (events, sources) = events::open(&Linux, &plan.request, &target)?;
-        let metadata = Metadata { events: events.table.clone(), features: host::features() };
+        let mut metadata = Metadata { events: events.table.clone(), features: host::features() };
+        if let Some(clock) = plan.request.clock {
+            crate::clock::describe(clock, &mut metadata.features);
+        }
         let describer = prepare_describer(plan, &target, events.samples_kernel(), &metadata)?;
 
         let mut output = Output::create(&plan.output, &metadata)?;
@@ -212,7 +215,8 @@ fn start_readers(
     let groups = groups::for_this_machine(&cpus);
     plan.verbosity.detail(summary::opened(events.descriptor_count(), &sources, groups.len()));
     let duplicates = DuplicateFilter::if_needed(&events.table, &events.late_ids);
-    Readers::start(sources, groups, duplicates, output, notifier)
+    let duties = Duties { duplicates, spare_chains: SpareChains::if_needed(&events.table) };
+    Readers::start(sources, groups, duties, output, notifier)
         .map_err(|error| anyhow!("cannot start the readers: {error}: check `ulimit -n` and `ulimit -u`"))
 }
 

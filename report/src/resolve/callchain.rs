@@ -84,6 +84,12 @@ impl Hit<'_> {
                 code.space = self.space_during_exec(words.clone().next().map(VirtAddr).unwrap_or_default());
             }
         }
+        self.end_at_depth(depth)
+    }
+
+    /// Why a chain that the kernel walked has this many frames and no more.
+    #[inline]
+    pub(super) fn end_at_depth(&self, depth: usize) -> StackEnd {
         let kernel_limit = if self.attr.sample_max_stack == 0 {
             KERNEL_MAX_STACK
         } else {

@@ -1,6 +1,7 @@
 //! A sample's frames: those that the kernel found, and those in its copy of the user stack.
 
 use perfpipe_common::abi::{CpuMode, SampleFormat};
+use perfpipe_common::records::spare_chain;
 use perfpipe_common::{ByteOrder, EventAttr, FeatureId, VirtAddr};
 use perfpipe_unwind::{Architecture, Code, End, Found, Frame, Rule, Scratch, Stack, unwind};
 
@@ -63,11 +64,16 @@ impl Walker {
     ) -> StackEnd {
         let mut take = |code| room.checked_sub(1).map(|left| (room, _) = (left, visit(code))).is_some();
         self.recorded.clear();
-        let recorded_end = hit.walk_recorded(usize::MAX, |code| {
+        let mut recorded_end = hit.walk_recorded(usize::MAX, |code| {
             if code.mode == CpuMode::User { self.recorded.push(code) } else { _ = take(code) }
         });
 
         let (tail, model) = (hit.tail(), &hit.index.model);
+        if let Some(chain) = spare_chain::in_raw(tail.raw, hit.record.order) {
+            let code = |(depth, word)| CodeAddress { is_return: depth > 0, ..hit.user_code(VirtAddr(word)) };
+            self.recorded.extend(chain.iter().enumerate().map(code));
+            recorded_end = hit.end_at_depth(chain.len() + hit.sample.callchain.len().saturating_sub(1));
+        }
         let machine =
             hit.index.metadata.features.string(FeatureId::ARCH).unwrap_or(std::env::consts::ARCH.as_bytes());
         let architecture = Architecture::of(machine, tail.user_registers.abi)
