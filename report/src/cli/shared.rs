@@ -200,6 +200,7 @@ impl SymbolArgs {
             build_id_cache: std::env::var_os("PERF_BUILDID_DIR").map(PathBuf::from).or_else(own_cache),
             kallsyms: self.kallsyms.clone(),
             same_kernel: false,
+            debuginfod: perfpipe_symbols::Debuginfod::from_environment(),
         };
         Ok(Library::new(search, self.guestkallsyms.clone(), !self.no_demangle, metadata))
     }

@@ -46,6 +46,7 @@ pub struct ElfFile {
     pub entry: LinkAddr,
     /// Where `.eh_frame_hdr` is, which is known even without section headers.
     pub frame_index: Option<LinkAddr>,
+    pub is_big_endian: bool,
     is_64: bool,
     segments: Vec<Segment>,
     sections: Vec<Section>,
@@ -93,6 +94,7 @@ impl ElfFile {
             entry: LinkAddr(header.e_entry(endian).into()),
             frame_index: (program.iter().find(|segment| segment.p_type(endian) == elf::PT_GNU_EH_FRAME))
                 .map(|segment| LinkAddr(segment.p_vaddr(endian).into())),
+            is_big_endian: header.is_big_endian(),
             is_64: header.is_type_64(),
             segments: segments.collect(),
             sections: sections.collect(),
@@ -105,6 +107,14 @@ impl ElfFile {
 
     pub fn section_bytes(&self, name: &str) -> Option<&Bytes> {
         self.section(name)?.bytes.as_ref().filter(|bytes| !bytes.is_empty())
+    }
+
+    pub fn has_symbols(&self) -> bool {
+        self.section_bytes(".symtab").is_some()
+    }
+
+    pub fn has_debug_info(&self) -> bool {
+        self.section_bytes(".debug_info").or(self.section_bytes(".zdebug_info")).is_some()
     }
 
     /// A section's content, decompressed anew on each call. `.debug_x` may also be stored as `.zdebug_x`.

@@ -3,27 +3,36 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use crate::debug_files::{DebugFiles, DebugPlaces};
+use crate::dwarf::{DebugInfo, Lookup};
 use crate::elf::{ElfFile, Symbols};
-use crate::{Bytes, ImageOffset, LinkAddr, SymbolTable};
+use crate::{Bytes, ImageOffset, LinkAddr, Problem, SourceFrame, SymbolTable};
 
 /// All that is known about one binary.
 #[derive(Debug)]
 pub struct Image {
     program: ElfFile,
-    debug: Option<ElfFile>,
+    files: DebugFiles,
     symbols: OnceLock<SymbolTable>,
+    debug_info: OnceLock<DebugInfo>,
 }
 
 impl Image {
-    pub(crate) fn new(program: ElfFile, debug: Option<ElfFile>) -> Image {
-        Image { program, debug, symbols: OnceLock::new() }
+    pub(crate) fn new(program: ElfFile, places: DebugPlaces) -> Image {
+        Image {
+            program,
+            files: DebugFiles::new(places),
+            symbols: OnceLock::new(),
+            debug_info: OnceLock::new(),
+        }
     }
 
     pub fn symbols(&self) -> &SymbolTable {
         self.symbols.get_or_init(|| {
             let mut symbols = SymbolTable::default();
-            let has_symbols = |file: &&ElfFile| file.section_bytes(".symtab").is_some();
-            if let Some(file) = self.debug.iter().chain([&self.program]).find(has_symbols) {
+            if let Some(file) =
+                self.separate().into_iter().chain([&self.program]).find(|file| file.has_symbols())
+            {
                 file.add_symbols(Symbols::Full, &mut symbols);
             }
             self.program.add_symbols(Symbols::Dynamic, &mut symbols);
@@ -32,6 +41,33 @@ impl Image {
             symbols.sort();
             symbols
         })
+    }
+
+    /// The functions that an address lies in: innermost first, and ending with the one that was really
+    /// called. Empty without debug information. Files and lines cost about as much again as the names.
+    pub fn inlined(&self, address: LinkAddr, with_lines: bool) -> Vec<SourceFrame> {
+        let Some(file) = self.file_with_debug_info() else { return Vec::new() };
+        let info = self.debug_info.get_or_init(|| DebugInfo::new(file, &self.files));
+        Lookup { info, file, files: &self.files }.frames(address.0, with_lines)
+    }
+
+    pub fn has_debug_info(&self) -> bool {
+        self.file_with_debug_info().is_some()
+    }
+
+    /// What the lookups so far have found to be wrong.
+    pub fn problems(&self) -> Vec<Problem> {
+        self.files.problems.all()
+    }
+
+    fn file_with_debug_info(&self) -> Option<&ElfFile> {
+        Some(&self.program)
+            .filter(|file| file.has_debug_info())
+            .or_else(|| self.separate().filter(|file| file.has_debug_info()))
+    }
+
+    fn separate(&self) -> Option<&ElfFile> {
+        self.files.separate(&self.program)
     }
 
     pub fn address_at(&self, offset: ImageOffset) -> Option<LinkAddr> {
@@ -51,7 +87,7 @@ impl Image {
 
     /// A section of the program or else of its debug file, decompressed anew on each call.
     pub fn debug_section(&self, name: &str) -> Option<Bytes> {
-        [&self.program].into_iter().chain(&self.debug).find_map(|file| file.unpacked(name))
+        self.program.unpacked(name).or_else(|| self.separate()?.unpacked(name))
     }
 
     /// Where the program starts.

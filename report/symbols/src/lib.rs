@@ -6,18 +6,25 @@
 mod address;
 mod bytes;
 mod compression;
+mod debug_files;
+mod debuginfod;
 mod demangle;
+mod dwarf;
 mod elf;
 mod image;
 mod kallsyms;
 mod plt;
+mod problems;
 mod search;
 mod table;
 
 pub use address::{ImageOffset, LinkAddr};
 pub use bytes::Bytes;
+pub use debuginfod::Debuginfod;
 pub use demangle::demangle;
+pub use dwarf::SourceFrame;
 pub use image::Image;
 pub use kallsyms::KernelSymbols;
+pub use problems::{Problem, Unfit};
 pub use search::{Missing, Search};
 pub use table::{Symbol, SymbolIndex, SymbolTable};

@@ -10,10 +10,9 @@ use std::path::{Path, PathBuf};
 use perfpipe_common::BuildId;
 
 use crate::bytes::Bytes;
+use crate::debug_files::DebugPlaces;
 use crate::elf::ElfFile;
-use crate::{Image, KernelSymbols};
-
-const SYSTEM_DEBUG: &str = "/usr/lib/debug";
+use crate::{Debuginfod, Image, KernelSymbols};
 
 /// Why a binary's addresses have no names.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
@@ -54,6 +53,8 @@ pub struct Search {
     pub kallsyms: Option<PathBuf>,
     /// The recording does not say that it is from another kernel. This decides where it has no build id.
     pub same_kernel: bool,
+    /// Servers to ask for what is not on this machine.
+    pub debuginfod: Option<Debuginfod>,
 }
 
 impl Search {
@@ -63,9 +64,10 @@ impl Search {
         let cached = || self.cached(id, "elf").and_then(|copy| open(&copy, id).ok());
         // perf also takes a folder that holds the files side by side.
         let flat = || open(&self.symfs.as_ref()?.join(path.file_name()?), Some(id?)).ok();
-        let program =
-            open(&self.rooted(path), id).or_else(|missing| cached().or_else(flat).ok_or(missing))?;
-        let debug = self.debug_file(path, &program);
+        let served = || open(&self.debuginfod.as_ref()?.executable(id?)?, id).ok();
+        let program = open(&self.rooted(path), id)
+            .or_else(|missing| cached().or_else(flat).or_else(served).ok_or(missing))?;
+        let debug = self.debug_places(path, &program);
         Ok(Image::new(program, debug))
     }
 
@@ -75,7 +77,7 @@ impl Search {
         let trusted = id.is_some() || (self.same_kernel && is_64_bit == cfg!(target_pointer_width = "64"));
         let own = || checked(own_vdso().filter(|_| trusted && self.symfs.is_none())?, id).ok();
         let program = cached.or_else(own).ok_or(Missing::OtherKernel)?;
-        let debug = self.debug_file(Path::new("[vdso]"), &program);
+        let debug = self.debug_places(Path::new("[vdso]"), &program);
         Ok(Image::new(program, debug))
     }
 
@@ -96,29 +98,13 @@ impl Search {
         })
     }
 
-    fn debug_file(&self, path: &Path, program: &ElfFile) -> Option<ElfFile> {
-        if program.section_bytes(".debug_info").is_some() && program.section_bytes(".symtab").is_some() {
-            return None;
+    fn debug_places(&self, path: &Path, program: &ElfFile) -> DebugPlaces {
+        DebugPlaces {
+            path: std::path::absolute(path).unwrap_or_default(),
+            roots: vec![self.rooted(Path::new("/"))],
+            cached: self.cached(program.build_id, "debug"),
+            debuginfod: self.debuginfod.clone(),
         }
-        let system = Path::new(SYSTEM_DEBUG);
-        let mut places = Vec::new();
-        if let Some(id) = program.build_id {
-            places.push(self.rooted(&by_build_id(system, id).with_extension("debug")));
-            places.extend(self.cached(Some(id), "debug"));
-            places.push(self.rooted(&under(system, path).with_added_extension("debug")));
-            places.push(self.rooted(&under(system, path)));
-        }
-        let link = program.debug_link();
-        if let (Some((name, _)), Some(folder)) = (link, path.parent()) {
-            let folders = [folder.to_owned(), folder.join(".debug"), under(system, folder)];
-            places.extend(folders.map(|folder| self.rooted(&folder.join(OsStr::from_bytes(name)))));
-        }
-        // A debug file's own link is not followed, so links cannot form a loop.
-        places.iter().filter_map(|place| open(place, program.build_id).ok()).find(|file| {
-            let has_more = file.section_bytes(".symtab").or(file.section_bytes(".debug_info")).is_some();
-            let checksum_fits = || link.is_some_and(|(_, crcs)| crcs.contains(&crc32fast::hash(&file.bytes)));
-            has_more && *file.bytes != *program.bytes && (program.build_id.is_some() || checksum_fits())
-        })
     }
 
     fn rooted(&self, path: &Path) -> PathBuf {

@@ -1,0 +1,72 @@
+//! What went wrong with the debug information of a binary that did load.
+
+use std::mem::discriminant;
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+
+use perfpipe_common::text::printable_path;
+
+/// Each reads as what follows the binary's path in a sentence.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
+pub enum Problem {
+    #[error("has a damaged symbol table, so names are missing; build or install it again")]
+    DamagedSymbols,
+    #[error(
+        "has damaged debug information, so inlined calls and lines are missing; build or install it again"
+    )]
+    DamagedDebugInfo,
+    #[error("has a debug file that was not used: {} {}; install the one of this build", printable_path(.0), .1)]
+    UnfitDebugFile(PathBuf, Unfit),
+    #[error(
+        "lacks inlined calls, because its split debug file {} was not found; put that or a .dwp package next to the binary",
+        printable_path(.0)
+    )]
+    NoSplitFile(PathBuf),
+    #[error(
+        "lacks inlined calls, because its split debug file {} or its .dwp package is damaged or from another build; use those of this build",
+        printable_path(.0)
+    )]
+    OtherSplitFile(PathBuf),
+    #[error(
+        "lacks the names of inlined calls, because its dwz file {} {}; install the one of this build",
+        printable_path(.0), .1
+    )]
+    NoSupplement(PathBuf, Unfit),
+    #[error(
+        "was not looked up in DEBUGINFOD_URLS, because debuginfod-find cannot be run; install the package debuginfod"
+    )]
+    NoDebuginfodClient,
+    #[error("has no debug file from DEBUGINFOD_URLS: {0}; check that variable, or unset it")]
+    DebuginfodFailed(String),
+}
+
+/// Why a file cannot be used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
+pub enum Unfit {
+    #[error("was not found")]
+    NotFound,
+    #[error("is not a regular file that can be read")]
+    Unreadable,
+    #[error("is damaged or is not ELF")]
+    NotElf,
+    #[error("is from another build")]
+    OtherBuild,
+}
+
+/// One problem of each kind: a program may miss thousands of split files for one reason.
+#[derive(Debug, Default)]
+pub struct Problems(Mutex<Vec<Problem>>);
+
+impl Problems {
+    /// The least of a kind is kept, so that the order in which workers come does not show.
+    pub fn note(&self, problem: Problem) {
+        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        known.push(problem);
+        known.sort();
+        known.dedup_by_key(|problem| discriminant(&*problem));
+    }
+
+    pub fn all(&self) -> Vec<Problem> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+}
