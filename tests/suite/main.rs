@@ -21,6 +21,7 @@ macro_rules! with_each_perf {
     )*};
 }
 
+mod aarch64;
 mod bad_input;
 mod contracts;
 mod corpus;

@@ -18,7 +18,7 @@ pub struct ScriptArgs {
     #[arg(long, ignore_case = true)]
     format: Option<Format>,
     /// The fields: comm, pid, tid, cpu, misc, time, period, event, trace, addr, data_src, weight, ins_lat,
-    /// cgroup, ip, sym, symoff, dso, dsoff, iregs, uregs, brstack, brstacksym, brstackoff, phys_addr,
+    /// cgroup, ip, sym, symoff, dso, dsoff, srcline, iregs, uregs, brstack, brstacksym, brstackoff, phys_addr,
     /// data_page_size, code_page_size. With + or - before each, they change the default. A leading hw:, sw:,
     /// trace:, raw: or break: picks a type of event
     #[arg(short = 'F', long, value_name = "FIELD,…", allow_hyphen_values = true)]

@@ -162,8 +162,10 @@ pub struct SymbolArgs {
     #[arg(long, hide = true)]
     demangle: bool,
     /// Do not show inlined functions as frames
-    #[arg(long)]
+    #[arg(long, overrides_with = "inline")]
     no_inline: bool,
+    #[arg(long, hide = true)]
+    inline: bool,
     /// Do not decode hardware trace
     #[arg(long)]
     no_itrace: bool,
@@ -202,7 +204,9 @@ impl SymbolArgs {
             same_kernel: false,
             debuginfod: perfpipe_symbols::Debuginfod::from_environment(),
         };
-        Ok(Library::new(search, self.guestkallsyms.clone(), !self.no_demangle, metadata))
+        let mut library = Library::new(search, self.guestkallsyms.clone(), !self.no_demangle, metadata);
+        library.inlines = !self.no_inline;
+        Ok(library)
     }
 }
 

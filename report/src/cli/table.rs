@@ -24,7 +24,7 @@ const USUAL_THRESHOLD: f64 = 0.5;
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Table")]
 pub struct TableArgs {
-    /// What makes a row: comm, pid, tid, tgid, dso, sym, cpu, parent, time, cgroup; with -b also dso_from,
+    /// What makes a row: comm, pid, tid, tgid, dso, sym, srcline, srcfile, cpu, parent, time, cgroup; with -b also dso_from,
     /// dso_to, symbol_from, symbol_to, mispredict, in_tx, abort, cycles. A leading + adds to the default
     /// [default: comm,dso,sym]
     #[arg(short, long, value_name = "KEY,…", value_parser = Columns::parse)]
@@ -39,7 +39,7 @@ pub struct TableArgs {
     #[arg(long, hide = true)]
     children: bool,
     /// Call graphs: graph, fractal, flat, folded or none; a threshold in percent and a limit; caller or
-    /// callee; percent, period or count [default: graph,0.5,caller; callee with --no-children]
+    /// callee; function or srcline; percent, period or count [default: graph,0.5,caller; callee with --no-children]
     #[arg(short = 'g', long, value_name = "STYLE", num_args = 0..=1, default_missing_value = "")]
     call_graph: Option<GraphOption>,
     /// Start call graphs from the callers
@@ -162,6 +162,7 @@ impl TableArgs {
             mode: option.mode.unwrap_or(Mode::Graph),
             order: graph_order,
             value: option.value,
+            by_line: option.by_line,
             threshold: option.threshold.or(self.percent_limit).unwrap_or(USUAL_THRESHOLD),
             limit: option.limit.unwrap_or(usize::MAX),
             skip_first: self.fields.is_none()
@@ -175,6 +176,7 @@ impl TableArgs {
 
         let mut dimensions =
             Dimensions { callchain: children || graph.is_some(), branches, ..Dimensions::default() };
+        dimensions.lines = graph.is_some_and(|graph| graph.by_line);
         grouping.keys().for_each(|key| key.require(&mut dimensions));
         dimensions.time = grouping.keys().any(|key| key == Key::Time).then_some(self.time_quantum);
         if !has_callchains && grouping.keys().any(|key| key == Key::Parent) {

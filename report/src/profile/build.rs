@@ -26,6 +26,8 @@ const SAMPLES_PER_JOB: usize = 1024;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Dimensions {
     pub callchain: bool,
+    /// Each line of source is a frame of its own.
+    pub lines: bool,
     pub thread: bool,
     pub cpu: bool,
     /// The length of a slice, in nanoseconds.

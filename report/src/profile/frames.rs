@@ -3,10 +3,12 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use super::{Frame, FrameId, ModuleId};
+use smallvec::{SmallVec, smallvec};
+
+use super::{Dimensions, Frame, FrameId, ModuleId};
 use crate::interner::Interner;
 use crate::model::Model;
-use crate::resolve::{Library, Place};
+use crate::resolve::{Library, Place, SourceLine};
 use crate::workers::lock;
 
 /// Shared by the workers. The lock is taken when a function is first met, and for addresses in none.
@@ -23,10 +25,35 @@ impl FrameTable {
         self.by_symbol.resize_with(model.binaries().len(), OnceLock::new);
     }
 
-    pub fn frame(&self, place: Place, model: &Model, library: &Library) -> FrameId {
+    /// The frame that a sample at `place` counts for, and then the frames of `place` in a callchain.
+    pub fn frames(&self, place: Place, dimensions: Dimensions, model: &Model, library: &Library) -> SmallVec<[FrameId; 8]> {
+        let function = self.function(place, model, library);
+        let source = library.source(model, place, dimensions.callchain && !dimensions.branches, dimensions.lines);
+        if source.inlined.is_empty() && !dimensions.lines {
+            return smallvec![function, function];
+        }
+        let kept = |line: Option<&SourceLine>| line.filter(|_| dimensions.lines).cloned().map(Box::new);
+        let mut frames = lock(&self.frames);
+        let mut at_line = |line| match kept(line) {
+            None => function,
+            line => {
+                let frame = Frame { line, ..frames.values()[function.0 as usize].clone() };
+                FrameId(frames.intern(frame))
+            }
+        };
+        let (leaf, outermost) = (at_line(source.innermost_line()), at_line(source.line.as_ref()));
+        let module = place.binary.map(|binary| ModuleId(binary.0));
+        let inlined = source.inlined.into_iter().map(|(name, line)| {
+            let line = kept(line.as_ref());
+            FrameId(frames.intern(Frame { module, function: Some(name), address: 0, mode: place.mode, is_inlined: true, line }))
+        });
+        [leaf].into_iter().chain(inlined).chain([outermost]).collect()
+    }
+
+    fn function(&self, place: Place, model: &Model, library: &Library) -> FrameId {
         let module = place.binary.map(|binary| ModuleId(binary.0));
         let intern = |function, address| {
-            lock(&self.frames).intern(Frame { module, function, address, mode: place.mode })
+            lock(&self.frames).intern(Frame { module, function, address, mode: place.mode, is_inlined: false, line: None })
         };
         let (Some(binary), Some((symbol, _))) = (place.binary, library.locate(model, place)) else {
             return FrameId(intern(None, place.offset.0));

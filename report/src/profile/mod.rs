@@ -14,6 +14,8 @@ use perfpipe_common::abi::CpuMode;
 use perfpipe_common::{Cpu, EventIndex, Pid, Tid, Timestamp};
 pub use stacks::{Shard, Stack};
 
+use crate::resolve::SourceLine;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct FrameId(pub u32);
 
@@ -76,6 +78,10 @@ pub struct Frame {
     /// The function's start, which tells apart those of one name; without a function, the address.
     pub address: u64,
     pub mode: CpuMode,
+    /// It has no address: all copies of it in one binary are one function.
+    pub is_inlined: bool,
+    /// Only with [`Dimensions::lines`].
+    pub line: Option<Box<SourceLine>>,
 }
 
 /// What sets samples apart besides their stack. Only the [`Dimensions`] that were asked for are filled in.

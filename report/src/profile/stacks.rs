@@ -17,7 +17,7 @@ const BATCH: usize = 32;
 #[derive(Clone, Copy, Debug)]
 pub struct Stack {
     pub context: ContextId,
-    /// Where the samples hit. The callchain usually starts with it, but need not.
+    /// The real function that the samples hit. The callchain starts with what was inlined there, if anything.
     pub leaf: FrameId,
     pub weight: Weight,
     start: usize,

@@ -4,6 +4,7 @@ use std::sync::Mutex;
 
 use foldhash::HashMap;
 use perfpipe_common::{Cpu, EventIndex, Pid, Tid, Timestamp};
+use smallvec::SmallVec;
 
 use super::frames::FrameTable;
 use super::stacks::StackTable;
@@ -42,7 +43,7 @@ pub struct Shared<'a> {
 /// What one worker owns, from the first batch to the last.
 #[derive(Default)]
 pub struct Worker {
-    frames: AddressCache,
+    frames: FrameCache,
     contexts: HashMap<ContextKey, ContextId>,
     last_context: Option<(ContextKey, ContextId)>,
     /// For each waiting sample, its leaf and then its callchain.
@@ -77,7 +78,7 @@ impl Worker {
         }
         let context = self.context(key, shared);
         let mut note = |code| {
-            self.frames.prefetch(code);
+            self.frames.cache.prefetch(code);
             self.addresses.push(code);
         };
         note(hit.leaf());
@@ -108,14 +109,12 @@ impl Worker {
 
     #[inline(never)]
     pub fn flush(&mut self, shared: &Shared<'_>) {
-        let Shared { model, library, frames, .. } = shared;
-        let mut frame =
-            |&code| FrameId(self.frames.get(code, model, |place| frames.frame(place, model, library).0));
         let mut start = 0;
         for (context, weight, end) in self.waiting.drain(..) {
+            let leaf = self.frames.leaf(self.addresses[start], shared);
             self.chain.clear();
-            self.chain.extend(self.addresses[start..end].iter().map(&mut frame));
-            self.stacks.add(context, self.chain[0], &self.chain[1..], weight);
+            self.addresses[start + 1..end].iter().for_each(|&code| self.frames.extend(code, shared, &mut self.chain));
+            self.stacks.add(context, leaf, &self.chain, weight);
             start = end;
         }
         self.addresses.clear();
@@ -134,6 +133,52 @@ impl Worker {
         let id = *self.contexts.entry(key).or_insert_with(|| ContextId(lock(shared.contexts).intern(key)));
         self.last_context = Some((key, id));
         id
+    }
+}
+
+/// The frames of the places that a worker has met.
+#[derive(Default)]
+struct FrameCache {
+    /// A frame's id, or with [`Self::LISTED`] a position in `lists`.
+    cache: AddressCache,
+    /// For each place that is not simply one frame: how many frames it has, its leaf, and the frames.
+    lists: Vec<FrameId>,
+    /// The cache forgets, and a list that is made again must not be stored again.
+    positions: HashMap<SmallVec<[FrameId; 8]>, u32>,
+}
+
+impl FrameCache {
+    const LISTED: u32 = 1 << 31;
+
+    #[inline(always)]
+    fn find(&mut self, code: CodeAddress, shared: &Shared<'_>) -> u32 {
+        self.cache.get(code, shared.model, |place| {
+            let frames = shared.frames.frames(place, shared.recipe.dimensions, shared.model, shared.library);
+            match frames[..] {
+                [leaf, only] if leaf == only => leaf.0,
+                _ => *self.positions.entry(frames).or_insert_with_key(|frames| {
+                    let position = self.lists.len() as u32;
+                    self.lists.push(FrameId(frames.len() as u32 - 1));
+                    self.lists.extend_from_slice(frames);
+                    position | Self::LISTED
+                }),
+            }
+        })
+    }
+
+    #[inline(always)]
+    fn leaf(&mut self, code: CodeAddress, shared: &Shared<'_>) -> FrameId {
+        let found = self.find(code, shared);
+        found.checked_sub(Self::LISTED).map_or(FrameId(found), |position| self.lists[position as usize + 1])
+    }
+
+    #[inline(always)]
+    fn extend(&mut self, code: CodeAddress, shared: &Shared<'_>, chain: &mut Vec<FrameId>) {
+        let found = self.find(code, shared);
+        match found.checked_sub(Self::LISTED).map(|position| &self.lists[position as usize..]) {
+            None => chain.push(FrameId(found)),
+            Some(list) => chain.extend_from_slice(&list[2..][..list[0].0 as usize]),
+        }
     }
 }
 

@@ -60,8 +60,7 @@ impl Hit<'_> {
                     return StackEnd::Whole;
                 }
                 visit(CodeAddress { address: VirtAddr(word), ..code });
-                // Kernel chains also hold interrupted instructions, and its functions are padded anyway.
-                code.is_return = code.mode == CpuMode::User;
+                code.is_return = true;
                 depth += 1;
                 continue;
             }

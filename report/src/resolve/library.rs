@@ -13,7 +13,7 @@ use perfpipe_symbols::{
 
 use perfpipe_unwind::{Architecture, FrameTables, Rule, Scratch};
 
-use super::CodeAddress;
+use super::{CodeAddress, Source};
 use crate::model::{Binary, BinaryId, BinaryKind, Model};
 
 /// Where an address lies.
@@ -66,6 +66,8 @@ pub struct Library {
     search: Search,
     guest_kallsyms: Option<PathBuf>,
     demangle: bool,
+    /// Whether inlined functions are frames of their own.
+    pub inlines: bool,
     /// The build id of the host's kernel, if the header gives it.
     kernel_id: Option<BuildId>,
     host_kernel: SharedKernel,
@@ -90,6 +92,7 @@ impl Library {
             search,
             guest_kallsyms,
             demangle,
+            inlines: true,
             kernel_id: kernel.map(|entry| entry.id).filter(|id| !id.is_blank()),
             host_kernel: SharedKernel::default(),
             guest_kernel: SharedKernel::default(),
@@ -127,7 +130,19 @@ impl Library {
             Some((symbol, into + back))
         };
         // A signal handler returns to the very start of a function that follows only padding.
-        place.is_return.then(|| find(1)).flatten().or_else(|| find(0))
+        // Kernel chains also hold interrupted instructions, and its functions are padded anyway.
+        (place.is_return && !place.mode.is_kernel()).then(|| find(1)).flatten().or_else(|| find(0))
+    }
+
+    /// Debug information is read only if the answer could hold something that is asked for.
+    pub fn source(&self, model: &Model, place: Place, with_inlines: bool, with_lines: bool) -> Source {
+        let with_inlines = with_inlines && self.inlines;
+        let look_up = || {
+            let loaded = self.loaded(model, place.binary.filter(|_| with_inlines || with_lines)?);
+            let is_call = place.is_return && self.locate(model, place).is_none_or(|(_, into)| into > 0);
+            loaded.inlined(ImageOffset(place.offset.0.checked_sub(is_call.into())?))
+        };
+        look_up().map(|frames| Source::new(frames, with_inlines, self.demangle)).unwrap_or_default()
     }
 
     /// How to find the caller of the code at a place. `None` if its binary is missing, or does not say.
@@ -231,6 +246,11 @@ impl Library {
 }
 
 impl Loaded {
+    fn inlined(&self, offset: ImageOffset) -> Option<Vec<perfpipe_symbols::SourceFrame>> {
+        let Loaded::Image(image, _) = self else { return None };
+        Some(image.inlined(image.address_at(offset)?))
+    }
+
     fn table(&self) -> Option<&SymbolTable> {
         match self {
             Loaded::Image(image, _) => Some(image.symbols()),

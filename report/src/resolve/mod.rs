@@ -8,6 +8,7 @@ mod callchain;
 mod ends;
 mod library;
 mod samples;
+mod source;
 mod walker;
 
 pub use cache::AddressCache;
@@ -15,4 +16,5 @@ pub use callchain::CodeAddress;
 pub use ends::{StackEnd, StackEnds};
 pub use library::{Library, Place};
 pub use samples::{Hit, Note, SampleReader};
+pub use source::{Source, SourceLine};
 pub use walker::Walker;

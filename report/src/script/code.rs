@@ -8,7 +8,7 @@ use super::Shared;
 use super::fields::Fields;
 use super::writing::{Append, json_string};
 use crate::model::BinaryId;
-use crate::resolve::{AddressCache, CodeAddress, Place};
+use crate::resolve::{AddressCache, CodeAddress, Place, Source, SourceLine};
 
 /// A store that has grown beyond this starts again, so that an endless pipe needs no endless memory.
 const MOST_TEXT: usize = 16 << 20;
@@ -149,12 +149,19 @@ struct Named<'a> {
 
 impl Named<'_> {
     fn format(&self, style: Style, out: &mut Vec<u8>) {
+        let source = |inlines, lines| self.shared.library.source(&self.shared.index.model, self.place, inlines, lines);
         match style {
             Style::Frame(fields) => {
-                self.names(fields, out.put("\t").hex(self.place.offset.0, 16));
+                let source = source(true, fields.contains(Fields::SRCLINE));
+                for (name, line) in &source.inlined {
+                    self.inlined(name).symbol_field(fields, out.put("\t").hex(self.place.offset.0, 16));
+                    line_field(line.as_ref(), fields, out);
+                    out.put(" (inlined)\n");
+                }
+                self.names(fields, &source, out.put("\t").hex(self.place.offset.0, 16));
                 out.put("\n");
             }
-            Style::Names(fields) => self.names(fields, out),
+            Style::Names(fields) => self.names(fields, &source(false, fields.contains(Fields::SRCLINE)), out),
             Style::BranchSymbol(fields) => {
                 self.symbol(true, out);
                 if fields.intersects(Fields::DSO | Fields::DSOFF) {
@@ -162,19 +169,34 @@ impl Named<'_> {
                 }
             }
             Style::JsonFrame => {
-                self.json_members(out.put("{"));
+                let source = source(true, self.shared.library.inlines);
+                for (name, line) in &source.inlined {
+                    self.inlined(name).json_members(line.as_ref(), out.put("{"));
+                    out.put(r#","inlined":true},"#);
+                }
+                self.json_members(source.line.as_ref(), out.put("{"));
                 out.put("},");
             }
-            Style::JsonMembers => self.json_members(out),
+            Style::JsonMembers => self.json_members(source(false, self.shared.library.inlines).line.as_ref(), out),
         }
     }
 
-    fn names(&self, fields: Fields, out: &mut Vec<u8>) {
-        if fields.contains(Fields::SYM) {
-            self.symbol(fields.contains(Fields::SYMOFF), out.put(" "));
-        }
+    /// As in perf, an inlined function shows the offset in the real one.
+    fn inlined<'n>(&'n self, name: &'n str) -> Named<'n> {
+        Named { function: Some((name, self.function.map_or(0, |(_, into)| into))), ..*self }
+    }
+
+    fn names(&self, fields: Fields, source: &Source, out: &mut Vec<u8>) {
+        self.symbol_field(fields, out);
         if fields.intersects(Fields::DSO | Fields::DSOFF) {
             write_binary(self.place, fields, self.shared, out.put(" "));
+        }
+        line_field(source.line.as_ref(), fields, out);
+    }
+
+    fn symbol_field(&self, fields: Fields, out: &mut Vec<u8>) {
+        if fields.contains(Fields::SYM) {
+            self.symbol(fields.contains(Fields::SYMOFF), out.put(" "));
         }
     }
 
@@ -186,7 +208,7 @@ impl Named<'_> {
         };
     }
 
-    fn json_members(&self, out: &mut Vec<u8>) {
+    fn json_members(&self, line: Option<&SourceLine>, out: &mut Vec<u8>) {
         match self.function {
             Some((name, into)) => {
                 json_string(out.put(r#""sym":"#), name);
@@ -202,6 +224,16 @@ impl Named<'_> {
             None => _ = out.put(r#","dso":null,"path":null"#),
         }
         out.put(r#","dsoff":"0x"#).hex(self.place.offset.0, 0).put("\"");
+        if let Some(line) = line {
+            json_string(out.put(r#","file":"#), &line.path);
+            out.put(r#","line":"#).decimal(line.number, 0);
+        }
+    }
+}
+
+fn line_field(line: Option<&SourceLine>, fields: Fields, out: &mut Vec<u8>) {
+    if let Some(line) = line.filter(|_| fields.contains(Fields::SRCLINE)) {
+        out.put("\n  ").put(line.to_string());
     }
 }
 

@@ -42,6 +42,7 @@ bitflags! {
         const PHYS_ADDR = 1 << 24;
         const DATA_PAGE_SIZE = 1 << 25;
         const CODE_PAGE_SIZE = 1 << 26;
+        const SRCLINE = 1 << 27;
     }
 }
 

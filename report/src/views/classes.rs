@@ -38,7 +38,12 @@ impl Classes {
         let modules = Classes::of_modules(profile);
         let module = |frame: &Frame| frame.module.map(|module| modules.of[module.0 as usize]);
         Classes::new(
-            profile.frames.iter().map(|frame| (module(frame), frame.address, &frame.function, frame.mode)),
+            profile.frames.iter().map(|frame| (module(frame), frame.address, &frame.function, frame.mode, frame.is_inlined)),
         )
+    }
+
+    /// Splits each class by one more key.
+    pub fn split<K: Ord>(&self, keys: impl Iterator<Item = K>) -> Classes {
+        Classes::new(self.of.iter().zip(keys))
     }
 }

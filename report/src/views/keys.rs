@@ -17,6 +17,8 @@ pub enum Key {
     Tgid,
     Dso,
     Symbol,
+    SourceLine,
+    SourceFile,
     Cpu,
     Parent,
     Time,
@@ -49,7 +51,7 @@ pub enum Column {
 }
 
 /// Each column's name and heading. As in perf, a name may be cut short, and the first that fits is taken.
-const COLUMNS: [(&str, &str, Column); 26] = {
+const COLUMNS: [(&str, &str, Column); 28] = {
     use Column::{Key as K, Measure as M};
     [
         ("pid", "    Pid:Command", K(Key::Pid)),
@@ -57,6 +59,8 @@ const COLUMNS: [(&str, &str, Column); 26] = {
         ("dso", "Shared Object", K(Key::Dso)),
         ("symbol", "Symbol", K(Key::Symbol)),
         ("parent", "Parent symbol", K(Key::Parent)),
+        ("srcline", "Source:Line", K(Key::SourceLine)),
+        ("srcfile", "Source File", K(Key::SourceFile)),
         ("cpu", "CPU", K(Key::Cpu)),
         ("cgroup", "Cgroup", K(Key::Cgroup)),
         ("time", "Time", K(Key::Time)),
@@ -125,7 +129,7 @@ impl Key {
 
     pub fn subject(self) -> Subject {
         match self {
-            Key::Dso | Key::Symbol | Key::DsoTo | Key::SymbolTo => Subject::Own,
+            Key::Dso | Key::Symbol | Key::DsoTo | Key::SymbolTo | Key::SourceLine | Key::SourceFile => Subject::Own,
             Key::Parent | Key::DsoFrom | Key::SymbolFrom => Subject::Other,
             _ => Subject::Context,
         }
@@ -133,6 +137,10 @@ impl Key {
 
     pub fn is_symbol(self) -> bool {
         matches!(self, Key::Symbol | Key::SymbolFrom | Key::SymbolTo)
+    }
+
+    pub fn is_source(self) -> bool {
+        matches!(self, Key::SourceLine | Key::SourceFile)
     }
 
     pub fn is_about_branches(self) -> bool {
@@ -143,6 +151,7 @@ impl Key {
     /// Adds what a profile needs for this key, but for the length of a slice of time.
     pub fn require(self, dimensions: &mut Dimensions) {
         dimensions.thread |= matches!(self, Key::Pid | Key::Tid | Key::Tgid);
+        dimensions.lines |= self.is_source();
         dimensions.cpu |= self == Key::Cpu;
         dimensions.cgroup |= self == Key::Cgroup;
         dimensions.callchain |= self == Key::Parent;
@@ -183,6 +192,9 @@ impl Key {
             Some(frame) if matches!(self, Key::Dso | Key::DsoFrom | Key::DsoTo) => {
                 profile.module_name(frame).into()
             }
+            Some(Frame { line, .. }) if self == Key::SourceFile => line.as_ref().map_or("[unknown]", |line| line.file_name()).into(),
+            Some(Frame { line: Some(line), .. }) if self == Key::SourceLine => line.to_string().into(),
+            Some(Frame { function: Some(name), is_inlined: true, .. }) => format!("{name} (inlined)").into(),
             Some(Frame { function: Some(name), .. }) => name.into(),
             Some(Frame { address: 0, .. }) => "0000000000000000".into(),
             Some(Frame { address, .. }) => {

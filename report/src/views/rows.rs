@@ -114,10 +114,12 @@ pub struct Rows<'a> {
 impl<'a> Rows<'a> {
     pub fn new(profile: &'a Profile, grouping: &'a Grouping) -> Rows<'a> {
         let about = |subject| grouping.keys().filter(move |key| key.subject() == subject);
-        let frame_classes = |subject| match about(subject).next() {
-            _ if about(subject).any(Key::is_symbol) => Classes::of_functions(profile),
-            Some(key) => Classes::new(profile.frames.iter().map(|frame| key.of_frame(Some(frame), profile))),
-            None => Classes::single(profile.frames.len()),
+        let frame_classes = |subject| {
+            let by_function = about(subject).any(Key::is_symbol);
+            let whole = if by_function { Classes::of_functions(profile) } else { Classes::single(profile.frames.len()) };
+            about(subject).filter(|key| key.is_source() || !by_function).fold(whole, |classes, key| {
+                classes.split(profile.frames.iter().map(|frame| key.of_frame(Some(frame), profile)))
+            })
         };
         let texts =
             |context| about(Subject::Context).map(|key| key.of_context(context, true)).collect::<Vec<_>>();

@@ -9,6 +9,8 @@ mod frame;
 mod rule;
 mod stubs;
 mod tables;
+#[cfg(test)]
+mod tests;
 mod walk;
 
 pub use architecture::Architecture;

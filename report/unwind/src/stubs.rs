@@ -70,3 +70,21 @@ pub fn program_start(image: &Image, address: LinkAddr, architecture: Architectur
     let entry = image.entry().0;
     (entry != 0 && address.0.wrapping_sub(entry) < START_SIZE).then(|| Rule::outermost(architecture))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pushes_are_counted_at_each_instruction_of_lazy_stubs() {
+        let header = [0xff, 0x35, 0, 0, 0, 0, 0xff, 0x25, 0, 0, 0, 0, 0x0f, 0x1f, 0x40, 0];
+        let stub = [0xff, 0x25, 0, 0, 0, 0, 0x68, 0, 0, 0, 0, 0xe9, 0, 0, 0, 0];
+        let lld = [header, stub].concat();
+        assert_eq!([0, 6, 16, 22, 27].map(|at| pushed_on_x86(&lld, at).unwrap()), [1, 2, 0, 0, 1]);
+        assert_eq!(pushed_on_x86(&stub, 0), Some(0));
+
+        let mut mold = vec![0xf3, 0x0f, 0x1e, 0xfa, 0x41, 0x53, 0xff, 0x35, 0, 0, 0, 0, 0xff, 0x25];
+        mold.resize(48, 0xcc);
+        assert_eq!([0, 4, 6, 12, 32, 42].map(|at| pushed_on_x86(&mold, at).unwrap()), [0, 0, 1, 2, 0, 0]);
+    }
+}

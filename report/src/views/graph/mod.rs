@@ -52,7 +52,10 @@ impl<'a> Graphs<'a> {
         let mut graphs = Graphs {
             rows,
             style,
-            functions: Classes::of_functions(rows.profile),
+            functions: match Classes::of_functions(rows.profile) {
+                functions if style.by_line => functions.split(rows.profile.frames.iter().map(|frame| &frame.line)),
+                functions => functions,
+            },
             numbers,
             found: Vec::new(),
         };

@@ -35,7 +35,9 @@ impl Printer<'_> {
         match root.children.as_slice() {
             // A trunk that carries all of the row needs no figure.
             [trunk] if trunk.total().period == row_period => {
-                for (index, &frame) in trunk.frames.iter().skip(self.style.skip_first.into()).enumerate() {
+                let is_inlined = trunk.frames.first().is_some_and(|&first| self.profile.frame(first).is_inlined);
+                let skipped = self.style.skip_first && !self.style.by_line && !is_inlined;
+                for (index, &frame) in trunk.frames.iter().skip(skipped.into()).enumerate() {
                     if index == 0 {
                         _ = write!(self.text, "{MARGIN}|\n{MARGIN}---");
                         indent.push_str("   ");
@@ -120,14 +122,19 @@ impl Printer<'_> {
 
     fn name(&mut self, frame: FrameId, then: &str) {
         let frame = self.profile.frame(frame);
+        let start = self.text.len();
         _ = match &frame.function {
-            Some(name) if self.style.mode == Mode::Folded => {
-                write!(self.text, "{}{then}", name.replace(';', ":"))
-            }
-            Some(name) => write!(self.text, "{name}{then}"),
-            None if frame.address == 0 => write!(self.text, "0{then}"),
-            None => write!(self.text, "{:#x}{then}", frame.address),
+            Some(name) => self.text.write_all(name.as_bytes()),
+            None if frame.address == 0 => write!(self.text, "0"),
+            None => write!(self.text, "{:#x}", frame.address),
         };
+        if let Some(line) = frame.line.as_ref().filter(|_| self.style.by_line) {
+            _ = write!(self.text, " {line}");
+        }
+        if self.style.mode == Mode::Folded {
+            self.text[start..].iter_mut().filter(|byte| **byte == b';').for_each(|byte| *byte = b':');
+        }
+        _ = write!(self.text, "{}{then}", if frame.is_inlined { " (inlined)" } else { "" });
     }
 }
 

@@ -40,12 +40,15 @@ pub struct GraphStyle {
     pub limit: usize,
     /// The row names the frame that its graph starts with, so that is not repeated.
     pub skip_first: bool,
+    /// Each line of source is a node of its own.
+    pub by_line: bool,
 }
 
 /// What the user wrote, in any order. The rest has defaults that depend on other flags.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct GraphOption {
     pub is_off: bool,
+    pub by_line: bool,
     pub mode: Option<Mode>,
     pub order: Option<Order>,
     pub value: Value,
@@ -78,14 +81,15 @@ impl FromStr for GraphOption {
                 None if is("none") => option.is_off = true,
                 None if is("caller") => option.order = Some(Order::Caller),
                 None if is("callee") => option.order = Some(Order::Callee),
-                None if is("function") => {}
+                None if is("function") => option.by_line = false,
+                None if is("srcline") => option.by_line = true,
                 None if is("percent") => option.value = Value::Percent,
                 None if is("period") => option.value = Value::Period,
                 None if is("count") => option.value = Value::Count,
                 None => {
                     return Err(format!(
                         "`{}` is not supported; use graph, fractal, flat, folded or none; a threshold and a limit; \
-                         caller or callee; function; and percent, period or count",
+                         caller or callee; function or srcline; and percent, period or count",
                         word.escape_debug()
                     ));
                 }
