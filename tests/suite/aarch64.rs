@@ -26,7 +26,8 @@ fn write_recording(scratch: &Scratch, snapshots: &[u8]) {
     let out = &mut Encoder::new(&mut records, ByteOrder::Little);
     let (pid, tid, mode, path) = (Pid(1), Tid(1), CpuMode::User, scratch.path("program"));
     let (start, path) = (VirtAddr(BASE), path.as_os_str().as_encoded_bytes());
-    let map = Mmap { mode, pid, tid, start, length: 1 << 20, protection: Mmap::PROT_EXEC, path, ..Mmap::default() };
+    let map =
+        Mmap { mode, pid, tid, start, length: 1 << 20, protection: Mmap::PROT_EXEC, path, ..Mmap::default() };
     map.encode(Trailer::Synthesized, out).unwrap();
     for snapshot in snapshots.chunks(REGISTER_BYTES + STACK_BYTES) {
         let (registers, bytes) = snapshot.split_at(REGISTER_BYTES);
@@ -37,7 +38,8 @@ fn write_recording(scratch: &Scratch, snapshots: &[u8]) {
             ..SampleTail::default()
         };
         let origin = SampleId { task: Some((pid, tid)), ..SampleId::default() };
-        let sample = Sample { misc: Misc::new(mode), origin, ip: values.get(32).map(VirtAddr), ..Sample::default() };
+        let sample =
+            Sample { misc: Misc::new(mode), origin, ip: values.get(32).map(VirtAddr), ..Sample::default() };
         sample.encode(&tail, &attr, out).unwrap();
     }
     let mut metadata = Metadata::new(ByteOrder::Little);
@@ -51,11 +53,16 @@ fn write_recording(scratch: &Scratch, snapshots: &[u8]) {
 
 #[test]
 fn every_stack_is_whole_with_signed_returns_and_across_a_signal() {
-    for options in ["-fomit-frame-pointer", "-mbranch-protection=pac-ret+leaf", "-g -fno-asynchronous-unwind-tables -fno-unwind-tables -mbranch-protection=pac-ret"] {
+    for options in [
+        "-fomit-frame-pointer",
+        "-mbranch-protection=pac-ret+leaf",
+        "-g -fno-asynchronous-unwind-tables -fno-unwind-tables -mbranch-protection=pac-ret",
+    ] {
         let scratch = Scratch::new();
         let source = concat!(env!("CARGO_MANIFEST_DIR"), "/programs/arm_snapshots.c");
         scratch.job("aarch64-linux-gnu-gcc", "-O1 -static -o program").args(options).arg(source).succeeds();
-        let run = scratch.job("qemu-aarch64", "-cpu max -seed 1 ./program").env("MARGIN", "x".repeat(STACK_BYTES));
+        let run =
+            scratch.job("qemu-aarch64", "-cpu max -seed 1 ./program").env("MARGIN", "x".repeat(STACK_BYTES));
         run.stdout(File::create(scratch.path("snapshots")).unwrap()).succeeds();
         let snapshots = scratch.read("snapshots");
         write_recording(&scratch, &snapshots);

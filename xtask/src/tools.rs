@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use crate::process::{Run, is_root};
 use crate::workspace;
 
-/// A program that answers to `--version`, and the Debian package that has it.
+/// A program that answers to `--version`, and the Debian packages that it needs.
 #[derive(Clone, Copy)]
 pub struct Tool {
     program: &'static str,
@@ -23,6 +23,9 @@ pub const SHELLCHECK: Tool = Tool { program: "shellcheck", package: "shellcheck"
 pub const PYTHON: Tool = Tool { program: "python3", package: "python3" };
 pub const FLAKE8: Tool = Tool { program: "flake8", package: "flake8" };
 pub const MYPY: Tool = Tool { program: "mypy", package: "mypy" };
+pub const ARM_COMPILER: Tool =
+    Tool { program: "aarch64-linux-gnu-gcc", package: "gcc-aarch64-linux-gnu libc6-dev-arm64-cross" };
+pub const ARM_EMULATOR: Tool = Tool { program: "qemu-aarch64", package: "qemu-user" };
 pub const UNSHARE: Tool = Tool { program: "unshare", package: "util-linux" };
 
 impl Tool {
@@ -50,10 +53,10 @@ pub fn install(tools: &[Tool]) -> Result<()> {
     ensure!(Command::new("apt-get").arg("--version").works(), advice);
     eprintln!("Installing {programs}");
     apt_get().arg("update").run().context(advice.clone())?;
-    let packages = missing.iter().map(Tool::package_here);
+    let packages = missing.iter().map(Tool::package_here).collect::<Vec<_>>().join(" ");
     apt_get()
         .args(["install", "--yes", "--no-install-recommends"])
-        .args(packages)
+        .args(packages.split(' '))
         .run()
         .context(advice.clone())?;
     ensure!(!missing.iter().any(Tool::is_missing), advice);

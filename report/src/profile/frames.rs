@@ -26,9 +26,16 @@ impl FrameTable {
     }
 
     /// The frame that a sample at `place` counts for, and then the frames of `place` in a callchain.
-    pub fn frames(&self, place: Place, dimensions: Dimensions, model: &Model, library: &Library) -> SmallVec<[FrameId; 8]> {
+    pub fn frames(
+        &self,
+        place: Place,
+        dimensions: Dimensions,
+        model: &Model,
+        library: &Library,
+    ) -> SmallVec<[FrameId; 8]> {
         let function = self.function(place, model, library);
-        let source = library.source(model, place, dimensions.callchain && !dimensions.branches, dimensions.lines);
+        let source =
+            library.source(model, place, dimensions.callchain && !dimensions.branches, dimensions.lines);
         if source.inlined.is_empty() && !dimensions.lines {
             return smallvec![function, function];
         }
@@ -45,7 +52,14 @@ impl FrameTable {
         let module = place.binary.map(|binary| ModuleId(binary.0));
         let inlined = source.inlined.into_iter().map(|(name, line)| {
             let line = kept(line.as_ref());
-            FrameId(frames.intern(Frame { module, function: Some(name), address: 0, mode: place.mode, is_inlined: true, line }))
+            FrameId(frames.intern(Frame {
+                module,
+                function: Some(name),
+                address: 0,
+                mode: place.mode,
+                is_inlined: true,
+                line,
+            }))
         });
         [leaf].into_iter().chain(inlined).chain([outermost]).collect()
     }
@@ -53,7 +67,14 @@ impl FrameTable {
     fn function(&self, place: Place, model: &Model, library: &Library) -> FrameId {
         let module = place.binary.map(|binary| ModuleId(binary.0));
         let intern = |function, address| {
-            lock(&self.frames).intern(Frame { module, function, address, mode: place.mode, is_inlined: false, line: None })
+            lock(&self.frames).intern(Frame {
+                module,
+                function,
+                address,
+                mode: place.mode,
+                is_inlined: false,
+                line: None,
+            })
         };
         let (Some(binary), Some((symbol, _))) = (place.binary, library.locate(model, place)) else {
             return FrameId(intern(None, place.offset.0));

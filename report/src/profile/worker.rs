@@ -113,7 +113,9 @@ impl Worker {
         for (context, weight, end) in self.waiting.drain(..) {
             let leaf = self.frames.leaf(self.addresses[start], shared);
             self.chain.clear();
-            self.addresses[start + 1..end].iter().for_each(|&code| self.frames.extend(code, shared, &mut self.chain));
+            self.addresses[start + 1..end]
+                .iter()
+                .for_each(|&code| self.frames.extend(code, shared, &mut self.chain));
             self.stacks.add(context, leaf, &self.chain, weight);
             start = end;
         }

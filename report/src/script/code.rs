@@ -149,7 +149,8 @@ struct Named<'a> {
 
 impl Named<'_> {
     fn format(&self, style: Style, out: &mut Vec<u8>) {
-        let source = |inlines, lines| self.shared.library.source(&self.shared.index.model, self.place, inlines, lines);
+        let source =
+            |inlines, lines| self.shared.library.source(&self.shared.index.model, self.place, inlines, lines);
         match style {
             Style::Frame(fields) => {
                 let source = source(true, fields.contains(Fields::SRCLINE));
@@ -177,7 +178,9 @@ impl Named<'_> {
                 self.json_members(source.line.as_ref(), out.put("{"));
                 out.put("},");
             }
-            Style::JsonMembers => self.json_members(source(false, self.shared.library.inlines).line.as_ref(), out),
+            Style::JsonMembers => {
+                self.json_members(source(false, self.shared.library.inlines).line.as_ref(), out)
+            }
         }
     }
 

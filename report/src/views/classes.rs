@@ -38,7 +38,10 @@ impl Classes {
         let modules = Classes::of_modules(profile);
         let module = |frame: &Frame| frame.module.map(|module| modules.of[module.0 as usize]);
         Classes::new(
-            profile.frames.iter().map(|frame| (module(frame), frame.address, &frame.function, frame.mode, frame.is_inlined)),
+            profile
+                .frames
+                .iter()
+                .map(|frame| (module(frame), frame.address, &frame.function, frame.mode, frame.is_inlined)),
         )
     }
 

@@ -129,7 +129,9 @@ impl Key {
 
     pub fn subject(self) -> Subject {
         match self {
-            Key::Dso | Key::Symbol | Key::DsoTo | Key::SymbolTo | Key::SourceLine | Key::SourceFile => Subject::Own,
+            Key::Dso | Key::Symbol | Key::DsoTo | Key::SymbolTo | Key::SourceLine | Key::SourceFile => {
+                Subject::Own
+            }
             Key::Parent | Key::DsoFrom | Key::SymbolFrom => Subject::Other,
             _ => Subject::Context,
         }
@@ -192,7 +194,9 @@ impl Key {
             Some(frame) if matches!(self, Key::Dso | Key::DsoFrom | Key::DsoTo) => {
                 profile.module_name(frame).into()
             }
-            Some(Frame { line, .. }) if self == Key::SourceFile => line.as_ref().map_or("[unknown]", |line| line.file_name()).into(),
+            Some(Frame { line, .. }) if self == Key::SourceFile => {
+                line.as_ref().map_or("[unknown]", |line| line.file_name()).into()
+            }
             Some(Frame { line: Some(line), .. }) if self == Key::SourceLine => line.to_string().into(),
             Some(Frame { function: Some(name), is_inlined: true, .. }) => format!("{name} (inlined)").into(),
             Some(Frame { function: Some(name), .. }) => name.into(),

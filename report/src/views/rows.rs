@@ -116,7 +116,11 @@ impl<'a> Rows<'a> {
         let about = |subject| grouping.keys().filter(move |key| key.subject() == subject);
         let frame_classes = |subject| {
             let by_function = about(subject).any(Key::is_symbol);
-            let whole = if by_function { Classes::of_functions(profile) } else { Classes::single(profile.frames.len()) };
+            let whole = if by_function {
+                Classes::of_functions(profile)
+            } else {
+                Classes::single(profile.frames.len())
+            };
             about(subject).filter(|key| key.is_source() || !by_function).fold(whole, |classes, key| {
                 classes.split(profile.frames.iter().map(|frame| key.of_frame(Some(frame), profile)))
             })

@@ -51,7 +51,8 @@ impl Case {
         let registers = Registers { abi: 2, values: Words::new(&values, ByteOrder::Little) };
         let frame = Frame::sampled(self.architecture, &registers, mask).unwrap();
         let size = self.architecture.word().into();
-        let bytes: Vec<u8> = self.words.iter().flat_map(|word| word.to_le_bytes().into_iter().take(size)).collect();
+        let bytes: Vec<u8> =
+            self.words.iter().flat_map(|word| word.to_le_bytes().into_iter().take(size)).collect();
         let chain: Vec<_> = self.chain.into_iter().map(VirtAddr).collect();
         let (stack, mut frames) = (Stack { start: VirtAddr(SP), bytes: &bytes }, Vec::new());
         let end = unwind(frame, stack, &chain, &mut Functions(self.functions), |address, _| {
@@ -101,7 +102,11 @@ fn code_without_rules_is_crossed_by_its_frame_pointer_if_it_has_one() {
     let case = Case::new(X86_64, &[None, pushed(1)], &[7, 0, 2 * F, 7, 3 * F]);
     assert_eq!(Case { frame_pointer: SP + 8, ..case.clone() }.run(), (vec![1, 2, 3], End::Outermost));
     for not_one in [0, SP - 8, SP + 9, SP, 1 << 40] {
-        assert_eq!(Case { frame_pointer: not_one, ..case.clone() }.run(), (vec![1], End::NoRule), "{not_one}");
+        assert_eq!(
+            Case { frame_pointer: not_one, ..case.clone() }.run(),
+            (vec![1], End::NoRule),
+            "{not_one}"
+        );
     }
 }
 
@@ -139,7 +144,8 @@ fn rules_that_go_round_in_circles_come_to_an_end() {
     assert_eq!(Case::new(X86_64, &[Some(own_caller)], &[SP, F]).run().1, End::Astray);
 
     const SKIP_BACK: [u8; 3] = [0x2f, 0xfd, 0xff];
-    let endless = Rule { others: vec![(Register(16), Recovery::Expression(SKIP_BACK.into()))], ..pushed(0).unwrap() };
+    let endless =
+        Rule { others: vec![(Register(16), Recovery::Expression(SKIP_BACK.into()))], ..pushed(0).unwrap() };
     assert_eq!(Case::new(X86_64, &[Some(endless)], &[2 * F]).run(), (vec![1], End::Astray));
 }
 

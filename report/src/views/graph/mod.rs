@@ -53,7 +53,9 @@ impl<'a> Graphs<'a> {
             rows,
             style,
             functions: match Classes::of_functions(rows.profile) {
-                functions if style.by_line => functions.split(rows.profile.frames.iter().map(|frame| &frame.line)),
+                functions if style.by_line => {
+                    functions.split(rows.profile.frames.iter().map(|frame| &frame.line))
+                }
                 functions => functions,
             },
             numbers,

@@ -35,7 +35,8 @@ impl Printer<'_> {
         match root.children.as_slice() {
             // A trunk that carries all of the row needs no figure.
             [trunk] if trunk.total().period == row_period => {
-                let is_inlined = trunk.frames.first().is_some_and(|&first| self.profile.frame(first).is_inlined);
+                let is_inlined =
+                    trunk.frames.first().is_some_and(|&first| self.profile.frame(first).is_inlined);
                 let skipped = self.style.skip_first && !self.style.by_line && !is_inlined;
                 for (index, &frame) in trunk.frames.iter().skip(skipped.into()).enumerate() {
                     if index == 0 {
