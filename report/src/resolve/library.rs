@@ -140,7 +140,7 @@ impl Library {
         let look_up = || {
             let loaded = self.loaded(model, place.binary.filter(|_| with_inlines || with_lines)?);
             let is_call = place.is_return && self.locate(model, place).is_none_or(|(_, into)| into > 0);
-            loaded.inlined(ImageOffset(place.offset.0.checked_sub(is_call.into())?))
+            loaded.inlined(ImageOffset(place.offset.0.checked_sub(is_call.into())?), with_lines)
         };
         look_up().map(|frames| Source::new(frames, with_inlines, self.demangle)).unwrap_or_default()
     }
@@ -246,9 +246,9 @@ impl Library {
 }
 
 impl Loaded {
-    fn inlined(&self, offset: ImageOffset) -> Option<Vec<perfpipe_symbols::SourceFrame>> {
+    fn inlined(&self, offset: ImageOffset, with_lines: bool) -> Option<Vec<perfpipe_symbols::SourceFrame>> {
         let Loaded::Image(image, _) = self else { return None };
-        Some(image.inlined(image.address_at(offset)?))
+        Some(image.inlined(image.address_at(offset)?, with_lines))
     }
 
     fn table(&self) -> Option<&SymbolTable> {
