@@ -69,7 +69,9 @@ pub fn unwind(
             };
             (address, found) = (plain, code.find(plain, true));
         }
-        if !visit(address, is_return) {
+        // A signal handler returns to code that never called it.
+        let follows_call = is_return && !matches!(found, Found::Rule(rule) if rule.kind == Kind::Signal);
+        if !visit(address, follows_call) {
             return End::Enough;
         }
         let (record, below) = (frame.get(pointer), frame.stack_pointer());
