@@ -183,6 +183,8 @@ impl<'a> Setup<'a> {
         let mut attr = self.common_attr(Role::Tracking);
         attr.flags |= F::MMAP | F::MMAP2 | F::BUILD_ID | F::COMM | F::COMM_EXEC | F::TASK;
         attr.flags |= F::EXCLUDE_KERNEL | F::EXCLUDE_HV;
+        // perf's unwinders find a binary's rules only through the maps of its data.
+        attr.flags.set(F::MMAP_DATA, stack_copy(self.request) > 0);
         attr.flags.set(F::KSYMBOL, self.specs.iter().any(EventSpec::samples_kernel));
         attr
     }
