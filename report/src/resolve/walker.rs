@@ -4,12 +4,15 @@ use perfpipe_common::abi::{CpuMode, SampleFormat};
 use perfpipe_common::records::spare_chain;
 use perfpipe_common::{ByteOrder, EventAttr, FeatureId, VirtAddr};
 use perfpipe_unwind::{Architecture, Code, End, Found, Frame, Rule, Scratch, Stack, unwind};
+use prefetch_index::prefetch_index_nta;
 
 use super::{AddressCache, CodeAddress, Hit, Library, Place, StackEnd, StackEnds};
 use crate::model::Model;
 
 /// A worker that holds more starts again, so that an endless pipe needs no endless memory.
 const MOST_RULES: usize = 1 << 18;
+/// So much of a stack's copy fits in a core's first cache.
+const PREFETCHED: usize = 16 << 10;
 /// The cache's numbers for code that has no rule. The others are positions in the list of rules.
 const UNMAPPED: u32 = u32::MAX;
 const NO_RULE: u32 = u32::MAX - 1;
@@ -101,6 +104,10 @@ impl Walker {
         let mut last = hit.user_code(frame.program_counter());
         let mut code = ProcessCode { rules: &mut self.rules, first: last, architecture, model, library };
         let stack = Stack { start: frame.stack_pointer(), bytes: tail.user_stack.bytes };
+        // Each step reads where the one before says, so the processor cannot fetch ahead by itself.
+        (0..stack.bytes.len().min(PREFETCHED))
+            .step_by(64)
+            .for_each(|line| prefetch_index_nta(stack.bytes, line));
         let end = unwind(frame, stack, &self.chain, &mut code, |address, is_return| {
             last = CodeAddress { address, is_return, ..last };
             take(last)
