@@ -45,6 +45,7 @@ pub fn gather(index: &Index, library: &Library, ends: &StackEnds, unnamed: &Unna
     let mut warnings = about_recording(index);
     warnings.extend(about_stacks(index, ends));
     warnings.extend(about_symbols(index, library, unnamed));
+    warnings.extend(about_debug_files(index, library));
     warnings
 }
 
@@ -181,6 +182,22 @@ fn about_symbols(index: &Index, library: &Library, unnamed: &Unnamed) -> Vec<Str
         ));
     }
     warnings
+}
+
+/// One line for each kind of problem, because a whole distribution's libraries may share it.
+fn about_debug_files(index: &Index, library: &Library) -> Vec<String> {
+    let mut problems = std::collections::BTreeSet::new();
+    for (id, binary) in (0..).map(BinaryId).zip(index.model.binaries()) {
+        problems.extend(library.problems(id).into_iter().map(|problem| (problem, printable(&binary.path))));
+    }
+    let problems = Vec::from_iter(problems);
+    let kinds = problems.chunk_by(|a, b| std::mem::discriminant(&a.0) == std::mem::discriminant(&b.0));
+    let line = |same: &[(perfpipe_symbols::Problem, _)]| match (&same[0], same.len() - 1) {
+        ((problem, path), 0) => format!("{path} {problem}"),
+        ((problem, path), 1) => format!("{path} (like 1 more binary) {problem}"),
+        ((problem, path), others) => format!("{path} (like {others} more binaries) {problem}"),
+    };
+    kinds.map(line).collect()
 }
 
 fn counted(count: u64, noun: &str, which: &str) -> String {

@@ -153,6 +153,9 @@ pub struct SymbolArgs {
     /// A copy of the recorded machine's /proc/kallsyms
     #[arg(long, value_name = "FILE")]
     kallsyms: Option<PathBuf>,
+    /// The recorded kernel as an ELF file, which can also give inlined calls and lines
+    #[arg(short = 'k', long, value_name = "FILE")]
+    vmlinux: Option<PathBuf>,
     /// A copy of a guest's /proc/kallsyms
     #[arg(long, value_name = "FILE")]
     guestkallsyms: Option<PathBuf>,
@@ -189,9 +192,12 @@ impl SymbolArgs {
 
     /// It reads the kernel's symbols only if it is asked for one.
     pub fn library_without_kernel(&self, metadata: &Metadata) -> Result<Library> {
-        for (flag, path) in
-            [("symfs", &self.symfs), ("kallsyms", &self.kallsyms), ("guestkallsyms", &self.guestkallsyms)]
-        {
+        for (flag, path) in [
+            ("symfs", &self.symfs),
+            ("kallsyms", &self.kallsyms),
+            ("vmlinux", &self.vmlinux),
+            ("guestkallsyms", &self.guestkallsyms),
+        ] {
             if let Some(path) = path {
                 path.metadata().with_context(|| format!("cannot use --{flag} {}", printable_path(path)))?;
             }
@@ -201,6 +207,12 @@ impl SymbolArgs {
             symfs: self.symfs.clone(),
             build_id_cache: std::env::var_os("PERF_BUILDID_DIR").map(PathBuf::from).or_else(own_cache),
             kallsyms: self.kallsyms.clone(),
+            vmlinux: self.vmlinux.clone(),
+            kernel_release: metadata
+                .features
+                .string(perfpipe_common::FeatureId::OSRELEASE)
+                .unwrap_or_default()
+                .to_vec(),
             same_kernel: false,
             debuginfod: perfpipe_symbols::Debuginfod::from_environment(),
         };

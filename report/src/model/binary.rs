@@ -29,7 +29,9 @@ pub enum BinaryKind {
     Kernel {
         anchor: Option<(Vec<u8>, VirtAddr)>,
     },
-    Module,
+    Module {
+        start: VirtAddr,
+    },
     /// One function that the kernel generated, such as a BPF program. The path is its name.
     Generated {
         start: VirtAddr,
@@ -60,7 +62,7 @@ impl Binary {
         let file_name = self.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
         match self.kind {
             BinaryKind::Jit { pid } => format!("[JIT] tid {pid}").into_bytes(),
-            BinaryKind::Module => module_name(file_name),
+            BinaryKind::Module { .. } => module_name(file_name),
             _ => file_name.to_vec(),
         }
     }
@@ -76,7 +78,8 @@ fn in_kernel(map: &Mmap<'_>) -> Option<(BinaryKind, Vec<u8>)> {
             .map(|symbol| (symbol.to_vec(), VirtAddr(map.file_offset)));
         return Some((BinaryKind::Kernel { anchor }, own_name.to_vec()));
     }
-    matches!(map.path.first(), Some(b'/' | b'[')).then(|| (BinaryKind::Module, map.path.to_vec()))
+    matches!(map.path.first(), Some(b'/' | b'['))
+        .then(|| (BinaryKind::Module { start: map.start }, map.path.to_vec()))
 }
 
 fn in_process(map: &Mmap<'_>) -> (BinaryKind, Vec<u8>) {

@@ -186,16 +186,49 @@ impl Library {
         }
     }
 
+    /// What was wrong with the symbols and debug information of a binary that did load.
+    pub fn problems(&self, binary: BinaryId) -> Vec<perfpipe_symbols::Problem> {
+        if let Some(Loaded::Image(image, _)) = self.hit(binary) { image.problems() } else { Vec::new() }
+    }
+
     fn hit(&self, binary: BinaryId) -> Option<&Loaded> {
         self.binaries.get(binary.0 as usize)?.get()
     }
 
     fn loaded(&self, model: &Model, id: BinaryId) -> &Loaded {
         let load = || {
-            self.load(model, &model.binaries()[id.0 as usize])
+            self.load_best(model, &model.binaries()[id.0 as usize])
                 .unwrap_or_else(|missing| Loaded::Nothing(Some(missing)))
         };
         self.binaries[id.0 as usize].get_or_init(load)
+    }
+
+    /// For the kernel and its modules, kallsyms is quicker than their files, and `--vmlinux` asks for more.
+    fn load_best(&self, model: &Model, binary: &Binary) -> Result<Loaded, Missing> {
+        let from_file = || {
+            let image = match &binary.kind {
+                _ if binary.mode != CpuMode::Kernel => None,
+                BinaryKind::Kernel { anchor } => {
+                    let anchor = anchor.as_ref().map(|(name, address)| (&name[..], *address));
+                    Some(self.search.kernel_image(self.kernel_id.or(binary.build_id), anchor))
+                }
+                BinaryKind::Module { start } => {
+                    self.search.module_image(&binary.path, binary.build_id, *start).map(Ok)
+                }
+                _ => None,
+            };
+            Some(image?.map(|image| Loaded::Image(Box::new(image), OnceLock::new())))
+        };
+        if self.search.vmlinux.is_some() {
+            return from_file().unwrap_or_else(|| self.load(model, binary));
+        }
+        match self.load(model, binary) {
+            // A module that has been unloaded since is no longer in the list.
+            Ok(unlisted @ Loaded::Module { .. }) if unlisted.table().is_none() => {
+                from_file().unwrap_or(Ok(unlisted))
+            }
+            loaded => loaded.or_else(|missing| from_file().and_then(Result::ok).ok_or(missing)),
+        }
     }
 
     fn load(&self, model: &Model, binary: &Binary) -> Result<Loaded, Missing> {
@@ -210,7 +243,7 @@ impl Library {
                 let (symbols, shift) = self.kernel(binary)?;
                 Loaded::Kernel { symbols, shift }
             }
-            BinaryKind::Module => {
+            BinaryKind::Module { .. } => {
                 let is_its_kernel = |other: &&Binary| {
                     matches!(other.kind, BinaryKind::Kernel { .. }) && other.mode == binary.mode
                 };

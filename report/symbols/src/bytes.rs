@@ -1,18 +1,38 @@
 //! Shared, immutable bytes: a mapped file, or memory of our own.
 
-use std::fs::File;
-use std::io;
+use std::fs::{self, File};
+use std::io::{self, Read};
 use std::ops::{Deref, Range};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock};
 
 use memmap2::Mmap;
 use rustix::fs::{Mode, OFlags};
+
+/// A file this small is as quick to read as to map.
+const SMALL: u64 = 32 << 10;
+
+/// How many more files may be mapped. Half of the kernel's limit is left to the allocator and to threads,
+/// which could not go on without. Further files are read into memory.
+static SPARE_MAPPINGS: LazyLock<AtomicUsize> = LazyLock::new(|| {
+    let limit =
+        fs::read_to_string("/proc/sys/vm/max_map_count").ok().and_then(|text| text.trim().parse().ok());
+    AtomicUsize::new(limit.unwrap_or(65_530_usize) / 2)
+});
 
 #[derive(Debug)]
 enum Owner {
     Mapped(Mmap),
     Owned(Vec<u8>),
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        if let Owner::Mapped(_) = self {
+            SPARE_MAPPINGS.fetch_add(1, Ordering::Relaxed);
+        }
+    }
 }
 
 /// A slice that keeps its owner alive.
@@ -25,6 +45,17 @@ pub struct Bytes {
 impl Bytes {
     pub fn map(path: &Path) -> io::Result<Bytes> {
         let file = open_regular(path)?;
+        let size = file.metadata()?.len();
+        let take_one = |spare: usize| spare.checked_sub(1);
+        if size <= SMALL
+            || SPARE_MAPPINGS.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take_one).is_err()
+        {
+            let mut bytes = Vec::new();
+            bytes.try_reserve_exact(size.try_into().unwrap_or(usize::MAX))?;
+            // Files in /proc claim to be empty, and some would block.
+            file.take(size).read_to_end(&mut bytes)?;
+            return Ok(bytes.into());
+        }
         // SAFETY: the mapping is read-only and every access is bounds-checked, so a change by another
         // process gives wrong bytes at worst. If it shortens the file, reading raises SIGBUS.
         let map = unsafe { Mmap::map(&file) }?;

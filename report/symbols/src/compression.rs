@@ -1,4 +1,4 @@
-//! Compressed sections.
+//! Compressed sections and files.
 
 use std::io::Read;
 
@@ -6,6 +6,22 @@ use crate::bytes::Bytes;
 
 /// zlib cannot do better than this, and no real debug information comes near it with zstd.
 const HIGHEST_RATIO: u64 = 1032;
+
+/// For xz, whose header could ask for 4 GB. The strongest preset needs 65 MB.
+const MOST_WORKING_KB: u32 = 128 << 10;
+
+/// The content of an xz, gzip or zstd file. `None` if it is none of these, or is damaged.
+pub fn unpack_file(file: &[u8]) -> Option<Bytes> {
+    let reader: Box<dyn Read> = match file {
+        [0xfd, b'7', b'z', ..] => Box::new(lzma_rust2::XzReader::new_mem_limit(file, false, MOST_WORKING_KB)),
+        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::GzDecoder::new(file)),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(file).ok()?),
+        _ => return None,
+    };
+    let (mut content, limit) = (Vec::new(), HIGHEST_RATIO.saturating_mul(file.len() as u64));
+    reader.take(limit).read_to_end(&mut content).ok()?;
+    ((content.len() as u64) < limit).then(|| content.into())
+}
 
 /// How a section is compressed.
 #[derive(Clone, Copy, Debug)]

@@ -9,6 +9,7 @@ use std::sync::OnceLock;
 use perfpipe_common::BuildId;
 
 use crate::bytes::Bytes;
+use crate::compression::unpack_file;
 use crate::debuginfod::Debuginfod;
 use crate::elf::ElfFile;
 use crate::problems::{Problem, Problems, Unfit};
@@ -185,18 +186,20 @@ impl SupplementLink {
     }
 }
 
-fn open(path: &Path, is_wanted: impl Fn(&ElfFile) -> bool) -> Result<ElfFile, Unfit> {
+/// The file may be compressed as a whole, as kernel modules often are.
+pub fn open(path: &Path, is_wanted: impl Fn(&ElfFile) -> bool) -> Result<ElfFile, Unfit> {
     let bytes = Bytes::map(path).map_err(|error| match error.kind() {
         io::ErrorKind::NotFound | io::ErrorKind::NotADirectory | io::ErrorKind::InvalidFilename => {
             Unfit::NotFound
         }
         _ => Unfit::Unreadable,
     })?;
+    let bytes = unpack_file(&bytes).unwrap_or(bytes);
     Some(ElfFile::parse(bytes).ok_or(Unfit::NotElf)?).filter(is_wanted).ok_or(Unfit::OtherBuild)
 }
 
 /// `..` stops at `root`, as it would at the real one.
-fn under(root: &Path, path: &Path) -> PathBuf {
+pub fn under(root: &Path, path: &Path) -> PathBuf {
     let (mut place, mut depth) = (root.to_owned(), 0_usize);
     for part in path.components() {
         depth = match part {
@@ -214,7 +217,7 @@ fn with_and_without_usr(path: &Path) -> impl Iterator<Item = PathBuf> {
     [path].into_iter().chain(path.strip_prefix("/usr")).map(Path::to_owned)
 }
 
-fn by_build_id(id: BuildId) -> PathBuf {
+pub fn by_build_id(id: BuildId) -> PathBuf {
     let hex = id.to_string();
     let (folder, rest) = hex.split_at(hex.len().min(2));
     format!("{SYSTEM_DEBUG}/.build-id/{folder}/{rest}.debug").into()

@@ -8,7 +8,7 @@ use perfpipe_common::BuildId;
 use crate::bytes::Bytes;
 use crate::compression::Packing;
 use crate::table::{Binding, Entry, SymbolTable, c_string_at};
-use crate::{ImageOffset, LinkAddr, plt};
+use crate::{ImageOffset, LinkAddr, plt, relocatable};
 
 /// A part of the file that is loaded into memory.
 #[derive(Clone, Copy, Debug)]
@@ -25,8 +25,11 @@ pub struct Section {
     pub address: u64,
     pub size: u64,
     pub entry_size: u64,
-    is_loaded: bool,
-    is_code: bool,
+    pub alignment: u64,
+    pub is_loaded: bool,
+    pub is_code: bool,
+    /// Whether it claims to be where the file has already ended.
+    is_cut_off: bool,
     packing: Option<Packing>,
     /// Absent where a separate debug file keeps only the header.
     pub bytes: Option<Bytes>,
@@ -47,6 +50,8 @@ pub struct ElfFile {
     /// Where `.eh_frame_hdr` is, which is known even without section headers.
     pub frame_index: Option<LinkAddr>,
     pub is_big_endian: bool,
+    /// An object file, such as a kernel module.
+    pub is_relocatable: bool,
     is_64: bool,
     segments: Vec<Segment>,
     sections: Vec<Section>,
@@ -76,6 +81,8 @@ impl ElfFile {
             address: section.sh_addr(endian).into(),
             size: section.sh_size(endian).into(),
             entry_size: section.sh_entsize(endian).into(),
+            alignment: section.sh_addralign(endian).into(),
+            is_cut_off: section.data(endian, data).is_err(),
             is_loaded: section.sh_flags(endian).contains(elf::SHF_ALLOC),
             is_code: section.sh_flags(endian).contains(elf::SHF_EXECINSTR),
             packing: section.compression(endian, data).ok().flatten().map(|(header, ..)| Packing {
@@ -85,6 +92,11 @@ impl ElfFile {
             }),
             bytes: section.file_range(endian).and_then(|(offset, size)| bytes.slice(offset, size)),
         });
+        let mut sections: Vec<_> = sections.collect();
+        let is_relocatable = header.e_type(endian) == elf::ET_REL;
+        if is_relocatable {
+            relocatable::lay_out(&mut sections);
+        }
         // A debug file's segments may point at nothing, and a stripped program may have no sections.
         let in_sections = table.iter().filter_map(|section| section.notes(endian, data).ok()?);
         let in_segments = program.iter().filter_map(|segment| segment.notes(endian, data).ok()?);
@@ -97,7 +109,8 @@ impl ElfFile {
             is_big_endian: header.is_big_endian(),
             is_64: header.is_type_64(),
             segments: segments.collect(),
-            sections: sections.collect(),
+            sections,
+            is_relocatable,
         })
     }
 
@@ -105,20 +118,43 @@ impl ElfFile {
         self.sections.iter().find(|section| section.name == name.as_bytes())
     }
 
+    pub fn section_at(&self, index: usize) -> Option<&Section> {
+        self.sections.get(index)
+    }
+
+    /// A section that is cut off counts, so that reading it fails and the user is told.
+    fn has_content(&self, name: &str) -> bool {
+        self.section_bytes(name).is_some() || self.section(name).is_some_and(|section| section.is_cut_off)
+    }
+
     pub fn section_bytes(&self, name: &str) -> Option<&Bytes> {
         self.section(name)?.bytes.as_ref().filter(|bytes| !bytes.is_empty())
     }
 
     pub fn has_symbols(&self) -> bool {
-        self.section_bytes(".symtab").is_some()
+        self.has_content(".symtab")
     }
 
     pub fn has_debug_info(&self) -> bool {
-        self.section_bytes(".debug_info").or(self.section_bytes(".zdebug_info")).is_some()
+        self.has_content(".debug_info") || self.has_content(".zdebug_info")
     }
 
     /// A section's content, decompressed anew on each call. `.debug_x` may also be stored as `.zdebug_x`.
     pub fn unpacked(&self, name: &str) -> Option<Bytes> {
+        let content = self.decompressed(name)?;
+        if !self.is_relocatable {
+            return Some(content);
+        }
+        let mut content = content.to_vec();
+        if self.is_64 {
+            relocatable::relocate::<FileHeader64<Endianness>>(self, name, &mut content)?;
+        } else {
+            relocatable::relocate::<FileHeader32<Endianness>>(self, name, &mut content)?;
+        }
+        Some(content.into())
+    }
+
+    fn decompressed(&self, name: &str) -> Option<Bytes> {
         let Some(bytes) = self.section_bytes(name) else {
             let bytes = self.section_bytes(&format!(".z{}", name.strip_prefix('.')?))?;
             return Packing::of_old_section(bytes)?.unpack(bytes);
@@ -150,12 +186,13 @@ impl ElfFile {
         Some((c_string_at(link, 0), [u32::from_le_bytes(crc), u32::from_be_bytes(crc)]))
     }
 
-    pub fn add_symbols(&self, which: Symbols, table: &mut SymbolTable) {
+    /// `None` if they are damaged.
+    pub fn add_symbols(&self, which: Symbols, table: &mut SymbolTable) -> Option<()> {
         if self.is_64 {
             self.add_symbols_as::<FileHeader64<Endianness>>(which, table)
         } else {
             self.add_symbols_as::<FileHeader32<Endianness>>(which, table)
-        };
+        }
     }
 
     /// Names the stubs through which other libraries are called. `table` must be sorted.
@@ -182,6 +219,9 @@ impl ElfFile {
             },
         );
         let symbols = header.sections(endian, data).ok()?.symbols(endian, data, kind).ok()?;
+        if symbols.is_empty() {
+            return Some(());
+        }
         let names = self.sections.get(symbols.string_section().0)?.bytes.as_ref()?;
         let strings = table.add_strings(names.clone());
         let machine = header.e_machine(endian);
@@ -201,7 +241,8 @@ impl ElfFile {
                 _ => false,
             };
             let is_thumb = machine == elf::EM_ARM && symbol.st_type() == elf::STT_FUNC;
-            let start = symbol.st_value(endian).into() & !u64::from(is_thumb);
+            let base = if self.is_relocatable { section.address } else { 0 };
+            let start = base.wrapping_add(symbol.st_value(endian).into()) & !u64::from(is_thumb);
             let size: u64 = symbol.st_size(endian).into();
             let end = if size > 0 {
                 start.saturating_add(size)

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use crate::compression::unpack_file;
 use crate::debug_files::{DebugFiles, DebugPlaces};
 use crate::dwarf::{DebugInfo, Lookup};
 use crate::elf::{ElfFile, Symbols};
@@ -12,6 +13,8 @@ use crate::{Bytes, ImageOffset, LinkAddr, Problem, SourceFrame, SymbolTable};
 #[derive(Debug)]
 pub struct Image {
     program: ElfFile,
+    /// For the kernel and its modules: what takes a run-time address to the linker's.
+    distance: Option<u64>,
     files: DebugFiles,
     symbols: OnceLock<SymbolTable>,
     debug_info: OnceLock<DebugInfo>,
@@ -21,21 +24,31 @@ impl Image {
     pub(crate) fn new(program: ElfFile, places: DebugPlaces) -> Image {
         Image {
             program,
+            distance: None,
             files: DebugFiles::new(places),
             symbols: OnceLock::new(),
             debug_info: OnceLock::new(),
         }
     }
 
+    pub(crate) fn by_run_time_address(self, distance: u64) -> Image {
+        Image { distance: Some(distance), ..self }
+    }
+
     pub fn symbols(&self) -> &SymbolTable {
         self.symbols.get_or_init(|| {
             let mut symbols = SymbolTable::default();
-            if let Some(file) =
-                self.separate().into_iter().chain([&self.program]).find(|file| file.has_symbols())
-            {
-                file.add_symbols(Symbols::Full, &mut symbols);
+            let full = self.separate().into_iter().chain([&self.program]).find(|file| file.has_symbols());
+            let full = match (full, self.program.section_bytes(".gnu_debugdata")) {
+                (Some(file), _) => file.add_symbols(Symbols::Full, &mut symbols),
+                // MiniDebugInfo: an ELF file with the functions that are not exported.
+                (None, Some(packed)) => (unpack_file(packed).and_then(ElfFile::parse))
+                    .and_then(|file| file.add_symbols(Symbols::Full, &mut symbols)),
+                (None, None) => Some(()),
+            };
+            if full.and(self.program.add_symbols(Symbols::Dynamic, &mut symbols)).is_none() {
+                self.files.problems.note(Problem::DamagedSymbols);
             }
-            self.program.add_symbols(Symbols::Dynamic, &mut symbols);
             symbols.sort();
             self.program.add_stubs(&mut symbols);
             symbols.sort();
@@ -57,6 +70,9 @@ impl Image {
 
     /// What the lookups so far have found to be wrong.
     pub fn problems(&self) -> Vec<Problem> {
+        if self.symbols.get().is_some_and(SymbolTable::gave_overlong_name) {
+            self.files.problems.note(Problem::OverlongName);
+        }
         self.files.problems.all()
     }
 
@@ -71,7 +87,8 @@ impl Image {
     }
 
     pub fn address_at(&self, offset: ImageOffset) -> Option<LinkAddr> {
-        self.program.address_at(offset)
+        let moved = self.distance.map(|distance| LinkAddr(offset.0.wrapping_add(distance)));
+        moved.or_else(|| self.program.address_at(offset))
     }
 
     /// What is loaded at `address`, to the end of its segment.

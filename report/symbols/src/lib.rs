@@ -13,8 +13,10 @@ mod dwarf;
 mod elf;
 mod image;
 mod kallsyms;
+mod kernel_files;
 mod plt;
 mod problems;
+mod relocatable;
 mod search;
 mod table;
 

@@ -1,5 +1,7 @@
 //! Names for the stubs of the procedure linkage table, which have no symbols of their own.
 
+use std::borrow::Cow;
+
 use foldhash::HashMap;
 use object::Endianness;
 use object::elf;
@@ -26,6 +28,12 @@ enum Target {
     Resolver(u64),
 }
 
+/// mold calls its stubs `puts$plt`. A profile should not depend on the linker.
+pub fn in_usual_spelling(name: &[u8]) -> Cow<'_, [u8]> {
+    let target = name.strip_suffix(b"$plt").or(name.strip_suffix(b"$pltgot"));
+    target.map_or(name.into(), |target| [target, b"@plt"].concat().into())
+}
+
 /// Each stub is decoded, because their order is not that of the relocations in every linker's output.
 pub fn add_stubs<Elf: FileHeader<Endian = Endianness>>(
     file: &ElfFile,
@@ -34,7 +42,11 @@ pub fn add_stubs<Elf: FileHeader<Endian = Endianness>>(
     let data: &[u8] = &file.bytes;
     let header = Elf::parse(data).ok()?;
     let endian = header.endian().ok()?;
-    let got = file.section(".got.plt").or(file.section(".got")).map_or(0, |got| got.address);
+    // The table that 32-bit code keeps in a register is not the same for every linker.
+    let is_mold =
+        file.section_bytes(".comment").is_some_and(|text| memchr::memmem::find(text, b"mold ").is_some());
+    let got =
+        file.section(".got.plt").filter(|_| !is_mold).or(file.section(".got")).map_or(0, |got| got.address);
     let mut stubs = Vec::new();
     for section in SECTIONS.into_iter().filter_map(|name| file.section(name)) {
         match header.e_machine(endian) {
@@ -52,12 +64,17 @@ pub fn add_stubs<Elf: FileHeader<Endian = Endianness>>(
     for section in sections.iter().filter(|section| section.sh_flags(endian).contains(elf::SHF_ALLOC)) {
         let with_addend = section.rela(endian, data).ok().flatten().map_or(&[][..], |(entries, _)| entries);
         let without = section.rel(endian, data).ok().flatten().map_or(&[][..], |(entries, _)| entries);
+        let in_place =
+            |slot| Some(i64::from(u32::from_le_bytes(*file.bytes_at(LinkAddr(slot))?.first_chunk()?)));
         let relocations = with_addend
             .iter()
             .map(|entry| {
                 (entry.r_offset(endian).into(), entry.r_sym(endian, false), entry.r_addend(endian).into())
             })
-            .chain(without.iter().map(|entry| (entry.r_offset(endian).into(), entry.r_sym(endian), 0_i64)));
+            .chain(without.iter().map(|entry| {
+                let slot = entry.r_offset(endian).into();
+                (slot, entry.r_sym(endian), in_place(slot).unwrap_or(0))
+            }));
         for (slot, symbol, addend) in relocations.filter(|(slot, ..)| (lowest..=highest).contains(slot)) {
             targets.insert(
                 slot,
@@ -107,7 +124,11 @@ fn x86_stubs(section: &Section, got: Option<u64>) -> impl Iterator<Item = Stub> 
         let start = section.address.wrapping_add(offset);
         let mut at = if stub.starts_with(&END_BRANCH) { 4 } else { 0 };
         // mold loads the relocation's number first.
-        at += if stub[at..].starts_with(&[0x41, 0xbb]) { 6 } else { 0 };
+        at += match stub[at..] {
+            [0x41, 0xbb, ..] => 6,
+            [0xb9, ..] => 5,
+            _ => 0,
+        };
         at += usize::from(stub.get(at) == Some(&0xf2));
         let &[0xff, form, a, b, c, d] = stub.get(at..at + 6)? else { return None };
         let base = match (form, got) {

@@ -12,6 +12,10 @@ pub enum Problem {
     #[error("has a damaged symbol table, so names are missing; build or install it again")]
     DamagedSymbols,
     #[error(
+        "has names that are too long or too deeply nested to demangle; they are shown as the linker has them"
+    )]
+    OverlongName,
+    #[error(
         "has damaged debug information, so inlined calls and lines are missing; build or install it again"
     )]
     DamagedDebugInfo,
@@ -51,6 +55,8 @@ pub enum Unfit {
     NotElf,
     #[error("is from another build")]
     OtherBuild,
+    #[error("lacks the kernel's symbols")]
+    NoSymbols,
 }
 
 /// One problem of each kind: a program may miss thousands of split files for one reason.

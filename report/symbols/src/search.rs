@@ -31,6 +31,8 @@ pub enum Missing {
     GuestKernel,
     #[error("the kernel hides its addresses from this user; run as root, or set kernel.kptr_restrict to 0")]
     HiddenAddresses,
+    #[error("{} {}; give --vmlinux the uncompressed, unstripped kernel that was recorded", perfpipe_common::text::printable_path(.0), .1)]
+    Vmlinux(PathBuf, crate::Unfit),
 }
 
 impl From<io::Error> for Missing {
@@ -51,6 +53,10 @@ pub struct Search {
     pub build_id_cache: Option<PathBuf>,
     /// A copy of `/proc/kallsyms`, which is trusted to be the right one.
     pub kallsyms: Option<PathBuf>,
+    /// The kernel as an ELF file.
+    pub vmlinux: Option<PathBuf>,
+    /// What `uname -r` said on the recorded machine.
+    pub kernel_release: Vec<u8>,
     /// The recording does not say that it is from another kernel. This decides where it has no build id.
     pub same_kernel: bool,
     /// Servers to ask for what is not on this machine.
@@ -98,7 +104,7 @@ impl Search {
         })
     }
 
-    fn debug_places(&self, path: &Path, program: &ElfFile) -> DebugPlaces {
+    pub(crate) fn debug_places(&self, path: &Path, program: &ElfFile) -> DebugPlaces {
         DebugPlaces {
             path: std::path::absolute(path).unwrap_or_default(),
             roots: vec![self.rooted(Path::new("/"))],
@@ -112,7 +118,7 @@ impl Search {
     }
 
     /// The place of a file in perf's build-id cache, which `--symfs` moves to `.debug` beneath it.
-    fn cached(&self, id: Option<BuildId>, name: &str) -> Option<PathBuf> {
+    pub(crate) fn cached(&self, id: Option<BuildId>, name: &str) -> Option<PathBuf> {
         let cache =
             self.symfs.as_ref().map(|root| root.join(".debug")).or_else(|| self.build_id_cache.clone())?;
         Some(by_build_id(&cache, id?).join(name))

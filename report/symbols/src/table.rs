@@ -1,12 +1,15 @@
 //! A sorted table of symbols. Names stay where they lie until one is asked for.
 
 use std::cmp::Reverse;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::bytes::Bytes;
-use crate::{LinkAddr, demangle};
+use crate::{LinkAddr, demangle, plt};
 
 /// How many earlier symbols are checked for one that encloses an address.
 const NESTING: usize = 8;
+/// A name of this length that stays mangled has hit a limit. A short one is just not understood.
+const OVERLONG: usize = 4096;
 
 /// A symbol's position in its table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -50,6 +53,7 @@ pub struct SymbolTable {
     entries: Vec<Entry>,
     /// The start of each entry again, packed for the search.
     starts: Vec<u64>,
+    gave_overlong_name: AtomicBool,
 }
 
 impl SymbolTable {
@@ -111,11 +115,22 @@ impl SymbolTable {
         let aliases = from.iter().take_while(|entry| entry.start == from[0].start);
         let named = aliases.filter(|entry| entry.end > entry.start).map(|entry| {
             let raw = self.raw_name(entry);
-            (entry.binding, if demangled { demangle(raw).into_owned() } else { raw.to_vec() })
+            (
+                entry.binding,
+                if demangled { demangle(&plt::in_usual_spelling(raw)).into_owned() } else { raw.to_vec() },
+            )
         });
         let underscores = |name: &[u8]| name.iter().take_while(|&&byte| byte == b'_').count();
         let best = named.min_by_key(|(binding, name)| (*binding, underscores(name), Reverse(name.len())));
-        best.map(|(_, name)| name).unwrap_or_default()
+        let name = best.map(|(_, name)| name).unwrap_or_default();
+        if demangled && name.len() > OVERLONG && matches!(name[..], [b'_', b'Z' | b'R', ..]) {
+            self.gave_overlong_name.store(true, Ordering::Relaxed);
+        }
+        name
+    }
+
+    pub(crate) fn gave_overlong_name(&self) -> bool {
+        self.gave_overlong_name.load(Ordering::Relaxed)
     }
 
     /// The address of the first symbol with exactly this name.
