@@ -91,7 +91,8 @@ impl ScriptArgs {
                 selection: &selection,
                 workers,
             };
-            let library = self.symbols.library(&recording.metadata, workers)?;
+            let library =
+                self.symbols.library(&recording.metadata, workers)?.trusting_any_owner(self.input.force);
             self.run.warn(&script::write(recording, library, &script, out)?);
         }
         destination.publish().map(drop).context("cannot write the output")

@@ -31,7 +31,7 @@ pub struct InputArgs {
     input: Option<PathBuf>,
     /// Read a file that another user owns
     #[arg(short, long)]
-    force: bool,
+    pub force: bool,
     /// Set once standard input has turned out to hold the recording.
     #[arg(skip)]
     is_piped: Cell<bool>,

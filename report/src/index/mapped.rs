@@ -75,7 +75,8 @@ pub fn index(
         changes.extend(scanned.changes.iter().map(|&(moment, offset)| (moment, chunks.len(), offset)));
         chunks.push(chunk);
     }
-    index.replay(changes, &chunks);
+    index.replay(&mut changes, &chunks, Timestamp(u64::MAX));
+    drop(changes);
     consume(Batch { index, chunks, is_whole: true })
 }
 

@@ -10,6 +10,7 @@ mod tally;
 
 use anyhow::Result;
 use perfpipe_common::{Body, ByteOrder, FileOffset, Metadata, Record, Recording, Records, Timestamp};
+use perfpipe_symbols::JitSearch;
 use prefetch_index::prefetch_index_nta;
 use scan::ChunkIndex;
 pub use tally::{Tally, TimeSpan};
@@ -91,11 +92,24 @@ impl Index {
         progress: &Progress,
         consume: &mut dyn FnMut(Batch<'_>) -> Result<()>,
     ) -> Result<Index> {
+        Index::build_with_jits(recording, None, workers, sequence, progress, consume)
+    }
+
+    /// As [`build`](Self::build), for a consumer that wants generated code to have names.
+    pub fn build_with_jits(
+        recording: Recording,
+        jits: Option<JitSearch>,
+        workers: Workers,
+        sequence: Sequence,
+        progress: &Progress,
+        consume: &mut dyn FnMut(Batch<'_>) -> Result<()>,
+    ) -> Result<Index> {
         let Recording { metadata, body, damage, .. } = recording;
         let mut index =
             Index { model: Model::new(Clock::of(&metadata.events)), metadata, tally: Tally::default() };
         index.tally.damage.extend(damage);
         index.learn_build_ids();
+        jits.into_iter().for_each(|search| index.model.name_jit_code(search));
         match body {
             Body::Mapped(sections) => mapped::index(&mut index, sections, workers, progress, consume)?,
             Body::Streamed(blocks) => stream::index(&mut index, blocks, workers, sequence, consume)?,
@@ -117,15 +131,32 @@ impl Index {
         }
     }
 
-    /// `changes` name a chunk by its position in `chunks`.
-    fn replay(&mut self, mut changes: Vec<(Moment, usize, FileOffset)>, chunks: &[Chunk<'_>]) {
+    /// Brings the model up to `until`, or to where a running JIT has not named its code yet, and gives that
+    /// time. `changes` name a chunk by its position in `chunks`; those that must wait are left there.
+    fn replay(
+        &mut self,
+        changes: &mut Vec<(Moment, usize, FileOffset)>,
+        chunks: &[Chunk<'_>],
+        until: Timestamp,
+    ) -> Timestamp {
+        let limit = |model: &Model| model.jit_horizon().map_or(until, |horizon| horizon.min(until));
         changes.sort_by_key(|change| change.0);
-        for (moment, chunk, offset) in changes {
+        let mut done = 0;
+        for &(moment, chunk, offset) in changes.iter() {
+            if moment.time > limit(&self.model) {
+                break;
+            }
+            done += 1;
+            self.model.replay_jits(moment.time);
             let Some(record) = chunks[chunk].record_at(offset) else { continue };
             if let Err(error) = self.model.replay(&record, moment, &self.metadata.events) {
                 self.tally.note_malformed(error);
             }
         }
+        changes.drain(..done);
+        let reached = limit(&self.model);
+        self.model.replay_jits(reached);
         self.model.settle();
+        reached
     }
 }

@@ -12,7 +12,7 @@ use perfpipe_common::abi::RecordType;
 use perfpipe_common::{Block, BlockReader, FileOffset, Metadata, ReadError, Timestamp};
 
 use super::{Batch, Chunk, ChunkIndex, Index, Sequence, TimeSpan};
-use crate::model::Clock;
+use crate::model::{Clock, Patience};
 use crate::workers::Workers;
 
 /// How much new input makes a batch worth waking a worker for.
@@ -21,6 +21,8 @@ const BATCH_BYTES_PER_WORKER: usize = 2 << 20;
 const PATIENCE: Duration = Duration::from_millis(20);
 /// A thread that stays in the kernel never sends its deferred frames. So much input is held for it.
 const MOST_HELD_FOR_DEFERRED: usize = 256 << 20;
+/// A JIT may name its code late, or never. So much input is held for it.
+const MOST_HELD_FOR_JITS: usize = 256 << 20;
 const END_OF_TIME: Timestamp = Timestamp(u64::MAX);
 
 /// A block that has not been handed on in full.
@@ -137,9 +139,13 @@ impl Backlog {
         self.waiting.push(Waiting { index: scanned, ..waiting });
     }
 
+    fn held(&self) -> usize {
+        self.waiting.iter().map(|waiting| waiting.block.bytes.len()).sum()
+    }
+
     /// `until`, or the time just before the first sample whose user frames have not come yet.
     fn before_first_awaited(&mut self, until: Timestamp, index: &Index) -> Option<Timestamp> {
-        let held: usize = self.waiting.iter().map(|waiting| waiting.block.bytes.len()).sum();
+        let held = self.held();
         for waiting in &mut self.waiting {
             waiting.index.awaited.retain(|&(time, cookie)| {
                 let given_up = held > MOST_HELD_FOR_DEFERRED && time <= until;
@@ -159,6 +165,13 @@ impl Backlog {
         sequence: Sequence,
         consume: &mut dyn FnMut(Batch<'_>) -> Result<()>,
     ) -> Result<()> {
+        index.model.follow_jits(match sequence {
+            _ if until == END_OF_TIME || self.held() > MOST_HELD_FOR_JITS => Patience::None,
+            // Its output is being watched.
+            Sequence::ByTime => Patience::ForBuffers,
+            Sequence::Any => Patience::ForExits,
+        });
+        let until = index.model.jit_horizon().map_or(until, |horizon| horizon.min(until));
         let mut changes = Vec::new();
         for (number, waiting) in self.waiting.iter_mut().enumerate() {
             let due = waiting.index.changes.extract_if(.., |(moment, _)| moment.time <= until);
@@ -166,7 +179,8 @@ impl Backlog {
         }
         let mut chunks: Vec<Chunk<'_>> =
             self.waiting.iter().map(|waiting| waiting.chunk(&index.metadata, until)).collect();
-        index.replay(changes, &chunks);
+        let until = index.replay(&mut changes, &chunks, until);
+        chunks.iter_mut().for_each(|chunk| chunk.window.last = until);
 
         let mut times = self.waiting.iter().map(|waiting| waiting.index.times);
         chunks.retain(|chunk| {
@@ -176,6 +190,9 @@ impl Backlog {
         });
         consume(Batch { index, chunks, is_whole: false })?;
 
+        for (moment, number, offset) in changes {
+            self.waiting[number].index.changes.push((moment, offset));
+        }
         self.waiting.retain(|waiting| waiting.index.times.last > until);
         for waiting in self.waiting.iter_mut().filter(|_| sequence == Sequence::ByTime) {
             waiting.resume = waiting.resume.max(Timestamp(until.0 + 1));

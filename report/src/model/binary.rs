@@ -36,10 +36,18 @@ pub enum BinaryKind {
     Generated {
         start: VirtAddr,
     },
-    /// Executable memory with no file behind it.
+    /// Executable memory with no file behind it. The path is that of the perf map that names it.
     Jit {
         pid: Pid,
+        /// For a forked child, the map that names what its own does not.
+        parent: Option<BinaryId>,
     },
+    /// The functions of a jitdump, each at the offset that its code has in the file.
+    JitDump {
+        number: u32,
+    },
+    /// Addresses that several functions of a jitdump had, at times that are unknown.
+    JitAmbiguous,
     /// Memory that has no symbols, such as `[vsyscall]`.
     Nameless,
 }
@@ -52,16 +60,27 @@ impl Binary {
         Some(Binary { kind, mode, path, build_id: None })
     }
 
+    pub(super) fn of_perf_map(pid: Pid, parent: Option<BinaryId>) -> Binary {
+        let path = format!("/tmp/perf-{pid}.map").into_bytes();
+        Binary { kind: BinaryKind::Jit { pid, parent }, mode: CpuMode::User, path, build_id: None }
+    }
+
+    /// Some JITs map a memfd twice, to write their code at one address and run it at another.
+    pub(super) fn may_hold_generated_code(&self) -> bool {
+        matches!(self.kind, BinaryKind::Jit { .. } | BinaryKind::Nameless)
+            || self.path.starts_with(b"/memfd:")
+    }
+
     /// Whether its symbols are known by their run-time address, not by their place in a file.
     pub fn is_absolute(&self) -> bool {
-        !matches!(self.kind, BinaryKind::File | BinaryKind::Vdso { .. })
+        !matches!(self.kind, BinaryKind::File | BinaryKind::Vdso { .. } | BinaryKind::JitDump { .. })
     }
 
     /// The name that tables show.
     pub fn short_name(&self) -> Vec<u8> {
         let file_name = self.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
         match self.kind {
-            BinaryKind::Jit { pid } => format!("[JIT] tid {pid}").into_bytes(),
+            BinaryKind::Jit { pid, .. } => format!("[JIT] tid {pid}").into_bytes(),
             BinaryKind::Module { .. } => module_name(file_name),
             _ => file_name.to_vec(),
         }
@@ -88,7 +107,8 @@ fn in_process(map: &Mmap<'_>) -> (BinaryKind, Vec<u8>) {
     let has_no_file = NO_FILE.iter().any(|prefix| map.path.starts_with(prefix));
     let kind = match map.path {
         _ if has_no_file && map.is_executable() => {
-            return (BinaryKind::Jit { pid: map.pid }, format!("/tmp/perf-{}.map", map.pid).into_bytes());
+            let Binary { kind, path, .. } = Binary::of_perf_map(map.pid, None);
+            return (kind, path);
         }
         b"[vdso]" => BinaryKind::Vdso { is_64_bit: map.start.0 > u32::MAX.into() },
         [b'[', ..] | [] => BinaryKind::Nameless,

@@ -3,6 +3,7 @@
 //! [`Model::replay`] builds it from the records that are not samples. Workers only read it.
 
 mod binary;
+mod jit;
 mod replay;
 mod spaces;
 mod timeline;
@@ -12,6 +13,8 @@ use std::ops::Range;
 
 pub use binary::{Binary, BinaryId, BinaryKind};
 use foldhash::HashMap;
+use jit::Jit;
+pub use jit::{Patience, SharedDump};
 use perfpipe_common::text::printable;
 use perfpipe_common::{BuildId, ByteOrder, EventId, Pid, Tid, Timestamp, VirtAddr, Words};
 use spaces::Spaces;
@@ -32,7 +35,7 @@ pub enum MachineId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ThreadId(u32);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct ProcessId(u32);
 
 /// What a thread is called.
@@ -113,6 +116,7 @@ pub struct Model {
     deferred: HashMap<Cookie, (Timestamp, Box<[u8]>)>,
     /// The latest moment that a change of maps was replayed at.
     mapped_at: Moment,
+    jit: Jit,
 }
 
 impl Model {

@@ -51,7 +51,7 @@ impl Model {
         let (fields, _) = events.split(record)?;
         let applied = match record.kind {
             RecordType::MMAP | RecordType::MMAP2 => {
-                Mmap::decode(record, fields).map(|map| self.mmap(&map, moment))
+                Mmap::decode(record, fields).map(|map| self.mmap(&map, moment, events))
             }
             RecordType::COMM => Comm::decode(record, fields).map(|comm| self.comm(&comm, moment)),
             RecordType::FORK => Task::decode(record, fields).map(|task| self.fork(&task, moment)),
@@ -98,6 +98,7 @@ impl Model {
         thread.names.set(moment, name);
         let process = thread.process;
         if comm.exec {
+            self.exec_jit(process);
             self.spaces.seal();
             let spaces = &mut self.processes[process.0 as usize];
             let before_exec = spaces.latest().unwrap_or_default().current;
@@ -118,7 +119,9 @@ impl Model {
             self.spaces.seal();
             let maps =
                 self.processes[parent_process.0 as usize].latest().filter(|_| inherits).unwrap_or_default();
-            self.new_process(maps.current, moment)
+            let process = self.new_process(maps.current, moment);
+            self.fork_jit((parent_process, task.parent_pid), (process, task.pid), inherits, moment);
+            process
         };
         let thread = self.new_thread(task.pid, task.tid, process, moment);
         if let Some(name) = name {
@@ -126,7 +129,7 @@ impl Model {
         }
     }
 
-    fn mmap(&mut self, map: &Mmap<'_>, moment: Moment) {
+    fn mmap(&mut self, map: &Mmap<'_>, moment: Moment, events: &EventTable) {
         let mut mapping = Mapping {
             start: map.start,
             end: VirtAddr(map.start.0.saturating_add(map.length)),
@@ -157,11 +160,17 @@ impl Model {
         if binary.is_absolute() {
             mapping.offset = ImageOffset(mapping.start.0);
         }
-        mapping.binary = BinaryId(self.binaries.intern(binary));
         if map.mode.is_kernel() {
+            mapping.binary = BinaryId(self.binaries.intern(binary));
             self.change_kernel(machine, moment, |model, space| model.spaces.map(space, mapping));
         } else if machine == MachineId::Host {
-            let process = self.thread(map.pid, map.tid, moment).process.0 as usize;
+            let process = self.thread(map.pid, map.tid, moment).process;
+            self.notice_jit_dump(map, process, moment.time, events);
+            mapping.binary = match binary.kind {
+                BinaryKind::Jit { .. } => self.jit_memory(map, process, moment),
+                _ => BinaryId(self.binaries.intern(binary)),
+            };
+            let process = process.0 as usize;
             let moment = self.begin_mapping(moment);
             let old = self.processes[process].latest().unwrap_or_default();
             let current = self.spaces.map(old.current, mapping);

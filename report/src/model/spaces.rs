@@ -29,10 +29,24 @@ pub struct Mapping {
 }
 
 impl Mapping {
+    /// For code that is known by its address.
+    pub(super) fn absolute(start: VirtAddr, end: VirtAddr, binary: BinaryId) -> Mapping {
+        Mapping { start, end, offset: ImageOffset(start.0), binary }
+    }
+
+    /// The part from `start` to `end`.
+    pub(super) fn cut(&self, start: VirtAddr, end: VirtAddr) -> Mapping {
+        Mapping { start, end, offset: self.offset_of(start), binary: self.binary }
+    }
+
     pub fn offset_of(&self, address: VirtAddr) -> ImageOffset {
         ImageOffset(address.0.wrapping_sub(self.start.0).wrapping_add(self.offset.0))
     }
 }
+
+/// In place of a mapping, this marks a root that only adds an overlay to the tree in `lower`. The overlay's
+/// number is in `priority`.
+const OVERLAID: u32 = u32::MAX;
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Node {
@@ -64,17 +78,57 @@ impl Default for Spaces {
 }
 
 impl Spaces {
-    pub fn find(&self, mut space: SpaceId, address: VirtAddr) -> Option<&Mapping> {
+    pub fn find(&self, space: SpaceId, address: VirtAddr) -> Option<&Mapping> {
+        self.find_among(space, address, u32::MAX)
+    }
+
+    /// Overlooks all but the first `count` mappings that were made.
+    pub fn find_among(&self, space: SpaceId, address: VirtAddr, count: u32) -> Option<&Mapping> {
+        let mut space = self.without_overlay(space);
         while space != SpaceId::EMPTY {
             let node = self.node(space);
             let mapping = self.mapping(node);
             space = match address {
                 _ if address < mapping.start => node.lower,
                 _ if address >= mapping.end => node.higher,
-                _ => return Some(mapping),
+                _ => return Some(mapping).filter(|_| node.mapping < count),
             };
         }
         None
+    }
+
+    pub fn mapping_count(&self) -> u32 {
+        self.mappings.len() as u32
+    }
+
+    /// The lowest mapping that ends above `address`.
+    pub fn first_from(&self, space: SpaceId, address: VirtAddr) -> Option<&Mapping> {
+        let (mut space, mut first) = (self.without_overlay(space), None);
+        while space != SpaceId::EMPTY {
+            let node = self.node(space);
+            let mapping = self.mapping(node);
+            (space, first) =
+                if mapping.end > address { (node.lower, Some(mapping)) } else { (node.higher, first) };
+        }
+        first
+    }
+
+    /// A number that a version carries, and hands on to those that are made from it.
+    pub fn overlay(&self, space: SpaceId) -> Option<u32> {
+        let root = self.node(space);
+        (root.mapping == OVERLAID).then_some(root.priority)
+    }
+
+    /// A version with the same maps.
+    pub fn with_overlay(&mut self, space: SpaceId, overlay: Option<u32>) -> SpaceId {
+        let lower = self.without_overlay(space);
+        overlay.map_or(lower, |priority| {
+            self.push(Node { mapping: OVERLAID, priority, lower, higher: SpaceId::EMPTY })
+        })
+    }
+
+    fn without_overlay(&self, space: SpaceId) -> SpaceId {
+        if self.overlay(space).is_some() { self.node(space).lower } else { space }
     }
 
     /// Keeps every version made so far as it is. Until then, a change may use up the version it starts from.
@@ -90,17 +144,19 @@ impl Spaces {
         let (lower, higher) = self.cut_out(space, mapping.start, mapping.end);
         let new = self.leaf(mapping);
         let lower = self.join(lower, new);
-        self.join(lower, higher)
+        let joined = self.join(lower, higher);
+        self.with_overlay(joined, self.overlay(space))
     }
 
     pub fn unmap(&mut self, space: SpaceId, start: VirtAddr, end: VirtAddr) -> SpaceId {
         let (lower, higher) = self.cut_out(space, start, end);
-        self.join(lower, higher)
+        let joined = self.join(lower, higher);
+        self.with_overlay(joined, self.overlay(space))
     }
 
     /// What lies below `start`, and what lies from `end` up.
     fn cut_out(&mut self, space: SpaceId, start: VirtAddr, end: VirtAddr) -> (SpaceId, SpaceId) {
-        let (lower, rest) = self.split(space, start);
+        let (lower, rest) = self.split(self.without_overlay(space), start);
         (lower, self.split(rest, end).1)
     }
 

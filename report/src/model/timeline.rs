@@ -19,6 +19,11 @@ impl Moment {
     pub const FIRST: Moment = Moment { time: Timestamp(0), position: 0 };
     pub const LAST: Moment = Moment { time: Timestamp(u64::MAX), position: u64::MAX };
 
+    /// Before every record of that time.
+    pub(super) fn start_of(time: Timestamp) -> Moment {
+        Moment { time, position: 0 }
+    }
+
     /// Where the record lies in its file.
     #[inline]
     pub fn offset(self) -> FileOffset {

@@ -54,7 +54,11 @@ pub fn build(
 ) -> Result<Profile> {
     let (mut frames, contexts) = (FrameTable::default(), Mutex::default());
     let mut workers = recipe.workers.states(Worker::default);
-    let index = Index::build(recording, recipe.workers, Sequence::Any, progress, &mut |batch: Batch<'_>| {
+    let jits = library.jit_search();
+    let mut consume = |batch: Batch<'_>| {
+        if library.follow_perf_maps(&batch.index.model) {
+            workers.iter_mut().for_each(Worker::forget_names);
+        }
         library.catch_up(&batch.index.model);
         frames.catch_up(&batch.index.model);
         let window = recipe.selection.window(&batch)?;
@@ -89,7 +93,9 @@ pub fn build(
             worker.flush(&shared);
         });
         Ok(())
-    })?;
+    };
+    let index =
+        Index::build_with_jits(recording, jits, recipe.workers, Sequence::Any, progress, &mut consume)?;
 
     let mut ends = StackEnds::default();
     workers.iter().for_each(|worker| ends.add(&worker.walker.ends));

@@ -81,7 +81,9 @@ impl FrameTable {
         };
         let slots = self.by_symbol[binary.0 as usize]
             .get_or_init(|| (0..library.symbol_count(binary)).map(|_| AtomicU32::new(0)).collect());
-        let slot = &slots[symbol.index.0 as usize];
+        // A JIT may have added the function since.
+        let spare = AtomicU32::new(0);
+        let slot = slots.get(symbol.index.0 as usize).unwrap_or(&spare);
         FrameId(slot.load(Ordering::Relaxed).checked_sub(1).unwrap_or_else(|| {
             let id = intern(Some(library.name(binary, symbol)), symbol.start.0);
             slot.store(id + 1, Ordering::Relaxed);

@@ -56,6 +56,10 @@ pub struct Worker {
 }
 
 impl Worker {
+    pub fn forget_names(&mut self) {
+        self.frames = FrameCache::default();
+    }
+
     /// The sample may wait until the next [`flush`](Self::flush).
     #[inline(always)]
     pub fn add(&mut self, hit: &Hit<'_>, shared: &Shared<'_>) {

@@ -8,11 +8,13 @@ use perfpipe_common::abi::{AttrFlags, CpuMode};
 use perfpipe_common::text::printable;
 use perfpipe_common::{BuildId, FeatureId, Metadata};
 use perfpipe_symbols::{
-    Image, ImageOffset, KernelSymbols, LinkAddr, Missing, Search, Symbol, SymbolIndex, SymbolTable,
+    Image, ImageOffset, JitSearch, JitTrouble, KernelSymbols, LinkAddr, Missing, Search, Symbol, SymbolIndex,
+    SymbolTable,
 };
 
 use perfpipe_unwind::{Architecture, FrameTables, Rule, Scratch};
 
+use super::jit::JitSymbols;
 use super::{CodeAddress, Source};
 use crate::model::{Binary, BinaryId, BinaryKind, Model};
 
@@ -29,7 +31,7 @@ pub struct Place {
 
 impl Place {
     pub fn of(code: CodeAddress, model: &Model) -> Place {
-        let mapping = model.mapping(code.space, code.address);
+        let mapping = model.code_at(code.space, code.address, code.is_return);
         Place {
             binary: mapping.map(|mapping| mapping.binary),
             offset: mapping.map_or(ImageOffset(code.address.0), |mapping| mapping.offset_of(code.address)),
@@ -56,6 +58,7 @@ enum Loaded {
         start: LinkAddr,
         name: Vec<u8>,
     },
+    Jit(JitSymbols),
     Nothing(Option<Missing>),
 }
 
@@ -64,6 +67,7 @@ type SharedKernel = Arc<OnceLock<Result<Arc<KernelSymbols>, Missing>>>;
 #[derive(Debug)]
 pub struct Library {
     search: Search,
+    jits: JitSearch,
     guest_kallsyms: Option<PathBuf>,
     demangle: bool,
     /// Whether inlined functions are frames of their own.
@@ -89,6 +93,11 @@ impl Library {
             agrees(FeatureId::OSRELEASE, here.release()) && agrees(FeatureId::ARCH, here.machine());
         let kernel = metadata.features.build_ids().find(|entry| entry.path == b"[kernel.kallsyms]");
         Library {
+            jits: JitSearch {
+                symfs: search.symfs.clone(),
+                same_machine: search.same_kernel,
+                any_owner: false,
+            },
             search,
             guest_kallsyms,
             demangle,
@@ -110,6 +119,33 @@ impl Library {
             _ = thread::Builder::new()
                 .spawn(move || _ = kernel.get_or_init(|| search.kernel(id).map(Arc::new)));
         }
+    }
+
+    /// Whether to read the perf maps and jitdumps of other users.
+    pub fn trusting_any_owner(mut self, any_owner: bool) -> Library {
+        self.jits.any_owner = any_owner;
+        self
+    }
+
+    /// For [`Index::build_with_jits`](crate::index::Index::build_with_jits).
+    pub fn jit_search(&self) -> Option<JitSearch> {
+        Some(self.jits.clone())
+    }
+
+    /// Reads what the perf maps have gained. If that is anything, workers must forget the names they know.
+    pub fn follow_perf_maps(&mut self, model: &Model) -> bool {
+        let mut has_grown = false;
+        for loaded in self.binaries.iter_mut().filter_map(OnceLock::get_mut) {
+            if let Loaded::Jit(symbols) = loaded {
+                has_grown |= symbols.refresh(model, &self.jits);
+            }
+        }
+        has_grown
+    }
+
+    /// The perf maps or the jitdump of a binary: for each, its path beneath `--symfs`, and where it is now.
+    pub fn jit_files(&self, model: &Model, binary: BinaryId) -> Vec<(PathBuf, PathBuf)> {
+        if let Loaded::Jit(symbols) = self.loaded(model, binary) { symbols.files() } else { Vec::new() }
     }
 
     /// Makes room for the binaries that the model has gained.
@@ -163,13 +199,17 @@ impl Library {
 
     /// One more than the largest index of a symbol that [`locate`](Self::locate) has given for `binary`.
     pub fn symbol_count(&self, binary: BinaryId) -> usize {
-        self.hit(binary).and_then(Loaded::table).map_or(1, SymbolTable::len)
+        match self.hit(binary) {
+            Some(Loaded::Jit(symbols)) => symbols.count(),
+            loaded => loaded.and_then(Loaded::table).map_or(1, SymbolTable::len),
+        }
     }
 
     /// The name of a symbol that [`locate`](Self::locate) has given.
     pub fn name(&self, binary: BinaryId, symbol: Symbol) -> String {
         let name = match self.hit(binary) {
             Some(Loaded::Function { name, .. }) => name.clone(),
+            Some(Loaded::Jit(symbols)) => symbols.name(symbol.index, self.demangle),
             loaded => loaded
                 .and_then(Loaded::table)
                 .map(|table| table.name(symbol.index, self.demangle))
@@ -182,6 +222,7 @@ impl Library {
     pub fn missing(&self, binary: BinaryId) -> Option<&Missing> {
         match self.hit(binary)? {
             Loaded::Nothing(missing) => missing.as_ref(),
+            Loaded::Jit(symbols) => symbols.missing(),
             _ => None,
         }
     }
@@ -196,9 +237,11 @@ impl Library {
     }
 
     fn loaded(&self, model: &Model, id: BinaryId) -> &Loaded {
-        let load = || {
-            self.load_best(model, &model.binaries()[id.0 as usize])
-                .unwrap_or_else(|missing| Loaded::Nothing(Some(missing)))
+        let load = || match &model.binaries()[id.0 as usize] {
+            &Binary { kind: BinaryKind::Jit { pid, .. }, .. } => {
+                Loaded::Jit(JitSymbols::of_perf_map(id, pid, model, &self.jits))
+            }
+            binary => self.load_best(model, binary).unwrap_or_else(|missing| Loaded::Nothing(Some(missing))),
         };
         self.binaries[id.0 as usize].get_or_init(load)
     }
@@ -256,6 +299,8 @@ impl Library {
             BinaryKind::Generated { start } => {
                 Loaded::Function { start: LinkAddr(start.0), name: binary.path.clone() }
             }
+            BinaryKind::JitDump { number } => Loaded::Jit(JitSymbols::Dump(model.jit_dump(number).clone())),
+            BinaryKind::JitAmbiguous => return Err(Missing::Jit(JitTrouble::Ambiguous)),
             BinaryKind::Jit { .. } | BinaryKind::Nameless => Loaded::Nothing(None),
         })
     }
@@ -289,12 +334,13 @@ impl Loaded {
             Loaded::Image(image, _) => Some(image.symbols()),
             Loaded::Kernel { symbols, .. } => Some(symbols.core()),
             Loaded::Module { symbols, name } => symbols.module(name),
-            Loaded::Function { .. } | Loaded::Nothing(_) => None,
+            Loaded::Function { .. } | Loaded::Jit(_) | Loaded::Nothing(_) => None,
         }
     }
 
     fn find(&self, offset: ImageOffset) -> Option<(Symbol, u64)> {
         let address = match self {
+            Loaded::Jit(symbols) => return symbols.find(offset),
             Loaded::Image(image, _) => image.address_at(offset)?,
             Loaded::Kernel { shift, .. } => LinkAddr(offset.0.wrapping_add(*shift)),
             _ => LinkAddr(offset.0),

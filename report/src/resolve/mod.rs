@@ -6,6 +6,7 @@
 mod cache;
 mod callchain;
 mod ends;
+mod jit;
 mod library;
 mod samples;
 mod source;

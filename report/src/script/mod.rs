@@ -91,8 +91,12 @@ pub fn write(
     let notes = Layouts::new(&recording.metadata, script)?.notes;
     let mut workers = script.workers.states(Worker::default);
     let (mut first, mut previous) = (None, None);
+    let jits = library.jit_search();
     let mut consume = |batch: Batch<'_>| {
         let index = batch.index;
+        if library.follow_perf_maps(&index.model) {
+            workers.iter_mut().for_each(|worker| (worker.code, worker.admitted) = Default::default());
+        }
         library.catch_up(&index.model);
         let (layouts, window) = (Layouts::new(&index.metadata, script)?, script.selection.window(&batch)?);
         let shared = Shared { script, index, library: &library, layouts, window };
@@ -128,8 +132,14 @@ pub fn write(
             },
         )
     };
-    let index =
-        Index::build(recording, script.workers, Sequence::ByTime, &Progress::new(false), &mut consume)?;
+    let index = Index::build_with_jits(
+        recording,
+        jits,
+        script.workers,
+        Sequence::ByTime,
+        &Progress::new(false),
+        &mut consume,
+    )?;
 
     let (mut ends, mut unnamed) = (StackEnds::default(), Unnamed::default());
     for worker in &workers {

@@ -33,6 +33,8 @@ pub enum Missing {
     HiddenAddresses,
     #[error("{} {}; give --vmlinux the uncompressed, unstripped kernel that was recorded", perfpipe_common::text::printable_path(.0), .1)]
     Vmlinux(PathBuf, crate::Unfit),
+    #[error(transparent)]
+    Jit(crate::JitTrouble),
 }
 
 impl From<io::Error> for Missing {
