@@ -1,0 +1,10 @@
+//! Names, inlined calls and lines in files that real compilers and linkers have made.
+
+#![allow(clippy::unwrap_used)]
+
+mod bad_input;
+mod debuginfod;
+mod forms;
+mod kernel;
+mod stubs;
+mod workshop;
