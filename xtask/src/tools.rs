@@ -26,6 +26,17 @@ pub const MYPY: Tool = Tool { program: "mypy", package: "mypy" };
 pub const ARM_COMPILER: Tool =
     Tool { program: "aarch64-linux-gnu-gcc", package: "gcc-aarch64-linux-gnu libc6-dev-arm64-cross" };
 pub const ARM_EMULATOR: Tool = Tool { program: "qemu-aarch64", package: "qemu-user" };
+/// For the tests of linkers and debug files.
+pub const FOR_SYMBOLS: [Tool; 7] = [
+    Tool { program: "ld.lld", package: "lld" },
+    Tool { program: "mold", package: "mold" },
+    Tool { program: "dwz", package: "dwz" },
+    Tool { program: "xz", package: "xz-utils" },
+    Tool { program: "debuginfod", package: "debuginfod" },
+    // `ip`, which is the one needed, does not answer to `--version`.
+    Tool { program: "ss", package: "iproute2" },
+    Tool { program: "aarch64-linux-gnu-g++", package: "g++-aarch64-linux-gnu" },
+];
 pub const UNSHARE: Tool = Tool { program: "unshare", package: "util-linux" };
 
 impl Tool {

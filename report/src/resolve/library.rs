@@ -227,9 +227,15 @@ impl Library {
         }
     }
 
-    /// What was wrong with the symbols and debug information of a binary that did load.
+    /// What was wrong with the symbols and debug information of a binary that was hit.
     pub fn problems(&self, binary: BinaryId) -> Vec<perfpipe_symbols::Problem> {
-        if let Some(Loaded::Image(image, _)) = self.hit(binary) { image.problems() } else { Vec::new() }
+        match self.hit(binary) {
+            Some(Loaded::Image(image, _)) => image.problems(),
+            Some(Loaded::Nothing(Some(Missing::NotFound | Missing::OtherBuild(_)))) => {
+                self.search.debuginfod.iter().filter_map(|servers| servers.failure().cloned()).collect()
+            }
+            _ => Vec::new(),
+        }
     }
 
     fn hit(&self, binary: BinaryId) -> Option<&Loaded> {

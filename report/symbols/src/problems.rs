@@ -40,7 +40,7 @@ pub enum Problem {
         "was not looked up in DEBUGINFOD_URLS, because debuginfod-find cannot be run; install the package debuginfod"
     )]
     NoDebuginfodClient,
-    #[error("has no debug file from DEBUGINFOD_URLS: {0}; check that variable, or unset it")]
+    #[error("got no files from DEBUGINFOD_URLS: {0}; check that variable, or unset it")]
     DebuginfodFailed(String),
 }
 

@@ -4,6 +4,7 @@
 
 mod attribution;
 mod bad_input;
+mod debug_files;
 mod elf;
 mod inspect;
 mod invariance;

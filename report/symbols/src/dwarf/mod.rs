@@ -27,6 +27,8 @@ use crate::problems::Problem;
 
 /// An inlined call refers to its function, and that to its declaration. Many more steps are a loop.
 const MOST_REFERENCES: usize = 16;
+/// Each frame gets a copy of its name, and many can share one string.
+const LONGEST_TEXT: usize = 1 << 16;
 
 /// A function that an address lies in, and the place in its source.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -241,7 +243,7 @@ impl<'a> Lookup<'a> {
             }
             _ => Some(unit.dwarf.attr_string(&unit.raw, value)),
         };
-        Ok(text.transpose()?.map(|text| text.slice()))
+        Ok(text.transpose()?.map(|text| &text.slice()[..text.len().min(LONGEST_TEXT)]))
     }
 
     fn supplement(self) -> Option<&'a Units> {

@@ -128,9 +128,6 @@ fn split_dwarf() {
         check(flags, "");
     }
     check("-gdwarf-4 -gsplit-dwarf", "dwp -o app.dwp *.dwo; rm *.dwo");
-    if has(&["llvm-dwp"]) {
-        check("-gdwarf-4 -gsplit-dwarf", "llvm-dwp -o app.dwp *.dwo; rm *.dwo");
-    }
 }
 
 #[test]
