@@ -135,6 +135,7 @@ impl Model {
             end: VirtAddr(map.start.0.saturating_add(map.length)),
             offset: ImageOffset(map.file_offset),
             binary: BinaryId::default(),
+            is_data: !map.is_executable(),
         };
         let machine = if map.mode.is_guest() { MachineId::Guest(map.pid) } else { MachineId::Host };
         if map.mode.is_kernel() && map.path == KERNEL_TRAMPOLINE {
@@ -192,6 +193,7 @@ impl Model {
             end,
             offset: ImageOffset(start.0),
             binary: BinaryId(self.binaries.intern(binary)),
+            is_data: false,
         };
         self.change_kernel(MachineId::Host, moment, |model, space| model.spaces.map(space, mapping));
     }

@@ -26,17 +26,19 @@ pub struct Mapping {
     pub end: VirtAddr,
     pub offset: ImageOffset,
     pub binary: BinaryId,
+    /// It may not be executed.
+    pub is_data: bool,
 }
 
 impl Mapping {
     /// For code that is known by its address.
     pub(super) fn absolute(start: VirtAddr, end: VirtAddr, binary: BinaryId) -> Mapping {
-        Mapping { start, end, offset: ImageOffset(start.0), binary }
+        Mapping { start, end, offset: ImageOffset(start.0), binary, is_data: false }
     }
 
     /// The part from `start` to `end`.
     pub(super) fn cut(&self, start: VirtAddr, end: VirtAddr) -> Mapping {
-        Mapping { start, end, offset: self.offset_of(start), binary: self.binary }
+        Mapping { start, end, offset: self.offset_of(start), ..*self }
     }
 
     pub fn offset_of(&self, address: VirtAddr) -> ImageOffset {
@@ -249,7 +251,7 @@ mod tests {
             let mut kept = Vec::new();
             for (number, (start, length, is_map, keep)) in (0..).zip(changes) {
                 let (first, end) = (VirtAddr(start), VirtAddr(start + length));
-                let mapping = Mapping { start: first, end, offset: ImageOffset(1000), binary: BinaryId(number) };
+                let mapping = Mapping { start: first, end, offset: ImageOffset(1000), binary: BinaryId(number), is_data: false };
                 space = if is_map { spaces.map(space, mapping) } else { spaces.unmap(space, first, end) };
                 for step in 0..length {
                     plain[(start + step) as usize] = is_map.then_some((BinaryId(number), ImageOffset(1000 + step)));

@@ -152,6 +152,10 @@ impl Code for ProcessCode<'_> {
             };
         match cache.get(CodeAddress { address, is_return, ..self.first }, self.model, work_out) {
             UNMAPPED => Found::Unmapped,
+            // Not cached, because one place in a file can be mapped as code and as data.
+            NO_RULE if self.model.mapping(self.first.space, address).is_some_and(|map| map.is_data) => {
+                Found::Unmapped
+            }
             NO_RULE => Found::NoRule,
             position => Found::Rule(&list[position as usize]),
         }

@@ -236,6 +236,8 @@ impl ElfFile {
                 elf::STT_NOTYPE => {
                     section.is_code
                         && symbol.st_visibility() != elf::STV_HIDDEN
+                        // The assembler keeps a compiler's own label if a relocation needs it.
+                        && !names.get(name as usize..).is_some_and(|name| name.starts_with(b".L"))
                         && !(has_mapping_symbols && names.get(name as usize) == Some(&b'$'))
                 }
                 _ => false,

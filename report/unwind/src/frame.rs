@@ -116,11 +116,20 @@ impl Frame {
     #[cold]
     fn recover(&self, how: &Recovery, cfa: u64, stack: &Stack<'_>) -> Result<u64, Failure> {
         let read = |address| stack.read(address, self.architecture.word());
+        let pointer = self.architecture.frame_pointer();
         match how {
             Recovery::Undefined => Err(Failure::Unknown),
             Recovery::Register(other) => self.get(*other),
             Recovery::At(offset) => read(cfa.wrapping_add_signed(*offset)),
             Recovery::Offset(offset) => Ok(cfa.wrapping_add_signed(*offset)),
+            // gcc keeps the rules of a realigned frame after the epilogue has restored the frame pointer,
+            // which then points into some caller's frame.
+            Recovery::AtExpression(code)
+                if code.first() == Some(&(gimli::DW_OP_breg0.0 + pointer.0))
+                    && self.get(pointer).is_ok_and(|pointer| pointer >= cfa) =>
+            {
+                Err(Failure::Popped)
+            }
             Recovery::AtExpression(code) => read(expression::evaluate(code, Some(cfa), self, stack)?),
             Recovery::Expression(code) => expression::evaluate(code, Some(cfa), self, stack),
         }

@@ -4,7 +4,7 @@ use perfpipe_symbols::{Image, LinkAddr};
 
 use crate::architecture::Register;
 use crate::rule::{Cfa, Kind};
-use crate::{Architecture, Rule};
+use crate::{Architecture, Frame, Rule, Stack};
 
 const PLT_SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
 /// A program's first call is this close to its entry point.
@@ -31,6 +31,17 @@ pub fn signal_return(image: &Image, address: LinkAddr, architecture: Architectur
         stored: registers.into_iter().map(Register).zip((first..).step_by(8)).collect(),
         others: Vec::new(),
     })
+}
+
+/// For a 32-bit program in a system call, whose vDSO a 64-bit reader does not have. The code that enters the
+/// kernel is known by what it has pushed: `ebp`, `edx` and `ecx`, which still have those values.
+pub fn system_call(frame: &Frame, stack: &Stack<'_>) -> Option<Rule> {
+    let is_pushed = |(register, offset)| {
+        let word = stack.read(frame.stack_pointer().0.wrapping_add(offset), 4);
+        word.is_ok() && word == frame.get(Register(register))
+    };
+    (frame.architecture == Architecture::X86 && [(5, 0), (2, 4), (1, 8)].into_iter().all(is_pushed))
+        .then(|| Rule::at_entry(Architecture::X86, 3))
 }
 
 /// Only bfd writes rules for stubs, and only for x86.

@@ -7,7 +7,7 @@ use perfpipe_common::VirtAddr;
 
 use crate::frame::Failure;
 use crate::rule::Kind;
-use crate::{Architecture, Frame, Rule, Stack};
+use crate::{Architecture, Frame, Rule, Stack, stubs};
 
 /// More than fit in the largest copy of a stack. Signal frames that point at each other could go on forever.
 const MOST_FRAMES: usize = 8192;
@@ -76,6 +76,11 @@ pub fn unwind(
         }
         let (record, below) = (frame.get(pointer), frame.stack_pointer());
         frame.set(architecture.program_counter(), Ok(address.0));
+        let in_system_call;
+        if !is_return && matches!(found, Found::NoRule) {
+            in_system_call = stubs::system_call(&frame, &stack);
+            found = in_system_call.as_ref().map_or(found, Found::Rule);
+        }
         let rule = match (found, record) {
             (Found::Rule(rule), _) if rule.kind == Kind::Outermost => return End::Outermost,
             (Found::Rule(rule), _) if stack_is_known => rule,

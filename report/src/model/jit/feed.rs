@@ -106,6 +106,7 @@ impl Feed {
                 end: VirtAddr(start.0.saturating_add(change.size)),
                 offset: change.code,
                 binary: self.binary,
+                is_data: false,
             };
             if self.is_timed {
                 change.moved_from.into_iter().for_each(|old| self.code.remove(at(old)));
