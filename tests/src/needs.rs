@@ -44,6 +44,12 @@ pub fn kernel_samples() -> bool {
     holds(may_sample && shows_addresses, "root, or perf_event_paranoid below 2 and kptr_restrict at 0")
 }
 
+/// A kernel that runs 32-bit x86 programs. `cargo xtask test` installs their libraries.
+pub fn x86_32_bit() -> bool {
+    let runs = Command::new("/lib/ld-linux.so.2").arg("--version").output();
+    holds(runs.is_ok_and(|output| output.status.success()), "an x86 machine that runs 32-bit programs")
+}
+
 /// The arguments with which `unshare` runs a command alone in a PID namespace, with a `/proc` to match.
 pub fn pid_namespace() -> Option<&'static str> {
     let works = |options: &&str| {

@@ -92,3 +92,16 @@ pub fn assert_same_symbols(found: &Counts<Vec<String>>, right: &Counts<Vec<Strin
         .map(|counts| apart_from(&[nameless_code, plt_stubs, uncached_vdso, stray_exit_function], counts));
     found.assert_equals(&right);
 }
+
+/// perf's unwinder shows a caller one byte before its return address, and perfpipe may show the address.
+pub fn is_same_call(ours: &str, perfs: &str) -> bool {
+    let [ours, perfs] = [ours, perfs].map(|address| u64::from_str_radix(address, 16).ok());
+    ours.zip(perfs).is_some_and(|(ours, perfs)| ours.abs_diff(perfs) <= 1)
+}
+
+/// Where its unwinder fails, perf adds a frame that lies in no binary. A frame is an address and a binary.
+pub fn without_invented_ends(frames: &[Vec<String>]) -> &[Vec<String>] {
+    let is_code =
+        |frame: &Vec<String>| !matches!(frame[1].as_str(), "([unknown])" | "([stack])" | "([heap])");
+    &frames[..frames.iter().take_while(|frame| is_code(frame)).count()]
+}
