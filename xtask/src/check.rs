@@ -13,6 +13,8 @@ pub fn everything() -> Result<()> {
     tools::install(&[PERF, C_COMPILER, CPP_COMPILER, SHELLCHECK, PYTHON, FLAKE8, MYPY])?;
     tools::install(&[tools::ARM_COMPILER, tools::ARM_EMULATOR])?;
     tools::install(&tools::FOR_SYMBOLS)?;
+    tools::install(tools::FOR_THE_MATRIX)?;
+    tools::install_32_bit_libraries()?;
     tools::install_rust_linters()?;
     cargo("fmt --all --check").run()?;
     Command::new("shellcheck").arg(workspace::root().join(".ci/run")).run()?;

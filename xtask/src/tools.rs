@@ -38,6 +38,13 @@ pub const FOR_SYMBOLS: [Tool; 7] = [
     Tool { program: "aarch64-linux-gnu-g++", package: "g++-aarch64-linux-gnu" },
 ];
 pub const UNSHARE: Tool = Tool { program: "unshare", package: "util-linux" };
+/// The linkers, and what makes the rarer forms of debug information.
+pub const FOR_THE_MATRIX: &[Tool] = &[
+    Tool { program: "ld.lld", package: "lld" },
+    Tool { program: "mold", package: "mold" },
+    Tool { program: "dwz", package: "dwz" },
+    Tool { program: "xz", package: "xz-utils" },
+];
 
 impl Tool {
     fn is_missing(&self) -> bool {
@@ -71,6 +78,29 @@ pub fn install(tools: &[Tool]) -> Result<()> {
         .run()
         .context(advice.clone())?;
     ensure!(!missing.iter().any(Tool::is_missing), advice);
+    Ok(())
+}
+
+/// Not by `gcc-multilib`, which conflicts with the cross compilers.
+pub fn install_32_bit_libraries() -> Result<()> {
+    const TARGET: &str = "i686-unknown-linux-gnu";
+    if !cfg!(target_arch = "x86_64") {
+        return Ok(());
+    }
+    // For a library that it lacks, the compiler gives the bare name or the 64-bit one.
+    let library = |name| Command::new("c++").arg("-m32").arg(format!("-print-file-name={name}")).read();
+    if !library("libstdc++.a")?.contains("/32/") {
+        let version = Command::new("c++").arg("-dumpversion").read()?;
+        let package = format!("lib32stdc++-{}-dev", version.trim());
+        let advice =
+            "install the 32-bit C and C++ libraries with this system's package manager, and try again";
+        apt_get().arg("update").run().context(advice)?;
+        apt_get().args(["install", "--yes", "--no-install-recommends", &package]).run().context(advice)?;
+    }
+    let folder = Command::new("rustc").args(["--print", "target-libdir", "--target", TARGET]).read()?;
+    if !PathBuf::from(folder.trim()).exists() {
+        Command::new("rustup").args(["target", "add", TARGET]).run()?;
+    }
     Ok(())
 }
 

@@ -18,8 +18,8 @@ pub struct Arena {
     /// Keeps the workloads and their recordings from one benchmark to the next.
     pub folder: PathBuf,
     pub seed: u64,
-    quick: bool,
-    perfpipe: PathBuf,
+    pub quick: bool,
+    pub perfpipe: PathBuf,
     /// Each perf's version and path.
     perfs: Vec<(String, PathBuf)>,
 }

@@ -2,8 +2,10 @@
 
 mod answer;
 mod arena;
+mod copied_stacks;
 mod job;
 mod rows;
+mod stacks;
 pub mod stopwatch;
 mod workloads;
 

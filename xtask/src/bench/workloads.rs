@@ -22,7 +22,11 @@ const CALLEE_SHARES: [u32; 3] = [844, 109, 24];
 
 /// Makes the file `name` unless it is there. `make` writes under another name, so that an interrupted
 /// benchmark leaves nothing that looks complete.
-fn cached(arena: &Arena, name: &'static str, make: impl FnOnce(&str) -> Result<()>) -> Result<&'static str> {
+pub fn cached(
+    arena: &Arena,
+    name: &'static str,
+    make: impl FnOnce(&str) -> Result<()>,
+) -> Result<&'static str> {
     if !arena.folder.join(name).exists() {
         tools::install(&[C_COMPILER])?;
         eprintln!("Making {name}");
