@@ -5,7 +5,7 @@ use std::fs::File;
 
 use object::elf::{ELF_NOTE_GNU, FileHeader32, FileHeader64, NT_GNU_BUILD_ID};
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader};
-use object::{Endianness, ReadCache};
+use object::{Endianness, ReadCache, ReadRef};
 
 use crate::abi::{CpuMode, Misc, RecordType};
 use crate::records::{RecordTooLong, encode_record};
@@ -30,9 +30,17 @@ impl BuildId {
 
     /// The id of an ELF program or library. Only its headers and notes are read.
     pub fn of_elf(file: &File) -> Option<BuildId> {
-        let data = ReadCache::new(file);
-        from_segments::<FileHeader64<Endianness>>(&data)
-            .or_else(|| from_segments::<FileHeader32<Endianness>>(&data))
+        BuildId::of_data(&ReadCache::new(file))
+    }
+
+    /// The id of an ELF file that is in memory.
+    pub fn of_image(bytes: &[u8]) -> Option<BuildId> {
+        BuildId::of_data(bytes)
+    }
+
+    fn of_data<'a>(data: impl ReadRef<'a>) -> Option<BuildId> {
+        from_segments::<FileHeader64<Endianness>>(data)
+            .or_else(|| from_segments::<FileHeader32<Endianness>>(data))
     }
 
     /// The id among bare notes of this machine, such as `/sys/kernel/notes`.
@@ -70,7 +78,7 @@ impl BuildId {
     }
 }
 
-fn from_segments<Elf: FileHeader<Endian = Endianness>>(data: &ReadCache<&File>) -> Option<BuildId> {
+fn from_segments<'a, Elf: FileHeader<Endian = Endianness>>(data: impl ReadRef<'a>) -> Option<BuildId> {
     let header = Elf::parse(data).ok()?;
     let endian = header.endian().ok()?;
     let mut segments = header.program_headers(endian, data).ok()?.iter();

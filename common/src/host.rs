@@ -1,9 +1,10 @@
 //! The feature sections that say which machine, and which boot of it, a part was made on.
 
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::FileExt;
 use std::{env, fs};
 
-use crate::{FeatureId, Features};
+use crate::{BuildId, FeatureId, Features};
 
 /// Readers parse the leading number to learn what the file can be trusted for.
 const VERSION: &str = concat!("6.1.perfpipe-", env!("CARGO_PKG_VERSION"));
@@ -33,4 +34,21 @@ pub fn features() -> Features {
         features.set_string(FeatureId::BOOT_ID, boot_id.trim_ascii());
     }
     features
+}
+
+/// The build id of the running kernel.
+pub fn kernel_build_id() -> Option<BuildId> {
+    BuildId::of_notes(&fs::read("/sys/kernel/notes").ok()?)
+}
+
+/// The library that the kernel maps into every process of this one's word size.
+pub fn vdso() -> Option<Vec<u8>> {
+    let maps = fs::read("/proc/self/maps").ok()?;
+    let line = maps.split(|&byte| byte == b'\n').find(|line| line.ends_with(b" [vdso]"))?;
+    let mut bounds =
+        str::from_utf8(line).ok()?.split(['-', ' ']).map(|hex| u64::from_str_radix(hex, 16).ok());
+    let (start, end) = (bounds.next()??, bounds.next()??);
+    let mut bytes = vec![0; usize::try_from(end.checked_sub(start)?).ok()?];
+    fs::File::open("/proc/self/mem").ok()?.read_exact_at(&mut bytes, start).ok()?;
+    Some(bytes)
 }

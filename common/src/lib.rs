@@ -7,6 +7,7 @@
 pub mod abi;
 mod attr;
 mod build_id;
+pub mod cache;
 mod error;
 pub mod event_names;
 mod events;

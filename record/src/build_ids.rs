@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 
 use perfpipe_common::abi::{CpuMode, RecordType};
 use perfpipe_common::records::{FileIdentity, Mmap};
-use perfpipe_common::{BuildId, BuildIdEntry, ByteOrder, FileOffset, Pid, Records};
+use perfpipe_common::{BuildId, BuildIdEntry, ByteOrder, FileOffset, Pid, Records, cache, host};
 
 #[derive(Debug, Default)]
 pub struct BuildIds {
@@ -16,6 +16,8 @@ pub struct BuildIds {
     /// The paths and inodes of files that came without an id: kernels before 5.12 never give one, and
     /// later ones only if the note is in memory.
     unread: BTreeSet<(Vec<u8>, u64)>,
+    /// Whether a 64-bit process mapped the vdso, which is then the same as this process has.
+    has_vdso: bool,
 }
 
 impl BuildIds {
@@ -25,6 +27,8 @@ impl BuildIds {
         let maps = records.filter(|record| record.kind == RecordType::MMAP2);
         for map in maps.filter_map(|record| Mmap::decode(&record, record.body())) {
             match map.identity {
+                _ if !map.is_executable() => {}
+                _ if map.path == cache::VDSO => self.has_vdso |= map.start.0 > u32::MAX.into(),
                 FileIdentity::BuildId(id) => self.insert(user_entry(map.path.to_vec(), id)),
                 FileIdentity::Inode { inode, .. } if inode != 0 => {
                     _ = self.unread.insert((map.path.to_vec(), inode))
@@ -43,6 +47,7 @@ impl BuildIds {
     pub fn add(&mut self, other: BuildIds) {
         self.known.extend(other.known);
         self.unread.extend(other.unread);
+        self.has_vdso |= other.has_vdso;
     }
 
     /// The rows of the table. Missing ids are read now, from files that are still the ones that were mapped.
@@ -52,11 +57,15 @@ impl BuildIds {
                 self.insert(user_entry(path, id));
             }
         }
+        if let Some(id) = self.has_vdso.then(host::vdso).flatten().and_then(|bytes| BuildId::of_image(&bytes))
+        {
+            self.insert(user_entry(cache::VDSO.to_vec(), id));
+        }
         self.known
     }
 }
 
-fn user_entry(path: Vec<u8>, id: BuildId) -> BuildIdEntry {
+pub fn user_entry(path: Vec<u8>, id: BuildId) -> BuildIdEntry {
     BuildIdEntry { mode: CpuMode::User, machine: Pid::NONE, path, id }
 }
 
@@ -75,7 +84,7 @@ mod tests {
     fn table(maps: &[(&[u8], FileIdentity)]) -> Vec<(Vec<u8>, BuildId)> {
         let (mut bytes, mut ids) = (Vec::new(), BuildIds::default());
         for &(path, identity) in maps {
-            let map = Mmap { path, identity, ..Mmap::default() };
+            let map = Mmap { path, identity, protection: Mmap::PROT_EXEC, ..Mmap::default() };
             map.encode(Trailer::Synthesized, &mut Encoder::native(&mut bytes)).unwrap();
         }
         ids.note_maps(&bytes);

@@ -10,11 +10,13 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, bail};
+use perfpipe_common::abi::AttrFlags;
 use perfpipe_common::text::{printable, printable_path};
 use perfpipe_common::{BuildIdEntry, Encoder, Event, Metadata, Recording, Writer};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::{FdFlags, fcntl_setfd};
 
+use crate::cache::Inbox;
 use crate::output::Sink;
 use crate::siblings;
 use crate::target::Target;
@@ -44,7 +46,10 @@ impl Describer {
         workers: Option<NonZeroUsize>,
         metadata: &Metadata,
     ) -> Result<Option<Describer>> {
-        let Some(synth_args) = synth_args(tasks, with_kernel, workers) else { return Ok(None) };
+        let Some(mut synth_args) = synth_args(tasks, with_kernel, workers) else { return Ok(None) };
+        let tracks_data =
+            metadata.events.iter().any(|(_, event)| event.attr.flags.contains(AttrFlags::MMAP_DATA));
+        synth_args.extend(tracks_data.then(|| "--data".to_owned()));
         let (synth, merge) = (siblings::find("synth")?, siblings::find("merge")?);
         // merge answers in the pipe form, which limits the ids of an event. One is enough to show it is real.
         let with_one_id =
@@ -56,7 +61,12 @@ impl Describer {
 
     /// Runs the pipeline to its end, and appends its records to `sink`. A pipe has no table at its end,
     /// so it takes the build ids as records too.
-    pub fn run(&self, sink: &mut Sink, inline_build_ids: bool) -> Result<Description> {
+    pub fn run(
+        &self,
+        sink: &mut Sink,
+        inline_build_ids: bool,
+        keeper: Option<&Inbox>,
+    ) -> Result<Description> {
         let events = scratch_file("events")?;
         Writer::file(&events, &self.metadata)?.finish(&self.metadata)?;
         let (mut synth, tasks) = Stage::start(&self.synth, &self.synth_args, Stdio::null())?;
@@ -65,7 +75,7 @@ impl Describer {
         let merge_args = ["-o", "-", &format!("/proc/self/fd/{}", events.as_raw_fd()), "-"].map(String::from);
         let (mut merge, merged) = Stage::start(&self.merge, &merge_args, tasks.into())?;
 
-        let copied = copy_records(merged, sink);
+        let copied = copy_records(merged, sink, keeper);
         if sink.has_failed() {
             return Ok(Description::default());
         }
@@ -104,7 +114,7 @@ fn synth_args(
 }
 
 /// Copies the tasks and maps, and gives the build ids.
-fn copy_records(pipe: File, sink: &mut Sink) -> Result<Vec<BuildIdEntry>> {
+fn copy_records(pipe: File, sink: &mut Sink, keeper: Option<&Inbox>) -> Result<Vec<BuildIdEntry>> {
     let Recording { mut metadata, body, .. } = Recording::from_file(pipe)?;
     let mut kept = Vec::new();
     for block in body.into_blocks(&metadata) {
@@ -117,6 +127,9 @@ fn copy_records(pipe: File, sink: &mut Sink) -> Result<Vec<BuildIdEntry>> {
             }
         }
         sink.append(&[&kept]);
+        if let Some(keeper) = keeper {
+            _ = keeper.send(Some(kept.clone()));
+        }
         kept.clear();
     }
     Ok(metadata.features.build_ids().collect())

@@ -1,9 +1,11 @@
 //! The record stage: opens events and copies their rings into a perf.data, without decoding samples.
 //!
 //! [`Cli`] becomes a `Plan`. `events` opens what the plan asks for, `readers` empty the rings into the
-//! `output`, `describe` runs synth and merge beside them, and `session` directs them all.
+//! `output`, `describe` runs synth and merge beside them, `cache` keeps the binaries, and `session`
+//! directs them all.
 
 mod build_ids;
+mod cache;
 mod cli;
 mod clock;
 mod describe;

@@ -20,5 +20,7 @@ pub struct Plan {
     pub describe_tasks: bool,
     pub synth_workers: Option<NonZeroUsize>,
     pub build_id_table: bool,
+    /// Whether to keep the binaries in the build-id cache.
+    pub keep_binaries: bool,
     pub verbosity: Verbosity,
 }

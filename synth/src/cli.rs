@@ -43,6 +43,10 @@ pub struct Cli {
     #[arg(long)]
     no_kernel: bool,
 
+    /// Also describe the mapped files that are not executable, which perf needs to unwind copied stacks
+    #[arg(short, long)]
+    data: bool,
+
     /// Use up to N threads [default: one for each CPU]
     #[arg(short, long, visible_alias = "num-thread-synthesize", value_name = "N")]
     jobs: Option<NonZeroUsize>,
@@ -104,6 +108,7 @@ impl Cli {
         Options {
             target,
             kernel: !self.no_kernel,
+            data: self.data,
             jobs: self.jobs.or_else(|| thread::available_parallelism().ok()).unwrap_or(NonZeroUsize::MIN),
             temporary_folder: destination.folder().map_or_else(env::temp_dir, PathBuf::from),
             roots: Roots::default(),

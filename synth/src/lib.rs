@@ -55,6 +55,8 @@ pub struct Options {
     pub target: Target,
     /// Whether to describe the kernel and its modules too.
     pub kernel: bool,
+    /// Whether to describe the mapped files that are not executable too.
+    pub data: bool,
     /// The most threads to use.
     pub jobs: NonZeroUsize,
     /// Where the workers keep their unnamed files.

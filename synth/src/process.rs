@@ -61,8 +61,13 @@ pub struct Describer<'a> {
 }
 
 impl<'a> Describer<'a> {
-    pub fn new(procfs: &'a Procfs, binaries: &'a Binaries) -> Self {
-        Describer { procfs, maps: MapReader::default(), binaries: binaries.cache(), tally: Tally::default() }
+    pub fn new(procfs: &'a Procfs, binaries: &'a Binaries, with_data: bool) -> Self {
+        Describer {
+            procfs,
+            maps: MapReader::new(with_data),
+            binaries: binaries.cache(),
+            tally: Tally::default(),
+        }
     }
 
     /// Appends as much as can be read. A process that ends meanwhile is no fault.

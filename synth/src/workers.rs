@@ -24,13 +24,15 @@ struct Queue<'a> {
     procfs: &'a Procfs,
     binaries: &'a Binaries,
     pids: &'a [Pid],
+    with_data: bool,
     next: AtomicUsize,
 }
 
 impl Queue<'_> {
     /// Describes processes until none is left. All records of one process go to the same `sink`.
     fn drain(&self, mut sink: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<Tally> {
-        let (mut describer, mut batch) = (Describer::new(self.procfs, self.binaries), Vec::new());
+        let (mut describer, mut batch) =
+            (Describer::new(self.procfs, self.binaries, self.with_data), Vec::new());
         while let Some(&pid) = self.pids.get(self.next.fetch_add(1, Ordering::Relaxed)) {
             describer.describe(pid, &mut batch);
             if batch.len() >= BATCH_SIZE {
@@ -61,7 +63,7 @@ pub fn describe(
     options: &Options,
     output: Option<&mut Writer<'_>>,
 ) -> io::Result<(Vec<Spool>, Tally)> {
-    let queue = &Queue { procfs, binaries, pids, next: AtomicUsize::new(0) };
+    let queue = &Queue { procfs, binaries, pids, with_data: options.data, next: AtomicUsize::new(0) };
     let workers = options.jobs.get().min(pids.len()).min(workers_within_descriptor_limit());
     let new_spool = || Spool::create(&options.temporary_folder).ok();
     thread::scope(|scope| {

@@ -28,7 +28,7 @@ impl Job {
         let mut command = Command::new(program);
         // Keeps the user's perf settings and symbol servers out, and stray files where a test sees them.
         command.current_dir(folder).env("HOME", folder).env("TMPDIR", folder).env("LC_ALL", "C");
-        command.env_remove("DEBUGINFOD_URLS").env_remove("LD_LIBRARY_PATH");
+        command.env_remove("DEBUGINFOD_URLS").env_remove("LD_LIBRARY_PATH").env_remove("PERF_BUILDID_DIR");
         command.stdin(Stdio::null()).process_group(0);
         // A shell starts background commands with SIGINT ignored, which their children inherit.
         // SAFETY: `signal` is safe to call between fork and exec, and SIG_DFL runs no code of ours.

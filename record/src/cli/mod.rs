@@ -89,9 +89,12 @@ pub struct Cli {
     /// How many threads describe them
     #[arg(long, value_name = "N", help_heading = "Output")]
     num_thread_synthesize: Option<NonZeroUsize>,
-    /// Leave out the table of build ids
+    /// Leave out the table of build ids, and the build-id cache
     #[arg(short = 'B', long, help_heading = "Output")]
     no_buildid: bool,
+    /// Do not keep the binaries in the build-id cache, ~/.debug or PERF_BUILDID_DIR
+    #[arg(short = 'N', long, help_heading = "Output")]
+    no_buildid_cache: bool,
     /// Print errors only
     #[arg(short, long, help_heading = "Output")]
     quiet: bool,
@@ -100,10 +103,10 @@ pub struct Cli {
     verbose: u8,
 
     /// perf's flags for what perfpipe does anyway.
-    #[arg(short = 'N', long, short_alias = 'T', hide = true)]
-    #[arg(aliases = ["timestamp", "timestamp-boundary", "sample-identifier", "no-bpf-event"])]
+    #[arg(short = 'T', long, hide = true)]
+    #[arg(aliases = ["timestamp-boundary", "sample-identifier", "no-bpf-event"])]
     #[arg(aliases = ["buildid-mmap", "buildid-all"])]
-    no_buildid_cache: bool,
+    timestamp: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -149,6 +152,7 @@ impl Cli {
             describe_tasks: self.synth == Synth::All,
             synth_workers: self.num_thread_synthesize,
             build_id_table: !self.no_buildid,
+            keep_binaries: !self.no_buildid && !self.no_buildid_cache,
             verbosity: match (self.quiet, self.verbose) {
                 (true, _) => Verbosity::Quiet,
                 (false, 0) => Verbosity::Normal,

@@ -15,7 +15,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
 use crossbeam::channel::{Receiver, Sender, TryRecvError, unbounded};
-use rustix::event::{EventfdFlags, epoll, eventfd};
+use rustix::event::{EventfdFlags, Timespec, epoll, eventfd};
 use rustix::io::Errno;
 
 use drainer::Drainer;
@@ -25,12 +25,16 @@ use groups::Group;
 pub use spare_chains::SpareChains;
 pub use tally::Tally;
 
+use crate::cache::Inbox;
 use crate::events::Source;
 use crate::output::Output;
 use crate::session::Notice;
 
 /// A reader asks for a round after this many bytes, which bounds what a consumer must hold to sort.
 const ROUND_SIZE: usize = 4 << 20;
+/// How soon the cache hears of a map, whose file may be out of reach once its process has ended. Waking
+/// for each record instead would slow down a workload that starts many processes.
+const GLANCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 10_000_000 };
 
 #[derive(Clone, Copy, Debug)]
 enum Command {
@@ -43,6 +47,7 @@ enum Command {
 pub struct Duties {
     pub duplicates: Option<DuplicateFilter>,
     pub spare_chains: Option<SpareChains>,
+    pub keeper: Option<Inbox>,
 }
 
 /// All readers of a recording. Dropping it ends them.
@@ -91,6 +96,7 @@ impl Readers {
             let ((commands, command_queue), (acknowledge, acknowledgements)) = (unbounded(), unbounded());
             let mut drainer = Drainer::new(rings, output.sink(), duplicates.clone());
             drainer.spare_chains = duties.spare_chains.clone();
+            drainer.keeper = duties.keeper.clone();
             let worker = Worker {
                 drainer,
                 poll_set,
@@ -181,15 +187,20 @@ impl Worker {
                 Err(TryRecvError::Empty) => {}
             }
             if self.commands.is_empty() {
-                self.sleep()?;
+                round_size += self.sleep()?;
             }
         }
     }
 
-    fn sleep(&self) -> io::Result<()> {
-        match epoll::wait(&self.poll_set, &mut [MaybeUninit::uninit(); 64], None) {
-            Ok(_) | Err(Errno::INTR) => Ok(()),
-            Err(error) => Err(error.into()),
+    /// Says how many bytes of tracking records it moved meanwhile.
+    fn sleep(&mut self) -> io::Result<usize> {
+        let (timeout, mut moved) = (self.drainer.keeper.as_ref().map(|_| GLANCE), 0);
+        loop {
+            match epoll::wait(&self.poll_set, &mut [MaybeUninit::uninit(); 64], timeout.as_ref()) {
+                Ok(([], _)) => moved += self.drainer.drain_tracking(),
+                Ok(_) | Err(Errno::INTR) => return Ok(moved),
+                Err(error) => return Err(error.into()),
+            }
         }
     }
 }

@@ -8,8 +8,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use crossbeam::channel::{Receiver, Sender, unbounded};
 use perfpipe_common::records::{Comm, Lost, SampleId, Trailer};
-use perfpipe_common::{Encoder, Metadata, Pid, host};
+use perfpipe_common::text::printable_path;
+use perfpipe_common::{Encoder, Metadata, Pid, cache, host};
 
+use crate::cache::{Keeper, Kept};
 use crate::describe::{Describer, Description};
 use crate::events::{self, Descriptor, EventSet, Linux, Source};
 use crate::output::{self, Closed, Output};
@@ -40,6 +42,7 @@ struct Session<'a> {
     events: EventSet<Descriptor>,
     output: Output,
     describing: Option<JoinHandle<Result<Description>>>,
+    keeper: Option<Keeper>,
     notices: Receiver<Notice>,
     /// Keeps the channel open.
     _notifier: Sender<Notice>,
@@ -85,7 +88,8 @@ impl<'a> Session<'a> {
         let mut output = Output::create(&plan.output, &metadata)?;
         let (notifier, notices) = unbounded();
         signals::forward(notifier.clone()).context("cannot listen for signals")?;
-        let readers = start_readers(plan, &events, sources, &output, &notifier)?;
+        let keeper = start_keeper(plan, events.samples_kernel());
+        let readers = start_readers(plan, &events, sources, &output, keeper.as_ref(), &notifier)?;
         match target {
             Target::Launched(pid) => output.append(&name_before_exec(pid)),
             _ => events.enable().context("cannot enable the events")?,
@@ -97,9 +101,10 @@ impl<'a> Session<'a> {
         output.publish()?;
         let describe = |describer: Describer| {
             let (mut sink, inline_build_ids) = (output.sink(), plan.build_id_table && output.is_stream());
+            let inbox = keeper.as_ref().map(Keeper::inbox);
             thread::Builder::new()
                 .name("describe".to_owned())
-                .spawn(move || describer.run(&mut sink, inline_build_ids))
+                .spawn(move || describer.run(&mut sink, inline_build_ids, inbox.as_ref()))
         };
         let describing = describer.map(describe).transpose().context("cannot start a thread")?;
         events.notes.iter().for_each(|note| plan.verbosity.note(note));
@@ -114,6 +119,7 @@ impl<'a> Session<'a> {
             events,
             output,
             describing,
+            keeper,
             notices,
             _notifier: notifier,
         })
@@ -145,8 +151,18 @@ impl<'a> Session<'a> {
 
     /// Stops the events and completes the output. Whatever failed, the output keeps all that it can.
     fn finish(self) -> Result<(Closed, Receiver<Notice>)> {
-        let Session { plan, target, mut metadata, readers, events, mut output, describing, notices, .. } =
-            self;
+        let Session {
+            plan,
+            target,
+            mut metadata,
+            readers,
+            events,
+            mut output,
+            describing,
+            keeper,
+            notices,
+            ..
+        } = self;
         let disabled = events.disable().context("cannot disable the events");
         let (Findings { mut tally, mut build_ids }, read) =
             or_default(readers.stop().context("a reader failed"));
@@ -157,7 +173,10 @@ impl<'a> Session<'a> {
             or_default(describing.map_or_else(|| Ok(Description::default()), join));
 
         store_losses(&events, &mut tally, &mut output);
-        description.build_ids.into_iter().for_each(|entry| build_ids.insert(entry));
+        // Copying may take a while, and a kill meanwhile must not cost the description.
+        output.commit();
+        let kept = keeper.map_or_else(Kept::default, Keeper::finish);
+        description.build_ids.into_iter().chain(kept.build_ids).for_each(|entry| build_ids.insert(entry));
         if plan.build_id_table && !output.is_stream() {
             build_ids.into_table().iter().for_each(|entry| metadata.features.add_build_id(entry));
         }
@@ -172,7 +191,7 @@ impl<'a> Session<'a> {
         if let Closed::Complete { bytes } = closed {
             plan.verbosity.relay(&description.remarks);
             let lines = summary::lines(&tally, &events.sampled_names(), &name, bytes);
-            lines.iter().for_each(|line| plan.verbosity.note(line));
+            lines.iter().chain(&kept.note).for_each(|line| plan.verbosity.note(line));
         }
         match described
             .with_context(|| format!("{name} lacks the names and maps of what was already running"))
@@ -203,11 +222,24 @@ fn prepare_describer(
     }
 }
 
+/// A recording is worth making without the cache too.
+fn start_keeper(plan: &Plan, with_kernel: bool) -> Option<Keeper> {
+    let folder = cache::folder().filter(|_| plan.keep_binaries)?;
+    let explain = |error: &std::io::Error| {
+        let folder = printable_path(&folder);
+        plan.verbosity.note(format_args!(
+            "cannot keep the binaries in {folder}: {error}: name another folder in PERF_BUILDID_DIR, or use -N"
+        ));
+    };
+    Keeper::start(&folder, with_kernel).inspect_err(explain).ok()
+}
+
 fn start_readers(
     plan: &Plan,
     events: &EventSet<Descriptor>,
     sources: Vec<Source<Descriptor>>,
     output: &Output,
+    keeper: Option<&Keeper>,
     notifier: &Sender<Notice>,
 ) -> Result<Readers> {
     let mut cpus: Vec<_> = sources.iter().map(|source| source.cpu).collect();
@@ -215,7 +247,11 @@ fn start_readers(
     let groups = groups::for_this_machine(&cpus);
     plan.verbosity.detail(summary::opened(events.descriptor_count(), &sources, groups.len()));
     let duplicates = DuplicateFilter::if_needed(&events.table, &events.late_ids);
-    let duties = Duties { duplicates, spare_chains: SpareChains::if_needed(&events.table) };
+    let duties = Duties {
+        duplicates,
+        spare_chains: SpareChains::if_needed(&events.table),
+        keeper: keeper.map(Keeper::inbox),
+    };
     Readers::start(sources, groups, duties, output, notifier)
         .map_err(|error| anyhow!("cannot start the readers: {error}: check `ulimit -n` and `ulimit -u`"))
 }

@@ -30,6 +30,7 @@ impl Sandbox {
     fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(self.path("program"));
         command.args(args).current_dir(self.0.path()).env("PATH", self.path("on-path"));
+        command.env("PERF_BUILDID_DIR", self.0.path().with_file_name("test-build-ids"));
         command
     }
 

@@ -21,7 +21,7 @@ pub struct FileId {
     pub inode: u64,
 }
 
-/// An executable range of a process.
+/// A mapped range of a process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mapping<'a> {
     pub start: VirtAddr,
@@ -30,6 +30,7 @@ pub struct Mapping<'a> {
     pub file: FileId,
     pub is_readable: bool,
     pub is_writable: bool,
+    pub is_executable: bool,
     pub is_shared: bool,
     /// A path, which ends in ` (deleted)` if the file is gone; a name such as `[vdso]`; or nothing.
     pub name: &'a [u8],
@@ -38,7 +39,9 @@ pub struct Mapping<'a> {
 impl Mapping<'_> {
     pub fn protection(&self) -> u32 {
         let bit = |bit, is_set| if is_set { bit } else { 0 };
-        Mmap::PROT_EXEC | bit(Mmap::PROT_READ, self.is_readable) | bit(Mmap::PROT_WRITE, self.is_writable)
+        bit(Mmap::PROT_EXEC, self.is_executable)
+            | bit(Mmap::PROT_READ, self.is_readable)
+            | bit(Mmap::PROT_WRITE, self.is_writable)
     }
 
     /// The name that the kernel's own record would have. Readers look for JIT symbols behind `//anon`.
@@ -57,18 +60,27 @@ impl Mapping<'_> {
 }
 
 /// Reads the maps of one task after another, with the same buffers.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct MapReader {
+    with_data: bool,
     buffer: Vec<u8>,
 }
 
 impl MapReader {
+    /// `with_data` adds the maps of files that are not executable.
+    pub fn new(with_data: bool) -> MapReader {
+        MapReader { with_data, buffer: Vec::new() }
+    }
+
     /// Visits the executable maps of the task whose folder this is, from the lowest address up.
     pub fn read(&mut self, task: BorrowedFd<'_>, mut visit: impl FnMut(&Mapping<'_>)) -> io::Result<()> {
         let maps = procfs::open_file(task, "maps")?;
+        if self.with_data {
+            return text::read(&maps, task, true, &mut self.buffer, visit);
+        }
         // Queries fail before Linux 6.11, and at a path longer than PATH_MAX. The text then gives the rest.
         query::read(&maps, &mut self.buffer, &mut visit).or_else(|reached| {
-            text::read(&maps, task, &mut self.buffer, |mapping| {
+            text::read(&maps, task, false, &mut self.buffer, |mapping| {
                 if mapping.start >= reached {
                     visit(mapping);
                 }

@@ -87,6 +87,7 @@ pub fn read(maps: &File, name: &mut Vec<u8>, visit: &mut impl FnMut(&Mapping<'_>
             file: found.file(),
             is_readable: found.vma_flags & READABLE != 0,
             is_writable: found.vma_flags & WRITABLE != 0,
+            is_executable: true,
             is_shared: found.vma_flags & SHARED != 0,
             name: &name[..name_length],
         });

@@ -12,10 +12,12 @@ use crate::procfs::{decimal, hexadecimal};
 
 const ESCAPED_NEWLINE: &[u8] = b"\\012";
 
-/// Visits the executable maps. A line that cannot be understood is an error, given after all the others.
+/// Visits the executable maps, and `with_data` all other maps of files.
+/// A line that cannot be understood is an error, given after all the others.
 pub fn read(
     mut maps: &File,
     task: BorrowedFd<'_>,
+    with_data: bool,
     text: &mut Vec<u8>,
     mut visit: impl FnMut(&Mapping<'_>),
 ) -> io::Result<()> {
@@ -23,11 +25,12 @@ pub fn read(
     maps.read_to_end(text)?;
     let (mut result, mut line_start) = (Ok(()), 0);
     for line_end in memchr::memchr_iter(b'\n', text) {
-        match parse(&text[line_start..line_end]) {
-            Some(Line::Executable(mapping)) if memchr::memchr(b'\\', mapping.name).is_some() => {
+        match parse(&text[line_start..line_end], with_data) {
+            Some(Line::Wanted(mapping)) if !mapping.is_executable && mapping.file.inode == 0 => {}
+            Some(Line::Wanted(mapping)) if memchr::memchr(b'\\', mapping.name).is_some() => {
                 visit(&Mapping { name: &unescaped_name(&mapping, task), ..mapping });
             }
-            Some(Line::Executable(mapping)) => visit(&mapping),
+            Some(Line::Wanted(mapping)) => visit(&mapping),
             Some(Line::Other) => {}
             None => result = Err(io::Error::other("a line is not in the known format")),
         }
@@ -37,12 +40,12 @@ pub fn read(
 }
 
 enum Line<'a> {
-    Executable(Mapping<'a>),
+    Wanted(Mapping<'a>),
     Other,
 }
 
 /// A line is `START-END rwxp OFFSET MAJOR:MINOR INODE`, then spaces and the name.
-fn parse(mut line: &[u8]) -> Option<Line<'_>> {
+fn parse(mut line: &[u8], with_data: bool) -> Option<Line<'_>> {
     let mut field = |separator: u8| {
         let length = line.iter().position(|&byte| byte == separator).unwrap_or(line.len());
         let text = &line[..length];
@@ -51,19 +54,20 @@ fn parse(mut line: &[u8]) -> Option<Line<'_>> {
     };
     let (start, end) = (field(b'-'), field(b' '));
     let &[read, write, execute, sharing] = field(b' ') else { return None };
-    if execute != b'x' {
+    if execute != b'x' && !with_data {
         return Some(Line::Other);
     }
     let file_offset = hexadecimal(field(b' '))?;
     let (major, minor) = (hexadecimal(field(b':'))?, hexadecimal(field(b' '))?);
     let inode = decimal(field(b' '))?;
-    Some(Line::Executable(Mapping {
+    Some(Line::Wanted(Mapping {
         start: VirtAddr(hexadecimal(start)?),
         end: VirtAddr(hexadecimal(end)?),
         file_offset,
         file: FileId { major: major.try_into().ok()?, minor: minor.try_into().ok()?, inode },
         is_readable: read == b'r',
         is_writable: write == b'w',
+        is_executable: execute == b'x',
         is_shared: sharing == b's',
         name: line.trim_ascii_start(),
     }))

@@ -24,6 +24,7 @@ impl FakeSystem {
         let [proc, sys, modules, out] = ["proc", "sys", "modules", "out"].map(|name| root.path().join(name));
         [&proc, &out].into_iter().for_each(|folder| fs::create_dir(folder).unwrap());
         let options = Options {
+            data: false,
             target: Target::All,
             kernel: false,
             jobs: NonZeroUsize::MIN,

@@ -1,0 +1,66 @@
+//! The layout of perf's build-id cache.
+//!
+//! A build's files are in `CACHE/ORIGINAL/PATH/ID/`, and readers find that through the link
+//! `CACHE/.build-id/XX/REST`.
+
+use std::env;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+
+use crate::BuildId;
+
+/// The cache's name in a home folder, and beneath `--symfs`.
+pub const FOLDER_NAME: &str = ".debug";
+pub const KERNEL: &[u8] = b"[kernel.kallsyms]";
+pub const VDSO: &[u8] = b"[vdso]";
+
+/// Where this user's cache is.
+pub fn folder() -> Option<PathBuf> {
+    let chosen = env::var_os("PERF_BUILDID_DIR").filter(|folder| !folder.is_empty());
+    chosen.map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(FOLDER_NAME)))
+}
+
+/// The link to a build's folder, from the cache or from another root of this kind.
+pub fn link(id: BuildId) -> PathBuf {
+    let hex = id.to_string();
+    let (folder, rest) = hex.split_at(hex.len().min(2));
+    [".build-id", folder, rest].iter().collect()
+}
+
+/// The folder of a build, from the cache. Whatever `path` says, it lies within the cache.
+pub fn entry(path: &[u8], id: BuildId) -> PathBuf {
+    let parts = Path::new(OsStr::from_bytes(without_deleted(path))).components();
+    parts.filter(|part| matches!(part, Component::Normal(_))).collect::<PathBuf>().join(id.to_string())
+}
+
+/// What the [`link`] to `entry` holds.
+pub fn link_target(entry: &Path) -> PathBuf {
+    Path::new("../..").join(entry)
+}
+
+/// The name of the file in the [`entry`] for `path`.
+pub fn file_name(path: &[u8]) -> &'static str {
+    match path {
+        KERNEL => "kallsyms",
+        VDSO => "vdso",
+        _ => "elf",
+    }
+}
+
+/// The path that a mapped file had, without the kernel's mark that it is gone.
+pub fn without_deleted(path: &[u8]) -> &[u8] {
+    path.strip_suffix(b" (deleted)").unwrap_or(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_stays_within_the_cache() {
+        let id = BuildId::new(&[0xab, 0xcd, 0xef]);
+        assert_eq!(entry(b"/../bin/./app (deleted)", id), Path::new("bin/app/abcdef"));
+        assert_eq!(link(id), Path::new(".build-id/ab/cdef"));
+    }
+}
