@@ -22,7 +22,9 @@ macro_rules! with_each_perf {
 }
 
 mod aarch64;
+mod archive;
 mod bad_input;
+mod containers;
 mod contracts;
 mod corpus;
 mod endings;

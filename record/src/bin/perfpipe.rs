@@ -17,6 +17,7 @@ const COMMANDS: &[(&str, &str, &str)] = &[
     ("report", "report", "Show where a recording spent its time"),
     ("script", "report", "Print the samples of a recording in time order"),
     ("unwind", "report", "Replace the copied stacks of a recording with plain callchains"),
+    ("archive", "report", "Bundle the binaries and symbols that a recording needs elsewhere"),
     ("evlist", "report", "List the events of a recording"),
     ("buildid-list", "report", "List the build ids of a recording"),
     ("synth", "synth", "Describe running tasks, their maps and the kernel as a recording"),

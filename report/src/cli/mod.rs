@@ -1,5 +1,6 @@
 //! The command line.
 
+mod archive;
 mod buildid_list;
 mod evlist;
 mod inspect;
@@ -10,6 +11,7 @@ mod table;
 mod unwind;
 
 use anyhow::Result;
+use archive::ArchiveArgs;
 use buildid_list::BuildidListArgs;
 use clap::{Parser, Subcommand};
 use evlist::EvlistArgs;
@@ -49,6 +51,9 @@ enum Command {
     /// Replaces the copied stacks of a recording with plain callchains
     #[command(hide = true, override_usage = "perfpipe unwind [OPTIONS]")]
     Unwind(UnwindArgs),
+    /// Bundles the binaries and symbols that a recording needs on another machine
+    #[command(hide = true, override_usage = "perfpipe archive [OPTIONS] [FILE]")]
+    Archive(ArchiveArgs),
     /// Lists the events of a recording
     #[command(hide = true, override_usage = "perfpipe evlist [OPTIONS]")]
     Evlist(EvlistArgs),
@@ -63,6 +68,7 @@ impl Cli {
             None => self.report.run(),
             Some(Command::Script(script)) => script.run(),
             Some(Command::Unwind(unwind)) => unwind.run(),
+            Some(Command::Archive(archive)) => archive.run(),
             Some(Command::Evlist(evlist)) => evlist.run(),
             Some(Command::BuildidList(list)) => list.run(),
         }

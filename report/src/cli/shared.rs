@@ -64,6 +64,15 @@ impl InputArgs {
         open_standard_input().context("cannot read standard input")
     }
 
+    /// These arguments, with `name` in place of a missing -i.
+    pub fn or_named(&self, name: Option<&Path>) -> InputArgs {
+        InputArgs {
+            input: self.named().or(name).map(Path::to_owned),
+            force: self.force,
+            is_piped: Cell::new(false),
+        }
+    }
+
     /// The name that the user gave, if any.
     pub fn named(&self) -> Option<&Path> {
         self.input.as_deref()
@@ -106,7 +115,7 @@ fn open_standard_input() -> Result<Recording, ReadError> {
 pub struct RunArgs {
     /// How many threads to use [default: one for each core]
     #[arg(short, long, value_name = "N")]
-    jobs: Option<NonZeroUsize>,
+    pub jobs: Option<NonZeroUsize>,
     /// Where to write, or - for standard output
     #[arg(short, long, value_name = "FILE", default_value = "-")]
     pub output: PathBuf,
@@ -202,10 +211,9 @@ impl SymbolArgs {
                 path.metadata().with_context(|| format!("cannot use --{flag} {}", printable_path(path)))?;
             }
         }
-        let own_cache = || Some(std::env::home_dir()?.join(".debug"));
         let search = Search {
             symfs: self.symfs.clone(),
-            build_id_cache: std::env::var_os("PERF_BUILDID_DIR").map(PathBuf::from).or_else(own_cache),
+            build_id_cache: perfpipe_common::cache::folder(),
             kallsyms: self.kallsyms.clone(),
             vmlinux: self.vmlinux.clone(),
             kernel_release: metadata

@@ -22,6 +22,8 @@ pub use spaces::{Mapping, SpaceId};
 use timeline::Timeline;
 pub use timeline::{Clock, Moment};
 
+use perfpipe_symbols::Mapper;
+
 use crate::interner::Interner;
 
 /// The host, or a guest, which is known by the pid of its virtual machine on the host.
@@ -111,6 +113,8 @@ pub struct Model {
     binaries: Interner<Binary>,
     /// The recording's table of build ids, by path and by whether a guest had the file.
     build_ids: HashMap<(bool, Vec<u8>), Option<BuildId>>,
+    /// The first and the latest map of each file.
+    mappers: HashMap<BinaryId, [Mapper; 2]>,
     cgroups: HashMap<u64, Box<[u8]>>,
     counters: HashMap<CounterKey, Timeline<u64>>,
     deferred: HashMap<Cookie, (Timestamp, Box<[u8]>)>,
@@ -122,6 +126,11 @@ pub struct Model {
 impl Model {
     pub fn new(clock: Clock) -> Model {
         Model { clock, ..Model::default() }
+    }
+
+    /// Processes through which a file may still be reached.
+    pub fn mappers(&self, binary: BinaryId) -> &[Mapper] {
+        self.mappers.get(&binary).map_or(&[], |mappers| mappers)
     }
 
     pub fn clock(&self) -> Clock {

@@ -5,9 +5,9 @@ use perfpipe_common::records::{
     Cgroup, Comm, CounterValue, DeferredCallchain, FileIdentity, Ksymbol, Mmap, Task,
 };
 use perfpipe_common::{
-    BuildIdEntry, Encoder, EventAttr, EventTable, FormatError, Pid, Record, Tid, Timestamp, VirtAddr,
+    BuildIdEntry, Encoder, EventAttr, EventTable, FormatError, Pid, Record, Tid, Timestamp, VirtAddr, cache,
 };
-use perfpipe_symbols::ImageOffset;
+use perfpipe_symbols::{ImageOffset, Mapper};
 
 use super::{
     Binary, BinaryId, BinaryKind, Cookie, CounterKey, MachineId, Mapping, Model, Moment, ProcessId,
@@ -156,8 +156,13 @@ impl Model {
             // The recorder was not allowed to see the kernel's addresses.
             BinaryKind::Kernel { .. } if mapping.end.0 == 0 => mapping.end = VirtAddr(u64::MAX),
             BinaryKind::Vdso { .. } => mapping.offset = ImageOffset(0),
+            // The id tells the builds apart. Without one, the mark keeps a newer file from being used.
+            BinaryKind::File if binary.build_id.is_some() => {
+                binary.path = cache::without_deleted(map.path).to_vec()
+            }
             _ => {}
         }
+        let is_file = binary.kind == BinaryKind::File;
         if binary.is_absolute() {
             mapping.offset = ImageOffset(mapping.start.0);
         }
@@ -171,6 +176,10 @@ impl Model {
                 BinaryKind::Jit { .. } => self.jit_memory(map, process, moment),
                 _ => BinaryId(self.binaries.intern(binary)),
             };
+            if is_file {
+                let mapper = Mapper { pid: map.pid, start: mapping.start, end: mapping.end };
+                self.mappers.entry(mapping.binary).or_insert([mapper; 2])[1] = mapper;
+            }
             let process = process.0 as usize;
             let moment = self.begin_mapping(moment);
             let old = self.processes[process].latest().unwrap_or_default();

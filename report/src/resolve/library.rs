@@ -236,6 +236,20 @@ impl Library {
             }
             _ => Vec::new(),
         }
+}
+
+    /// The file of a binary that was hit.
+    pub fn image(&self, binary: BinaryId) -> Option<&Image> {
+        if let Loaded::Image(image, _) = self.hit(binary)? { Some(image) } else { None }
+    }
+
+    /// The text of the host's kernel symbols, and the id that they are looked up by.
+    pub fn kernel_list(&self, model: &Model) -> Option<(Option<BuildId>, Vec<u8>)> {
+        let is_host = |binary: &&Binary| {
+            matches!(binary.kind, BinaryKind::Kernel { anchor: Some(_) }) && binary.mode == CpuMode::Kernel
+        };
+        let id = self.kernel_id.or_else(|| model.binaries().iter().find(is_host)?.build_id);
+        Some((id, self.search.kernel_list(id)?))
     }
 
     fn hit(&self, binary: BinaryId) -> Option<&Loaded> {
@@ -247,13 +261,13 @@ impl Library {
             &Binary { kind: BinaryKind::Jit { pid, .. }, .. } => {
                 Loaded::Jit(JitSymbols::of_perf_map(id, pid, model, &self.jits))
             }
-            binary => self.load_best(model, binary).unwrap_or_else(|missing| Loaded::Nothing(Some(missing))),
+            binary => self.load_best(model, id, binary).unwrap_or_else(|missing| Loaded::Nothing(Some(missing))),
         };
         self.binaries[id.0 as usize].get_or_init(load)
     }
 
     /// For the kernel and its modules, kallsyms is quicker than their files, and `--vmlinux` asks for more.
-    fn load_best(&self, model: &Model, binary: &Binary) -> Result<Loaded, Missing> {
+    fn load_best(&self, model: &Model, id: BinaryId, binary: &Binary) -> Result<Loaded, Missing> {
         let from_file = || {
             let image = match &binary.kind {
                 _ if binary.mode != CpuMode::Kernel => None,
@@ -269,9 +283,9 @@ impl Library {
             Some(image?.map(|image| Loaded::Image(Box::new(image), OnceLock::new())))
         };
         if self.search.vmlinux.is_some() {
-            return from_file().unwrap_or_else(|| self.load(model, binary));
+            return from_file().unwrap_or_else(|| self.load(model, id, binary));
         }
-        match self.load(model, binary) {
+        match self.load(model, id, binary) {
             // A module that has been unloaded since is no longer in the list.
             Ok(unlisted @ Loaded::Module { .. }) if unlisted.table().is_none() => {
                 from_file().unwrap_or(Ok(unlisted))
@@ -280,11 +294,12 @@ impl Library {
         }
     }
 
-    fn load(&self, model: &Model, binary: &Binary) -> Result<Loaded, Missing> {
+    fn load(&self, model: &Model, id: BinaryId, binary: &Binary) -> Result<Loaded, Missing> {
         Ok(match binary.kind {
-            BinaryKind::File => {
-                Loaded::Image(Box::new(self.search.image(&binary.path, binary.build_id)?), OnceLock::new())
-            }
+            BinaryKind::File => Loaded::Image(
+                Box::new(self.search.image(&binary.path, binary.build_id, model.mappers(id))?),
+                OnceLock::new(),
+            ),
             BinaryKind::Vdso { is_64_bit } => {
                 Loaded::Image(Box::new(self.search.vdso(binary.build_id, is_64_bit)?), OnceLock::new())
             }

@@ -1,10 +1,11 @@
 //! Where the debug information of one binary is looked for.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use perfpipe_common::BuildId;
 
@@ -33,12 +34,19 @@ pub struct DebugPlaces {
 pub struct DebugFiles {
     places: DebugPlaces,
     separate: OnceLock<Option<(PathBuf, ElfFile)>>,
+    /// The supplement and the split files that were opened, by their paths from the root.
+    opened: Mutex<BTreeMap<PathBuf, Bytes>>,
     pub problems: Problems,
 }
 
 impl DebugFiles {
     pub fn new(places: DebugPlaces) -> DebugFiles {
-        DebugFiles { places, separate: OnceLock::new(), problems: Problems::default() }
+        DebugFiles {
+            places,
+            separate: OnceLock::new(),
+            opened: Mutex::default(),
+            problems: Problems::default(),
+        }
     }
 
     /// The file that holds what was stripped from `program`.
@@ -109,7 +117,9 @@ impl DebugFiles {
         let mut places = beside.into_iter().chain(self.rooted(names)).chain(self.served(id));
         let found =
             places.find_map(|place| open(&place, is_wanted).inspect_err(|&why| unfit = unfit.max(why)).ok());
-        if found.is_none() {
+        if let Some(file) = &found {
+            self.remember(id.map_or_else(|| self.folder().join(&link.path), by_build_id), file);
+        } else {
             self.problems.note(Problem::NoSupplement(link.path.clone(), unfit));
         }
         found
@@ -118,9 +128,14 @@ impl DebugFiles {
     /// The `.dwp` packages that may belong to the binary.
     pub fn packages(&self) -> impl Iterator<Item = ElfFile> {
         let name = self.places.path.with_added_extension("dwp");
-        let places = self.rooted(vec![under(Path::new(SYSTEM_DEBUG), &name), name]);
+        let places = self.rooted(vec![under(Path::new(SYSTEM_DEBUG), &name), name.clone()]);
         let beside = self.separate_path().map(|path| path.with_added_extension("dwp"));
-        places.chain(beside).filter_map(|place| open(&place, |_| true).ok())
+        let files = places.chain(beside).filter_map(|place| open(&place, |_| true).ok());
+        files.enumerate().map(move |(number, file)| {
+            let system = under(Path::new(SYSTEM_DEBUG), &name);
+            self.remember(if number == 0 { system } else { name.clone() }, &file);
+            file
+        })
     }
 
     /// Where the compiler wrote a `.dwo` file, and the files that may be it.
@@ -130,7 +145,30 @@ impl DebugFiles {
         let mut names = vec![written.clone(), self.folder().join(name)];
         names.extend(name.file_name().map(|name| self.folder().join(name)));
         names.dedup();
-        (written, self.rooted(names).filter_map(|place| open(&place, |_| true).ok()))
+        let open = |place: PathBuf| {
+            open(&place, |_| true).ok().inspect(|file| self.remember(self.unrooted(&place), file))
+        };
+        (written, self.rooted(names).filter_map(open))
+    }
+
+    /// Each file that was found, with a path from the root at which it would be found again.
+    pub fn used(&self, program: &ElfFile) -> Vec<(PathBuf, Bytes)> {
+        let separate = self.separate(program).zip(self.separate_path()).map(|(file, place)| {
+            (program.build_id.map_or_else(|| self.unrooted(place), by_build_id), file.bytes.clone())
+        });
+        separate
+            .into_iter()
+            .chain(self.opened.lock().unwrap_or_else(PoisonError::into_inner).clone())
+            .collect()
+    }
+
+    fn remember(&self, name: PathBuf, file: &ElfFile) {
+        self.opened.lock().unwrap_or_else(PoisonError::into_inner).insert(name, file.bytes.clone());
+    }
+
+    fn unrooted(&self, place: &Path) -> PathBuf {
+        let rests = self.places.roots.iter().filter_map(|root| place.strip_prefix(root).ok());
+        rests.min_by_key(|rest| rest.as_os_str().len()).unwrap_or(place).to_owned()
     }
 
     fn folder(&self) -> &Path {

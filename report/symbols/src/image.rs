@@ -1,6 +1,7 @@
 //! A program or library, together with its separate debug file.
 
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use crate::compression::unpack_file;
@@ -74,6 +75,17 @@ impl Image {
             self.files.problems.note(Problem::OverlongName);
         }
         self.files.problems.all()
+    }
+
+    /// The program's own file.
+    pub fn bytes(&self) -> &Bytes {
+        &self.program.bytes
+    }
+
+    /// The debug file, and the others that lookups have needed so far. Each comes with a path, from the
+    /// root of the recorded machine, at which it would be found.
+    pub fn debug_files_used(&self) -> Vec<(PathBuf, Bytes)> {
+        self.files.used(&self.program)
     }
 
     fn file_with_debug_info(&self) -> Option<&ElfFile> {

@@ -30,5 +30,5 @@ pub use image::Image;
 pub use jit::{CodeChange, JitDump, JitFile, JitProcess, JitSearch, JitTrouble, PerfMap};
 pub use kallsyms::KernelSymbols;
 pub use problems::{Problem, Unfit};
-pub use search::{Missing, Search};
+pub use search::{Mapper, Missing, Search};
 pub use table::{Symbol, SymbolIndex, SymbolTable};

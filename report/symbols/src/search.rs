@@ -1,13 +1,12 @@
 //! Where binaries and their debug files are looked for.
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use perfpipe_common::BuildId;
+use perfpipe_common::{BuildId, Pid, VirtAddr, cache, host};
 
 use crate::bytes::Bytes;
 use crate::debug_files::DebugPlaces;
@@ -19,6 +18,10 @@ use crate::{Debuginfod, Image, KernelSymbols};
 pub enum Missing {
     #[error("the file was not found; if it is elsewhere, name the folder with --symfs")]
     NotFound,
+    #[error(
+        "the file was deleted, and the recording has no build id to find a copy by; link it with -Wl,--build-id"
+    )]
+    Deleted,
     #[error("the file cannot be read: {0}")]
     Unreadable(String),
     #[error("the file is damaged or is not ELF")]
@@ -65,45 +68,102 @@ pub struct Search {
     pub debuginfod: Option<Debuginfod>,
 }
 
+/// A process that had a file mapped, and may have it still.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mapper {
+    pub pid: Pid,
+    pub start: VirtAddr,
+    pub end: VirtAddr,
+}
+
+impl Mapper {
+    fn root(&self) -> PathBuf {
+        format!("/proc/{}/root", self.pid).into()
+    }
+
+    /// `map_files` needs privilege and `exe` is only the program, but both reach a deleted file.
+    fn places(&self, path: &Path) -> [PathBuf; 3] {
+        let Mapper { pid, start, end } = self;
+        let link = format!("/proc/{pid}/map_files/{:x}-{:x}", start.0, end.0);
+        [under(&self.root(), path), link.into(), format!("/proc/{pid}/exe").into()]
+    }
+}
+
 impl Search {
     /// Loads the binary that was mapped from `path`. One with another build id is never used.
-    pub fn image(&self, path: &[u8], id: Option<BuildId>) -> Result<Image, Missing> {
+    pub fn image(&self, path: &[u8], id: Option<BuildId>, mappers: &[Mapper]) -> Result<Image, Missing> {
+        let was_deleted = cache::without_deleted(path) != path;
         let path = Path::new(OsStr::from_bytes(path));
+        // A pid may be another process's by now, so only a build id can vouch for what it leads to.
+        let mappers = if id.is_some() && self.symfs.is_none() { mappers } else { &[] };
         let cached = || self.cached(id, "elf").and_then(|copy| open(&copy, id).ok());
+        let live =
+            || mappers.iter().flat_map(|mapper| mapper.places(path)).find_map(|place| open(&place, id).ok());
         // perf also takes a folder that holds the files side by side.
         let flat = || open(&self.symfs.as_ref()?.join(path.file_name()?), Some(id?)).ok();
         let served = || open(&self.debuginfod.as_ref()?.executable(id?)?, id).ok();
-        let program = open(&self.rooted(path), id)
-            .or_else(|missing| cached().or_else(flat).or_else(served).ok_or(missing))?;
-        let debug = self.debug_places(path, &program);
+        let (program, is_in_place) = match open(&self.rooted(path), id) {
+            // Stripping keeps the id, so a copy from before it may know more.
+            Ok(file) if !file.has_debug_info() => {
+                (cached().filter(|copy| copy.bytes.len() > file.bytes.len()).unwrap_or(file), true)
+            }
+            Ok(file) => (file, true),
+            Err(Missing::NotFound) if was_deleted && id.is_none() => return Err(Missing::Deleted),
+            Err(missing) => (cached().or_else(live).or_else(flat).or_else(served).ok_or(missing)?, false),
+        };
+        let mut debug = self.debug_places(path, &program);
+        if !is_in_place {
+            debug.roots.extend(mappers.iter().map(Mapper::root));
+            debug.roots.dedup();
+        }
         Ok(Image::new(program, debug))
     }
 
     /// Loads the library that the kernel maps into every process.
     pub fn vdso(&self, id: Option<BuildId>, is_64_bit: bool) -> Result<Image, Missing> {
+        let name = Path::new(OsStr::from_bytes(cache::VDSO));
         let cached = self.cached(id, "vdso").and_then(|copy| open(&copy, id).ok());
-        let trusted = id.is_some() || (self.same_kernel && is_64_bit == cfg!(target_pointer_width = "64"));
-        let own = || checked(own_vdso().filter(|_| trusted && self.symfs.is_none())?, id).ok();
-        let program = cached.or_else(own).ok_or(Missing::OtherKernel)?;
-        let debug = self.debug_places(Path::new("[vdso]"), &program);
+        let own = || match &self.symfs {
+            Some(root) => open(&root.join(name), id).ok(),
+            None => checked(host::vdso().filter(|_| id.is_some() || self.same_kernel)?.into(), id).ok(),
+        };
+        // A recording's table has one row for this name, which may be that of the other word size.
+        let fits = |file: &ElfFile| file.bytes.starts_with(b"\x7fELF\x02") == is_64_bit;
+        let program = cached.or_else(own).filter(fits).ok_or(Missing::OtherKernel)?;
+        let debug = self.debug_places(name, &program);
         Ok(Image::new(program, debug))
     }
 
     /// Loads the symbols of the kernel and its modules.
     pub fn kernel(&self, id: Option<BuildId>) -> Result<KernelSymbols, Missing> {
-        if let Some(path) = &self.kallsyms {
-            return KernelSymbols::read(path);
-        }
-        let running = || BuildId::of_notes(&fs::read("/sys/kernel/notes").ok()?);
-        let is_running = id.and_then(|id| Some(id.matches(&running()?))).unwrap_or(self.same_kernel);
-        let live = if is_running && self.symfs.is_none() {
-            KernelSymbols::read(Path::new("/proc/kallsyms"))
-        } else {
-            Err(Missing::OtherKernel)
+        self.first_kernel_list(id, KernelSymbols::read)
+    }
+
+    /// The text that [`kernel`](Self::kernel) takes its symbols from.
+    pub fn kernel_list(&self, id: Option<BuildId>) -> Option<Vec<u8>> {
+        let read = |path: &Path| {
+            let text = fs::read(path)?;
+            KernelSymbols::parse(text.clone()).map(|_| text)
         };
-        live.or_else(|missing| {
-            self.cached(id, "kallsyms").and_then(|copy| KernelSymbols::read(&copy).ok()).ok_or(missing)
-        })
+        self.first_kernel_list(id, read).ok()
+    }
+
+    fn first_kernel_list<T>(
+        &self,
+        id: Option<BuildId>,
+        read: impl Fn(&Path) -> Result<T, Missing>,
+    ) -> Result<T, Missing> {
+        if let Some(path) = &self.kallsyms {
+            return read(path);
+        }
+        let own = self.rooted(Path::new("/proc/kallsyms"));
+        let is_own = match self.symfs {
+            // A folder that has a live `/proc` shows this machine's kernel, whose list has no size.
+            Some(_) => id.is_none() && own.metadata().is_ok_and(|file| file.is_file() && file.len() > 0),
+            None => id.and_then(|id| Some(id.matches(&host::kernel_build_id()?))).unwrap_or(self.same_kernel),
+        };
+        let cached = || read(&self.cached(id, "kallsyms").filter(|copy| copy.is_file())?).ok();
+        if is_own { read(&own) } else { Err(Missing::OtherKernel) }.or_else(|missing| cached().ok_or(missing))
     }
 
     pub(crate) fn debug_places(&self, path: &Path, program: &ElfFile) -> DebugPlaces {
@@ -121,20 +181,17 @@ impl Search {
 
     /// The place of a file in perf's build-id cache, which `--symfs` moves to `.debug` beneath it.
     pub(crate) fn cached(&self, id: Option<BuildId>, name: &str) -> Option<PathBuf> {
-        let cache =
-            self.symfs.as_ref().map(|root| root.join(".debug")).or_else(|| self.build_id_cache.clone())?;
-        Some(by_build_id(&cache, id?).join(name))
+        let folder = self
+            .symfs
+            .as_ref()
+            .map(|root| root.join(cache::FOLDER_NAME))
+            .or_else(|| self.build_id_cache.clone())?;
+        Some(folder.join(cache::link(id?)).join(name))
     }
 }
 
 fn under(root: &Path, path: &Path) -> PathBuf {
     root.join(path.strip_prefix("/").unwrap_or(path))
-}
-
-fn by_build_id(root: &Path, id: BuildId) -> PathBuf {
-    let hex = id.to_string();
-    let (folder, rest) = hex.split_at(hex.len().min(2));
-    root.join(".build-id").join(folder).join(rest)
 }
 
 fn open(path: &Path, id: Option<BuildId>) -> Result<ElfFile, Missing> {
@@ -147,15 +204,4 @@ fn checked(bytes: Bytes, id: Option<BuildId>) -> Result<ElfFile, Missing> {
         Some(id) if !file.build_id.is_some_and(|found| found.matches(&id)) => Err(Missing::OtherBuild(id)),
         _ => Ok(file),
     }
-}
-
-fn own_vdso() -> Option<Bytes> {
-    let maps = fs::read("/proc/self/maps").ok()?;
-    let line = maps.split(|&byte| byte == b'\n').find(|line| line.ends_with(b" [vdso]"))?;
-    let mut bounds =
-        str::from_utf8(line).ok()?.split(['-', ' ']).map(|hex| u64::from_str_radix(hex, 16).ok());
-    let (start, end) = (bounds.next()??, bounds.next()??);
-    let mut bytes = vec![0; usize::try_from(end.checked_sub(start)?).ok()?];
-    File::open("/proc/self/mem").ok()?.read_exact_at(&mut bytes, start).ok()?;
-    Some(bytes.into())
 }
