@@ -5,9 +5,10 @@
 mod bundle;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
 use std::ffi::OsStr;
+use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -42,8 +43,11 @@ pub fn gather(
     bundle: &mut Bundle<'_>,
 ) -> Result<Vec<String>> {
     let mut own = workers.states(Worker::default);
-    let index = Index::build(recording, workers, Sequence::Any, progress, &mut |batch| {
+    let jits = library.jit_search();
+    let any_owner = jits.as_ref().is_some_and(|jits| jits.any_owner);
+    let index = Index::build_with_jits(recording, jits, workers, Sequence::Any, progress, &mut |batch| {
         library.catch_up(&batch.index.model);
+        library.follow_perf_maps(&batch.index.model);
         let mut states: Vec<_> =
             own.iter_mut().map(|worker| (worker, SampleReader::new(batch.index))).collect();
         share_out(&mut states, &batch.chunks, |(worker, reader), chunk| {
@@ -73,11 +77,15 @@ pub fn gather(
         }
     }
     // A jitdump that no sample hit still decides which addresses are left to the perf map.
-    let dumps = (0..).map(BinaryId).zip(binaries).filter(|(_, binary)| matches!(binary.kind, BinaryKind::JitDump { .. }));
-    let with_dumps: BTreeSet<_> = own.iter().flat_map(|worker| &worker.binaries).copied().chain(dumps.map(|(id, _)| id)).collect();
+    let dumps = (0..)
+        .map(BinaryId)
+        .zip(binaries)
+        .filter(|(_, binary)| matches!(binary.kind, BinaryKind::JitDump { .. }));
+    let with_dumps: BTreeSet<_> =
+        own.iter().flat_map(|worker| &worker.binaries).copied().chain(dumps.map(|(id, _)| id)).collect();
     library.catch_up(&index.model);
     for (name, place) in with_dumps.into_iter().flat_map(|id| library.jit_files(&index.model, id)) {
-        match Bytes::map(&place) {
+        match read_jit_file(&place, any_owner) {
             Ok(bytes) => bundle.add(&name, &bytes).context(CANNOT_WRITE)?,
             Err(error) => lacks.push(format!("{} is not in the archive: {error}", printable_path(&place))),
         }
@@ -113,10 +121,23 @@ impl Worker {
     }
 }
 
+/// Unpacking makes a file the user's own, so one that report would not trust must not get in.
+fn read_jit_file(place: &Path, any_owner: bool) -> io::Result<Bytes> {
+    let file = place.symlink_metadata()?;
+    let is_trusted = any_owner || [0, rustix::process::geteuid().as_raw()].contains(&file.uid());
+    if file.is_file() && is_trusted {
+        Bytes::map(place)
+    } else {
+        Err(io::Error::other("it is another user's, or not a regular file"))
+    }
+}
+
 fn add_image(bundle: &mut Bundle<'_>, binary: &Binary, image: &Image, metadata: &Metadata) -> io::Result<()> {
     match binary.build_id {
         _ if matches!(binary.kind, BinaryKind::Kernel { .. }) => {
-            let name = [b"/boot/vmlinux-", metadata.features.string(FeatureId::OSRELEASE).unwrap_or_default()].concat();
+            let name =
+                [b"/boot/vmlinux-", metadata.features.string(FeatureId::OSRELEASE).unwrap_or_default()]
+                    .concat();
             bundle.add(Path::new(OsStr::from_bytes(&name)), image.bytes())?;
         }
         Some(id) => bundle.add_build(&binary.path, id, image.bytes())?,

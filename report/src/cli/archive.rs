@@ -61,7 +61,8 @@ impl ArchiveArgs {
         );
         let cannot_write = || format!("cannot write {name}");
 
-        let library = self.symbols.library_without_kernel(&recording.metadata)?;
+        let library =
+            self.symbols.library_without_kernel(&recording.metadata)?.trusting_any_owner(input.force);
         let mut bundle = Bundle::new(destination.file(), packing).with_context(cannot_write)?;
         let lacks =
             archive::gather(recording, library, run.workers(), &Progress::new(!self.quiet), &mut bundle)?;

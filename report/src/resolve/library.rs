@@ -261,7 +261,9 @@ impl Library {
             &Binary { kind: BinaryKind::Jit { pid, .. }, .. } => {
                 Loaded::Jit(JitSymbols::of_perf_map(id, pid, model, &self.jits))
             }
-            binary => self.load_best(model, id, binary).unwrap_or_else(|missing| Loaded::Nothing(Some(missing))),
+            binary => {
+                self.load_best(model, id, binary).unwrap_or_else(|missing| Loaded::Nothing(Some(missing)))
+            }
         };
         self.binaries[id.0 as usize].get_or_init(load)
     }
@@ -297,7 +299,7 @@ impl Library {
     fn load(&self, model: &Model, id: BinaryId, binary: &Binary) -> Result<Loaded, Missing> {
         Ok(match binary.kind {
             BinaryKind::File => Loaded::Image(
-                Box::new(self.search.image(&binary.path, binary.build_id, model.mappers(id))?),
+                Box::new(self.search.image_mapped_by(&binary.path, binary.build_id, model.mappers(id))?),
                 OnceLock::new(),
             ),
             BinaryKind::Vdso { is_64_bit } => {

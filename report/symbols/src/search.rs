@@ -91,7 +91,17 @@ impl Mapper {
 
 impl Search {
     /// Loads the binary that was mapped from `path`. One with another build id is never used.
-    pub fn image(&self, path: &[u8], id: Option<BuildId>, mappers: &[Mapper]) -> Result<Image, Missing> {
+    pub fn image(&self, path: &[u8], id: Option<BuildId>) -> Result<Image, Missing> {
+        self.image_mapped_by(path, id, &[])
+    }
+
+    /// As [`image`](Self::image), and also through processes that may still run.
+    pub fn image_mapped_by(
+        &self,
+        path: &[u8],
+        id: Option<BuildId>,
+        mappers: &[Mapper],
+    ) -> Result<Image, Missing> {
         let was_deleted = cache::without_deleted(path) != path;
         let path = Path::new(OsStr::from_bytes(path));
         // A pid may be another process's by now, so only a build id can vouch for what it leads to.
