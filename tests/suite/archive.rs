@@ -4,7 +4,7 @@ use std::fs;
 
 use perfpipe_tests::{Scratch, Tool, needs};
 
-const VIEWS: [&str; 3] = ["report --stdio", "report --folded", "script -F +srcline"];
+const VIEWS: [&str; 3] = ["report --stdio", "report --format folded", "script -F +srcline"];
 
 with_each_perf!(perf_reads_the_archive);
 
@@ -75,6 +75,14 @@ fn what_is_missing_is_named() {
     assert!(archived.stderr.contains("/app is not in the archive: the file was not found"), "{archived}");
     assert!(scratch.read("named.data.tar.zst").starts_with(b"\x28\xb5\x2f\xfd"));
     assert!(scratch.perfpipe("archive named.data -o x.tar.bz2").run().stderr.contains("cannot compress"));
+}
+
+#[test]
+fn a_stripped_binary_with_a_debug_file_beside_it() {
+    let scratch = recorded("", "-e cpu-clock:u -g");
+    scratch.job("objcopy", "--only-keep-debug app app.debug").succeeds();
+    scratch.job("objcopy", "--strip-all --add-gnu-debuglink=app.debug app").succeeds();
+    assert!(assert_same_from_archive(&scratch).contains("spin.h"));
 }
 
 fn perf_reads_the_archive(perf: &Tool) {

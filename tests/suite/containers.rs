@@ -13,13 +13,13 @@ with_each_perf!(perf_finds_a_deleted_binary_in_our_cache);
 
 #[track_caller]
 fn assert_named(scratch: &Scratch) {
-    let stacks = scratch.perfpipe("report --folded").succeeds();
+    let stacks = scratch.perfpipe("report --format folded").succeeds();
     assert!(stacks.text().contains("long_path;leaf"), "{stacks}");
 }
 
 #[track_caller]
 fn assert_unnamed(scratch: &Scratch, reason: &str) {
-    let stacks = scratch.perfpipe("report --folded").succeeds();
+    let stacks = scratch.perfpipe("report --format folded").succeeds();
     assert!(!stacks.text().contains("leaf") && stacks.stderr.contains(reason), "{stacks}");
 }
 
@@ -35,7 +35,7 @@ fn perf_finds_a_deleted_binary_in_our_cache(perf: &Tool) {
     scratch.perfpipe(RECORD).arg("./app").succeeds();
     fs::remove_file(scratch.path("app")).unwrap();
     assert!(scratch.tool(perf, "script -F ip,sym").text().contains("long_path"));
-    assert!(scratch.perfpipe("report --folded").text().contains(CHAIN));
+    assert!(scratch.perfpipe("report --format folded").text().contains(CHAIN));
 }
 
 #[test]

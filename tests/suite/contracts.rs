@@ -27,7 +27,7 @@ fn record_then_report_needs_no_options() {
     scratch.build("app.c");
     let record = scratch.perfpipe("record -g ./app").succeeds();
     assert!(record.stdout.is_empty() && record.stderr.contains("perf.data"), "{record}");
-    assert_eq!(scratch.files(), ["app", "perf.data"]);
+    assert_eq!(scratch.files(), [".debug", "app", "perf.data"]);
 
     let report = scratch.perfpipe("report").succeeds();
     let text = report.text();
@@ -42,7 +42,7 @@ fn record_pipes_into_report() {
     scratch.build("app.c");
     let pipeline = scratch.perfpipe("record -g -o - ./app").pipe(scratch.perfpipe("report -i -"));
     Table::of(pipeline).samples().assert_has(LEAF);
-    assert_eq!(scratch.files(), ["app"]);
+    assert_eq!(scratch.files(), [".debug", "app"]);
 }
 
 #[test]

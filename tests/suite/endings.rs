@@ -16,7 +16,7 @@ fn record_forever(scratch: &Scratch) -> Running {
 
 #[track_caller]
 fn assert_finished(scratch: &Scratch) {
-    assert_eq!(scratch.files(), ["app", "perf.data"]);
+    assert_eq!(scratch.files(), [".debug", "app", "perf.data"]);
     let report = scratch.perfpipe("report").succeeds();
     assert!(!report.stderr.contains("stopped"), "{report}");
     scratch.samples(&Tool::perf(), "perf.data").assert_has(&["app", "app", "leaf"]);
@@ -76,7 +76,7 @@ fn an_older_output_is_kept_as_old() {
     scratch.perfpipe("record true").succeeds();
     let first = scratch.read("perf.data");
     scratch.perfpipe("record true").succeeds();
-    assert_eq!(scratch.files(), ["perf.data", "perf.data.old"]);
+    assert_eq!(scratch.files(), [".debug", "perf.data", "perf.data.old"]);
     assert!(scratch.read("perf.data.old") == first && scratch.read("perf.data") != first);
 }
 

@@ -66,3 +66,21 @@ fn a_description_of_tasks(perf: &Tool) {
         );
     }
 }
+
+with_each_perf!(unwinds_our_copied_stacks_with_each_frame_once);
+
+fn unwinds_our_copied_stacks_with_each_frame_once(perf: &Tool) {
+    let scratch = Scratch::new();
+    let app = crate::stages::start_app(&scratch);
+    let attach = format!("-p {} -- {}", app.pid(), crate::stages::wait_for_work(&scratch, &app));
+    for target in [&attach, "./app"] {
+        scratch
+            .perfpipe("record -N -e cpu-clock:u -F 200 -k mono --call-graph dwarf")
+            .args(target)
+            .succeeds();
+        let script = scratch.tool(perf, "script --no-inline -F ip,sym").text();
+        let stacks: Vec<_> = script.split("\n\n").filter(|stack| stack.contains(" leaf")).collect();
+        let is_whole = |stack: &&str| stack.matches(" one_round").count() == 1 && stack.contains(" _start");
+        assert!(!stacks.is_empty() && stacks.iter().all(is_whole), "{target}: {script}");
+    }
+}

@@ -47,9 +47,14 @@ pub struct Kept {
 }
 
 impl Keeper {
-    pub fn start(folder: &Path, with_kernel: bool) -> io::Result<Keeper> {
+    /// The channel is made beforehand, because readers start before the recording is sure to.
+    pub fn start(
+        folder: &Path,
+        with_kernel: bool,
+        (inbox, records): (Inbox, Receiver<Option<Vec<u8>>>),
+    ) -> io::Result<Keeper> {
         let (store, deadline) = (Arc::new(Store::open(folder)?), Arc::new(OnceLock::new()));
-        let ((inbox, records), (jobs, queue), (report, found)) = (unbounded(), unbounded(), unbounded());
+        let ((jobs, queue), (report, found)) = (unbounded(), unbounded());
         let (finder, until) = (Finder::new(Arc::clone(&store), jobs), Arc::clone(&deadline));
         let named = |name: &str| thread::Builder::new().name(name.to_owned());
         named("cache-finder").spawn(move || _ = report.send(finder.run(&records)))?;

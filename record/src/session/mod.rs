@@ -11,7 +11,7 @@ use perfpipe_common::records::{Comm, Lost, SampleId, Trailer};
 use perfpipe_common::text::printable_path;
 use perfpipe_common::{Encoder, Metadata, Pid, cache, host};
 
-use crate::cache::{Keeper, Kept};
+use crate::cache::{Inbox, Keeper, Kept};
 use crate::describe::{Describer, Description};
 use crate::events::{self, Descriptor, EventSet, Linux, Source};
 use crate::output::{self, Closed, Output};
@@ -88,8 +88,15 @@ impl<'a> Session<'a> {
         let mut output = Output::create(&plan.output, &metadata)?;
         let (notifier, notices) = unbounded();
         signals::forward(notifier.clone()).context("cannot listen for signals")?;
-        let keeper = start_keeper(plan, events.samples_kernel());
-        let readers = start_readers(plan, &events, sources, &output, keeper.as_ref(), &notifier)?;
+        let (inbox, maps) = unbounded();
+        let readers = start_readers(
+            plan,
+            &events,
+            sources,
+            &output,
+            plan.keep_binaries.then(|| inbox.clone()),
+            &notifier,
+        )?;
         match target {
             Target::Launched(pid) => output.append(&name_before_exec(pid)),
             _ => events.enable().context("cannot enable the events")?,
@@ -99,6 +106,7 @@ impl<'a> Session<'a> {
         }
         output.commit();
         output.publish()?;
+        let keeper = start_keeper(plan, events.samples_kernel(), (inbox, maps));
         let describe = |describer: Describer| {
             let (mut sink, inline_build_ids) = (output.sink(), plan.build_id_table && output.is_stream());
             let inbox = keeper.as_ref().map(Keeper::inbox);
@@ -223,7 +231,11 @@ fn prepare_describer(
 }
 
 /// A recording is worth making without the cache too.
-fn start_keeper(plan: &Plan, with_kernel: bool) -> Option<Keeper> {
+fn start_keeper(
+    plan: &Plan,
+    with_kernel: bool,
+    channel: (Inbox, Receiver<Option<Vec<u8>>>),
+) -> Option<Keeper> {
     let folder = cache::folder().filter(|_| plan.keep_binaries)?;
     let explain = |error: &std::io::Error| {
         let folder = printable_path(&folder);
@@ -231,7 +243,7 @@ fn start_keeper(plan: &Plan, with_kernel: bool) -> Option<Keeper> {
             "cannot keep the binaries in {folder}: {error}: name another folder in PERF_BUILDID_DIR, or use -N"
         ));
     };
-    Keeper::start(&folder, with_kernel).inspect_err(explain).ok()
+    Keeper::start(&folder, with_kernel, channel).inspect_err(explain).ok()
 }
 
 fn start_readers(
@@ -239,7 +251,7 @@ fn start_readers(
     events: &EventSet<Descriptor>,
     sources: Vec<Source<Descriptor>>,
     output: &Output,
-    keeper: Option<&Keeper>,
+    keeper: Option<Inbox>,
     notifier: &Sender<Notice>,
 ) -> Result<Readers> {
     let mut cpus: Vec<_> = sources.iter().map(|source| source.cpu).collect();
@@ -247,11 +259,7 @@ fn start_readers(
     let groups = groups::for_this_machine(&cpus);
     plan.verbosity.detail(summary::opened(events.descriptor_count(), &sources, groups.len()));
     let duplicates = DuplicateFilter::if_needed(&events.table, &events.late_ids);
-    let duties = Duties {
-        duplicates,
-        spare_chains: SpareChains::if_needed(&events.table),
-        keeper: keeper.map(Keeper::inbox),
-    };
+    let duties = Duties { duplicates, spare_chains: SpareChains::if_needed(&events.table), keeper };
     Readers::start(sources, groups, duties, output, notifier)
         .map_err(|error| anyhow!("cannot start the readers: {error}: check `ulimit -n` and `ulimit -u`"))
 }

@@ -236,7 +236,7 @@ impl Library {
             }
             _ => Vec::new(),
         }
-}
+    }
 
     /// The file of a binary that was hit.
     pub fn image(&self, binary: BinaryId) -> Option<&Image> {
