@@ -18,6 +18,8 @@ const TAIL: usize = offset_of!(perf_event_mmap_page, data_tail);
 pub struct Ring {
     memory: MmapRaw,
     size: usize,
+    /// For a ring that the kernel fills backward and overwrites: its head at the last snapshot.
+    snapshot_at: Option<u64>,
 }
 
 /// The whole records between tail and head, in two parts where they wrap around the end of the ring.
@@ -26,7 +28,17 @@ pub struct Batch<'a>(pub [&'a [u8]; 2]);
 
 impl Ring {
     pub fn map(event: &File, size: usize) -> io::Result<Ring> {
-        Ok(Ring { memory: MmapOptions::new().len(rustix::param::page_size() + size).map_raw(event)?, size })
+        Ok(Ring {
+            memory: MmapOptions::new().len(rustix::param::page_size() + size).map_raw(event)?,
+            size,
+            snapshot_at: None,
+        })
+    }
+
+    /// The kernel takes a read-only mapping as leave to overwrite.
+    pub fn map_overwriting(event: &File, size: usize) -> io::Result<Ring> {
+        let memory = MmapOptions::new().len(rustix::param::page_size() + size).map_raw_read_only(event)?;
+        Ok(Ring { memory, size, snapshot_at: Some(0) })
     }
 
     pub fn size(&self) -> usize {

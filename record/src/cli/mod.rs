@@ -1,5 +1,7 @@
 //! The command line, in perf's spelling.
 
+mod sampling;
+mod target;
 mod unsupported;
 mod values;
 
@@ -7,15 +9,13 @@ use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::{ArgAction, Parser, ValueEnum};
-use perfpipe_common::text::parse_cpu_list;
-use perfpipe_common::{Pid, Tid};
+use sampling::SamplingArgs;
+use target::TargetArgs;
 
-use crate::events::{CallGraph, EventSpec, Rate, Request, Side};
 use crate::messages::Verbosity;
 use crate::plan::Plan;
-use crate::target::{Target, process_of};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -33,52 +33,10 @@ pub struct Cli {
     #[arg(trailing_var_arg = true)]
     command: Vec<OsString>,
 
-    /// Sample these running processes, with the threads and children that they start
-    #[arg(short, long, value_name = "PID,...", value_delimiter = ',', value_parser = values::task_id)]
-    #[arg(conflicts_with_all = ["tid", "all_cpus", "cpu"], help_heading = "What to sample")]
-    pid: Vec<i32>,
-    /// Sample these running threads only
-    #[arg(short, long, value_name = "TID,...", value_delimiter = ',', value_parser = values::task_id)]
-    #[arg(conflicts_with_all = ["all_cpus", "cpu"], help_heading = "What to sample")]
-    tid: Vec<i32>,
-    /// Sample every CPU [default without a command]
-    #[arg(short, long, help_heading = "What to sample")]
-    all_cpus: bool,
-    /// Sample all that runs on these CPUs, such as 0,2-5
-    #[arg(short = 'C', long, value_name = "LIST", help_heading = "What to sample")]
-    cpu: Option<String>,
-
-    /// Events to sample; add :u for user space only, or :k for the kernel [default: cycles, else cpu-clock]
-    #[arg(short, long, value_name = "EVENT,...", help_heading = "How to sample")]
-    event: Vec<String>,
-    /// Samples a second, or `max` [default: 4000]
-    #[arg(short = 'F', long, value_name = "HZ", value_parser = values::frequency, help_heading = "How to sample")]
-    freq: Option<Rate>,
-    /// Fail, instead of slowing down, if the kernel's limit is below the frequency
-    #[arg(long, help_heading = "How to sample")]
-    strict_freq: bool,
-    /// Take a sample every N events
-    #[arg(short, long, value_name = "N", value_parser = values::period, conflicts_with = "freq")]
-    #[arg(help_heading = "How to sample")]
-    count: Option<Rate>,
-    /// Record call chains, by frame pointers
-    #[arg(short = 'g', help_heading = "How to sample")]
-    call_chains: bool,
-    /// Record call chains: fp[,DEPTH] is -g; dwarf[,SIZE] copies SIZE bytes of stack (8192), and needs no frame pointers
-    #[arg(long, value_name = "METHOD", value_parser = values::call_graph, help_heading = "How to sample")]
-    call_graph: Option<CallGraph>,
-    /// Leave the kernel's frames out of call chains
-    #[arg(long, conflicts_with = "kernel_callchains", help_heading = "How to sample")]
-    user_callchains: bool,
-    /// Leave user space's frames out of call chains
-    #[arg(long, help_heading = "How to sample")]
-    kernel_callchains: bool,
-    /// Take times from this clock: monotonic, monotonic_raw, realtime, boottime or tai
-    #[arg(short = 'k', long, value_name = "CLOCK", value_parser = values::clock, help_heading = "How to sample")]
-    clockid: Option<libc::clockid_t>,
-    /// The size of each CPU's ring of samples, in pages or with B, K, M or G [default: 1M, more with dwarf, or what fits]
-    #[arg(short, long, value_name = "SIZE", value_parser = values::ring_size, help_heading = "How to sample")]
-    mmap_pages: Option<usize>,
+    #[command(flatten)]
+    target: TargetArgs,
+    #[command(flatten)]
+    sampling: SamplingArgs,
 
     /// Where to write; `-` is standard output. An older file is kept as FILE.old
     #[arg(short, long, value_name = "FILE", default_value = "perf.data", help_heading = "Output")]
@@ -126,26 +84,9 @@ impl Cli {
     }
 
     pub(crate) fn into_plan(self) -> Result<Plan> {
-        let mut events = Vec::new();
-        for list in &self.event {
-            events.extend(EventSpec::parse_list(list)?);
-        }
-        if events.is_empty() {
-            events.push(EventSpec::best_available());
-        }
-        let only =
-            self.user_callchains.then_some(Side::User).or(self.kernel_callchains.then_some(Side::Kernel));
-        let call_graph = self.call_graph.or(self.call_chains.then(CallGraph::default));
-        let request = Request {
-            events,
-            rate: self.count.or(self.freq).unwrap_or(Rate::Default),
-            strict_frequency: self.strict_freq,
-            call_graph: call_graph.map(|call_graph| CallGraph { only, ..call_graph }),
-            clock: self.clockid,
-            ring_size: self.mmap_pages,
-        };
+        let request = self.sampling.into_request()?;
         Ok(Plan {
-            target: self.target()?,
+            target: self.target.target(!self.command.is_empty())?,
             command: self.command,
             request,
             output: self.output,
@@ -160,33 +101,15 @@ impl Cli {
             },
         })
     }
-
-    fn target(&self) -> Result<Option<Target>> {
-        Ok(if !self.pid.is_empty() {
-            // perf takes the id of any thread for its whole process.
-            let pids = self.pid.iter().map(|&id| process_of(Tid(id)).unwrap_or(Pid(id)));
-            Some(Target::Processes(distinct(pids)))
-        } else if !self.tid.is_empty() {
-            Some(Target::Threads(distinct(self.tid.iter().copied().map(Tid))))
-        } else if let Some(list) = &self.cpu {
-            let cpus = parse_cpu_list(list)?;
-            ensure!(!cpus.is_empty(), "-C names no CPU: write a list such as 0,2-5");
-            Some(Target::Cpus(Some(cpus)))
-        } else {
-            (self.all_cpus || self.command.is_empty()).then_some(Target::Cpus(None))
-        })
-    }
-}
-
-fn distinct<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
-    items.collect::<std::collections::BTreeSet<T>>().into_iter().collect()
 }
 
 #[cfg(test)]
 mod tests {
-    use perfpipe_common::Cpu;
+    use perfpipe_common::{Cpu, Tid};
 
     use super::*;
+    use crate::events::Rate;
+    use crate::target::Target;
 
     fn parse(line: &str) -> Result<Cli, clap::Error> {
         Cli::from_args(["perfpipe-record"].into_iter().chain(line.split_whitespace()))

@@ -5,6 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use foldhash::HashSet;
+use perfpipe_common::abi::AttrFlags;
 use perfpipe_common::{Cpu, Event, EventId, EventIndex, Pid, Tid};
 
 use super::{EventSet, Handle, Instance, Kernel, Opened, Role, Setup, Source};
@@ -113,7 +114,8 @@ impl<K: Kernel> Attempt<'_, K> {
                 .share_ring_of(&source.owner)
                 .map_err(|error| Refusal::Other("let events share a ring", error))?;
         } else {
-            let ring = handle.map_ring(self.setup.ring_size(role)).map_err(Refusal::Map)?;
+            let overwrites = self.events[event.0 as usize].attr.flags.contains(AttrFlags::WRITE_BACKWARD);
+            let ring = handle.map_ring(self.setup.ring_size(role), overwrites).map_err(Refusal::Map)?;
             self.sources.insert((cpu, role), Source { cpu, role, ring, owner: Arc::clone(&handle) });
         }
         let id = handle.id().map_err(|error| Refusal::Other("read the id of an event", error))?;

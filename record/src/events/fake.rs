@@ -101,7 +101,7 @@ impl Handle for FakeHandle {
         Ok(self.id)
     }
 
-    fn map_ring(&self, size: usize) -> io::Result<Ring> {
+    fn map_ring(&self, size: usize, _overwrites: bool) -> io::Result<Ring> {
         if self.state.locked_bytes.get() + size > self.lockable_bytes {
             return Err(io::Error::from_raw_os_error(libc::EPERM));
         }

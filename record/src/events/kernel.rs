@@ -30,8 +30,8 @@ pub trait Kernel {
 /// One opened event.
 pub trait Handle {
     fn id(&self) -> io::Result<EventId>;
-    /// Gives the event a ring that holds `size` bytes of records.
-    fn map_ring(&self, size: usize) -> io::Result<Ring>;
+    /// Gives the event a ring that holds `size` bytes of records. An event that writes backward `overwrites`.
+    fn map_ring(&self, size: usize, overwrites: bool) -> io::Result<Ring>;
     /// Sends the event's records to the ring of `owner`.
     fn share_ring_of(&self, owner: &Self) -> io::Result<()>;
     fn enable(&self) -> io::Result<()>;
@@ -96,8 +96,8 @@ impl Handle for Descriptor {
         Ok(EventId(id))
     }
 
-    fn map_ring(&self, size: usize) -> io::Result<Ring> {
-        Ring::map(&self.0, size)
+    fn map_ring(&self, size: usize, overwrites: bool) -> io::Result<Ring> {
+        if overwrites { Ring::map_overwriting(&self.0, size) } else { Ring::map(&self.0, size) }
     }
 
     fn share_ring_of(&self, owner: &Self) -> io::Result<()> {

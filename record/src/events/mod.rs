@@ -10,6 +10,7 @@ mod spec;
 #[cfg(test)]
 mod tests;
 
+use std::ffi::CString;
 use std::io;
 use std::sync::Arc;
 
@@ -26,6 +27,10 @@ pub use spec::EventSpec;
 use crate::ring::Ring;
 use crate::target::Target;
 
+/// A thread that is being created during one pass over the events can copy its parent's old state, and join
+/// the list of children too late. The second pass reaches it.
+const PASSES: usize = 2;
+
 /// What the user asked to sample.
 #[derive(Clone, Debug)]
 pub struct Request {
@@ -37,6 +42,23 @@ pub struct Request {
     pub clock: Option<libc::clockid_t>,
     /// Bytes in each ring of samples: a power of two of pages.
     pub ring_size: Option<usize>,
+    /// Sampling waits for [`EventSet::set_sampling`]. Tracking does not.
+    pub starts_off: bool,
+    /// The newest samples overwrite the oldest, and rings are read only on demand.
+    pub overwrite: bool,
+}
+
+/// How to open an event, besides its attr.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Placement {
+    /// For a member of a group: its leader, which comes before it.
+    pub leader: Option<EventIndex>,
+    /// For `PERF_EVENT_IOC_SET_FILTER`.
+    pub filter: Option<CString>,
+    /// The only CPUs that its PMU has, as on a hybrid processor.
+    pub cpus: Option<Vec<Cpu>>,
+    /// The function of a kprobe or the file of a uprobe. The kernel wants its address in `config1`.
+    pub probe: Option<CString>,
 }
 
 /// How often to sample.
@@ -149,12 +171,21 @@ impl<H: Handle> EventSet<H> {
         self.instances.len()
     }
 
-    /// Starts the events. Tracking goes first, so that no sample lacks its map.
-    pub fn enable(&self) -> io::Result<()> {
-        // A thread that is being created during the first pass can copy its parent's disabled state
-        // and join the list of children too late. The second pass reaches it.
-        let passes = [Role::Tracking, Role::Samples].repeat(2);
-        passes.into_iter().try_for_each(|role| self.handles(role).try_for_each(H::enable))
+    /// It must come before sampling does, so that no sample lacks its map.
+    pub fn start_tracking(&self) -> io::Result<()> {
+        (0..PASSES).try_for_each(|_| self.handles(Role::Tracking).try_for_each(H::enable))
+    }
+
+    /// Turns all sampled events on or off, or just one.
+    pub fn set_sampling(&self, on: bool, only: Option<EventIndex>) -> io::Result<()> {
+        let is_chosen = |event| self.role_of(event) == Role::Samples && only.is_none_or(|only| only == event);
+        let chosen = || {
+            self.instances
+                .iter()
+                .filter(|instance| is_chosen(instance.event))
+                .map(|instance| &*instance.handle)
+        };
+        (0..PASSES).try_for_each(|_| chosen().try_for_each(if on { H::enable } else { H::disable }))
     }
 
     pub fn disable(&self) -> io::Result<()> {

@@ -5,7 +5,7 @@ use perfpipe_common::abi::{AttrFlags, ReadFormat, SampleFormat};
 use perfpipe_common::{Cpu, Event, EventAttr, EventIndex};
 
 use super::attempt::Refusal;
-use super::{EventSpec, Kernel, Rate, Request, Role, Side};
+use super::{EventSpec, Kernel, Placement, Rate, Request, Role, Side};
 use crate::messages::size;
 use crate::target::Target;
 
@@ -148,6 +148,10 @@ impl<'a> Setup<'a> {
         events
     }
 
+    pub fn placement(&self, _event: EventIndex) -> Placement {
+        Placement::default()
+    }
+
     fn sampling_attr(&self, spec: &EventSpec) -> EventAttr {
         let mut attr = EventAttr {
             kind: spec.kind,
@@ -161,6 +165,10 @@ impl<'a> Setup<'a> {
         // With a fixed period, asking for this field makes software events sample every occurrence.
         attr.sample_type.set(SampleFormat::PERIOD, self.by_frequency);
         attr.flags.set(AttrFlags::FREQ, self.by_frequency);
+        attr.flags.set(AttrFlags::WRITE_BACKWARD, self.request.overwrite);
+        if self.request.starts_off {
+            attr.flags -= AttrFlags::ENABLE_ON_EXEC;
+        }
         if let Some(call_graph) = self.request.call_graph {
             attr.sample_type |= SampleFormat::CALLCHAIN;
             attr.sample_max_stack = call_graph.max_depth;

@@ -151,7 +151,8 @@ fn chosen_cpus_are_sampled_and_all_are_tracked() {
 fn tracking_starts_before_sampling() {
     let kernel = FakeKernel::willing();
     let events = opened(&kernel, "-a");
-    events.enable().unwrap();
+    events.start_tracking().unwrap();
+    events.set_sampling(true, None).unwrap();
     let expected = [1, 0].map(|index| events.table[EventIndex(index)].ids.clone()).concat();
     assert!(kernel.state.enabled.borrow().starts_with(&expected));
     events.disable().unwrap();

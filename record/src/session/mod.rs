@@ -99,7 +99,10 @@ impl<'a> Session<'a> {
         )?;
         match target {
             Target::Launched(pid) => output.append(&name_before_exec(pid)),
-            _ => events.enable().context("cannot enable the events")?,
+            _ => events
+                .start_tracking()
+                .and_then(|()| events.set_sampling(true, None))
+                .context("cannot enable the events")?,
         }
         if let Some(workload) = workload {
             workload.release(notifier.clone())?;

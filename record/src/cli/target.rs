@@ -1,0 +1,50 @@
+//! The flags for what to sample.
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use perfpipe_common::text::parse_cpu_list;
+use perfpipe_common::{Pid, Tid};
+
+use super::values;
+use crate::target::{Target, process_of};
+
+#[derive(Args, Debug)]
+pub struct TargetArgs {
+    /// Sample these running processes, with the threads and children that they start
+    #[arg(short, long, value_name = "PID,...", value_delimiter = ',', value_parser = values::task_id)]
+    #[arg(conflicts_with_all = ["tid", "all_cpus", "cpu"], help_heading = "What to sample")]
+    pid: Vec<i32>,
+    /// Sample these running threads only
+    #[arg(short, long, value_name = "TID,...", value_delimiter = ',', value_parser = values::task_id)]
+    #[arg(conflicts_with_all = ["all_cpus", "cpu"], help_heading = "What to sample")]
+    tid: Vec<i32>,
+    /// Sample every CPU [default without a command]
+    #[arg(short, long, help_heading = "What to sample")]
+    all_cpus: bool,
+    /// Sample all that runs on these CPUs, such as 0,2-5
+    #[arg(short = 'C', long, value_name = "LIST", help_heading = "What to sample")]
+    cpu: Option<String>,
+}
+
+impl TargetArgs {
+    /// `None` if it is the command.
+    pub fn target(&self, has_command: bool) -> Result<Option<Target>> {
+        Ok(if !self.pid.is_empty() {
+            // perf takes the id of any thread for its whole process.
+            let pids = self.pid.iter().map(|&id| process_of(Tid(id)).unwrap_or(Pid(id)));
+            Some(Target::Processes(distinct(pids)))
+        } else if !self.tid.is_empty() {
+            Some(Target::Threads(distinct(self.tid.iter().copied().map(Tid))))
+        } else if let Some(list) = &self.cpu {
+            let cpus = parse_cpu_list(list)?;
+            ensure!(!cpus.is_empty(), "-C names no CPU: write a list such as 0,2-5");
+            Some(Target::Cpus(Some(cpus)))
+        } else {
+            (self.all_cpus || !has_command).then_some(Target::Cpus(None))
+        })
+    }
+}
+
+fn distinct<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
+    items.collect::<std::collections::BTreeSet<T>>().into_iter().collect()
+}
