@@ -51,7 +51,7 @@ impl BuildIds {
     }
 
     /// The rows of the table. Missing ids are read now, from files that are still the ones that were mapped.
-    pub fn into_table(mut self) -> BTreeSet<BuildIdEntry> {
+    pub fn table(&mut self) -> &BTreeSet<BuildIdEntry> {
         for (path, inode) in std::mem::take(&mut self.unread) {
             if let Some(id) = read_if_unchanged(OsStr::from_bytes(&path), inode) {
                 self.insert(user_entry(path, id));
@@ -61,7 +61,7 @@ impl BuildIds {
         {
             self.insert(user_entry(cache::VDSO.to_vec(), id));
         }
-        self.known
+        &self.known
     }
 }
 
@@ -88,7 +88,7 @@ mod tests {
             map.encode(Trailer::Synthesized, &mut Encoder::native(&mut bytes)).unwrap();
         }
         ids.note_maps(&bytes);
-        ids.into_table().into_iter().map(|entry| (entry.path, entry.id)).collect()
+        ids.table().iter().map(|entry| (entry.path.clone(), entry.id)).collect()
     }
 
     fn inode(inode: u64) -> FileIdentity {

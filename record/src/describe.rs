@@ -36,6 +36,8 @@ pub struct Description {
     pub build_ids: Vec<BuildIdEntry>,
     /// What synth printed, such as what it was not allowed to see.
     pub remarks: Vec<u8>,
+    /// A copy of the records, if one was asked for.
+    pub records: Vec<u8>,
 }
 
 impl Describer {
@@ -66,6 +68,7 @@ impl Describer {
         sink: &mut Sink,
         inline_build_ids: bool,
         keeper: Option<&Inbox>,
+        remembers: bool,
     ) -> Result<Description> {
         let events = scratch_file("events")?;
         Writer::file(&events, &self.metadata)?.finish(&self.metadata)?;
@@ -75,7 +78,12 @@ impl Describer {
         let merge_args = ["-o", "-", &format!("/proc/self/fd/{}", events.as_raw_fd()), "-"].map(String::from);
         let (mut merge, merged) = Stage::start(&self.merge, &merge_args, tasks.into())?;
 
-        let copied = copy_records(merged, sink, keeper);
+        let mut copy = Vec::new();
+        let copied = copy_records(merged, |records| {
+            sink.append(&[records]);
+            keeper.inspect(|keeper| _ = keeper.send(Some(records.to_vec())));
+            copy.extend_from_slice(if remembers { records } else { &[] });
+        });
         if sink.has_failed() {
             return Ok(Description::default());
         }
@@ -88,7 +96,7 @@ impl Describer {
             build_ids.iter().for_each(|entry| _ = entry.encode(&mut Encoder::native(&mut records)));
             sink.append(&[&records]);
         }
-        Ok(Description { build_ids, remarks })
+        Ok(Description { build_ids, remarks, records: copy })
     }
 }
 
@@ -114,7 +122,7 @@ fn synth_args(
 }
 
 /// Copies the tasks and maps, and gives the build ids.
-fn copy_records(pipe: File, sink: &mut Sink, keeper: Option<&Inbox>) -> Result<Vec<BuildIdEntry>> {
+fn copy_records(pipe: File, mut deliver: impl FnMut(&[u8])) -> Result<Vec<BuildIdEntry>> {
     let Recording { mut metadata, body, .. } = Recording::from_file(pipe)?;
     let mut kept = Vec::new();
     for block in body.into_blocks(&metadata) {
@@ -126,10 +134,7 @@ fn copy_records(pipe: File, sink: &mut Sink, keeper: Option<&Inbox>) -> Result<V
                 record => metadata.absorb(&record)?,
             }
         }
-        sink.append(&[&kept]);
-        if let Some(keeper) = keeper {
-            _ = keeper.send(Some(kept.clone()));
-        }
+        deliver(&kept);
         kept.clear();
     }
     Ok(metadata.features.build_ids().collect())

@@ -32,6 +32,11 @@ impl Verbosity {
     }
 }
 
+/// Prints what a command of `--control` asked for.
+pub fn answer(text: &str) {
+    _ = io::stderr().write_all(text.as_bytes());
+}
+
 /// Prints an error and its causes as one message.
 pub fn print_error(error: &anyhow::Error) {
     say(format_args!("{error:#}"));

@@ -2,13 +2,16 @@
 
 use std::fs::File;
 use std::mem::offset_of;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::sync::atomic::{AtomicU64, Ordering, fence};
 use std::{io, slice};
 
 use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::perf_event_mmap_page;
+use perf_event_open_sys::ioctls;
 use perfpipe_common::abi::RecordType;
 use perfpipe_common::records::HEADER_SIZE;
+use perfpipe_common::{ByteOrder, FileOffset, Records};
 
 const HEAD: usize = offset_of!(perf_event_mmap_page, data_head);
 const TAIL: usize = offset_of!(perf_event_mmap_page, data_tail);
@@ -43,6 +46,39 @@ impl Ring {
 
     pub fn size(&self) -> usize {
         self.size
+    }
+
+    pub fn overwrites(&self) -> bool {
+        self.snapshot_at.is_some()
+    }
+
+    /// The records that an overwriting ring has gained since the last call and still holds, oldest first.
+    /// The kernel drops and counts what comes while `event`, the ring's owner, is paused.
+    pub fn snapshot(&mut self, event: BorrowedFd<'_>) -> Vec<u8> {
+        // SAFETY: this request takes no pointer.
+        let pause = |paused: bool| _ = unsafe { ioctls::PAUSE_OUTPUT(event.as_raw_fd(), paused.into()) };
+        pause(true);
+        let head = self.position(HEAD).load(Ordering::Acquire);
+        let length =
+            self.snapshot_at.replace(head).unwrap_or(0).wrapping_sub(head).min(self.size as u64) as usize;
+        let (start, mut newest_first) = ((head % self.size as u64) as usize, vec![0; length]);
+        let (before_end, after) = newest_first.split_at_mut(length.min(self.size - start));
+        // SAFETY: both ranges lie within the data area. A record that was begun before the pause may still
+        // change the oldest bytes, which are dropped below.
+        unsafe {
+            self.data().add(start).copy_to_nonoverlapping(before_end.as_mut_ptr(), before_end.len());
+            self.data().copy_to_nonoverlapping(after.as_mut_ptr(), after.len());
+        }
+        fence(Ordering::Acquire);
+        let overwritten = head.wrapping_sub(self.position(HEAD).load(Ordering::Relaxed)) as usize;
+        pause(false);
+        newest_first.truncate(self.size.saturating_sub(overwritten));
+
+        // The oldest record may have lost its end, which ends the walk.
+        let records = Records::new(&newest_first, FileOffset(0), ByteOrder::NATIVE).flatten();
+        let mut records: Vec<&[u8]> = records.map(|record| record.bytes).collect();
+        records.reverse();
+        records.concat()
     }
 
     /// Hands any waiting records to `consume`, and then gives their room back to the kernel.
@@ -164,6 +200,24 @@ mod tests {
             ring.drain(|_| panic!("the ring should be empty"));
         }
         assert!((8..=120).step_by(8).all(|split| splits.contains(&split)), "{splits:?}");
+    }
+
+    #[test]
+    fn a_snapshot_has_the_newest_whole_records_once_and_in_order() {
+        use std::os::fd::AsFd;
+        let (mut ring, event) = (Ring { snapshot_at: Some(0), ..Ring::in_memory(128) }, io::stdin());
+        let write_backward = |ring: &Ring, kind| {
+            let head = ring.position(HEAD).fetch_sub(48, Ordering::Relaxed).wrapping_sub(48);
+            for (index, byte) in record(kind, 48).into_iter().enumerate() {
+                // SAFETY: the offset is within the data area.
+                unsafe { ring.data().add((head as usize).wrapping_add(index) % 128).write(byte) };
+            }
+        };
+        (1..=7).for_each(|kind| write_backward(&ring, kind));
+        assert_eq!(ring.snapshot(event.as_fd()), [record(6, 48), record(7, 48)].concat());
+        assert_eq!(ring.snapshot(event.as_fd()), []);
+        write_backward(&ring, 8);
+        assert_eq!(ring.snapshot(event.as_fd()), record(8, 48));
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use std::{io, mem, ptr, thread};
 
 use crossbeam::channel::Sender;
-use libc::{SIGHUP, SIGINT, SIGTERM, c_int};
+use libc::{SIGHUP, SIGINT, SIGTERM, SIGUSR2, c_int};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
 
@@ -38,17 +38,21 @@ impl Ending {
     }
 }
 
-/// Turns requests to stop into notices. If finishing hangs, as on a pipe that nobody reads, a second
+/// Turns SIGUSR2 and requests to stop into notices. If finishing hangs, as on a pipe that nobody reads, a second
 /// request ends the process at once.
 pub fn forward(notices: Sender<Notice>) -> io::Result<()> {
     // SAFETY: no handler is installed. At the limit on file size, a write now fails instead of killing.
     unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
     // `nohup` is respected. An ignored SIGINT is not, because scripts stop background recorders with it.
     let mut signals =
-        Signals::new([SIGINT, SIGTERM].into_iter().chain((!is_ignored(SIGHUP)).then_some(SIGHUP)))?;
+        Signals::new([SIGINT, SIGTERM, SIGUSR2].into_iter().chain((!is_ignored(SIGHUP)).then_some(SIGHUP)))?;
     let listen = move || {
         let mut first = None;
         for signal in signals.forever() {
+            if signal == SIGUSR2 {
+                _ = notices.send(Notice::Dump);
+                continue;
+            }
             if first.get_or_insert_with(Instant::now).elapsed() > REPEAT_DELAY {
                 _ = emulate_default_handler(signal);
             }

@@ -1,5 +1,6 @@
 //! The command line, in perf's spelling.
 
+mod flow;
 mod sampling;
 mod target;
 mod unsupported;
@@ -11,9 +12,11 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{ArgAction, Parser, ValueEnum};
+use flow::FlowArgs;
 use sampling::SamplingArgs;
 use target::TargetArgs;
 
+use crate::events::Request;
 use crate::messages::Verbosity;
 use crate::plan::Plan;
 
@@ -37,6 +40,9 @@ pub struct Cli {
     target: TargetArgs,
     #[command(flatten)]
     sampling: SamplingArgs,
+
+    #[command(flatten)]
+    flow: FlowArgs,
 
     /// Where to write; `-` is standard output. An older file is kept as FILE.old
     #[arg(short, long, value_name = "FILE", default_value = "perf.data", help_heading = "Output")]
@@ -84,11 +90,13 @@ impl Cli {
     }
 
     pub(crate) fn into_plan(self) -> Result<Plan> {
-        let request = self.sampling.into_request()?;
+        let (flow, request) = (self.flow.into_flow()?, self.sampling.into_request()?);
+        let request = Request { starts_off: flow.schedule.starts_off, overwrite: flow.overwrite, ..request };
         Ok(Plan {
             target: self.target.target(!self.command.is_empty())?,
             command: self.command,
             request,
+            flow,
             output: self.output,
             describe_tasks: self.synth == Synth::All,
             synth_workers: self.num_thread_synthesize,
@@ -150,7 +158,7 @@ mod tests {
 
     #[test]
     fn unsupported_flags_are_refused_by_name() {
-        for (line, flag) in [("-z=3", "-z"), ("-gb", "-b"), ("--threads=cpu", "--threads"), ("-D 5", "-D")] {
+        for (line, flag) in [("-gS", "-S"), ("--aux-sample=5", "--aux-sample"), ("-r 5", "-r")] {
             let message = parse(&format!("{line} true")).unwrap_err().to_string();
             assert!(message.contains(&format!("perf's `{flag}` is not supported")), "{message}");
         }

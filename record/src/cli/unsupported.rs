@@ -4,15 +4,15 @@
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 
 const FLAGS: &str = "\
-    -b --branch-any -d --data -D --delay -G --cgroup -I --intr-regs -i --no-inherit -j --branch-filter \
+    -b --branch-any -d --data -G --cgroup -I --intr-regs -i --no-inherit -j --branch-filter \
     -n --no-samples -P --period -R --raw-samples -r --realtime -S --snapshot -s --stat \
-    -u --uid -W --weight -z --compression-level --affinity --aio --all-cgroups --all-kernel --all-user \
-    --aux-sample --clang-opt --clang-path --code-page-size --control --data-mmap --data-page-size \
+    -u --uid -W --weight --affinity --aio --all-cgroups --all-kernel --all-user \
+    --aux-sample --clang-opt --clang-path --code-page-size --data-mmap --data-page-size \
     --debuginfod --dry-run --exclude-perf --filter --group --kcore --latency \
-    --max-size --mmap-flush --namespaces --no-buffering --no-buildid-mmap --no-period --no-timestamp \
-    --off-cpu --off-cpu-thresh --overwrite --per-thread --pfm-events --phys-data --proc-map-timeout \
-    --running-time --sample-cpu --sample-mem-info --setup-filter --switch-events --switch-max-files \
-    --switch-output --switch-output-event --tail-synthesize --threads --timestamp-filename \
+    --mmap-flush --namespaces --no-buffering --no-buildid-mmap --no-period --no-timestamp \
+    --off-cpu --off-cpu-thresh --per-thread --pfm-events --phys-data --proc-map-timeout \
+    --running-time --sample-cpu --sample-mem-info --setup-filter --switch-events \
+    --switch-output-event --tail-synthesize \
     --transaction --user-regs --vmlinux";
 
 /// Rewords the error for one of these flags, which is no typing mistake.

@@ -1,18 +1,24 @@
 //! The recording as it is written: its name, its header and its rounds.
 
+mod compress;
+mod names;
 mod sink;
 
 use std::fs::{self, File};
 use std::io::{self, IsTerminal};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use perfpipe_common::records::finished_round;
 use perfpipe_common::text::printable_path;
-use perfpipe_common::{ByteOrder, Destination, FileLayout, Metadata, pipe_prologue};
+use perfpipe_common::{ByteOrder, Destination, FeatureId, FileLayout, Metadata, pipe_prologue};
 
+use tempfile::TempDir;
+
+use crate::plan::Flow;
+pub use names::{remove_recording, stamp};
 pub use sink::Sink;
 use sink::{Store, write_to_stream};
 
@@ -23,14 +29,23 @@ const PIPE_SIZE: usize = 1 << 20;
 pub struct Output {
     path: PathBuf,
     /// Until the file gets its name.
-    unpublished: Option<Destination>,
+    unpublished: Option<Unpublished>,
     /// Absent in the pipe form.
     layout: Option<FileLayout>,
     store: Arc<Store>,
+    /// In the folder form, a file for each reader.
+    shards: Vec<Arc<Store>>,
+    compression: Option<u8>,
     sink: Sink,
     /// Where the last round ended.
     round_end: u64,
     committed: u64,
+}
+
+#[derive(Debug)]
+enum Unpublished {
+    File(Destination),
+    Folder(TempDir),
 }
 
 /// How an output that was closed without an error ended up.
@@ -50,53 +65,65 @@ pub fn is_standard_output(path: &Path) -> bool {
 
 impl Output {
     /// Prepares the output. Nothing shows of it, and no older file is touched, until [`publish`](Self::publish).
-    pub fn create(path: &Path, metadata: &Metadata) -> Result<Output> {
+    pub fn create(path: &Path, metadata: &Metadata, flow: &Flow, readers: usize) -> Result<Output> {
         let shown = printable_path(path);
-        ensure!(!path.is_dir(), "{shown} is a folder: name a file with -o");
-        ensure!(
-            !is_planted_link(path),
-            "{shown} is another user's link to a device or pipe: remove it, or choose another name with -o"
-        );
         let cannot_create = |error| anyhow!("cannot create {shown}: {error}: choose another place with -o");
-        let destination = Destination::create(path, Destination::PRIVATE).map_err(cannot_create)?;
-        let file = destination.file().try_clone().map_err(cannot_create)?;
+        let (unpublished, file, shards) = if flow.directory {
+            ensure!(!is_standard_output(path), "--directory cannot write to a pipe: name a folder with -o");
+            ensure!(
+                !path.is_dir() || names::holds_only_a_recording(path),
+                "{shown} holds other things than a recording: choose another name with -o"
+            );
+            let (folder, file, shards) = create_folder(path, readers).map_err(cannot_create)?;
+            (Unpublished::Folder(folder), file, shards)
+        } else {
+            ensure!(!path.is_dir(), "{shown} is a folder: name a file with -o, or pass --directory");
+            ensure!(
+                !is_planted_link(path),
+                "{shown} is another user's link to a device or pipe: remove it, or choose another name with -o"
+            );
+            let destination = Destination::create(path, Destination::PRIVATE).map_err(cannot_create)?;
+            let file = destination.file().try_clone().map_err(cannot_create)?;
+            (Unpublished::File(destination), file, Vec::new())
+        };
         ensure!(
             !file.is_terminal(),
             "a recording is binary and would garble the terminal: pipe it into `perfpipe report -i -`, or name a file with -o"
         );
-        let layout = (!destination.is_stream()).then(|| FileLayout::begin(&file, metadata));
+        let is_stream = matches!(&unpublished, Unpublished::File(destination) if destination.is_stream());
+        ensure!(
+            !is_stream || !flow.stamps_names,
+            "--switch-output and --timestamp-filename need files, and {shown} is none: name one with -o"
+        );
+        let layout = (!is_stream).then(|| FileLayout::begin(&file, metadata));
         let layout = layout.transpose().map_err(cannot_create)?;
         let store = Store::new(file, layout.as_ref().map(FileLayout::data_offset));
-        if layout.is_none() {
-            start_stream(&store, &pipe_prologue(metadata)?);
-        }
-        let sink = store.sink();
-        Ok(Output {
+        let output = Output {
             path: path.to_owned(),
-            unpublished: Some(destination),
+            unpublished: Some(unpublished).filter(|_| !is_stream),
             layout,
+            sink: store.sink(),
             store,
-            sink,
+            shards: shards.into_iter().map(|shard| Store::new(shard, Some(0))).collect(),
+            compression: flow.compression,
             round_end: 0,
             committed: 0,
-        })
+        };
+        if is_stream {
+            start_stream(&output.store, &pipe_prologue(&output.with_form(metadata))?);
+        }
+        Ok(output)
     }
 
-    /// Gives the file its name, and keeps an older one as `NAME.old`.
+    /// Gives the output its name, and keeps an older one as `NAME.old`.
     pub fn publish(&mut self) -> Result<()> {
-        let shown = printable_path(&self.path);
-        let Some(destination) = self.unpublished.take().filter(|destination| !destination.is_stream()) else {
-            return Ok(());
-        };
-        // An empty file is not worth the recording that it would push out.
-        if fs::symlink_metadata(&self.path).is_ok_and(|older| older.len() > 0) {
-            let mut old = self.path.clone().into_os_string();
-            old.push(".old");
-            fs::rename(&self.path, old).map_err(|error| {
-                anyhow!("cannot keep {shown} as {shown}.old: {error}: move it away, or choose another name with -o")
-            })?;
+        let Some(unpublished) = self.unpublished.take() else { return Ok(()) };
+        names::keep_older(&self.path)?;
+        match unpublished {
+            Unpublished::File(destination) => destination.publish().map(drop),
+            Unpublished::Folder(folder) => fs::rename(folder.path(), &self.path).map(|()| _ = folder.keep()),
         }
-        destination.publish().map(drop).with_context(|| format!("cannot create {shown}"))
+        .with_context(|| format!("cannot create {}", printable_path(&self.path)))
     }
 
     pub fn is_stream(&self) -> bool {
@@ -108,17 +135,52 @@ impl Output {
         self.store.sink()
     }
 
+    /// The sink for the reader of this number.
+    pub fn reader_sink(&self, reader: usize) -> Sink {
+        let store = self.shards.get(reader).unwrap_or(&self.store);
+        self.compression.map_or_else(|| store.sink(), |level| store.packing_sink(level))
+    }
+
+    /// How many bytes of records it has.
+    pub fn size(&self) -> u64 {
+        self.stores().map(|store| store.reserved()).sum()
+    }
+
+    fn stores(&self) -> impl Iterator<Item = &Arc<Store>> {
+        [&self.store].into_iter().chain(&self.shards)
+    }
+
+    fn failure(&self) -> Option<&io::Error> {
+        self.stores().find_map(|store| store.failure())
+    }
+
+    /// Adds what readers must know of the layout.
+    fn with_form(&self, metadata: &Metadata) -> Metadata {
+        const FOLDER_VERSION: u64 = 1;
+        let mut metadata = metadata.clone();
+        if let Some(level) = self.compression {
+            let unpacked: u64 = self.stores().map(|store| store.unpacked()).sum();
+            let ratio = (unpacked + self.size() / 2).checked_div(self.size()).unwrap_or(0);
+            compress::describe(level, ratio as u32, &mut metadata.features);
+        }
+        if !self.shards.is_empty() {
+            metadata.features.set(FeatureId::DIR_FORMAT, |out| _ = out.u64(FOLDER_VERSION));
+        }
+        metadata
+    }
+
     pub fn append(&mut self, records: &[u8]) {
         self.sink.append(&[records]);
     }
 
     pub fn has_failed(&self) -> bool {
-        self.sink.has_failed()
+        self.failure().is_some()
     }
 
-    /// Marks the end of a round. Every ring must have been drained since the last call.
+    /// Marks the end of a round. Every ring must have been drained since the last call. The files of
+    /// a folder have no order among them, and so no rounds.
     pub fn end_round(&mut self) {
-        if self.store.reserved() != self.round_end {
+        if self.shards.is_empty() && self.store.reserved() != self.round_end {
             let marker = finished_round(ByteOrder::NATIVE);
             // Records that slip in meanwhile make the count differ, and so get a marker next time.
             self.round_end = self.store.reserved() + marker.len() as u64;
@@ -140,15 +202,19 @@ impl Output {
     /// Ends the recording, once no other thread writes. After an error, a file keeps what came before it.
     pub fn close(mut self, metadata: &Metadata) -> Result<Closed> {
         self.commit();
+        self.shards.iter().for_each(|shard| _ = shard.file().set_len(shard.written()));
         let (file, mut bytes) = (self.store.file(), self.store.written());
         if let Some(layout) = &self.layout {
             // After a failed write this frees the room of the broken extent, which the features may need.
             _ = file.set_len(layout.data_offset() + bytes);
-            layout.finish(file, bytes, metadata).unwrap_or_else(|error| self.store.fail(error));
+            layout
+                .finish(file, bytes, &self.with_form(metadata))
+                .unwrap_or_else(|error| self.store.fail(error));
             bytes = size_of_file(file).unwrap_or(bytes);
         }
+        bytes += self.shards.iter().map(|shard| shard.written()).sum::<u64>();
         let kept = if self.is_stream() { "" } else { "; what was recorded until then can be read" };
-        match self.store.failure() {
+        match self.failure() {
             None => Ok(Closed::Complete { bytes }),
             Some(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(Closed::ReaderLeft),
             Some(error) => Err(anyhow!(
@@ -166,6 +232,26 @@ impl Output {
             printable_path(&self.path).into_owned()
         }
     }
+}
+
+/// Gives it with its main file, and with one for each reader.
+fn create_folder(path: &Path, readers: usize) -> io::Result<(TempDir, File, Vec<File>)> {
+    let parent = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
+    let folder = tempfile::Builder::new()
+        .prefix(".perfpipe-")
+        .permissions(PermissionsExt::from_mode(0o700))
+        .tempdir_in(parent)?;
+    let create = |name: String| {
+        File::options()
+            .read(true)
+            .write(true)
+            .create_new(true)
+            .mode(Destination::PRIVATE)
+            .open(folder.path().join(name))
+    };
+    let shards = (0..readers).map(|number| create(format!("data.{number}"))).collect::<io::Result<_>>()?;
+    let main = create("data".to_owned())?;
+    Ok((folder, main, shards))
 }
 
 fn start_stream(store: &Store, prologue: &[u8]) {

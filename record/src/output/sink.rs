@@ -9,6 +9,8 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use crossbeam::utils::CachePadded;
 use rustix::event::{PollFd, PollFlags, poll};
 
+use super::compress::Packer;
+
 /// The [`Claim`] of a sink that is not writing.
 const IDLE: u64 = u64::MAX;
 
@@ -22,6 +24,8 @@ pub struct Store {
     placement: Placement,
     /// The end of the last extent that was handed out.
     end: CachePadded<AtomicU64>,
+    /// How many bytes that was before compression.
+    unpacked: AtomicU64,
     claims: Mutex<Vec<Claim>>,
     failure: OnceLock<io::Error>,
 }
@@ -39,6 +43,7 @@ enum Placement {
 pub struct Sink {
     store: Arc<Store>,
     claim: Claim,
+    packer: Option<Packer>,
 }
 
 impl Store {
@@ -48,6 +53,7 @@ impl Store {
             file,
             placement: data_offset.map_or_else(|| Placement::Stream(Mutex::new(())), Placement::Extents),
             end: CachePadded::default(),
+            unpacked: AtomicU64::new(0),
             claims: Mutex::default(),
             failure: OnceLock::new(),
         })
@@ -56,7 +62,16 @@ impl Store {
     pub fn sink(self: &Arc<Self>) -> Sink {
         let claim = Arc::new(CachePadded::new(AtomicU64::new(IDLE)));
         self.claims.lock().unwrap_or_else(PoisonError::into_inner).push(Arc::clone(&claim));
-        Sink { store: Arc::clone(self), claim }
+        Sink { store: Arc::clone(self), claim, packer: None }
+    }
+
+    /// A sink that compresses at zstd's `level`, on the thread that uses it.
+    pub fn packing_sink(self: &Arc<Self>, level: u8) -> Sink {
+        Sink { packer: Packer::new(level).map_err(|error| self.fail(error)).ok(), ..self.sink() }
+    }
+
+    pub fn unpacked(&self) -> u64 {
+        self.unpacked.load(SeqCst)
     }
 
     pub fn file(&self) -> &File {
@@ -94,7 +109,14 @@ impl Sink {
         if store.failure().is_some() {
             return;
         }
-        let length = parts.iter().map(|part| part.len() as u64).sum();
+        let length_of = |parts: &[&[u8]]| parts.iter().map(|part| part.len() as u64).sum();
+        store.unpacked.fetch_add(length_of(parts), SeqCst);
+        let parts = match self.packer.as_mut().map(|packer| packer.pack(parts)) {
+            Some(Ok(packed)) => &[packed],
+            Some(Err(error)) => return store.fail(error),
+            None => parts,
+        };
+        let length = length_of(parts);
         self.claim.store(store.reserved(), SeqCst);
         let start = store.end.fetch_add(length, SeqCst);
         self.claim.store(start, SeqCst);

@@ -1,46 +1,89 @@
 //! Moves records from one reader's rings to the output.
 
+use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use perfpipe_common::Cpu;
 
+use super::groups::Group;
 use super::{DuplicateFilter, SpareChains, Tally};
 use crate::build_ids::BuildIds;
 use crate::cache::Inbox;
-use crate::events::Role;
+use crate::events::{Role, Source};
 use crate::output::Sink;
-use crate::ring::{Batch, Ring};
+use crate::ring::Batch;
 
-/// What readers learned on the way.
+/// What readers learned while they wrote one file.
 #[derive(Debug, Default)]
 pub struct Findings {
     pub tally: Tally,
     pub build_ids: BuildIds,
+    /// A copy of the tracking records, if one was asked for.
+    pub tracking: Vec<u8>,
+}
+
+impl Findings {
+    pub fn add(&mut self, mut other: Findings) {
+        self.tally.add(&other.tally);
+        self.build_ids.add(other.build_ids);
+        self.tracking.append(&mut other.tracking);
+    }
+}
+
+/// What one reader did in the whole recording.
+#[derive(Debug, Default)]
+pub struct Totals {
+    /// With the affinity that it really had.
+    pub group: Group,
+    pub samples: u64,
+    pub wakeups: u64,
+    /// Before compression.
+    pub bytes: u64,
+    pub lost: u64,
 }
 
 #[derive(Debug)]
-pub struct Drainer {
-    rings: Vec<(Role, Cpu, Ring)>,
-    sink: Sink,
+pub struct Drainer<H> {
+    sources: Vec<Source<H>>,
+    pub delivery: Delivery,
+}
+
+/// All that happens to records once they are out of their ring.
+#[derive(Debug)]
+pub struct Delivery {
+    /// By [`Role`].
+    pub sinks: [Sink; 2],
     /// Shared, because a thread's birth is reported on one CPU and matters on all.
     duplicates: Option<Arc<Mutex<DuplicateFilter>>>,
     pub spare_chains: Option<SpareChains>,
     pub keeper: Option<Inbox>,
+    pub remembers: bool,
     pub findings: Findings,
+    pub totals: Totals,
 }
 
-impl Drainer {
+impl<H: AsFd> Drainer<H> {
     pub fn new(
-        mut rings: Vec<(Role, Cpu, Ring)>,
-        sink: Sink,
+        mut sources: Vec<Source<H>>,
+        sinks: [Sink; 2],
         duplicates: Option<Arc<Mutex<DuplicateFilter>>>,
-    ) -> Drainer {
+    ) -> Self {
         // Tracking first, so that a file that is cut short has the maps for its samples.
-        rings.sort_by_key(|&(role, cpu, _)| (role, cpu));
-        Drainer { rings, sink, duplicates, spare_chains: None, keeper: None, findings: Findings::default() }
+        sources.sort_by_key(|source| (source.role, source.cpu));
+        let (findings, totals) = Default::default();
+        let delivery = Delivery {
+            sinks,
+            duplicates,
+            spare_chains: None,
+            keeper: None,
+            remembers: false,
+            findings,
+            totals,
+        };
+        Drainer { sources, delivery }
     }
 
-    /// Empties every ring once, and says how many bytes that moved.
+    /// Empties once every ring that does not overwrite, and says how many bytes that moved.
     pub fn drain(&mut self) -> usize {
         self.drain_up_to(Role::Samples)
     }
@@ -49,38 +92,54 @@ impl Drainer {
         self.drain_up_to(Role::Tracking)
     }
 
-    fn drain_up_to(&mut self, last: Role) -> usize {
-        let Drainer { rings, sink, duplicates, spare_chains, keeper, findings } = self;
-        let mut moved = 0;
-        for (role, cpu, ring) in rings.iter_mut().take_while(|(role, ..)| *role <= last) {
-            let mut deliver = |batch: Batch<'_>| {
-                match spare_chains.as_mut().filter(|_| *role == Role::Samples) {
-                    Some(chains) => chains.set_aside(batch, |piece| sink.append(&[piece])),
-                    None => sink.append(&batch.0),
-                }
-                moved += batch.len();
-                findings.tally.count(*role, batch);
-                if *role == Role::Tracking {
-                    let records = batch.0.concat();
-                    findings.build_ids.note_maps(&records);
-                    if let Some(keeper) = keeper {
-                        _ = keeper.send(Some(records));
-                    }
-                }
-            };
-            ring.drain(|batch| match duplicates {
-                None => deliver(batch),
-                Some(filter) => {
-                    let kept =
-                        filter.lock().unwrap_or_else(PoisonError::into_inner).filter(*cpu, &batch.0.concat());
-                    deliver(Batch([&kept, &[]]));
-                }
-            });
+    pub fn snapshot(&mut self) {
+        for Source { cpu, role, ring, owner } in
+            self.sources.iter_mut().filter(|source| source.ring.overwrites())
+        {
+            self.delivery.take(*role, *cpu, Batch([&ring.snapshot(owner.as_fd()), &[]]));
         }
-        moved
     }
 
+    fn drain_up_to(&mut self, last: Role) -> usize {
+        let before = self.delivery.totals.bytes;
+        let sources = self.sources.iter_mut().take_while(|source| source.role <= last);
+        for Source { cpu, role, ring, .. } in sources.filter(|source| !source.ring.overwrites()) {
+            ring.drain(|batch| self.delivery.take(*role, *cpu, batch));
+        }
+        (self.delivery.totals.bytes - before) as usize
+    }
+}
+
+impl Delivery {
     pub fn has_failed(&self) -> bool {
-        self.sink.has_failed()
+        self.sinks.iter().any(Sink::has_failed)
+    }
+
+    fn take(&mut self, role: Role, cpu: Cpu, batch: Batch<'_>) {
+        let Some(filter) = &self.duplicates else { return self.write(role, batch) };
+        let kept = filter.lock().unwrap_or_else(PoisonError::into_inner).filter(cpu, &batch.0.concat());
+        self.write(role, Batch([&kept, &[]]));
+    }
+
+    fn write(&mut self, role: Role, batch: Batch<'_>) {
+        let sink = &mut self.sinks[role as usize];
+        match self.spare_chains.as_mut().filter(|_| role == Role::Samples) {
+            Some(chains) => chains.set_aside(batch, |piece| sink.append(&[piece])),
+            None => sink.append(&batch.0),
+        }
+        let mut tally = Tally::default();
+        tally.count(role, batch);
+        self.findings.tally.add(&tally);
+        self.totals.samples += tally.samples;
+        self.totals.lost += tally.lost_samples + tally.lost_tracking;
+        self.totals.bytes += batch.len() as u64;
+        if role == Role::Tracking {
+            let records = batch.0.concat();
+            self.findings.build_ids.note_maps(&records);
+            if self.remembers {
+                self.findings.tracking.extend_from_slice(&records);
+            }
+            self.keeper.iter().for_each(|keeper| _ = keeper.send(Some(records.clone())));
+        }
     }
 }

@@ -1,6 +1,9 @@
 //! Which CPUs share a reader, and where that reader runs.
 
+use std::collections::BTreeSet;
 use std::fs;
+use std::path::Path;
+use std::str::FromStr;
 
 use perfpipe_common::Cpu;
 use perfpipe_common::text::parse_cpu_list;
@@ -12,7 +15,7 @@ const MAX_CPUS: usize = 8192;
 const WORD_BITS: usize = libc::c_ulong::BITS as usize;
 
 /// The share of one reader.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Group {
     /// Whose rings it reads.
     pub cpus: Vec<Cpu>,
@@ -20,19 +23,93 @@ pub struct Group {
     pub affinity: Vec<Cpu>,
 }
 
-/// The default groups for this machine.
-pub fn for_this_machine(cpus: &[Cpu]) -> Vec<Group> {
-    by_node(cpus, &numa_nodes())
+/// The value of `--threads`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Threads {
+    #[default]
+    Usual,
+    Cpu,
+    Core,
+    Package,
+    Numa,
+    Chosen(Vec<Group>),
+}
+
+impl FromStr for Threads {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Threads, String> {
+        let group = |text: &str| {
+            let (cpus, affinity) = text.split_once('/')?;
+            let list = |text| parse_cpu_list(text).ok().filter(|cpus| !cpus.is_empty());
+            Some(Group { cpus: list(cpus)?, affinity: list(affinity)? })
+        };
+        let groups: Vec<Group> = match text.trim().to_ascii_lowercase().as_str() {
+            "" | "cpu" => return Ok(Threads::Cpu),
+            "core" => return Ok(Threads::Core),
+            "package" => return Ok(Threads::Package),
+            "numa" => return Ok(Threads::Numa),
+            _ => (text.split(':').map(group).collect::<Option<_>>())
+                .ok_or("write cpu, core, package, numa, or lists of CPUs as in 0-3/3:4-7/7")?,
+        };
+        let mut seen = BTreeSet::new();
+        match groups.iter().flat_map(|group| &group.cpus).find(|&&cpu| !seen.insert(cpu)) {
+            Some(cpu) => Err(format!("CPU {cpu} is read by two threads: name it before one slash only")),
+            None => Ok(Threads::Chosen(groups)),
+        }
+    }
+}
+
+impl Threads {
+    /// `cpus` are those that have rings, sorted. Any that the choice leaves out get the usual readers, or
+    /// their records would be lost. `system` is `/sys/devices/system`.
+    pub fn groups(&self, cpus: &[Cpu], system: &Path) -> Vec<Group> {
+        let list = |name: &str| parse_cpu_list(&fs::read_to_string(system.join(name)).ok()?).ok();
+        let numbers = list("node/online").unwrap_or_default();
+        let nodes: Vec<_> =
+            numbers.iter().filter_map(|number| list(&format!("node/node{number}/cpulist"))).collect();
+        let own = |cpus: Vec<Cpu>| Group { affinity: cpus.clone(), cpus };
+        let siblings = |name: &str| {
+            let lists =
+                cpus.iter().filter_map(|cpu| list(&format!("cpu/cpu{cpu}/topology/{name}_siblings_list")));
+            lists.collect::<BTreeSet<_>>().into_iter().map(own).collect()
+        };
+        let mut groups: Vec<Group> = match self {
+            Threads::Usual => Vec::new(),
+            Threads::Cpu => cpus.iter().map(|&cpu| own(vec![cpu])).collect(),
+            Threads::Core => siblings("thread"),
+            Threads::Package => siblings("core"),
+            Threads::Numa => nodes.iter().cloned().map(own).collect(),
+            Threads::Chosen(groups) => groups.clone(),
+        };
+        let mut left: BTreeSet<Cpu> = cpus.iter().copied().collect();
+        groups.iter_mut().for_each(|group| group.cpus.retain(|cpu| left.remove(cpu)));
+        groups.retain(|group| !group.cpus.is_empty());
+        groups.extend(by_node(&left.into_iter().collect::<Vec<_>>(), &nodes));
+        groups
+    }
+}
+
+/// As sysfs writes it, such as `0,2-5`. `cpus` are sorted.
+pub fn format_cpus(cpus: &[Cpu]) -> String {
+    let runs = cpus.chunk_by(|a, b| a.0 + 1 == b.0).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        run => run[0].to_string(),
+    });
+    runs.collect::<Vec<_>>().join(",")
 }
 
 /// Splits each node's CPUs evenly. A reader may run anywhere on its node: that keeps its rings in local
 /// memory, and lets the scheduler move it away from the CPUs that it measures.
 fn by_node(cpus: &[Cpu], nodes: &[Vec<Cpu>]) -> Vec<Group> {
-    let strays: Vec<Cpu> =
-        cpus.iter().copied().filter(|cpu| !nodes.iter().any(|node| node.contains(cpu))).collect();
+    let strays: Vec<Cpu> = cpus
+        .iter()
+        .copied()
+        .filter(|cpu| !nodes.iter().any(|node| node.binary_search(cpu).is_ok()))
+        .collect();
     let mut groups = Vec::new();
     for node in nodes.iter().chain([&strays]) {
-        let members: Vec<Cpu> = cpus.iter().copied().filter(|cpu| node.contains(cpu)).collect();
+        let members: Vec<Cpu> = cpus.iter().copied().filter(|cpu| node.binary_search(cpu).is_ok()).collect();
         let readers = members.len().div_ceil(CPUS_PER_READER).max(1);
         let shares = members.chunks(members.len().div_ceil(readers).max(1));
         groups.extend(shares.map(|share| Group { cpus: share.to_vec(), affinity: node.clone() }));
@@ -40,17 +117,9 @@ fn by_node(cpus: &[Cpu], nodes: &[Vec<Cpu>]) -> Vec<Group> {
     groups
 }
 
-fn numa_nodes() -> Vec<Vec<Cpu>> {
-    let list = |name: &str| {
-        parse_cpu_list(&fs::read_to_string(format!("/sys/devices/system/node/{name}")).ok()?).ok()
-    };
-    let numbers = list("online").unwrap_or_default();
-    numbers.iter().filter_map(|number| list(&format!("node{number}/cpulist"))).collect()
-}
-
 /// Keeps the calling thread on those of `cpus` that it is allowed to use. If there are none, it stays
-/// where the user put the recorder.
-pub fn pin_this_thread(cpus: &[Cpu]) {
+/// where the user put the recorder. Gives the CPUs that it may run on now.
+pub fn pin_this_thread(cpus: &[Cpu]) -> Vec<Cpu> {
     // libc's own set ends at 1,024 CPUs.
     let mut allowed = [0 as libc::c_ulong; MAX_CPUS / WORD_BITS];
     let mut wanted = allowed;
@@ -61,6 +130,11 @@ pub fn pin_this_thread(cpus: &[Cpu]) {
     }
     // SAFETY: the kernel reads no more than the given size. It refuses an empty set, and changes nothing.
     unsafe { libc::sched_setaffinity(0, size_of_val(&wanted), wanted.as_ptr().cast()) };
+    let mask = if wanted.iter().any(|&word| word != 0) { wanted } else { allowed };
+    (0..MAX_CPUS)
+        .filter(|cpu| mask[cpu / WORD_BITS] >> (cpu % WORD_BITS) & 1 != 0)
+        .map(|cpu| Cpu(cpu as u32))
+        .collect()
 }
 
 #[cfg(test)]
@@ -89,6 +163,41 @@ mod tests {
     }
 
     #[test]
+    fn each_choice_follows_the_topology_and_leaves_no_ring_unread() {
+        // Two packages that are a node each, with two cores of two threads. CPU 5 is offline.
+        let system = tempfile::tempdir().unwrap();
+        let write = |name: String, list: String| {
+            fs::create_dir_all(system.path().join(&name).parent().unwrap()).unwrap();
+            fs::write(system.path().join(name), list + "\n").unwrap();
+        };
+        write("node/online".into(), "0-1".into());
+        let online = cpus("0-4,6-7");
+        for Cpu(cpu) in &online {
+            let alike = |size| {
+                format_cpus(
+                    &online.iter().copied().filter(|other| other.0 / size == cpu / size).collect::<Vec<_>>(),
+                )
+            };
+            write(format!("cpu/cpu{cpu}/topology/thread_siblings_list"), alike(2));
+            write(format!("cpu/cpu{cpu}/topology/core_siblings_list"), alike(4));
+            write(format!("node/node{}/cpulist", cpu / 4), alike(4));
+        }
+        let groups = |spec: &str| {
+            let groups = spec.parse::<Threads>().unwrap().groups(&online, system.path());
+            groups
+                .iter()
+                .map(|group| format_cpus(&group.cpus) + "/" + &format_cpus(&group.affinity))
+                .collect::<Vec<_>>()
+                .join(":")
+        };
+        assert_eq!(groups("CPU"), "0/0:1/1:2/2:3/3:4/4:6/6:7/7");
+        assert_eq!(groups("core"), "0-1/0-1:2-3/2-3:4/4:6-7/6-7");
+        assert_eq!([groups("package"), groups("numa")], ["0-3/0-3:4,6-7/4,6-7"; 2]);
+        assert_eq!(groups("0,2-5/7:9/9"), "0,2-4/7:1/0-3:6-7/4,6-7");
+        assert!(["0-3", "0/", "cores", "0-1/0:1/1"].iter().all(|bad| bad.parse::<Threads>().is_err()));
+    }
+
+    #[test]
     fn pinning_narrows_and_never_widens() {
         let allowed = || {
             let set = rustix::thread::sched_getaffinity(None).unwrap();
@@ -98,7 +207,7 @@ mod tests {
             let all = allowed();
             pin_this_thread(&[all[0], Cpu(60_000)]);
             assert_eq!(allowed(), all[..1]);
-            pin_this_thread(&all[1..]);
+            assert_eq!(pin_this_thread(&all[1..]), all[..1]);
             assert_eq!(allowed(), all[..1]);
         };
         std::thread::spawn(test).join().unwrap();

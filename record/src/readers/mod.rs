@@ -8,6 +8,7 @@ mod tally;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
@@ -15,31 +16,38 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
 use crossbeam::channel::{Receiver, Sender, TryRecvError, unbounded};
+use perfpipe_common::Cpu;
 use rustix::event::{EventfdFlags, Timespec, epoll, eventfd};
 use rustix::io::Errno;
 
 use drainer::Drainer;
-pub use drainer::Findings;
+pub use drainer::{Findings, Totals};
 pub use duplicates::DuplicateFilter;
 use groups::Group;
 pub use spare_chains::SpareChains;
 pub use tally::Tally;
 
 use crate::cache::Inbox;
-use crate::events::Source;
-use crate::output::Output;
+use crate::events::{Role, Source};
+use crate::output::{Output, Sink};
 use crate::session::Notice;
 
 /// A reader asks for a round after this many bytes, which bounds what a consumer must hold to sort.
 const ROUND_SIZE: usize = 4 << 20;
 /// How soon the cache hears of a map, whose file may be out of reach once its process has ended. Waking
 /// for each record instead would slow down a workload that starts many processes.
-const GLANCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 10_000_000 };
+const GLANCE_NANOSECONDS: i64 = 10_000_000;
+/// More readers than this look less often, so that together they wake no more.
+const GLANCING_READERS: i64 = 8;
 
-#[derive(Clone, Copy, Debug)]
+/// A reader empties its rings, carries the command out, and acknowledges it.
+#[derive(Debug)]
 enum Command {
-    /// Empty every ring, and acknowledge.
     Drain,
+    /// Also write what the overwriting rings hold.
+    Snapshot,
+    /// From now on, write the records of this role there.
+    Switch(Role, Sink),
 }
 
 /// What readers do with the records besides copying them.
@@ -48,6 +56,10 @@ pub struct Duties {
     pub duplicates: Option<DuplicateFilter>,
     pub spare_chains: Option<SpareChains>,
     pub keeper: Option<Inbox>,
+    /// Keep a copy of the tracking records, for later files.
+    pub remembers: bool,
+    /// A size that the main thread must not notice much too late.
+    pub watched_size: Option<u64>,
 }
 
 /// All readers of a recording. Dropping it ends them.
@@ -58,54 +70,69 @@ pub struct Readers(Vec<Reader>);
 #[derive(Debug)]
 struct Reader {
     commands: Sender<Command>,
-    acknowledgements: Receiver<()>,
+    /// One that ends a file comes with what was found in that file.
+    acknowledgements: Receiver<Option<Findings>>,
     /// Makes the thread look at its commands, since it sleeps on descriptors and not on the channel.
     bell: Arc<OwnedFd>,
-    thread: JoinHandle<io::Result<Findings>>,
+    thread: JoinHandle<io::Result<(Findings, Totals)>>,
 }
 
 /// The thread's own end.
-struct Worker {
-    drainer: Drainer,
+struct Worker<H> {
+    drainer: Drainer<H>,
+    round_size: usize,
+    glance: Option<Timespec>,
     poll_set: OwnedFd,
     commands: Receiver<Command>,
-    acknowledgements: Sender<()>,
+    acknowledgements: Sender<Option<Findings>>,
     notices: Sender<Notice>,
 }
 
 impl Readers {
     /// Starts a thread for each group. The events behind `sources` must stay open while they run.
-    pub fn start<H: AsFd>(
-        mut sources: Vec<Source<H>>,
+    pub fn start<H: AsFd + Send + Sync + 'static>(
+        sources: Vec<Source<H>>,
         groups: Vec<Group>,
         duties: Duties,
         output: &Output,
         notices: &Sender<Notice>,
     ) -> io::Result<Readers> {
         let duplicates = duties.duplicates.map(|filter| Arc::new(Mutex::new(filter)));
+        let round_size =
+            duties.watched_size.map_or(ROUND_SIZE, |size| (size as usize / 8 / groups.len()).min(ROUND_SIZE));
+        let slowdown = (groups.len() as i64 / GLANCING_READERS).clamp(1, 50);
+        let glance =
+            duties.keeper.as_ref().map(|_| Timespec { tv_sec: 0, tv_nsec: GLANCE_NANOSECONDS * slowdown });
+        let mut by_cpu: BTreeMap<Cpu, Vec<Source<H>>> = BTreeMap::new();
+        sources.into_iter().for_each(|source| by_cpu.entry(source.cpu).or_default().push(source));
+
         let mut readers = Readers(Vec::new());
         for (number, group) in groups.into_iter().enumerate() {
             let poll_set = epoll::create(epoll::CreateFlags::CLOEXEC)?;
             let bell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?);
             watch(&poll_set, &bell)?;
-            let mut rings = Vec::new();
-            for source in sources.extract_if(.., |source| group.cpus.contains(&source.cpu)) {
+            let sources: Vec<_> = group.cpus.iter().filter_map(|cpu| by_cpu.remove(cpu)).flatten().collect();
+            for source in sources.iter().filter(|source| !source.ring.overwrites()) {
                 watch(&poll_set, &source.owner)?;
-                rings.push((source.role, source.cpu, source.ring));
             }
             let ((commands, command_queue), (acknowledge, acknowledgements)) = (unbounded(), unbounded());
-            let mut drainer = Drainer::new(rings, output.sink(), duplicates.clone());
-            drainer.spare_chains = duties.spare_chains.clone();
-            drainer.keeper = duties.keeper.clone();
-            let worker = Worker {
+            let sinks = [Role::Tracking, Role::Samples].map(|_| output.reader_sink(number));
+            let mut drainer = Drainer::new(sources, sinks, duplicates.clone());
+            drainer.delivery.spare_chains = duties.spare_chains.clone();
+            drainer.delivery.keeper = duties.keeper.clone();
+            drainer.delivery.remembers = duties.remembers;
+            let mut worker = Worker {
                 drainer,
+                round_size,
+                glance,
                 poll_set,
                 commands: command_queue,
                 acknowledgements: acknowledge,
                 notices: notices.clone(),
             };
             let thread = thread::Builder::new().name(format!("reader-{number}")).spawn(move || {
-                groups::pin_this_thread(&group.affinity);
+                let affinity = groups::pin_this_thread(&group.affinity);
+                worker.drainer.delivery.totals.group = Group { affinity, ..group };
                 worker.run()
             })?;
             readers.0.push(Reader { commands, acknowledgements, bell, thread });
@@ -113,21 +140,41 @@ impl Readers {
         Ok(readers)
     }
 
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
     /// Returns once all that was in any ring has been written. Gives `false` if a reader has failed.
     pub fn drain(&self) -> bool {
-        for reader in &self.0 {
-            _ = reader.commands.send(Command::Drain);
+        self.command(|_| Command::Drain).is_some()
+    }
+
+    /// The same, with the rings that overwrite.
+    pub fn snapshot(&self) -> bool {
+        self.command(|_| Command::Snapshot).is_some()
+    }
+
+    /// Moves on to another output, and gives what was found in the old one. Samples move first, so that
+    /// the old output gets the maps for its last samples, whichever CPU reported them.
+    pub fn switch(&self, output: &Output) -> Option<Findings> {
+        self.command(|number| Command::Switch(Role::Samples, output.reader_sink(number)))?;
+        self.command(|number| Command::Switch(Role::Tracking, output.reader_sink(number)))
+    }
+
+    fn command(&self, make: impl Fn(usize) -> Command) -> Option<Findings> {
+        for (number, reader) in self.0.iter().enumerate() {
+            _ = reader.commands.send(make(number));
             ring_bell(&reader.bell);
         }
-        self.0.iter().all(|reader| reader.acknowledgements.recv().is_ok())
+        let mut all = Findings::default();
+        for reader in &self.0 {
+            reader.acknowledgements.recv().ok()?.into_iter().for_each(|findings| all.add(findings));
+        }
+        Some(all)
     }
 
-    /// Drains the rings one last time, and ends the threads.
-    pub fn stop(mut self) -> io::Result<Findings> {
-        self.join_all()
-    }
-
-    fn join_all(&mut self) -> io::Result<Findings> {
+    /// Empties all rings one last time, and ends the threads.
+    pub fn stop(&mut self) -> io::Result<(Findings, Vec<Totals>)> {
         // The bell outlives the thread: closing it would take back a ring that was not heard yet.
         let hang_up = |Reader { commands, bell, thread, .. }| {
             drop(commands);
@@ -136,19 +183,19 @@ impl Readers {
         };
         let threads: Vec<_> = self.0.drain(..).map(hang_up).collect();
         let results: Vec<_> = threads.into_iter().map(|(thread, _bell)| thread.join()).collect();
-        let mut all = Findings::default();
+        let (mut all, mut totals) = (Findings::default(), Vec::new());
         for result in results {
-            let findings = result.map_err(|_| io::Error::other("its thread panicked"))??;
-            all.tally.add(&findings.tally);
-            all.build_ids.add(findings.build_ids);
+            let (findings, own) = result.map_err(|_| io::Error::other("its thread panicked"))??;
+            all.add(findings);
+            totals.push(own);
         }
-        Ok(all)
+        Ok((all, totals))
     }
 }
 
 impl Drop for Readers {
     fn drop(&mut self) {
-        _ = self.join_all();
+        _ = self.stop();
     }
 }
 
@@ -167,37 +214,56 @@ fn ring_bell(bell: &OwnedFd) {
     _ = rustix::io::write(bell, &1_u64.to_ne_bytes());
 }
 
-impl Worker {
-    fn run(mut self) -> io::Result<Findings> {
-        let mut round_size = 0;
+impl<H: AsFd> Worker<H> {
+    fn run(mut self) -> io::Result<(Findings, Totals)> {
+        let mut moved = 0;
         loop {
             // The command is taken first, so that the drain which answers it starts after it was given.
             let command = self.commands.try_recv();
-            round_size += self.drainer.drain();
+            moved += self.drainer.drain();
             match command {
-                Ok(Command::Drain) => {
-                    round_size = 0;
-                    _ = self.acknowledgements.send(());
+                Ok(command) => {
+                    moved = 0;
+                    let findings = self.obey(command);
+                    _ = self.acknowledgements.send(findings);
                 }
-                Err(TryRecvError::Disconnected) => return Ok(self.drainer.findings),
-                Err(TryRecvError::Empty) if round_size >= ROUND_SIZE || self.drainer.has_failed() => {
-                    round_size = 0;
+                Err(TryRecvError::Disconnected) => {
+                    self.drainer.snapshot();
+                    return Ok((self.drainer.delivery.findings, self.drainer.delivery.totals));
+                }
+                Err(TryRecvError::Empty) if moved > self.round_size || self.drainer.delivery.has_failed() => {
+                    moved = 0;
                     _ = self.notices.send(Notice::TickNow);
                 }
                 Err(TryRecvError::Empty) => {}
             }
             if self.commands.is_empty() {
-                round_size += self.sleep()?;
+                moved += self.sleep()?;
             }
         }
     }
 
+    fn obey(&mut self, command: Command) -> Option<Findings> {
+        match command {
+            Command::Drain => {}
+            Command::Snapshot => self.drainer.snapshot(),
+            Command::Switch(role, sink) => {
+                self.drainer.delivery.sinks[role as usize] = sink;
+                return (role == Role::Tracking).then(|| std::mem::take(&mut self.drainer.delivery.findings));
+            }
+        }
+        None
+    }
+
     /// Says how many bytes of tracking records it moved meanwhile.
     fn sleep(&mut self) -> io::Result<usize> {
-        let (timeout, mut moved) = (self.drainer.keeper.as_ref().map(|_| GLANCE), 0);
+        let mut moved = 0;
         loop {
-            match epoll::wait(&self.poll_set, &mut [MaybeUninit::uninit(); 64], timeout.as_ref()) {
-                Ok(([], _)) => moved += self.drainer.drain_tracking(),
+            let woken = epoll::wait(&self.poll_set, &mut [MaybeUninit::uninit(); 64], self.glance.as_ref())
+                .map(|(ready, _)| ready.len());
+            self.drainer.delivery.totals.wakeups += 1;
+            match woken {
+                Ok(0) => moved += self.drainer.drain_tracking(),
                 Ok(_) | Err(Errno::INTR) => return Ok(moved),
                 Err(error) => return Err(error.into()),
             }

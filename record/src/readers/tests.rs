@@ -6,12 +6,11 @@ use std::path::PathBuf;
 use perfpipe_common::abi::{AttrFlags, Misc, RecordType, SampleFormat};
 use perfpipe_common::records::{Lost, SampleId, Task, Trailer, encode_record};
 use perfpipe_common::{
-    Cpu, Encoder, Event, EventAttr, EventId, EventTable, Metadata, Pid, Recording, Tid, Timestamp,
+    Encoder, Event, EventAttr, EventId, EventTable, Metadata, Pid, Recording, Tid, Timestamp,
 };
 use tempfile::TempDir;
 
 use super::*;
-use crate::events::Role;
 use crate::ring::Ring;
 
 /// No multiple of a sample's size, so that samples come to lie across the end.
@@ -53,7 +52,13 @@ impl Rig {
     fn new() -> Rig {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("perf.data");
-        let mut output = Output::create(&path, &Metadata { events: table(), ..Metadata::default() }).unwrap();
+        let mut output = Output::create(
+            &path,
+            &Metadata { events: table(), ..Metadata::default() },
+            &Default::default(),
+            2,
+        )
+        .unwrap();
         output.publish().unwrap();
         let (mut rings, mut sources, mut groups) = (Vec::new(), Vec::new(), Vec::new());
         for cpu in [Cpu(0), Cpu(1)] {
@@ -101,7 +106,7 @@ fn an_acknowledged_drain_puts_every_sample_in_its_round_and_on_disk() {
         rig.output.commit();
         assert_eq!(rig.rounds_on_disk(), expected);
     }
-    let tally = rig.readers.stop().unwrap().tally;
+    let tally = rig.readers.stop().unwrap().0.tally;
     assert_eq!((tally.samples, tally.span), (200, Some((Timestamp(1), Timestamp(200)))));
 }
 
@@ -113,7 +118,7 @@ fn stopping_collects_what_is_left_and_adds_up_the_losses() {
         ring.produce(&encoded(|out| lost.encode(Trailer::Of(&attr(), SampleId::default()), out).unwrap()));
         ring.produce(&sample(EARLY, 1, count));
     }
-    let tally = rig.readers.stop().unwrap().tally;
+    let tally = rig.readers.stop().unwrap().0.tally;
     assert_eq!((tally.samples, tally.lost_samples, tally.lost_tracking), (2, 43, 0));
 }
 

@@ -2,8 +2,12 @@
 
 use crate::events::{Role, Source};
 use crate::messages::{counted, size};
-use crate::readers::Tally;
+use crate::readers::groups::format_cpus;
+use crate::readers::{Tally, Totals};
 use crate::target::Target;
+
+/// More are only counted.
+const NAMED_EVENTS: usize = 4;
 
 /// For a recording that no command bounds, which would otherwise look like a hang.
 pub fn until_when(target: &Target) -> &'static str {
@@ -33,13 +37,27 @@ pub fn opened<H>(descriptors: usize, sources: &[Source<H>], readers: usize) -> S
     )
 }
 
+pub fn reader(number: usize, totals: &Totals) -> String {
+    format!(
+        "reader {number}: maps {}, affinity {}: {}, {}, {} bytes, {} lost",
+        format_cpus(&totals.group.cpus),
+        format_cpus(&totals.group.affinity),
+        counted(totals.samples, "sample"),
+        counted(totals.wakeups, "wake-up"),
+        totals.bytes,
+        totals.lost,
+    )
+}
+
 /// What was written, then each kind of loss with its fix.
 pub fn lines(tally: &Tally, events: &[String], output: &str, bytes: u64) -> Vec<String> {
     let samples = counted(tally.samples, "sample");
-    let mut lines = vec![format!("wrote {samples} of {} to {output} ({})", events.join(", "), size(bytes))];
+    let events =
+        if events.len() > NAMED_EVENTS { format!("{} events", events.len()) } else { events.join(", ") };
+    let mut lines = vec![format!("wrote {samples} of {events} to {output} ({})", size(bytes))];
     if tally.samples == 0 {
         lines.push(
-            "the target ran too briefly, only slept, or is a set-user-ID program, which needs root"
+            "the events were off or never occurred, or the target ran too briefly, or is a set-user-ID program, which needs root"
                 .to_owned(),
         );
     }

@@ -32,8 +32,8 @@ const fn row(name: &'static str, floor: f64, goal: f64, prepare: fn(&Arena) -> R
 }
 
 pub const ALL: &[Row] = &[
-    row("deep-flat", 8.0, 20.0, |arena| table(arena, deep(arena)?, FLAT, EXACT)),
-    row("deep-zstd", 1.0, 8.0, |arena| table(arena, deep_compressed(arena)?, FLAT, EXACT)),
+    row("deep-flat", 8.0, 20.0, |arena| table(arena, deep(arena)?, FLAT, ROUNDING)),
+    row("deep-zstd", 1.0, 8.0, |arena| table(arena, deep_compressed(arena)?, FLAT, ROUNDING)),
     row("deep-pipe", 1.0, 8.0, |arena| piped_table(arena, deep_stream(arena)?)),
     row("deep-children", 20.0, 100.0, |arena| table(arena, deep(arena)?, "-g none", FEW_OTHER_CALLERS)),
     Row {
@@ -54,6 +54,8 @@ pub const ALL: &[Row] = &[
 const FLAT: &str = "--no-children -g none";
 
 const EXACT: f64 = 0.0;
+/// Where perf has a row for each address and we have one for their function, the shares round differently.
+const ROUNDING: f64 = 0.0005;
 /// perfpipe looks a return address up at the call before it, and perf at the address itself. They differ
 /// where a function ends in a call, and where code without frame pointers leaves stray words on a stack.
 const FEW_OTHER_CALLERS: f64 = 0.001;
@@ -69,7 +71,7 @@ fn table(arena: &Arena, recording: &str, options: &str, tolerance: f64) -> Resul
 /// Both sides read from a real pipe, which `cat` fills.
 fn piped_table(arena: &Arena, stream: &str) -> Result<Contest> {
     let report = |tool: Job| tool.args("report --stdio --no-inline -i -").args(FLAT);
-    checked_table(arena, |tool| arena.job("cat").arg(stream).pipe(report(tool)), EXACT)
+    checked_table(arena, |tool| arena.job("cat").arg(stream).pipe(report(tool)), ROUNDING)
 }
 
 fn checked_table(arena: &Arena, report: impl Fn(Job) -> Job, tolerance: f64) -> Result<Contest> {

@@ -1,0 +1,76 @@
+//! Carries out the commands of `--control`.
+
+use anyhow::{Context, Result};
+use perfpipe_common::abi::AttrFlags;
+use perfpipe_common::text::printable;
+use perfpipe_common::{Event, Metadata};
+
+use super::Session;
+use crate::control::Command;
+use crate::messages::{Verbosity, answer};
+
+impl Session<'_> {
+    /// Returns once every reader has acted. A command that means nothing gets a message, and costs no more.
+    pub(super) fn obey(&mut self, command: &Command) -> Result<()> {
+        match command {
+            Command::Sample { on, event } => self.set_sampling(*on, event.as_deref())?,
+            Command::Snapshot => self.dump()?,
+            Command::ListEvents(detail) => answer(&list_events(&self.files.ledger.metadata, *detail)),
+            Command::Ping | Command::Stop => {}
+            Command::Unknown(line) => Verbosity::Normal.note(format_args!(
+                "`{line}` is no command: send enable, disable, snapshot, evlist, ping or stop"
+            )),
+        }
+        self.flush()
+    }
+
+    pub(super) fn set_sampling(&self, on: bool, name: Option<&str>) -> Result<()> {
+        let state = if on { "enabled" } else { "disabled" };
+        let Some(name) = name else {
+            self.events.set_sampling(on, None).context("cannot turn the events on or off")?;
+            self.plan.verbosity.note(format_args!("Events {state}"));
+            return Ok(());
+        };
+        // A fallback may have added a modifier to the name that the user knows.
+        let is_named = |event: &Event| {
+            event.name().strip_prefix(name.as_bytes()).is_some_and(|rest| rest.is_empty() || rest == b":u")
+        };
+        let mut named = self.events.table.iter().filter(|(_, event)| is_named(event)).peekable();
+        if named.peek().is_none() {
+            Verbosity::Normal.note(format_args!("no event is named `{name}`: `evlist` lists them"));
+        }
+        for (index, _) in named {
+            self.events.set_sampling(on, Some(index)).context("cannot turn an event on or off")?;
+            self.plan.verbosity.note(format_args!("Event {name} {state}"));
+        }
+        Ok(())
+    }
+}
+
+fn list_events(metadata: &Metadata, detail: Option<char>) -> String {
+    let groups = metadata.features.groups().filter(|_| detail == Some('g')).unwrap_or_default();
+    let mut text = String::new();
+    for (index, event) in metadata.events.iter() {
+        let (attr, name) = (&event.attr, event.name());
+        let group = groups.iter().find(|group| index.0.wrapping_sub(group.leader.0) < group.members);
+        text += if group.is_some_and(|group| group.leader == index) { "{" } else { "" };
+        text += &printable(&name);
+        let rate = if attr.flags.contains(AttrFlags::FREQ) { "sample_freq" } else { "sample_period" };
+        if detail == Some('v') {
+            let fields: Vec<_> = attr.sample_type.iter_names().map(|(name, _)| name).collect();
+            let flags: String =
+                attr.flags.iter_names().map(|(name, _)| format!(", {name}: 1").to_lowercase()).collect();
+            text +=
+                &format!(": type: {}, config: {:#x}, {rate}: {}", attr.kind, attr.config, attr.sample_period);
+            text += &format!(", sample_type: {}{flags}", fields.join("|"));
+        } else if detail == Some('F') {
+            text += &format!(": {rate}={}", attr.sample_period);
+        }
+        text += match group {
+            Some(group) if index.0 + 1 < group.leader.0 + group.members => ",",
+            Some(_) => "}\n",
+            None => "\n",
+        };
+    }
+    text
+}

@@ -1,0 +1,140 @@
+//! The file that is being written, and with `--switch-output` those before and after it.
+
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use foldhash::HashMap;
+use perfpipe_common::records::{Lost, SampleId, Trailer};
+use perfpipe_common::text::printable_path;
+use perfpipe_common::{Encoder, EventId, Metadata};
+
+use super::history::History;
+use super::summary;
+use crate::build_ids::BuildIds;
+use crate::events::{Descriptor, EventSet};
+use crate::output::{self, Closed, Output};
+use crate::plan::Plan;
+use crate::readers::{Findings, Readers, Tally};
+
+pub struct Files<'a> {
+    pub output: Output,
+    pub ledger: Ledger<'a>,
+    opened: Instant,
+    /// What the current file took over from the one before, which does not count towards its size.
+    inherited: u64,
+}
+
+/// What outlasts a file.
+pub struct Ledger<'a> {
+    plan: &'a Plan,
+    pub metadata: Metadata,
+    pub history: History,
+    pub build_ids: BuildIds,
+    /// The losses that earlier files hold. The kernel's counts never start again.
+    stored_losses: HashMap<EventId, u64>,
+    /// With a limit on their number: the finished files, oldest first.
+    finished: VecDeque<PathBuf>,
+    finished_bytes: u64,
+}
+
+impl<'a> Files<'a> {
+    pub fn create(plan: &'a Plan, metadata: Metadata, readers: usize) -> Result<Files<'a>> {
+        let output = Output::create(&plan.output, &metadata, &plan.flow, readers)?;
+        let (history, build_ids, stored_losses, finished) = Default::default();
+        let ledger =
+            Ledger { plan, metadata, history, build_ids, stored_losses, finished, finished_bytes: 0 };
+        Ok(Files { output, ledger, opened: Instant::now(), inherited: 0 })
+    }
+
+    pub fn total_size(&self) -> u64 {
+        self.ledger.finished_bytes + self.output.size()
+    }
+
+    /// How long until the next file is due; `None` if no time will make it so.
+    pub fn time_to_switch(&self) -> Option<Duration> {
+        let rotation = self.ledger.plan.flow.rotation?;
+        let is_full = rotation.size.is_some_and(|size| self.output.size() - self.inherited >= size.get());
+        is_full
+            .then_some(Duration::ZERO)
+            .or(rotation.time.map(|time| time.saturating_sub(self.opened.elapsed())))
+    }
+
+    /// Starts the next file. The events run on meanwhile, and each record goes to one file or the other.
+    pub fn switch(&mut self, readers: &Readers, events: &EventSet<Descriptor>) -> Result<()> {
+        let Ledger { plan, metadata, .. } = &self.ledger;
+        let next = Output::create(&plan.output, metadata, &plan.flow, readers.count())?;
+        let findings = readers.switch(&next).context("a reader failed")?;
+        self.ledger.history.add(&findings.tracking);
+        let previous = std::mem::replace(&mut self.output, next);
+        self.output.append(self.ledger.history.records());
+        self.output.commit();
+        (self.opened, self.inherited) = (Instant::now(), self.ledger.history.records().len() as u64);
+        let closed = self.ledger.close(previous, findings, events);
+        self.output.publish()?;
+        self.ledger.history.prune(&self.ledger.metadata.events);
+        closed.map(drop)
+    }
+}
+
+impl Ledger<'_> {
+    /// Completes a file that no other thread writes to any more, and says what it holds.
+    pub fn close(
+        &mut self,
+        mut output: Output,
+        findings: Findings,
+        events: &EventSet<Descriptor>,
+    ) -> Result<Closed> {
+        let (plan, mut tally, mut metadata) = (self.plan, findings.tally, self.metadata.clone());
+        output.append(&self.new_losses(events, &mut tally));
+        self.build_ids.add(findings.build_ids);
+        if plan.build_id_table && !output.is_stream() {
+            self.build_ids.table().iter().for_each(|entry| metadata.features.add_build_id(entry));
+        }
+        if let Some((first, last)) = tally.span {
+            metadata.features.set_sample_time(first, last);
+        }
+        output.end_round();
+        let mut name = output.name();
+        let closed = output.close(&metadata);
+        if plan.flow.stamps_names {
+            let path = output::stamp(&plan.output)?;
+            name = printable_path(&path).into_owned();
+            // A file that a failure cut short must not push out a whole one.
+            closed.iter().for_each(|_| self.remove_oldest_for(path.clone()));
+        }
+        if let Ok(Closed::Complete { bytes }) = closed {
+            self.finished_bytes += bytes;
+            let lines = summary::lines(&tally, &events.sampled_names(), &name, bytes);
+            lines.iter().for_each(|line| plan.verbosity.note(line));
+        }
+        closed
+    }
+
+    fn remove_oldest_for(&mut self, newest: PathBuf) {
+        let Some(most) = self.plan.flow.most_files else { return };
+        self.finished.push_back(newest);
+        // Whoever collects the files may have taken it already.
+        let surplus = self.finished.len().saturating_sub(most.get());
+        self.finished.drain(..surplus).for_each(|oldest| _ = output::remove_recording(&oldest));
+    }
+
+    /// Records of each event's loss in this file, with which perf also ends one. They correct the tally.
+    fn new_losses(&mut self, events: &EventSet<Descriptor>, tally: &mut Tally) -> Vec<u8> {
+        let (mut bytes, mut totals) = (Vec::new(), Tally::default());
+        for loss in events.losses() {
+            let count =
+                loss.count.saturating_sub(self.stored_losses.insert(loss.id, loss.count).unwrap_or(0));
+            *totals.lost(events.role_of(loss.event)) += count;
+            let origin = SampleId { id: Some(loss.id), ..SampleId::default() };
+            let trailer = Trailer::Of(&events.table[loss.event].attr, origin);
+            if count > 0 {
+                _ = Lost { id: None, count }.encode(trailer, &mut Encoder::native(&mut bytes));
+            }
+        }
+        tally.lost_samples = tally.lost_samples.max(totals.lost_samples);
+        tally.lost_tracking = tally.lost_tracking.max(totals.lost_tracking);
+        bytes
+    }
+}

@@ -1,0 +1,153 @@
+//! Sets a recording up, and starts it.
+
+use std::path::Path;
+use std::thread;
+use std::time::Instant;
+
+use anyhow::{Context, Result, anyhow};
+use crossbeam::channel::{Receiver, unbounded};
+use perfpipe_common::records::{Comm, Trailer};
+use perfpipe_common::text::printable_path;
+use perfpipe_common::{Encoder, Metadata, Pid, cache, host};
+
+use super::files::Files;
+use super::{Session, summary};
+use crate::cache::{Inbox, Keeper};
+use crate::control::Control;
+use crate::describe::Describer;
+use crate::events::{self, Linux};
+use crate::plan::Plan;
+use crate::readers::{DuplicateFilter, Duties, Readers, SpareChains};
+use crate::signals;
+use crate::target::Target;
+use crate::workload::Workload;
+
+impl<'a> Session<'a> {
+    /// Does all that can fail before it releases the workload, and touches an older output only after that.
+    pub(super) fn start(
+        plan: &'a Plan,
+        control: Option<Control>,
+        workload: Option<&mut Workload>,
+    ) -> Result<Session<'a>> {
+        let launched = workload.as_ref().map(|workload| Target::Launched(workload.pid()));
+        let target = plan.target.clone().or(launched).context("there is nothing to record")?;
+        let (events, sources) = events::open(&Linux, &plan.request, &target)?;
+        let mut metadata = Metadata { events: events.table.clone(), features: host::features() };
+        if let Some(clock) = plan.request.clock {
+            crate::clock::describe(clock, &mut metadata.features);
+        }
+        let describer = prepare_describer(plan, &target, events.samples_kernel(), &metadata)?;
+
+        let mut cpus: Vec<_> = sources.iter().map(|source| source.cpu).collect();
+        cpus.dedup();
+        let groups = plan.flow.threads.groups(&cpus, Path::new("/sys/devices/system"));
+        plan.verbosity.detail(summary::opened(events.descriptor_count(), &sources, groups.len()));
+        let mut files = Files::create(plan, metadata, groups.len())?;
+        let (notifier, notices) = unbounded();
+        signals::forward(notifier.clone()).context("cannot listen for signals")?;
+        let ((inbox, maps), remembers) = (unbounded(), plan.flow.rotation.is_some());
+        let sizes = [plan.flow.most_bytes, plan.flow.rotation.and_then(|rotation| rotation.size)];
+        let duties = Duties {
+            duplicates: DuplicateFilter::if_needed(&events.table, &events.late_ids),
+            spare_chains: SpareChains::if_needed(&events.table),
+            keeper: plan.keep_binaries.then(|| inbox.clone()),
+            remembers,
+            watched_size: sizes.into_iter().flatten().min().map(u64::from),
+        };
+        let readers = Readers::start(sources, groups, duties, &files.output, &notifier).map_err(|error| {
+            anyhow!("cannot start the readers: {error}: check `ulimit -n` and `ulimit -u`")
+        })?;
+        control
+            .iter()
+            .try_for_each(|control| control.listen(notifier.clone()))
+            .context("cannot start a thread")?;
+
+        if let Target::Launched(pid) = target {
+            files.output.append(&name_before_exec(pid));
+        } else {
+            let started =
+                events.start_tracking().and_then(|()| events.set_sampling(!plan.request.starts_off, None));
+            started.context("cannot enable the events")?;
+        }
+        if let Some(workload) = workload {
+            workload.release(notifier.clone())?;
+        }
+        let started = Instant::now();
+        files.output.commit();
+        files.output.publish()?;
+
+        let keeper = start_keeper(plan, events.samples_kernel(), (inbox, maps));
+        let describe = |describer: Describer| {
+            let (mut sink, inline_build_ids) =
+                (files.output.sink(), plan.build_id_table && files.output.is_stream());
+            let inbox = keeper.as_ref().map(Keeper::inbox);
+            let run = move || describer.run(&mut sink, inline_build_ids, inbox.as_ref(), remembers);
+            thread::Builder::new().name("describe".to_owned()).spawn(run)
+        };
+        let describing = describer.map(describe).transpose().context("cannot start a thread")?;
+        events.notes.iter().for_each(|note| plan.verbosity.note(note));
+        if plan.request.starts_off {
+            plan.verbosity.note("Events disabled");
+        } else if plan.command.is_empty() {
+            plan.verbosity.note(summary::until_when(&target));
+        }
+        Ok(Session {
+            plan,
+            target,
+            readers,
+            events,
+            files,
+            describing,
+            described: Ok(()),
+            keeper,
+            control,
+            schedule: plan.flow.schedule.clone(),
+            started,
+            notices,
+            _notifier: notifier,
+        })
+    }
+}
+
+fn prepare_describer(
+    plan: &Plan,
+    target: &Target,
+    with_kernel: bool,
+    metadata: &Metadata,
+) -> Result<Option<Describer>> {
+    let tasks = plan.describe_tasks.then_some(target);
+    match Describer::prepare(tasks, with_kernel, plan.synth_workers, metadata) {
+        Err(error) if plan.describe_tasks => Err(anyhow!("{error}, or record with --synth=no")),
+        // With --synth=no, the recorder must work on a machine that has no other stage.
+        Err(error) => {
+            plan.verbosity.note(format_args!("kernel samples will lack names, because {error}"));
+            Ok(None)
+        }
+        prepared => prepared,
+    }
+}
+
+/// A recording is worth making without the cache too.
+fn start_keeper(
+    plan: &Plan,
+    with_kernel: bool,
+    channel: (Inbox, Receiver<Option<Vec<u8>>>),
+) -> Option<Keeper> {
+    let folder = cache::folder().filter(|_| plan.keep_binaries)?;
+    let explain = |error: &std::io::Error| {
+        let folder = printable_path(&folder);
+        plan.verbosity.note(format_args!(
+            "cannot keep the binaries in {folder}: {error}: name another folder in PERF_BUILDID_DIR, or use -N"
+        ));
+    };
+    Keeper::start(&folder, with_kernel, channel).inspect_err(explain).ok()
+}
+
+/// The events start in the middle of the exec, so a sample can precede the new name. This is perf's
+/// name for that moment.
+fn name_before_exec(pid: Pid) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    let comm = Comm { pid, tid: pid.main_thread(), name: b"perf-exec", exec: false };
+    _ = comm.encode(Trailer::Synthesized, &mut Encoder::native(&mut bytes));
+    bytes
+}
