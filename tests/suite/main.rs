@@ -30,6 +30,7 @@ mod corpus;
 mod endings;
 mod inputs;
 mod inspect;
+mod jit;
 mod matrix;
 mod perf_reads_ours;
 mod pipes;

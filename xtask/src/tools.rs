@@ -37,6 +37,7 @@ pub const FOR_SYMBOLS: [Tool; 7] = [
     Tool { program: "ss", package: "iproute2" },
     Tool { program: "aarch64-linux-gnu-g++", package: "g++-aarch64-linux-gnu" },
 ];
+pub const NODE: Tool = Tool { program: "node", package: "nodejs" };
 pub const UNSHARE: Tool = Tool { program: "unshare", package: "util-linux" };
 /// The linkers, and what makes the rarer forms of debug information.
 pub const FOR_THE_MATRIX: &[Tool] = &[

@@ -8,6 +8,7 @@ mod debug_files;
 mod elf;
 mod inspect;
 mod invariance;
+mod jit;
 mod scene;
 mod script;
 mod tables;

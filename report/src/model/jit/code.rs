@@ -106,3 +106,43 @@ impl Code {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use perfpipe_symbols::ImageOffset;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn every_version_equals_a_plain_array(
+            loads in prop::collection::vec((0..80_u64, 1..16_u64), 1..30),
+            is_timed: bool,
+        ) {
+            let (mut code, mut plain, mut kept) = (Code::default(), vec![None; 96], Vec::new());
+            let ambiguous = BinaryId(0);
+            for (number, (start, size)) in (1..).zip(loads) {
+                let (end, binary) = (VirtAddr(start + size), BinaryId(number));
+                let function = Mapping { start: VirtAddr(start), end, offset: ImageOffset(0), binary };
+                if is_timed {
+                    code.put(function);
+                } else {
+                    code.freeze();
+                    code.put_untimed(function, ambiguous, |_, _| false);
+                }
+                for owner in &mut plain[start as usize..end.0 as usize] {
+                    *owner = Some(if is_timed || owner.is_none() { binary } else { ambiguous });
+                }
+                kept.push((code.version(), plain.clone()));
+            }
+            for (version, plain) in kept {
+                let at = |address| code.find(version, VirtAddr(address)).map(|found| found.binary);
+                prop_assert_eq!((0..96).map(at).collect::<Vec<_>>(), plain);
+            }
+        }
+    }
+}

@@ -1,12 +1,16 @@
 //! A perf map: lines of `START SIZE NAME`. It has no times, so a later line wins.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
 
 use super::{Functions, JitFile, JitProcess, JitSearch, JitTrouble, LONGEST_NAME};
 use crate::{LinkAddr, Symbol, SymbolIndex};
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+/// So many bytes tell a map that grew from one that was written anew.
+const TAIL: usize = 64;
 
 /// The names of one process's generated code.
 #[derive(Debug, Default)]
@@ -27,6 +31,8 @@ struct Progress {
     whole: u64,
     /// Where the last line that was used ends, whole or not.
     used: u64,
+    /// The bytes before `whole` when it was last read.
+    tail: Option<[u8; TAIL]>,
 }
 
 impl PerfMap {
@@ -89,11 +95,12 @@ impl PerfMap {
             progress.is_found = true;
         }
         let mut file = self.files.last().ok_or(JitTrouble::NoMap)?.open()?;
-        match file.metadata()?.len() {
-            length if length == progress.used => return Ok(()),
-            // Java writes its map anew each time that it is asked for one.
-            length if length < progress.used => (progress.whole, progress.used) = (0, 0),
-            _ => {}
+        let length = file.metadata()?.len();
+        // Java writes its map anew each time that it is asked for one.
+        if length < progress.used || bytes_before(&file, progress.whole) != progress.tail {
+            (progress.whole, progress.used) = (0, 0);
+        } else if length == progress.used {
+            return Ok(());
         }
         let may_grow = search.is_running(process.pid);
         file.seek(SeekFrom::Start(progress.whole))?;
@@ -113,6 +120,7 @@ impl PerfMap {
                 }
             }
             if !is_whole {
+                progress.tail = bytes_before(reader.get_ref(), progress.whole);
                 return Ok(());
             }
             progress.whole += length;
@@ -136,6 +144,11 @@ impl PerfMap {
     }
 }
 
+fn bytes_before(file: &File, end: u64) -> Option<[u8; TAIL]> {
+    let (mut bytes, start) = ([0; TAIL], end.saturating_sub(TAIL as u64));
+    file.read_exact_at(&mut bytes[..(end - start) as usize], start).ok().map(|()| bytes)
+}
+
 /// The start, end and name of a function.
 fn parse(line: &[u8]) -> Option<(u64, u64, &[u8])> {
     let mut rest = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii();
@@ -152,4 +165,31 @@ fn parse(line: &[u8]) -> Option<(u64, u64, &[u8])> {
 pub(super) fn hex(word: &[u8]) -> Option<u64> {
     let digits = word.strip_prefix(b"0x").or(word.strip_prefix(b"0X")).unwrap_or(word);
     u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use perfpipe_common::{Pid, VirtAddr};
+
+    use super::*;
+
+    #[test]
+    fn a_map_is_followed_as_it_appears_grows_and_is_written_anew() {
+        let root = tempfile::tempdir().unwrap();
+        fs::create_dir(root.path().join("tmp")).unwrap();
+        let search = JitSearch { symfs: Some(root.path().into()), ..JitSearch::default() };
+        let mut map = PerfMap::default();
+        map.add(&search, JitProcess { pid: Pid(7), landmarks: [VirtAddr(0); 2] });
+        assert_eq!(map.trouble(), Some(&JitTrouble::NoMap));
+        for (text, name) in
+            [("10 8 cu", "cu"), ("10 8 cut\n", "cut"), ("10 8 anew\n20 8 b\n", "anew"), ("10 8 c\n", "c")]
+        {
+            fs::write(root.path().join("tmp/perf-7.map"), text).unwrap();
+            assert!(map.refresh(&search) && !map.refresh(&search));
+            assert_eq!(map.name(map.find(LinkAddr(0x10)).unwrap().index), name.as_bytes());
+            assert_eq!(map.trouble(), None);
+        }
+    }
 }

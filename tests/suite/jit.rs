@@ -1,0 +1,60 @@
+//! Names for the code that node generates.
+
+use perfpipe_tests::{Counts, Scratch, Tool, needs, parse_script_stacks};
+
+const NODE: &str = "node --no-turbo-inlining";
+
+fn scratch() -> Scratch {
+    let scratch = Scratch::new();
+    scratch.write("hot.js", include_str!("../programs/hot.js"));
+    scratch
+}
+
+/// The samples in each compiled form of the hot function.
+fn in_leaf(script: &str) -> Counts<String> {
+    let leaf = |stack: &Vec<String>| stack.last().filter(|name| name.contains("jitLeaf")).cloned();
+    let counts = parse_script_stacks(script).regroup(leaf);
+    assert!(counts.total() > 0, "no sample is in jitLeaf");
+    counts
+}
+
+#[test]
+fn a_perf_map_gives_the_names_that_perf_gives() {
+    let scratch = scratch();
+    scratch.record(&Tool::perfpipe(), &format!("-F 999 -g {NODE} --perf-basic-prof hot.js"));
+    let [ours, perfs] =
+        [Tool::perfpipe(), Tool::perf()].map(|tool| scratch.tool(&tool, "script -F comm,ip,sym").run());
+    std::fs::remove_file(format!("/tmp/perf-{}.map", String::from_utf8(scratch.read("pid")).unwrap()))
+        .unwrap();
+    in_leaf(&ours.text()).assert_equals(&in_leaf(&perfs.text()));
+}
+
+/// node keeps its dump in a buffer until it exits, so the reader of the pipe has to wait for it.
+#[test]
+fn a_jitdump_names_a_live_pipe_of_copied_stacks() {
+    let scratch = scratch();
+    let record = format!(
+        "record -N -e cpu-clock -F 299 -k mono --call-graph dwarf,32768 -o - {NODE} --perf-prof hot.js"
+    );
+    let copy = scratch.perfpipe(&record).pipe(scratch.job("tee", "copy.data"));
+    let live = copy.pipe(scratch.perfpipe("script -i - -F comm,ip,sym")).text();
+    in_leaf(&live).assert_equals(&in_leaf(&scratch.perfpipe("script -i copy.data -F comm,ip,sym").text()));
+    let is_whole = |stack: &&Vec<String>| stack[1] == "_start" && stack[stack.len() - 1].contains("jitLeaf");
+    assert!(parse_script_stacks(&live).keys().any(|stack| is_whole(&stack)), "no stack reaches _start");
+}
+
+#[test]
+fn a_running_container_has_its_own_map() {
+    let Some(options) = needs::pid_namespace() else { return };
+    let scratch = scratch();
+    // The scratch folder may be beneath /tmp, where only the working directory still leads.
+    scratch
+        .write("inside", format!("mount -t tmpfs none /tmp && exec {NODE} --perf-basic-prof - stop <hot.js"));
+    let pipeline = format!(
+        r#""$0" record -N -e cpu-clock -F 299 -o - unshare {options} sh inside | "$0" script -i - -F ip,sym >&2"#
+    );
+    let mut running = scratch.job("sh", "-c").arg(pipeline).arg(Tool::perfpipe().path()).spawn();
+    running.await_message("jitLeaf");
+    scratch.write("stop", "");
+    running.finish().assert_success();
+}
