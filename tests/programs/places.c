@@ -82,6 +82,7 @@ static void lay_baits(void) {
 int main(int argc, char **argv) {
   for (int n = 1; n < argc; n++) {
     if (!strcmp(argv[n], "signal")) take_signal(0);
+    if (!strcmp(argv[n], "siginfo")) take_signal(SA_SIGINFO);
     if (!strcmp(argv[n], "altstack")) take_signal(SA_ONSTACK);
     if (!strcmp(argv[n], "vdso")) reads_clock();
     if (!strcmp(argv[n], "syscall")) reads_zeros();

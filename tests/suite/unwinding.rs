@@ -7,8 +7,12 @@ use perfpipe_tests::{Counts, Outcome, Scratch, Tool, needs, parse_folded};
 pub type Stacks = Counts<Vec<String>>;
 
 pub const NO_FRAME_POINTERS: &str = "-fomit-frame-pointer";
-/// One sample for each fault, with a ring that holds them all.
-const EACH_FAULT: &str = "record -N -e page-faults:u -c 1 -m 4M";
+
+/// Records one sample for each page fault. They come in bursts, and only root may lock a large ring.
+fn record_faults(scratch: &Scratch, arguments: &str) {
+    let ring = if rustix::process::geteuid().is_root() { "-m 8M" } else { "" };
+    scratch.perfpipe("record -N -e page-faults:u -c 1").args(ring).args(arguments).succeeds();
+}
 
 fn record_places(scratch: &Scratch, options: &str, places: &str) {
     scratch.build_as("places", "places.c", options);
@@ -76,7 +80,7 @@ fn every_instruction_of_a_stub_and_of_a_realigned_frame_has_its_callers() {
             let scratch = Scratch::new();
             let options = format!("{NO_FRAME_POINTERS} -fuse-ld={linker} {binding}");
             scratch.build_as("stepper", "stepper.c", &options);
-            scratch.perfpipe(EACH_FAULT).args("--call-graph dwarf,16384 ./stepper").succeeds();
+            record_faults(&scratch, "--call-graph dwarf,16384 ./stepper");
             let (stacks, _) = folded(&scratch);
             let steps = stacks.regroup(|stack| (stack.last()? == "on_step").then(|| stack.clone()));
             assert_whole(&steps, "on_step", &["main", "outer", "stepped"]);
@@ -121,15 +125,17 @@ fn a_system_call_has_the_kernels_frames_under_the_programs() {
     }
 }
 
-/// They go through the 32-bit vDSO, which is not the one that report has.
+/// Both go through the 32-bit vDSO, which is not the one that report has.
 #[test]
-fn a_32_bit_program_has_whole_stacks_in_system_calls() {
+fn a_32_bit_program_has_whole_stacks_in_signals_and_system_calls() {
     if needs::x86_32_bit() && needs::kernel_samples() {
         let scratch = Scratch::new();
         // The kernel's headers serve both sizes, but only `gcc-multilib` tells the compiler so.
         let options = "-m32 -fomit-frame-pointer -idirafter /usr/include/x86_64-linux-gnu";
-        record_places(&scratch, options, "syscall");
-        assert_whole(&folded(&scratch).0, "vfs_read", &["main", "reads_zeros"]);
+        record_places(&scratch, options, "signal siginfo syscall");
+        let (stacks, _) = folded(&scratch);
+        assert_whole(&stacks, "vfs_read", &["main", "reads_zeros"]);
+        assert_whole(&stacks, "leaf", &["interrupted"]);
     }
 }
 
@@ -193,7 +199,7 @@ fn record_libraries(scratch: &Scratch, count: usize) {
     for number in 1..count {
         fs::copy(scratch.path("lib0.so"), scratch.path(&format!("lib{number}.so"))).unwrap();
     }
-    scratch.perfpipe(EACH_FAULT).args(&format!("--call-graph dwarf,1024 ./libraries {count}")).succeeds();
+    record_faults(scratch, &format!("--call-graph dwarf,1024 ./libraries {count}"));
 }
 
 #[test]

@@ -13,7 +13,6 @@ pub fn everything() -> Result<()> {
     tools::install(&[PERF, C_COMPILER, CPP_COMPILER, SHELLCHECK, PYTHON, FLAKE8, MYPY])?;
     tools::install(&[tools::ARM_COMPILER, tools::ARM_EMULATOR, tools::NODE])?;
     tools::install(&tools::FOR_SYMBOLS)?;
-    tools::install(tools::FOR_THE_MATRIX)?;
     tools::install_32_bit_libraries()?;
     tools::install_rust_linters()?;
     cargo("fmt --all --check").run()?;

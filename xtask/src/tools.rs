@@ -39,13 +39,6 @@ pub const FOR_SYMBOLS: [Tool; 7] = [
 ];
 pub const NODE: Tool = Tool { program: "node", package: "nodejs" };
 pub const UNSHARE: Tool = Tool { program: "unshare", package: "util-linux" };
-/// The linkers, and what makes the rarer forms of debug information.
-pub const FOR_THE_MATRIX: &[Tool] = &[
-    Tool { program: "ld.lld", package: "lld" },
-    Tool { program: "mold", package: "mold" },
-    Tool { program: "dwz", package: "dwz" },
-    Tool { program: "xz", package: "xz-utils" },
-];
 
 impl Tool {
     fn is_missing(&self) -> bool {

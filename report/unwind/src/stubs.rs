@@ -33,15 +33,35 @@ pub fn signal_return(image: &Image, address: LinkAddr, architecture: Architectur
     })
 }
 
-/// For a 32-bit program in a system call, whose vDSO a 64-bit reader does not have. The code that enters the
-/// kernel is known by what it has pushed: `ebp`, `edx` and `ecx`, which still have those values.
-pub fn system_call(frame: &Frame, stack: &Stack<'_>) -> Option<Rule> {
-    let is_pushed = |(register, offset)| {
-        let word = stack.read(frame.stack_pointer().0.wrapping_add(offset), 4);
-        word.is_ok() && word == frame.get(Register(register))
-    };
-    (frame.architecture == Architecture::X86 && [(5, 0), (2, 4), (1, 8)].into_iter().all(is_pushed))
-        .then(|| Rule::at_entry(Architecture::X86, 3))
+/// For the vDSO of a 32-bit program, which a 64-bit reader does not have. Its ways into a system call and
+/// back from a signal handler are known by what lies on the stack.
+#[cold]
+pub fn in_32_bit_vdso(frame: &Frame, stack: &Stack<'_>, is_return: bool) -> Option<Rule> {
+    let word = |offset: i16| stack.read(frame.stack_pointer().0.wrapping_add_signed(offset.into()), 4).ok();
+    if !is_return {
+        // `ebp`, `edx` and `ecx` were pushed, and still have those values.
+        let is_pushed =
+            |(register, at)| word(at).is_some_and(|word| frame.get(Register(register)) == Ok(word));
+        return [(5, 0), (2, 4), (1, 8)]
+            .into_iter()
+            .all(is_pushed)
+            .then(|| Rule::at_entry(Architecture::X86, 3));
+    }
+    // The signal's number, and then a `sigcontext`, with or without a `siginfo_t` before it. That holds the
+    // interrupted stack pointer twice.
+    word(0).filter(|number| (1..=64).contains(number))?;
+    let is_context =
+        |&at: &i16| word(at + 28).is_some_and(|saved| saved != 0 && word(at + 68) == Some(saved));
+    let context = [4, 160].into_iter().find(is_context)?;
+    let general = (0..8).rev().map(Register).zip((context + 16..).step_by(4));
+    let program_counter = Architecture::X86.program_counter();
+    Some(Rule {
+        kind: Kind::Signal,
+        stored: general.chain([(program_counter, context + 56)]).collect(),
+        cfa: Cfa::Offset(Architecture::X86.stack_pointer(), 0),
+        return_address: program_counter,
+        others: Vec::new(),
+    })
 }
 
 /// Only bfd writes rules for stubs, and only for x86.

@@ -69,6 +69,11 @@ pub fn unwind(
             };
             (address, found) = (plain, code.find(plain, true));
         }
+        let in_vdso;
+        if architecture == Architecture::X86 && matches!(found, Found::NoRule) {
+            in_vdso = stubs::in_32_bit_vdso(&frame, &stack, is_return);
+            found = in_vdso.as_ref().map_or(found, Found::Rule);
+        }
         // A signal handler returns to code that never called it.
         let follows_call = is_return && !matches!(found, Found::Rule(rule) if rule.kind == Kind::Signal);
         if !visit(address, follows_call) {
@@ -76,11 +81,6 @@ pub fn unwind(
         }
         let (record, below) = (frame.get(pointer), frame.stack_pointer());
         frame.set(architecture.program_counter(), Ok(address.0));
-        let in_system_call;
-        if !is_return && matches!(found, Found::NoRule) {
-            in_system_call = stubs::system_call(&frame, &stack);
-            found = in_system_call.as_ref().map_or(found, Found::Rule);
-        }
         let rule = match (found, record) {
             (Found::Rule(rule), _) if rule.kind == Kind::Outermost => return End::Outermost,
             (Found::Rule(rule), _) if stack_is_known => rule,

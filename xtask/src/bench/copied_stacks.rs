@@ -16,7 +16,7 @@ use super::workloads::{cached, deep};
 use crate::process::{Run, is_root};
 use crate::{tools, workspace};
 
-const GENERIC_TYPES: u32 = 300;
+const GENERIC_TYPES: u32 = 100;
 /// Where a copy ends, and in code without rules, perf's unwinders guess at frames that perfpipe leaves out.
 const FEW_GUESSES: f64 = 0.005;
 /// The same, and addr2line may tell of other inlined functions where the compiler has merged code.
@@ -91,7 +91,7 @@ fn own_report(arena: &Arena) -> Result<&'static str> {
     let input = deep(arena)?;
     cached(arena, "inlines.data", |output| {
         fs::copy(report_with_debug_info(arena)?, arena.folder.join("perfpipe-report"))?;
-        perf_record(arena, output).args("./perfpipe-report report --no-inline -i").arg(input).run()
+        perf_record(arena, output).args("./perfpipe-report --no-inline -i").arg(input).run()
     })
 }
 

@@ -49,7 +49,7 @@ impl Stacks {
             ours.len() >= theirs.len() && ours.iter().zip(theirs).all(is_same)
         };
         let is_wrong =
-            |(sample, theirs): &(&String, _)| !self.0.get(*sample).is_some_and(|ours| covers(ours, *theirs));
+            |(sample, theirs): &(&String, &Vec<u16>)| !self.0.get(*sample).is_some_and(|ours| covers(ours, theirs));
         let mut wrong: Vec<_> = peer.0.iter().filter(is_wrong).map(|(sample, _)| sample.as_str()).collect();
         wrong.sort_unstable();
         ensure!(
