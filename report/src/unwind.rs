@@ -15,6 +15,8 @@ use crate::warnings::{self, Unnamed};
 use crate::workers::{Workers, write_in_order};
 
 const RECORDS_PER_JOB: usize = 64;
+/// Rounds end by count, so that the output is the same for any number of workers.
+const RECORDS_PER_ROUND: usize = 1024;
 /// With a marker before each, so many frames still fit in a record.
 const MOST_FRAMES: u16 = 4000;
 /// What describes the layout of the input, and not its content.
@@ -47,6 +49,7 @@ pub fn write(
         kind => is_stream || !kind.is_metadata(),
     };
     let mut own = workers.states(Worker::default);
+    let mut written = 0;
     let index = Index::build(recording, workers, Sequence::ByTime, progress, &mut |batch: Batch<'_>| {
         library.catch_up(&batch.index.model);
         let plain = without_copies(&batch.index.metadata);
@@ -57,23 +60,29 @@ pub fn write(
             &mut states,
             |_, record, _, _| is_kept(record.kind),
             |states, entries| {
+                let first = written;
+                written += entries.len();
                 write_in_order(
                     states,
-                    entries.chunks(RECORDS_PER_JOB),
+                    entries.chunks(RECORDS_PER_JOB).enumerate(),
                     &mut out,
-                    |(worker, reader), entries, bytes| {
+                    |(worker, reader), (job, entries), bytes| {
                         let mut read = 0;
-                        for (record, chunk) in entries.iter().filter_map(|entry| entry.record(&batch)) {
+                        for (count, entry) in (first + job * RECORDS_PER_JOB + 1..).zip(entries) {
+                            let Some((record, chunk)) = entry.record(&batch) else { continue };
                             worker.rewrite(reader, (&record, chunk), &plain, &library, limit, bytes);
                             read += record.bytes.len();
+                            if count.is_multiple_of(RECORDS_PER_ROUND) {
+                                bytes.extend_from_slice(&finished_round(plain.order()));
+                            }
                         }
                         progress.advance(read);
                     },
                 )
-                .context(CANNOT_WRITE)?;
-                out.write_all(&finished_round(plain.order())).context(CANNOT_WRITE)
+                .context(CANNOT_WRITE)
             },
-        )
+        )?;
+        out.write_all(&finished_round(plain.order())).context(CANNOT_WRITE)
     })?;
     let (mut metadata, times) = (without_copies(&index.metadata), index.tally.sample_times);
     if times.last.0 > 0 {

@@ -186,7 +186,10 @@ fn the_address_of_data_is_never_taken_for_a_caller() {
 #[test]
 fn the_number_of_threads_changes_nothing() {
     let scratch = Scratch::new();
-    record_places(&scratch, NO_FRAME_POINTERS, "signal altstack vdso syscall threads deep");
+    scratch.build_as("places", "places.c", NO_FRAME_POINTERS);
+    // Enough samples for one worker to take them in several waves.
+    let places = "./places signal altstack vdso syscall threads deep";
+    scratch.record(&Tool::perfpipe(), &format!("-F 7999 --call-graph dwarf {places}"));
     for command in ["report --format folded", "script", "unwind -o -"] {
         let [one, many] = [1, 5].map(|jobs| scratch.perfpipe(&format!("{command} -j {jobs}")).succeeds());
         assert!(one.stdout == many.stdout && one.stderr == many.stderr, "{one}\n{many}");

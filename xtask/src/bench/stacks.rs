@@ -48,8 +48,9 @@ impl Stacks {
         let covers = |ours: &Vec<u16>, theirs: &Vec<u16>| {
             ours.len() >= theirs.len() && ours.iter().zip(theirs).all(is_same)
         };
-        let is_wrong =
-            |(sample, theirs): &(&String, &Vec<u16>)| !self.0.get(*sample).is_some_and(|ours| covers(ours, theirs));
+        let is_wrong = |(sample, theirs): &(&String, &Vec<u16>)| {
+            !self.0.get(*sample).is_some_and(|ours| covers(ours, theirs))
+        };
         let mut wrong: Vec<_> = peer.0.iter().filter(is_wrong).map(|(sample, _)| sample.as_str()).collect();
         wrong.sort_unstable();
         ensure!(
