@@ -127,7 +127,7 @@ mod tests {
             let ambiguous = BinaryId(0);
             for (number, (start, size)) in (1..).zip(loads) {
                 let (end, binary) = (VirtAddr(start + size), BinaryId(number));
-                let function = Mapping { start: VirtAddr(start), end, offset: ImageOffset(0), binary };
+                let function = Mapping { start: VirtAddr(start), end, offset: ImageOffset(0), binary, is_data: false };
                 if is_timed {
                     code.put(function);
                 } else {
