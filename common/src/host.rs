@@ -13,7 +13,8 @@ const VERSION: &str = concat!("6.1.perfpipe-", env!("CARGO_PKG_VERSION"));
 pub fn features() -> Features {
     let mut features = Features::default();
     let names = rustix::system::uname();
-    features.set_string(FeatureId::HOSTNAME, names.nodename().to_bytes());
+    let boot_id = fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    features.set_host(names.nodename().to_bytes(), boot_id.trim_ascii());
     features.set_string(FeatureId::OSRELEASE, names.release().to_bytes());
     features.set_string(FeatureId::ARCH, names.machine().to_bytes());
     features.set_string(FeatureId::VERSION, VERSION.as_bytes());
@@ -29,9 +30,6 @@ pub fn features() -> Features {
         && let Some(last) = present.last()
     {
         features.set(FeatureId::NRCPUS, |out| _ = out.u32(last.0 + 1).u32(online.len() as u32));
-    }
-    if let Ok(boot_id) = fs::read("/proc/sys/kernel/random/boot_id") {
-        features.set_string(FeatureId::BOOT_ID, boot_id.trim_ascii());
     }
     features
 }

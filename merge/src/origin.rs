@@ -13,12 +13,8 @@ use crate::part::Part;
 const APART: &str = "recordings of different hosts or boots are reported separately";
 
 /// The features that all parts must agree on, where they have them.
-const MARKS: [(FeatureId, &str); 4] = [
-    (FeatureId::HOSTNAME, "hosts"),
-    (FeatureId::ARCH, "architectures"),
-    (FeatureId::OSRELEASE, "kernels"),
-    (FeatureId::BOOT_ID, "boots"),
-];
+const MARKS: [(FeatureId, &str); 3] =
+    [(FeatureId::HOSTNAME, "hosts"), (FeatureId::ARCH, "architectures"), (FeatureId::OSRELEASE, "kernels")];
 
 /// Where the parts so far came from: each fact, and the first part that stated it.
 #[derive(Debug, Default)]
@@ -29,8 +25,9 @@ pub struct Origin {
 impl Origin {
     /// Checks a part's header against the earlier ones, which is possible before its records arrive.
     pub fn admit(&mut self, name: &str, metadata: &Metadata) -> Result<()> {
-        for (id, what) in MARKS {
-            if let Some(value) = metadata.features.string(id).filter(|value| !value.is_empty()) {
+        let marks = MARKS.map(|(id, what)| (metadata.features.string(id), what));
+        for (value, what) in marks.into_iter().chain([(metadata.features.boot_id(), "boots")]) {
+            if let Some(value) = value.filter(|value| !value.is_empty()) {
                 self.agree(what, name, &printable(value), APART)?;
             }
         }

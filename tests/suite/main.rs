@@ -34,6 +34,7 @@ mod jit;
 mod matrix;
 mod perf_reads_ours;
 mod pipes;
+mod recorder;
 mod report_flags;
 mod same_as_perf;
 mod script;

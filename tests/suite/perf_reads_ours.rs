@@ -11,6 +11,7 @@ with_each_perf!(a_finished_recording, a_piped_recording, raw_and_merged_parts, a
 /// perf goes on after most faults in a file, and only warns.
 #[track_caller]
 fn assert_no_complaint(scratch: &Scratch, perf: &Tool, file: &str) {
+    scratch.tool(perf, "inject -o injected.data -i").arg(file).succeeds();
     for command in ["report --stats -i", "report --header-only -i", "evlist -v -i", "script -i"] {
         let outcome = scratch.tool(perf, command).arg(file).succeeds();
         assert!(!outcome.stdout.is_empty() || command.starts_with("script"), "no output: {outcome}");

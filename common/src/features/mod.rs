@@ -52,9 +52,6 @@ impl FeatureId {
     pub const PIPE_END: Self = Self(32);
     /// The sections that only hiperf writes.
     pub const HIPERF: std::ops::Range<Self> = Self(192)..Self(208);
-    /// perfpipe's own: the kernel's boot id, as a string. It is far from the numbers of perf,
-    /// simpleperf and hiperf, which skip it in a file. Pipes do not carry it.
-    pub const BOOT_ID: Self = Self(250);
 }
 
 /// A count of 32 bits, and then that many items.
@@ -121,6 +118,17 @@ impl Features {
 
     pub fn set_string(&mut self, id: FeatureId, text: &[u8]) {
         self.set(id, |out| _ = out.counted_string(text));
+    }
+
+    /// The kernel's boot id, which only perfpipe stores. It is a second string in the HOSTNAME section,
+    /// because `perf inject` crashes on a section whose number it does not know.
+    pub fn boot_id(&self) -> Option<&[u8]> {
+        let mut fields = self.get(FeatureId::HOSTNAME)?;
+        fields.counted_string().and(fields.counted_string())
+    }
+
+    pub fn set_host(&mut self, name: &[u8], boot_id: &[u8]) {
+        self.set(FeatureId::HOSTNAME, |out| _ = out.counted_string(name).counted_string(boot_id));
     }
 
     pub fn command_line(&self) -> Option<Vec<&[u8]>> {

@@ -24,7 +24,6 @@ fn other_hosts_kernels_and_boots() {
         (FeatureId::HOSTNAME, "hosts"),
         (FeatureId::ARCH, "architectures"),
         (FeatureId::OSRELEASE, "kernels"),
-        (FeatureId::BOOT_ID, "boots"),
     ];
     for (id, what) in marks {
         let (first, second) =
@@ -53,6 +52,16 @@ fn events_whose_records_could_not_be_told_apart() {
     );
     let without_id = altered(2, |attr| attr.sample_type -= SampleFormat::IDENTIFIER);
     assert_refused(Part::clock(1), without_id, "--sample-identifier");
+}
+
+#[test]
+fn two_boots_of_one_host() {
+    let [one, other] = [1, 2].map(|id| {
+        let mut part = Part::clock(id);
+        part.metadata.features.set_host(b"host", id.to_string().as_bytes());
+        part
+    });
+    assert_refused(one, other, "different boots (1 and 2)");
 }
 
 #[test]
