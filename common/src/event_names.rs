@@ -59,7 +59,8 @@ pub fn describe(attr: &EventAttr) -> String {
     if modifiers.is_empty() { name } else { format!("{name}:{modifiers}") }
 }
 
-fn cache_event(config: usize) -> Option<String> {
+/// The name of the cache event with this `config`.
+pub fn cache_event(config: usize) -> Option<String> {
     let cache = CACHES.get(config & 0xff)?;
     let access = CACHE_ACCESSES.get(config >> 8 & 0xff)?.get(config >> 16)?;
     Some(format!("{cache}-{access}"))

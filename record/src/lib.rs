@@ -11,6 +11,7 @@ mod clock;
 mod control;
 mod describe;
 mod events;
+pub mod list;
 mod messages;
 mod output;
 mod plan;

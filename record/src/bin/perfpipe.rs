@@ -8,12 +8,13 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
 use perfpipe_common::text::{printable, printable_path};
-use perfpipe_record::siblings;
+use perfpipe_record::{list, siblings};
 
 /// Each command, the stage that implements it, and what it does. A command that is not named after
 /// its stage is a subcommand of that stage.
 const COMMANDS: &[(&str, &str, &str)] = &[
     ("record", "record", "Sample a command, running processes or whole CPUs into perf.data"),
+    ("list", "record", "List the events that this machine can record"),
     ("report", "report", "Show where a recording spent its time"),
     ("script", "report", "Print the samples of a recording in time order"),
     ("unwind", "report", "Replace the copied stacks of a recording with plain callchains"),
@@ -50,7 +51,8 @@ fn launch(command: &OsStr, args: &[OsString]) -> Result<()> {
         format!("`{}` is not a command: `perfpipe --help` lists them", printable(command.as_bytes()))
     })?;
     let program = siblings::find(stage)?;
-    let error = Command::new(&program).args((name != stage).then_some(name)).args(args).exec();
+    let subcommand = if name == "list" { list::FLAG } else { name };
+    let error = Command::new(&program).args((name != stage).then_some(subcommand)).args(args).exec();
     Err(error).with_context(|| format!("cannot run {}", printable_path(&program)))
 }
 

@@ -1,10 +1,11 @@
 //! The command line, in perf's spelling.
 
+mod choices;
 mod flow;
-mod sampling;
+pub mod sampling;
 mod target;
 mod unsupported;
-mod values;
+pub mod values;
 
 use std::ffi::OsString;
 use std::num::NonZeroUsize;

@@ -1,16 +1,20 @@
 //! The flags for which events to sample, and what each sample holds.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
+use perfpipe_common::abi::{BranchFormat, SampleFormat};
 
+use super::choices::Choices;
 use super::values;
-use crate::events::{CallGraph, EventSpec, Rate, Request, Side};
+use crate::events::catalog::Catalog;
+use crate::events::{CallGraph, Contents, Rate, Request, Side, machine_sections, parse};
+
+const CONTENTS: &str = "What each sample holds";
 
 #[derive(Args, Debug)]
 pub struct SamplingArgs {
-    /// Events to sample; add :u for user space only, or :k for the kernel [default: cycles, else cpu-clock]
-    #[arg(short, long, value_name = "EVENT,...", help_heading = "How to sample")]
-    event: Vec<String>,
+    #[command(flatten)]
+    events: Choices,
     /// Samples a second, or `max` [default: 4000]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = values::frequency, help_heading = "How to sample")]
     freq: Option<Rate>,
@@ -24,7 +28,7 @@ pub struct SamplingArgs {
     /// Record call chains, by frame pointers
     #[arg(short = 'g', help_heading = "How to sample")]
     call_chains: bool,
-    /// Record call chains: fp[,DEPTH] is -g; dwarf[,SIZE] copies SIZE bytes of stack (8192), and needs no frame pointers
+    /// Record call chains: fp[,DEPTH] is -g; dwarf[,SIZE] copies SIZE bytes of stack (8192), and needs no frame pointers; lbr asks the processor
     #[arg(long, value_name = "METHOD", value_parser = values::call_graph, help_heading = "How to sample")]
     call_graph: Option<CallGraph>,
     /// Leave the kernel's frames out of call chains
@@ -36,32 +40,105 @@ pub struct SamplingArgs {
     /// Take times from this clock: monotonic, monotonic_raw, realtime, boottime or tai
     #[arg(short = 'k', long, value_name = "CLOCK", value_parser = values::clock, help_heading = "How to sample")]
     clockid: Option<libc::clockid_t>,
-    /// The size of each CPU's ring of samples, in pages or with B, K, M or G [default: 1M, more with dwarf, or what fits]
+    /// The size of each CPU's ring of samples, in pages or with B, K, M or G [default: 1M, more with dwarf or tracepoints, or what fits]
     #[arg(short, long, value_name = "SIZE", value_parser = values::ring_size, help_heading = "How to sample")]
     mmap_pages: Option<usize>,
+    /// Leave out the threads and children that start later
+    #[arg(short = 'i', long, help_heading = "How to sample")]
+    no_inherit: bool,
+    /// Sample all events in user space only
+    #[arg(long, conflicts_with = "all_kernel", help_heading = "How to sample")]
+    all_user: bool,
+    /// Sample all events in the kernel only
+    #[arg(long, help_heading = "How to sample")]
+    all_kernel: bool,
+    /// Also record each context switch
+    #[arg(long, help_heading = "How to sample")]
+    switch_events: bool,
+
+    /// The last branches taken, of any kind
+    #[arg(short, long, conflicts_with = "branch_filter", help_heading = CONTENTS)]
+    branch_any: bool,
+    /// The last branches of these kinds, such as any_call,u
+    #[arg(short = 'j', long, value_name = "KIND,...", value_parser = values::branch_filter, help_heading = CONTENTS)]
+    branch_filter: Option<BranchFormat>,
+    /// The address of the data, and where it came from
+    #[arg(short, long, help_heading = CONTENTS)]
+    data: bool,
+    /// The cost that the processor gives the event, such as a latency
+    #[arg(short = 'W', long, help_heading = CONTENTS)]
+    weight: bool,
+    /// The event's raw data, and the CPU
+    #[arg(short = 'R', long, help_heading = CONTENTS)]
+    raw_samples: bool,
+    /// The period, even if it is fixed
+    #[arg(short = 'P', long, help_heading = CONTENTS)]
+    period: bool,
+    /// The CPU
+    #[arg(long, help_heading = CONTENTS)]
+    sample_cpu: bool,
+    /// The registers of user space
+    #[arg(long, value_name = "NAME,...", value_parser = values::registers, help_heading = CONTENTS)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "all")]
+    user_regs: Option<u64>,
+    /// The registers at the interrupt
+    #[arg(short = 'I', long, value_name = "NAME,...", value_parser = values::registers, help_heading = CONTENTS)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "all")]
+    intr_regs: Option<u64>,
 }
 
 impl SamplingArgs {
     pub fn into_request(self) -> Result<Request> {
-        let mut events = Vec::new();
-        for list in &self.event {
-            events.extend(EventSpec::parse_list(list)?);
-        }
-        if events.is_empty() {
-            events.push(EventSpec::best_available());
-        }
-        let only =
-            self.user_callchains.then_some(Side::User).or(self.kernel_callchains.then_some(Side::Kernel));
+        self.request_from(&Catalog::of_this_machine())
+    }
+
+    pub fn request_from(self, catalog: &Catalog) -> Result<Request> {
+        let mut events = parse::events(catalog, &self.events.0)?;
+        events.iter_mut().for_each(|spec| spec.side = side(self.all_user, self.all_kernel));
+        let contents = self.contents();
+        ensure!(
+            contents.branches.is_empty() || !self.call_graph.is_some_and(|call_graph| call_graph.by_branches),
+            "the processor records either branches or calls: use -b or -j with `--call-graph fp` or `dwarf`"
+        );
         let call_graph = self.call_graph.or(self.call_chains.then(CallGraph::default));
         Ok(Request {
+            sections: machine_sections(catalog, &events)?,
             events,
             rate: self.count.or(self.freq).unwrap_or(Rate::Default),
             strict_frequency: self.strict_freq,
-            call_graph: call_graph.map(|call_graph| CallGraph { only, ..call_graph }),
+            call_graph,
+            contents,
             clock: self.clockid,
             ring_size: self.mmap_pages,
             starts_off: false,
             overwrite: false,
         })
     }
+
+    fn contents(&self) -> Contents {
+        use SampleFormat as F;
+        let fields = [
+            (self.data, F::ADDR | F::DATA_SRC),
+            (self.weight, F::WEIGHT_STRUCT),
+            (self.raw_samples, F::RAW | F::CPU),
+            (self.period, F::PERIOD),
+            (self.sample_cpu, F::CPU),
+        ];
+        Contents {
+            fields: fields
+                .into_iter()
+                .filter_map(|(is_wanted, fields)| is_wanted.then_some(fields))
+                .collect(),
+            branches: self.branch_filter.or(self.branch_any.then_some(BranchFormat::ANY)).unwrap_or_default(),
+            user_registers: self.user_regs.unwrap_or(0),
+            interrupt_registers: self.intr_regs.unwrap_or(0),
+            chain_side: side(self.user_callchains, self.kernel_callchains),
+            context_switches: self.switch_events,
+            no_inherit: self.no_inherit,
+        }
+    }
+}
+
+fn side(user: bool, kernel: bool) -> Option<Side> {
+    user.then_some(Side::User).or(kernel.then_some(Side::Kernel))
 }

@@ -4,16 +4,16 @@
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 
 const FLAGS: &str = "\
-    -b --branch-any -d --data -G --cgroup -I --intr-regs -i --no-inherit -j --branch-filter \
-    -n --no-samples -P --period -R --raw-samples -r --realtime -S --snapshot -s --stat \
-    -u --uid -W --weight --affinity --aio --all-cgroups --all-kernel --all-user \
+    -G --cgroup \
+    -n --no-samples -r --realtime -S --snapshot -s --stat \
+    -u --uid --affinity --aio --all-cgroups \
     --aux-sample --clang-opt --clang-path --code-page-size --data-mmap --data-page-size \
-    --debuginfod --dry-run --exclude-perf --filter --group --kcore --latency \
+    --debuginfod --dry-run --group --kcore --latency \
     --mmap-flush --namespaces --no-buffering --no-buildid-mmap --no-period --no-timestamp \
     --off-cpu --off-cpu-thresh --per-thread --pfm-events --phys-data --proc-map-timeout \
-    --running-time --sample-cpu --sample-mem-info --setup-filter --switch-events \
+    --running-time --sample-mem-info --setup-filter \
     --switch-output-event --tail-synthesize \
-    --transaction --user-regs --vmlinux";
+    --transaction --vmlinux";
 
 /// Rewords the error for one of these flags, which is no typing mistake.
 pub fn explain(error: clap::Error) -> clap::Error {

@@ -1,13 +1,14 @@
 //! Parsers for the values of flags.
 
-use crate::events::{CallGraph, Rate, USER_REGISTERS};
+use perfpipe_common::abi::BranchFormat;
+
+use crate::events::{CallGraph, DEFAULT_STACK_COPY, Rate, USER_REGISTERS};
 
 type Parsed<T> = Result<T, &'static str>;
 
 /// The kernel counts a ring's pages, and its watermark, in 32 bits.
 const MAX_RING_SIZE: usize = 1 << 31;
 
-const DEFAULT_STACK_COPY: u32 = 8192;
 /// A record's size has 16 bits.
 const MAX_STACK_COPY: u32 = 65528;
 
@@ -41,19 +42,73 @@ pub fn call_graph(text: &str) -> Parsed<CallGraph> {
         }
         ["dwarf"] => (0, Some(DEFAULT_STACK_COPY)),
         ["dwarf", bytes] => (0, Some(stack_copy(bytes)?)),
-        ["lbr", ..] => return Err("this method is not supported: use `fp` or `dwarf`"),
-        _ => return Err("write `fp`, `fp,DEPTH`, `dwarf` or `dwarf,SIZE`"),
+        ["lbr"] => return Ok(CallGraph { by_branches: true, ..CallGraph::default() }),
+        _ => return Err("write `fp`, `fp,DEPTH`, `dwarf`, `dwarf,SIZE` or `lbr`"),
     };
-    Ok(CallGraph { max_depth, stack_copy, only: None })
+    Ok(CallGraph { max_depth, stack_copy, by_branches: false })
+}
+
+pub fn branch_filter(list: &str) -> Parsed<BranchFormat> {
+    use BranchFormat as B;
+    let mut filter = B::empty();
+    for name in list.split(',') {
+        filter |= match name.trim().to_ascii_lowercase().as_str() {
+            "u" => B::USER,
+            "k" => B::KERNEL,
+            "hv" => B::HV,
+            "any" => B::ANY,
+            "any_call" => B::ANY_CALL,
+            "any_ret" => B::ANY_RETURN,
+            "ind_call" => B::IND_CALL,
+            "ind_jmp" => B::IND_JUMP,
+            "call" => B::CALL,
+            "cond" => B::COND,
+            "abort_tx" => B::ABORT_TX,
+            "in_tx" => B::IN_TX,
+            "no_tx" => B::NO_TX,
+            "stack" => B::CALL_STACK,
+            "no_flags" => B::NO_FLAGS,
+            "no_cycles" => B::NO_CYCLES,
+            "save_type" => B::TYPE_SAVE,
+            "hw_index" => B::HW_INDEX,
+            "priv" => B::PRIV_SAVE,
+            "counter" => B::COUNTERS,
+            _ => {
+                return Err(
+                    "choose from any, any_call, any_ret, call, cond, ind_call, ind_jmp, u, k, hv, abort_tx, \
+                    in_tx, no_tx, stack, no_flags, no_cycles, save_type, hw_index, priv and counter",
+                );
+            }
+        };
+    }
+    let names_only_levels = (B::USER | B::KERNEL | B::HV).contains(filter);
+    Ok(if names_only_levels { filter | B::ANY } else { filter })
+}
+
+/// The mask of the registers in a list, or of all general ones.
+pub fn registers(list: &str) -> Result<u64, String> {
+    let names = if cfg!(target_arch = "x86_64") {
+        "ax bx cx dx si di bp sp ip flags cs ss ds es fs gs r8 r9 r10 r11 r12 r13 r14 r15"
+    } else if cfg!(target_arch = "aarch64") {
+        "x0 x1 x2 x3 x4 x5 x6 x7 x8 x9 x10 x11 x12 x13 x14 x15 x16 x17 x18 x19 x20 x21 x22 x23 x24 x25 x26 x27 \
+         x28 x29 lr sp pc"
+    } else {
+        return Err("registers are sampled on x86_64 and aarch64 only: leave the flag out".to_owned());
+    };
+    let known = || names.split(' ').zip(0..).filter(|(_, bit)| USER_REGISTERS >> bit & 1 == 1);
+    let mask_of = |name: &str| match known().find(|known| known.0.eq_ignore_ascii_case(name.trim())) {
+        Some((_, bit)) => Ok(1 << bit),
+        None if name == "all" => Ok(USER_REGISTERS),
+        None => Err(format!("choose from {}", known().map(|known| known.0).collect::<Vec<_>>().join(", "))),
+    };
+    list.split(',').try_fold(0, |mask, name| Ok(mask | mask_of(name)?))
 }
 
 /// Bytes, rounded up to whole words.
-fn stack_copy(text: &str) -> Parsed<u32> {
+pub fn stack_copy(text: &str) -> Parsed<u32> {
     let bytes = text.strip_prefix("0x").map_or_else(|| text.parse(), |hex| u32::from_str_radix(hex, 16));
     let bytes = bytes.ok().filter(|bytes| (1..=MAX_STACK_COPY).contains(bytes));
-    bytes
-        .map(|bytes| bytes.next_multiple_of(8))
-        .ok_or("write a size from 1 to 65528 bytes, as in dwarf,32768")
+    bytes.map(|bytes| bytes.next_multiple_of(8)).ok_or("write a size from 1 to 65528 bytes, such as 32768")
 }
 
 pub fn clock(text: &str) -> Parsed<libc::clockid_t> {
@@ -109,7 +164,7 @@ mod tests {
             [size("dwarf"), size("dwarf,1"), size("dwarf,0xfff8")],
             [8192, 8, 65528].map(|n| Ok(Some(n)))
         );
-        for bad in ["dwarf,", "dwarf,0", "dwarf,65529", "dwarf,8k", "dwarf,8,8", "lbr"] {
+        for bad in ["dwarf,", "dwarf,0", "dwarf,65529", "dwarf,8k", "dwarf,8,8", "lbr,8"] {
             assert!(size(bad).is_err(), "{bad}");
         }
     }

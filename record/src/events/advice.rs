@@ -3,11 +3,13 @@
 use std::io;
 
 use anyhow::{Error, anyhow};
-use perfpipe_common::abi::event_type;
+use perfpipe_common::text::printable;
 use perfpipe_common::{Cpu, Tid};
 
 use super::attempt::Refusal;
+use super::catalog::quoted;
 use super::setup::{is_denial, is_missing_counter};
+use super::spec::Origin;
 use super::{EventSpec, Kernel, Role, Setup};
 use crate::messages::{counted, size};
 use crate::target::Target;
@@ -16,6 +18,12 @@ pub fn explain(kernel: &impl Kernel, setup: &Setup<'_>, refusal: &Refusal) -> Er
     match refusal {
         Refusal::Open { event, thread, cpu, error } => {
             let spec = setup.specs.get(event.0 as usize);
+            let errno = error.raw_os_error().unwrap_or(0);
+            let wants_branches = setup.wants_branches(event.0 as usize);
+            if let Some(advice) = spec.and_then(|spec| for_kind_of_event(kernel, spec, wants_branches, errno))
+            {
+                return advice;
+            }
             match error.raw_os_error() {
                 Some(errno) if is_denial(errno) => denied(kernel, setup.target, spec, *thread, errno),
                 Some(libc::EMFILE) => out_of_descriptors(kernel, setup),
@@ -33,6 +41,69 @@ pub fn explain(kernel: &impl Kernel, setup: &Setup<'_>, refusal: &Refusal) -> Er
         }
         Refusal::Other(action, error) => anyhow!("cannot {action}: {error}"),
     }
+}
+
+/// The causes that only some events have.
+fn for_kind_of_event(
+    kernel: &impl Kernel,
+    spec: &EventSpec,
+    wants_branches: bool,
+    errno: i32,
+) -> Option<Error> {
+    use libc::{E2BIG, EILSEQ, EINVAL, ENOENT, ENOSPC, EOPNOTSUPP};
+    /// The kernel's own code for an instruction that it cannot probe.
+    const ENOTSUPP: i32 = 524;
+    let name = quoted(&spec.name());
+    let paranoia = kernel.setting("perf_event_paranoid").unwrap_or(-1);
+    Some(match (&spec.counter.origin, errno) {
+        (Origin::KernelProbe(_) | Origin::UserProbe(_), _) if is_denial(errno) => {
+            anyhow!(
+                "permission to place the probe {name} is denied: run as root, on a kernel that is not locked down"
+            )
+        }
+        (Origin::Tracepoint(_), _) if is_denial(errno) && paranoia > -1 => anyhow!(
+            "permission to record the tracepoint {name} is denied, and kernel.perf_event_paranoid is {paranoia}: \
+             run as root or with CAP_PERFMON, or `sudo sysctl kernel.perf_event_paranoid=-1`"
+        ),
+        _ if wants_branches && is_missing_counter(errno) => anyhow!(
+            "this machine cannot record branches with {name}: that takes a hardware event and a processor \
+             with branch records, which virtual machines seldom show; leave out -b, -j and `--call-graph lbr`"
+        ),
+        (Origin::KernelProbe(_), ENOENT | EINVAL | EILSEQ) => anyhow!(
+            "the kernel has no place for {name}: name a function from /proc/kallsyms that may be traced, and \
+             an offset at which an instruction starts"
+        ),
+        (Origin::UserProbe(_), EINVAL | EOPNOTSUPP | ENOTSUPP) => {
+            anyhow!("the kernel cannot probe the instruction at {name}: choose another function or offset")
+        }
+        (Origin::Breakpoint(_), ENOSPC) => {
+            anyhow!(
+                "no debug register is left for {name}: most processors have four, so use fewer breakpoints"
+            )
+        }
+        (Origin::Breakpoint(_), EINVAL | EOPNOTSUPP) => anyhow!(
+            "the processor cannot watch {name}: align the address to the length, and use w, rw or x as the access"
+        ),
+        (_, E2BIG) if spec.leader().is_some() => {
+            anyhow!(
+                "the group of {name} is too large for the kernel: split it, or add :W to let it be broken up"
+            )
+        }
+        (Origin::Core, EINVAL | EOPNOTSUPP) if spec.least_precision() > 0 => {
+            anyhow!(
+                "the processor cannot sample {name} that precisely: use :P, which takes the best on offer"
+            )
+        }
+        (Origin::Core, EINVAL) if spec.leader().is_some() => anyhow!(
+            "the kernel refuses {name} in its group, which may need more counters than there are: split the \
+             group, or add :W to let it be broken up"
+        ),
+        (Origin::Device, EINVAL | EOPNOTSUPP) => anyhow!(
+            "the kernel refuses to sample {name}: many PMUs only count, take no modifiers, or need -a; one that \
+             counts can be read in a group, as in '{{cpu-clock,EVENT}}:S'"
+        ),
+        _ => return None,
+    })
 }
 
 fn denied(
@@ -85,7 +156,8 @@ fn out_of_descriptors(kernel: &impl Kernel, setup: &Setup<'_>) -> Error {
 
 fn not_opened(kernel: &impl Kernel, spec: Option<&EventSpec>, cpu: Cpu, error: &io::Error) -> Error {
     let name = spec.map_or_else(|| "dummy".to_owned(), EventSpec::name);
-    let is_hardware = spec.is_some_and(|spec| spec.kind == event_type::HARDWARE);
+    let name = printable(name.as_bytes());
+    let is_hardware = spec.is_some_and(|spec| spec.counter.origin == Origin::Core);
     match error.raw_os_error().unwrap_or(0) {
         errno if is_hardware && is_missing_counter(errno) => anyhow!(
             "this machine has no counter that can sample `{name}`, as is usual in virtual machines: use a \

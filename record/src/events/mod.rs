@@ -3,8 +3,16 @@
 mod advice;
 mod attempt;
 #[cfg(test)]
+mod attr_tests;
+pub mod catalog;
+mod contents;
+#[cfg(test)]
 mod fake;
+mod header;
 mod kernel;
+mod offered;
+mod optional;
+pub mod parse;
 mod setup;
 mod spec;
 #[cfg(test)]
@@ -19,9 +27,13 @@ use foldhash::HashSet;
 use perfpipe_common::abi::{AttrFlags, ReadFormat};
 use perfpipe_common::{Cpu, EventId, EventIndex, EventTable};
 
+pub use contents::{Contents, DEFAULT_STACK_COPY, USER_REGISTERS};
+pub use header::machine_sections;
 pub use kernel::{Descriptor, Handle, Kernel, Linux};
+pub use offered::is_offered;
+pub use parse::Choice;
+pub use setup::SAMPLE_TIME_OFFSET;
 use setup::Setup;
-pub use setup::{SAMPLE_TIME_OFFSET, USER_REGISTERS};
 pub use spec::EventSpec;
 
 use crate::ring::Ring;
@@ -38,6 +50,9 @@ pub struct Request {
     pub rate: Rate,
     pub strict_frequency: bool,
     pub call_graph: Option<CallGraph>,
+    pub contents: Contents,
+    /// What sysfs and tracefs say about the events, for the header.
+    pub sections: perfpipe_common::Features,
     /// The `CLOCK_*` value of the clock that stamps the records, if it is not the kernel's own.
     pub clock: Option<libc::clockid_t>,
     /// Bytes in each ring of samples: a power of two of pages.
@@ -78,8 +93,8 @@ pub struct CallGraph {
     pub max_depth: u16,
     /// Bytes of the user's stack to copy into each sample, with the registers, for unwinding later.
     pub stack_copy: Option<u32>,
-    /// The only side of the chains to record.
-    pub only: Option<Side>,
+    /// The user's side comes from the processor's record of branches.
+    pub by_branches: bool,
 }
 
 /// The two halves of a call chain.

@@ -5,7 +5,10 @@ use perfpipe_common::abi::{AttrFlags, ReadFormat, SampleFormat};
 use perfpipe_common::{Cpu, Event, EventAttr, EventIndex};
 
 use super::attempt::Refusal;
-use super::{EventSpec, Kernel, Placement, Rate, Request, Role, Side};
+use super::catalog::quoted;
+use super::optional::REMOVALS;
+use super::spec::{Membership, Origin};
+use super::{EventSpec, Kernel, Placement, Rate, Request, Role};
 use crate::messages::size;
 use crate::target::Target;
 
@@ -17,6 +20,8 @@ pub const SAMPLE_TIME_OFFSET: usize = 32;
 
 const DEFAULT_FREQUENCY: u64 = 4000;
 const DEFAULT_SAMPLE_RING: usize = 1 << 20;
+/// A tracepoint can fire millions of times a second, and its ring must last until the reader gets a CPU.
+const DEFAULT_TRACE_RING: usize = 8 << 20;
 /// With copied stacks, the default ring holds this many samples, within the next two limits.
 const COPIES_PER_RING: usize = 512;
 const LARGEST_DEFAULT_RING: usize = 16 << 20;
@@ -27,23 +32,13 @@ const SMALLEST_RING: usize = 16 << 10;
 /// A default ring that had to shrink below this is worth a note.
 const COMFORTABLE_RING: usize = 256 << 10;
 
-/// The registers that go with a copied stack, as in perf: all general ones. Zero where none is known.
-pub const USER_REGISTERS: u64 = if cfg!(target_arch = "x86_64") {
-    // The kernel does not sample DS, ES, FS and GS.
-    0xff_0fff
-} else if cfg!(target_arch = "aarch64") {
-    (1 << 33) - 1
-} else {
-    0
-};
-
-/// What is asked for when the kernel has it, newest first, with the version that added it.
-const OPTIONAL: [(ReadFormat, AttrFlags); 4] = [
-    (ReadFormat::LOST, AttrFlags::empty()),          // 6.0
-    (ReadFormat::empty(), AttrFlags::BUILD_ID),      // 5.12
-    (ReadFormat::empty(), AttrFlags::KSYMBOL),       // 5.1
-    (ReadFormat::empty(), AttrFlags::EXCLUDE_GUEST), // 3.2
-];
+/// A [`Rate`] that the kernel allows.
+#[derive(Clone, Copy, Debug)]
+struct Pace {
+    /// A period, or a frequency.
+    value: u64,
+    is_frequency: bool,
+}
 
 /// One complete set of things to ask for.
 #[derive(Debug)]
@@ -54,13 +49,12 @@ pub struct Setup<'a> {
     pub online_cpus: Vec<Cpu>,
     pub sampled_cpus: Vec<Cpu>,
     pub specs: Vec<EventSpec>,
-    /// A period, or a frequency if `by_frequency` is set.
-    rate: u64,
-    by_frequency: bool,
+    /// That of each of `specs`.
+    paces: Vec<Pace>,
     sample_ring: usize,
     tracking_ring: usize,
     pub ring_size_is_fixed: bool,
-    /// How many of [`OPTIONAL`] have been given up.
+    /// How many of [`REMOVALS`] are applied.
     dropped: usize,
     notes: Vec<String>,
 }
@@ -69,21 +63,9 @@ impl<'a> Setup<'a> {
     pub fn new(kernel: &impl Kernel, request: &'a Request, target: &'a Target) -> Result<Setup<'a>> {
         let mut notes = Vec::new();
         let limit = kernel.setting("perf_event_max_sample_rate").and_then(|limit| u64::try_from(limit).ok());
-        let (mut rate, by_frequency) = match request.rate {
-            Rate::Default => (DEFAULT_FREQUENCY, true),
-            Rate::Highest => {
-                (limit.context("the kernel's highest frequency is unknown: give -F a number")?, true)
-            }
-            Rate::Frequency(frequency) => (frequency, true),
-            Rate::Period(period) => (period, false),
-        };
-        if let Some(limit) = limit.filter(|&limit| by_frequency && rate > limit) {
-            let cause =
-                format!("kernel.perf_event_max_sample_rate allows {limit} samples a second, not {rate}");
-            ensure!(!request.strict_frequency, "{cause}: lower -F, or raise that sysctl");
-            notes.push(format!("{cause}: sampling at {limit}"));
-            rate = limit;
-        }
+        let paces = request.events.iter().map(|spec| pace_of(spec, request, limit, &mut notes));
+        let paces = paces.collect::<Result<_>>()?;
+        notes.dedup();
         let page = rustix::param::page_size();
         let online_cpus = kernel.online_cpus().context("cannot list the CPUs: check that /sys is mounted")?;
         let default_ring = default_sample_ring(request, online_cpus.len());
@@ -96,8 +78,7 @@ impl<'a> Setup<'a> {
             sampled_cpus: cpus_of(target, &online_cpus)?,
             online_cpus,
             specs: request.events.clone(),
-            rate,
-            by_frequency,
+            paces,
             sample_ring: request.ring_size.unwrap_or(default_ring).max(page),
             tracking_ring: DEFAULT_TRACKING_RING.max(page),
             ring_size_is_fixed: request.ring_size.is_some(),
@@ -123,67 +104,142 @@ impl<'a> Setup<'a> {
     }
 
     pub fn notes(&self) -> Vec<String> {
-        let comfortable = COMFORTABLE_RING.max(16 * stack_copy(self.request));
+        let comfortable = COMFORTABLE_RING.max(16 * self.request.stack_copy());
         let cramped = (!self.ring_size_is_fixed && self.sample_ring < comfortable).then(|| {
             format!(
                 "little memory may be locked, so the rings hold only {}: if samples are lost, raise `ulimit -l`",
                 size(self.sample_ring as u64)
             )
         });
-        self.notes.iter().cloned().chain(cramped).collect()
+        self.notes.iter().cloned().chain(cramped).chain(self.inheritance_note()).collect()
+    }
+
+    /// Tells of the first event that cannot follow new threads, although it should.
+    fn inheritance_note(&self) -> Option<String> {
+        let is_denied = |(spec, event): &(&EventSpec, Event)| {
+            self.should_inherit(spec) && !event.attr.flags.contains(AttrFlags::INHERIT)
+        };
+        let (spec, _) = self.specs.iter().zip(self.events()).find(is_denied)?;
+        let what = if self.group_of(spec).iter().any(EventSpec::is_probe) {
+            "probes"
+        } else if spec.has('S') {
+            "events with :S before Linux 6.12"
+        } else {
+            return None;
+        };
+        Some(format!("{what} miss the threads and children that start later: use -a to see those too"))
     }
 
     /// The events to open. Tracking comes last, because other tools take the first for the profile.
     pub fn events(&self) -> Vec<Event> {
         let event = |name: String, attr| Event { attr, ids: Vec::new(), name: Some(name.into_bytes()) };
-        let sampled = self.specs.iter().map(|spec| event(spec.name(), self.sampling_attr(spec)));
-        let mut events: Vec<Event> =
-            sampled.chain([event("dummy:u".to_owned(), self.tracking_attr())]).collect();
+        let sampled =
+            self.specs.iter().enumerate().map(|(index, spec)| event(spec.name(), self.sampling_attr(index)));
+        let mut events: Vec<Event> = sampled.collect();
+        if self.request.contents.context_switches {
+            self.add_context_switches(&mut events);
+        }
+        events.push(event("dummy:u".to_owned(), self.tracking_attr()));
         for Event { attr, .. } in &mut events {
-            for &(read_format, flags) in &OPTIONAL[..self.dropped] {
-                attr.read_format -= read_format;
-                attr.flags -= flags;
-            }
+            REMOVALS[..self.dropped].iter().for_each(|remove| remove(attr));
         }
         events
     }
 
-    pub fn placement(&self, _event: EventIndex) -> Placement {
-        Placement::default()
+    pub fn placement(&self, event: EventIndex) -> Placement {
+        let Some(spec) = self.specs.get(event.0 as usize) else { return Placement::default() };
+        Placement {
+            leader: spec.leader(),
+            filter: spec.filter.clone(),
+            cpus: spec.counter.cpus.clone(),
+            probe: match &spec.counter.origin {
+                Origin::KernelProbe(function) => function.clone(),
+                Origin::UserProbe(path) => Some(path.clone()),
+                _ => None,
+            },
+        }
     }
 
-    fn sampling_attr(&self, spec: &EventSpec) -> EventAttr {
-        let mut attr = EventAttr {
-            kind: spec.kind,
-            config: spec.config,
-            sample_period: self.rate,
-            precise_ip: spec.precision,
-            ..self.common_attr(Role::Samples)
-        };
-        // Nothing describes the maps of a virtual machine's guest, so its samples would be nameless.
-        attr.flags |= spec.excluded_levels() | AttrFlags::EXCLUDE_GUEST;
-        // With a fixed period, asking for this field makes software events sample every occurrence.
-        attr.sample_type.set(SampleFormat::PERIOD, self.by_frequency);
-        attr.flags.set(AttrFlags::FREQ, self.by_frequency);
+    /// Switches can flood a ring, so sampled events carry them: one on each CPU, and if possible one
+    /// that follows new threads.
+    fn add_context_switches(&self, events: &mut [Event]) {
+        let mut candidates: Vec<_> = self.specs.iter().map(|spec| &spec.counter.cpus).zip(events).collect();
+        candidates
+            .sort_by_key(|(cpus, event)| (cpus.is_some(), !event.attr.flags.contains(AttrFlags::INHERIT)));
+        let mut covered: Vec<Cpu> = Vec::new();
+        for (cpus, event) in candidates {
+            let cpus = cpus.as_ref().unwrap_or(&self.online_cpus);
+            if !cpus.iter().any(|cpu| covered.contains(cpu)) {
+                event.attr.flags |= AttrFlags::CONTEXT_SWITCH;
+                covered.extend(cpus);
+            }
+        }
+    }
+
+    fn sampling_attr(&self, index: usize) -> EventAttr {
+        let spec = &self.specs[index];
+        let leader = spec.leader().map(|leader| leader.0 as usize);
+        // Readers make such a member's samples out of its leader's, so it must describe the same fields.
+        let reader = leader.filter(|&leader| self.specs[leader].has('S') && spec.overrides.rate.is_none());
+        let (sampler, pace) = (&self.specs[reader.unwrap_or(index)], self.paces[reader.unwrap_or(index)]);
+        let mut attr = self.common_attr(Role::Samples);
+        attr.kind = spec.counter.kind;
+        [attr.config, attr.config1, attr.config2, attr.config3, attr.config4] = spec.counter.configs;
+        if let Origin::Breakpoint(access) = spec.counter.origin {
+            attr.bp_type = access;
+        }
+        attr.precise_ip = spec.precision();
+        attr.sample_period = if reader.is_some() { 0 } else { pace.value };
+        attr.flags |= spec.flags();
+        attr.flags.set(AttrFlags::FREQ, pace.is_frequency && reader.is_none());
         attr.flags.set(AttrFlags::WRITE_BACKWARD, self.request.overwrite);
+        attr.flags.set(AttrFlags::INHERIT, self.inherits(spec));
         if self.request.starts_off {
             attr.flags -= AttrFlags::ENABLE_ON_EXEC;
         }
-        if let Some(call_graph) = self.request.call_graph {
-            attr.sample_type |= SampleFormat::CALLCHAIN;
-            attr.sample_max_stack = call_graph.max_depth;
-            // Without this, the kernel asks for the right to sample it even of an event that leaves it out.
-            let without_kernel = !spec.samples_kernel() || call_graph.only == Some(Side::User);
-            attr.flags.set(AttrFlags::EXCLUDE_CALLCHAIN_KERNEL, without_kernel);
-            if call_graph.only == Some(Side::Kernel) {
-                attr.flags |= AttrFlags::EXCLUDE_CALLCHAIN_USER;
-            } else if let Some(bytes) = call_graph.stack_copy {
-                // The raw field comes empty, and the readers move the user's frame-pointer chain into it.
-                attr.sample_type |= SampleFormat::RAW | SampleFormat::REGS_USER | SampleFormat::STACK_USER;
-                (attr.sample_regs_user, attr.sample_stack_user) = (USER_REGISTERS, bytes);
-            }
+        if leader.is_some() {
+            attr.flags -= AttrFlags::DISABLED | AttrFlags::ENABLE_ON_EXEC;
+        }
+        // With a fixed period, this field makes the kernel sample every occurrence of a software event.
+        // A tracepoint needs just that, because one occurrence can count for many, such as nanoseconds.
+        attr.sample_type
+            .set(SampleFormat::PERIOD, pace.is_frequency || (sampler.is_traced() && pace.value == 1));
+        if sampler.has('S') {
+            attr.sample_type |= SampleFormat::READ;
+            attr.read_format.set(ReadFormat::GROUP, spec.membership != Membership::Alone);
+        }
+        self.request.add_contents(sampler, &mut attr);
+        if reader.is_some() {
+            // The kernel refuses branches to most events, even to one that never samples.
+            attr.sample_type -= SampleFormat::BRANCH_STACK;
+            attr.branch_sample_type = Default::default();
         }
         attr
+    }
+
+    /// The event with the others of its group.
+    fn group_of<'s>(&'s self, spec: &'s EventSpec) -> &'s [EventSpec] {
+        let leader = match spec.membership {
+            Membership::Alone => return std::slice::from_ref(spec),
+            Membership::Leader(_) => {
+                self.specs.iter().position(|other| std::ptr::eq(other, spec)).unwrap_or(0)
+            }
+            Membership::Member(leader) => leader.0 as usize,
+        };
+        let members = self.specs[leader + 1..].iter().take_while(|other| other.leader().is_some()).count();
+        &self.specs[leader..=leader + members]
+    }
+
+    fn should_inherit(&self, spec: &EventSpec) -> bool {
+        let by_default = self.common_attr(Role::Samples).flags.contains(AttrFlags::INHERIT);
+        !matches!(self.target, Target::Cpus(_)) && spec.overrides.inherit.unwrap_or(by_default)
+    }
+
+    /// A group is inherited as a whole. To copy a probe, the kernel would look for its name in the memory
+    /// of the task that forks, and fail that fork.
+    fn inherits(&self, spec: &EventSpec) -> bool {
+        let group = self.group_of(spec);
+        self.should_inherit(&group[0]) && !group.iter().any(EventSpec::is_probe)
     }
 
     fn tracking_attr(&self) -> EventAttr {
@@ -192,7 +248,11 @@ impl<'a> Setup<'a> {
         attr.flags |= F::MMAP | F::MMAP2 | F::BUILD_ID | F::COMM | F::COMM_EXEC | F::TASK;
         attr.flags |= F::EXCLUDE_KERNEL | F::EXCLUDE_HV;
         // perf's unwinders find a binary's rules only through the maps of its data.
-        attr.flags.set(F::MMAP_DATA, stack_copy(self.request) > 0);
+        let has_addresses = self.request.contents.fields.contains(SampleFormat::ADDR);
+        attr.flags.set(F::MMAP_DATA, self.request.stack_copy() > 0 || has_addresses);
+        if self.specs.iter().any(|spec| self.should_inherit(spec)) {
+            attr.flags |= F::INHERIT;
+        }
         attr.flags.set(F::KSYMBOL, self.specs.iter().any(EventSpec::samples_kernel));
         attr
     }
@@ -204,7 +264,10 @@ impl<'a> Setup<'a> {
             Target::Threads(_) => (SampleFormat::empty(), AttrFlags::empty()),
             Target::Cpus(_) => (SampleFormat::CPU, AttrFlags::empty()),
         };
-        let flags = flags | self.request.clock.map_or(AttrFlags::empty(), |_| AttrFlags::USE_CLOCKID);
+        let mut flags = flags | self.request.clock.map_or(AttrFlags::empty(), |_| AttrFlags::USE_CLOCKID);
+        if self.request.contents.no_inherit {
+            flags -= AttrFlags::INHERIT;
+        }
         EventAttr {
             clockid: self.request.clock.unwrap_or(0),
             sample_type: COMMON_FIELDS | fields,
@@ -223,8 +286,10 @@ impl<'a> Setup<'a> {
                 let errno = error.raw_os_error().unwrap_or(0);
                 let event = event.0 as usize;
                 (is_denial(errno) && self.leave_out_kernel(kernel, event))
-                    || self.lower_precision(event)
+                    || self.specs.get_mut(event).is_some_and(EventSpec::lower_precision)
                     || (is_missing_counter(errno) && self.use_timer(event))
+                    || (matches!(errno, libc::EINVAL | libc::ENOSPC | libc::E2BIG)
+                        && self.break_weak_group(event))
                     || (errno == libc::EINVAL && self.drop_newest_feature())
             }
             Refusal::Map(error) => {
@@ -248,30 +313,49 @@ impl<'a> Setup<'a> {
         changed
     }
 
-    fn lower_precision(&mut self, event: usize) -> bool {
-        self.specs.get_mut(event).filter(|spec| spec.precision > 0).map(|spec| spec.precision -= 1).is_some()
+    fn break_weak_group(&mut self, event: usize) -> bool {
+        let Some(leader) = self.specs.get(event).filter(|spec| spec.has('W')).and_then(EventSpec::leader)
+        else {
+            return false;
+        };
+        let leader = leader.0 as usize;
+        let (name, count) = (self.specs[leader].name(), self.group_of(&self.specs[leader]).len());
+        self.specs[leader..leader + count].iter_mut().for_each(|spec| spec.membership = Membership::Alone);
+        self.note(format!(
+            "the kernel refuses the group of {}: sampling its events one by one",
+            quoted(&name)
+        ));
+        true
+    }
+
+    /// Whether the event asks for the processor's record of branches.
+    pub fn wants_branches(&self, event: usize) -> bool {
+        event < self.specs.len() && self.sampling_attr(event).sample_type.contains(SampleFormat::BRANCH_STACK)
     }
 
     fn use_timer(&mut self, event: usize) -> bool {
-        let changed = self.specs.get_mut(event).is_some_and(EventSpec::replace_cycles_with_timer);
+        let changed = !self.wants_branches(event)
+            && self.specs.get_mut(event).is_some_and(EventSpec::replace_cycles_with_timer);
         if changed {
-            let unit = if self.by_frequency { "" } else { ", so -c counts nanoseconds" };
+            let unit = if self.paces[event].is_frequency { "" } else { ", so -c counts nanoseconds" };
             self.note(format!("this machine cannot sample cycles: using the cpu-clock timer{unit}"));
         }
         changed
     }
 
     fn drop_newest_feature(&mut self) -> bool {
-        if self.dropped == OPTIONAL.len() {
-            return false;
-        }
-        self.dropped += 1;
+        let events = self.events();
+        let changes_something = |remove: &fn(&mut EventAttr)| {
+            events.iter().any(|event| {
+                let mut attr = event.attr.clone();
+                remove(&mut attr);
+                attr != event.attr
+            })
+        };
+        let Some(newest) = REMOVALS.iter().position(changes_something) else { return false };
+        self.dropped = newest + 1;
         // The kernel does not say what it objects to, so precision may have been given up for nothing.
-        for (spec, asked) in self.specs.iter_mut().zip(&self.request.events) {
-            if spec.kind == asked.kind {
-                spec.precision = asked.precision;
-            }
-        }
+        self.specs.iter_mut().for_each(|spec| spec.precision_given_up = 0);
         true
     }
 
@@ -292,19 +376,34 @@ impl<'a> Setup<'a> {
     }
 }
 
-fn stack_copy(request: &Request) -> usize {
-    request.call_graph.and_then(|call_graph| call_graph.stack_copy).unwrap_or(0) as usize
+fn pace_of(spec: &EventSpec, request: &Request, limit: Option<u64>, notes: &mut Vec<String>) -> Result<Pace> {
+    let wanted = match spec.overrides.rate.unwrap_or(request.rate) {
+        Rate::Default if spec.marks_a_place() => return Ok(Pace { value: 1, is_frequency: false }),
+        Rate::Period(value) => return Ok(Pace { value, is_frequency: false }),
+        Rate::Default => DEFAULT_FREQUENCY,
+        Rate::Highest => limit.context("the kernel's highest frequency is unknown: give -F a number")?,
+        Rate::Frequency(frequency) => frequency,
+    };
+    let value = limit.map_or(wanted, |limit| wanted.min(limit));
+    if value < wanted {
+        let cause =
+            format!("kernel.perf_event_max_sample_rate allows {value} samples a second, not {wanted}");
+        ensure!(!request.strict_frequency, "{cause}: lower -F, or raise that sysctl");
+        notes.push(format!("{cause}: sampling at {value}"));
+    }
+    Ok(Pace { value, is_frequency: true })
 }
 
 fn default_sample_ring(request: &Request, cpus: usize) -> usize {
     let share = ALL_DEFAULT_RINGS / cpus.next_power_of_two();
-    let wanted = (COPIES_PER_RING * stack_copy(request)).next_power_of_two();
+    let for_traces = if request.events.iter().any(EventSpec::marks_a_place) { DEFAULT_TRACE_RING } else { 0 };
+    let wanted = (COPIES_PER_RING * request.stack_copy()).next_power_of_two().max(for_traces);
     wanted.min(LARGEST_DEFAULT_RING).min(share).max(DEFAULT_SAMPLE_RING)
 }
 
 /// A ring that cannot hold one whole sample loses them all.
 fn smallest_useful_ring(request: &Request) -> usize {
-    (2 * stack_copy(request)).next_power_of_two()
+    (2 * request.stack_copy()).next_power_of_two()
 }
 
 pub fn is_denial(errno: i32) -> bool {

@@ -1,137 +1,217 @@
-//! The events that `-e` names.
+//! One event that `-e` names, once its name has been looked up.
 
-use anyhow::{Result, bail, ensure};
-use perfpipe_common::abi::{AttrFlags, event_type};
-use perfpipe_common::event_names::{HARDWARE, HARDWARE_CYCLES, SOFTWARE, SOFTWARE_CPU_CLOCK};
-use perfpipe_common::text::printable;
+use std::ffi::CString;
+use std::sync::Arc;
+
+use perfpipe_common::abi::{AttrFlags, BranchFormat, event_type};
+use perfpipe_common::event_names::{HARDWARE_CYCLES, SOFTWARE, SOFTWARE_CPU_CLOCK};
+use perfpipe_common::{Cpu, EventIndex};
+
+use super::catalog::Tracepoint;
+use super::{Rate, Side};
 
 const MAX_PRECISION: u8 = 3;
 const LEVELS: [(char, AttrFlags); 3] =
     [('u', AttrFlags::EXCLUDE_USER), ('k', AttrFlags::EXCLUDE_KERNEL), ('h', AttrFlags::EXCLUDE_HV)];
 
-/// One event to sample.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct EventSpec {
-    base_name: &'static str,
-    /// The letters after the colon: the privilege levels to sample. Empty stands for all that are allowed.
-    levels: String,
+/// What the kernel is to count.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Counter {
     pub kind: u32,
-    pub config: u64,
-    /// The most that is worth asking for. It is lowered until the kernel accepts it.
-    pub precision: u8,
+    /// The attr's `config`, `config1` and so on.
+    pub configs: [u64; 5],
+    pub origin: Origin,
+    /// The only CPUs that its PMU has.
+    pub cpus: Option<Vec<Cpu>>,
+}
+
+/// Which part of the machine makes the events.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Origin {
+    #[default]
+    Software,
+    /// The counters of the processor's cores.
+    Core,
+    /// Any other PMU in sysfs.
+    Device,
+    Tracepoint(Arc<Tracepoint>),
+    /// With the attr's `bp_type`.
+    Breakpoint(u32),
+    /// With the function's name, unless it is given by its address.
+    KernelProbe(Option<CString>),
+    /// With the file's path.
+    UserProbe(CString),
+}
+
+/// What an event's terms ask for in place of the flags.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Overrides {
+    pub name: Option<String>,
+    pub rate: Option<Rate>,
+    pub call_graph: Option<ChainMethod>,
+    pub stack_size: Option<u32>,
+    pub max_stack: Option<u16>,
+    pub inherit: Option<bool>,
+    pub branches: Option<BranchFormat>,
+}
+
+/// The values of the term `call-graph`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ChainMethod {
+    None,
+    FramePointers,
+    CopiedStack,
+    BranchRecords,
+}
+
+/// An event's place in a group.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Membership {
+    #[default]
+    Alone,
+    /// With the group's name, which may be empty.
+    Leader(String),
+    /// With its leader.
+    Member(EventIndex),
+}
+
+/// One event to sample.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct EventSpec {
+    /// The name without its modifiers.
+    pub base_name: String,
+    /// The modifiers that follow the name.
+    pub modifiers: String,
+    pub group_modifiers: String,
+    /// What `--all-user` or `--all-kernel` chose.
+    pub side: Option<Side>,
+    pub counter: Counter,
+    pub overrides: Overrides,
+    pub membership: Membership,
+    pub filter: Option<CString>,
+    /// How many steps of precision the kernel has refused.
+    pub precision_given_up: u8,
+    /// Whether perfpipe chose the event, and so also chooses its precision.
+    pub is_default: bool,
 }
 
 impl EventSpec {
-    /// The event for a user who named none.
-    pub fn best_available() -> EventSpec {
-        EventSpec {
-            base_name: HARDWARE[HARDWARE_CYCLES as usize][0],
-            levels: String::new(),
-            kind: event_type::HARDWARE,
-            config: HARDWARE_CYCLES,
-            precision: MAX_PRECISION,
-        }
-    }
-
-    /// Parses the value of one `-e`.
-    pub fn parse_list(list: &str) -> Result<Vec<EventSpec>> {
-        ensure!(
-            !list.contains(['{', '/']),
-            "event groups and PMU terms, as in `{}`, are not supported: name events one by one, as in \
-             `-e cycles:u,page-faults`",
-            printable(list.as_bytes())
-        );
-        list.split(',').map(|text| EventSpec::parse(text.trim())).collect()
-    }
-
-    fn parse(text: &str) -> Result<EventSpec> {
-        let (name, levels) = text.split_once(':').unwrap_or((text, ""));
-        let shown = printable(text.as_bytes());
-        let Some((base_name, kind, config)) = known_events().find(|known| known.0 == name) else {
-            let first_names = HARDWARE.iter().chain(&SOFTWARE).map(|names| names[0]);
-            bail!("unknown event `{shown}`: choose from {}", first_names.collect::<Vec<_>>().join(", "));
-        };
-        if let Some(letter) = levels.chars().find(|&letter| LEVELS.iter().all(|level| level.0 != letter)) {
-            bail!(
-                "the modifier `{}` in `{shown}` is not supported: use u (user space), k (kernel) or h (hypervisor)",
-                letter.escape_default()
-            );
-        }
-        Ok(EventSpec { base_name, levels: levels.to_owned(), kind, config, precision: 0 })
-    }
-
     pub fn name(&self) -> String {
-        if self.levels.is_empty() {
-            self.base_name.to_owned()
-        } else {
-            format!("{}:{}", self.base_name, self.levels)
+        match &self.overrides.name {
+            Some(name) => name.clone(),
+            // Tools find their tracepoints by the exact name.
+            None if self.modifiers.is_empty() || self.tracepoint().is_some() => self.base_name.clone(),
+            None if self.base_name.ends_with('/') => format!("{}{}", self.base_name, self.modifiers),
+            None => format!("{}:{}", self.base_name, self.modifiers),
         }
     }
 
-    pub fn excluded_levels(&self) -> AttrFlags {
-        let is_excluded = |letter| !self.levels.is_empty() && !self.levels.contains(letter);
-        LEVELS.into_iter().filter(|level| is_excluded(level.0)).map(|level| level.1).collect()
+    pub fn has(&self, modifier: char) -> bool {
+        self.modifiers.contains(modifier) || self.group_modifiers.contains(modifier)
+    }
+
+    pub fn leader(&self) -> Option<EventIndex> {
+        if let Membership::Member(leader) = self.membership { Some(leader) } else { None }
+    }
+
+    pub fn tracepoint(&self) -> Option<&Tracepoint> {
+        if let Origin::Tracepoint(tracepoint) = &self.counter.origin { Some(tracepoint) } else { None }
+    }
+
+    pub fn is_probe(&self) -> bool {
+        matches!(self.counter.origin, Origin::KernelProbe(_) | Origin::UserProbe(_))
+    }
+
+    /// Whether it passes through the kernel's tracing code, which has filters and fills the raw field.
+    pub fn is_traced(&self) -> bool {
+        self.tracepoint().is_some() || self.is_probe()
+    }
+
+    /// Whether each occurrence is of interest, and not just a sample of them.
+    pub fn marks_a_place(&self) -> bool {
+        self.is_traced() || matches!(self.counter.origin, Origin::Breakpoint(_))
+    }
+
+    fn has_chosen_levels(&self) -> bool {
+        self.side.is_some() || LEVELS.iter().any(|level| self.has(level.0))
+    }
+
+    /// The attr's flags that the modifiers stand for.
+    pub fn flags(&self) -> AttrFlags {
+        use AttrFlags as F;
+        let mut flags = F::empty();
+        if LEVELS.iter().any(|level| self.has(level.0)) {
+            flags.extend(LEVELS.into_iter().filter(|level| !self.has(level.0)).map(|level| level.1));
+        }
+        if let Some(side) = self.side {
+            flags.set(F::EXCLUDE_KERNEL, side == Side::User);
+            flags.set(F::EXCLUDE_USER, side == Side::Kernel);
+        }
+        flags.set(F::EXCLUDE_IDLE, self.has('I'));
+        flags.set(F::EXCLUDE_HOST, self.has('G') && !self.has('H'));
+        // Nothing describes the maps of a virtual machine's guest, so its samples would be nameless.
+        // But most devices cannot tell guests apart, and refuse to be asked.
+        let leaves_out_guests = self.has('H') || self.counter.origin != Origin::Device;
+        flags.set(F::EXCLUDE_GUEST, leaves_out_guests && !self.has('G'));
+        // The kernel schedules a group as a whole, and takes these from its leader only.
+        flags.set(F::PINNED, self.has('D') && self.leader().is_none());
+        flags.set(F::EXCLUSIVE, self.has('e') && self.leader().is_none());
+        flags
     }
 
     pub fn samples_kernel(&self) -> bool {
-        !self.excluded_levels().contains(AttrFlags::EXCLUDE_KERNEL)
+        !self.flags().contains(AttrFlags::EXCLUDE_KERNEL)
+    }
+
+    /// The precision that the user insists on.
+    pub fn least_precision(&self) -> usize {
+        self.modifiers.matches('p').count() + self.group_modifiers.matches('p').count()
+    }
+
+    fn wants_best_precision(&self) -> bool {
+        self.has('P') || (self.is_default && self.counter.origin == Origin::Core)
+    }
+
+    pub fn precision(&self) -> u8 {
+        if self.wants_best_precision() {
+            MAX_PRECISION - self.precision_given_up
+        } else {
+            self.least_precision().min(MAX_PRECISION.into()) as u8
+        }
+    }
+
+    /// Says whether there was any to give up.
+    pub fn lower_precision(&mut self) -> bool {
+        let can = self.wants_best_precision() && usize::from(self.precision()) > self.least_precision();
+        self.precision_given_up += u8::from(can);
+        can
     }
 
     /// Leaves the kernel out, unless the user chose the levels. Says whether that changed anything.
     pub fn restrict_to_user_space(&mut self) -> bool {
-        let is_open = self.levels.is_empty();
+        // Of the tracepoints, only those of system calls count as user space: the others would stay silent.
+        let is_in_kernel = self.is_probe() || self.tracepoint().is_some_and(|it| it.system != "syscalls");
+        let is_open = !self.has_chosen_levels() && !is_in_kernel;
         if is_open {
-            self.levels.push('u');
+            self.modifiers.push('u');
         }
         is_open
     }
 
     /// Turns cycles into the timer that stands in for them. Says whether this was cycles.
     pub fn replace_cycles_with_timer(&mut self) -> bool {
-        let is_cycles = (self.kind, self.config) == (event_type::HARDWARE, HARDWARE_CYCLES);
+        let is_cycles =
+            (self.counter.kind, self.counter.configs[0]) == (event_type::HARDWARE, HARDWARE_CYCLES);
         if is_cycles {
-            self.base_name = SOFTWARE[SOFTWARE_CPU_CLOCK as usize][0];
-            (self.kind, self.config, self.precision) = (event_type::SOFTWARE, SOFTWARE_CPU_CLOCK, 0);
+            SOFTWARE[SOFTWARE_CPU_CLOCK as usize][0].clone_into(&mut self.base_name);
+            self.counter = Counter::new(event_type::SOFTWARE, SOFTWARE_CPU_CLOCK, Origin::Software);
         }
         is_cycles
     }
 }
 
-/// Every name and alias, with its type and config.
-fn known_events() -> impl Iterator<Item = (&'static str, u32, u64)> {
-    let of_kind = |kind, table: &'static [&'static [&'static str]]| {
-        (0..).zip(table).flat_map(move |(config, names)| names.iter().map(move |&name| (name, kind, config)))
-    };
-    of_kind(event_type::HARDWARE, &HARDWARE).chain(of_kind(event_type::SOFTWARE, &SOFTWARE))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn names_aliases_and_levels() {
-        let specs = EventSpec::parse_list("branch-misses:u,cs:k,faults").unwrap();
-        let seen: Vec<_> = specs.iter().map(|s| (s.name(), s.kind, s.config, s.excluded_levels())).collect();
-        let expected = [
-            ("branch-misses:u".to_owned(), 0, 5, AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_HV),
-            ("cs:k".to_owned(), 1, 3, AttrFlags::EXCLUDE_USER | AttrFlags::EXCLUDE_HV),
-            ("faults".to_owned(), 1, 2, AttrFlags::empty()),
-        ];
-        assert_eq!(seen, expected);
-    }
-
-    #[test]
-    fn what_is_not_understood_is_named() {
-        for (list, part) in [
-            ("cylces", "unknown event `cylces`: choose from cycles,"),
-            ("cycles,", "unknown event ``"),
-            ("a\x1b", "`a\\x1b`"),
-            ("cycles:S", "modifier `S`"),
-            ("{cycles,instructions}", "groups"),
-        ] {
-            let message = EventSpec::parse_list(list).unwrap_err().to_string();
-            assert!(message.contains(part), "{message}");
-        }
+impl Counter {
+    pub fn new(kind: u32, config: u64, origin: Origin) -> Counter {
+        Counter { kind, configs: [config, 0, 0, 0, 0], origin, cpus: None }
     }
 }

@@ -1,6 +1,8 @@
 //! Moves the user's frame-pointer chain out of perf's sight, in samples that have a copied stack.
 
-use perfpipe_common::abi::{RecordType, SampleFormat};
+use std::sync::Arc;
+
+use perfpipe_common::abi::{AttrFlags, RecordType, SampleFormat};
 use perfpipe_common::records::spare_chain::{self, Patch};
 use perfpipe_common::{ByteOrder, EventAttr, EventTable, FileOffset, Records};
 
@@ -11,17 +13,19 @@ const PIECE_SIZE: usize = 256 << 10;
 
 #[derive(Clone, Debug)]
 pub struct SpareChains {
-    /// All sampled events of a recording have the same layout.
-    attr: EventAttr,
+    events: Arc<EventTable>,
     copy: Vec<u8>,
     patches: Vec<Patch>,
 }
 
 impl SpareChains {
     pub fn if_needed(events: &EventTable) -> Option<SpareChains> {
-        let attr = &events.as_slice().first()?.attr;
-        let has_copies = attr.sample_type.contains(SampleFormat::STACK_USER);
-        has_copies.then(|| SpareChains { attr: attr.clone(), copy: Vec::new(), patches: Vec::new() })
+        let is_needed = events.iter().any(|(_, event)| has_spare_chain(&event.attr));
+        is_needed.then(|| SpareChains {
+            events: Arc::new(events.clone()),
+            copy: Vec::new(),
+            patches: Vec::new(),
+        })
     }
 
     /// Gives the changed records to `write`, in pieces of whole records.
@@ -44,8 +48,11 @@ impl SpareChains {
     fn patch_copy(&mut self) {
         let mut start = 0;
         for record in Records::new(&self.copy, FileOffset(0), ByteOrder::NATIVE).flatten() {
-            if record.kind == RecordType::SAMPLE {
-                let patches = spare_chain::set_aside(&record, &self.attr).into_iter().flatten();
+            if record.kind == RecordType::SAMPLE
+                && let Ok(event) = self.events.owner(&record)
+                && has_spare_chain(&self.events[event].attr)
+            {
+                let patches = spare_chain::set_aside(&record, &self.events[event].attr).into_iter().flatten();
                 self.patches.extend(patches.map(|patch| Patch { offset: start + patch.offset, ..patch }));
             }
             start += record.bytes.len();
@@ -56,11 +63,16 @@ impl SpareChains {
     }
 }
 
+fn has_spare_chain(attr: &EventAttr) -> bool {
+    attr.sample_type.contains(SampleFormat::STACK_USER)
+        && !attr.flags.contains(AttrFlags::EXCLUDE_CALLCHAIN_USER)
+}
+
 #[cfg(test)]
 mod tests {
     use perfpipe_common::abi::context::{KERNEL, USER};
     use perfpipe_common::records::{Sample, SampleTail, UserStack};
-    use perfpipe_common::{Encoder, Words};
+    use perfpipe_common::{Encoder, Event, Words};
 
     use super::*;
 
@@ -83,8 +95,8 @@ mod tests {
             sample.encode(&tail, &attr, &mut Encoder::native(&mut bytes)).unwrap();
         }
         for seam in [24, 300_000, bytes.len()] {
-            let (mut chains, mut out) =
-                (SpareChains { attr: attr.clone(), copy: vec![], patches: vec![] }, Vec::new());
+            let events = [Event { attr: attr.clone(), ids: Vec::new(), name: None }].into_iter().collect();
+            let (mut chains, mut out) = (SpareChains::if_needed(&events).unwrap(), Vec::new());
             chains.set_aside(Batch([&bytes[..seam], &bytes[seam..]]), |piece| out.extend_from_slice(piece));
             assert_eq!(out.len(), bytes.len());
             for (record, (_, kept, moved)) in

@@ -33,6 +33,7 @@ impl<'a> Session<'a> {
         let target = plan.target.clone().or(launched).context("there is nothing to record")?;
         let (events, sources) = events::open(&Linux, &plan.request, &target)?;
         let mut metadata = Metadata { events: events.table.clone(), features: host::features() };
+        plan.request.describe(&mut metadata);
         if let Some(clock) = plan.request.clock {
             crate::clock::describe(clock, &mut metadata.features);
         }

@@ -1,0 +1,57 @@
+//! What a recording's header says about its events, besides their attrs and names.
+
+use anyhow::Result;
+use perfpipe_common::abi::{AttrFlags, SampleFormat};
+use perfpipe_common::features::Group;
+use perfpipe_common::{FeatureId, Features, Metadata};
+
+use super::catalog::Catalog;
+use super::spec::Membership;
+use super::{EventSpec, Request};
+
+/// perf's name for a group that has none.
+const UNNAMED_GROUP: &str = "{anon_group}";
+
+/// The sections that come from sysfs and tracefs. They are read before anything starts.
+pub fn machine_sections(catalog: &Catalog, events: &[EventSpec]) -> Result<Features> {
+    let mut features = Features::default();
+    let tracepoints = || events.iter().filter_map(EventSpec::tracepoint);
+    if tracepoints().next().is_some() {
+        features.set_bytes(FeatureId::TRACING_DATA, &catalog.tracefs()?.section(tracepoints())?);
+    }
+    if !catalog.pmus.is_empty() {
+        features.set(FeatureId::PMU_MAPPINGS, |out| {
+            out.u32(catalog.pmus.len() as u32);
+            catalog.pmus.iter().for_each(|pmu| _ = out.u32(pmu.kind).counted_string(pmu.name.as_bytes()));
+        });
+    }
+    Ok(features)
+}
+
+impl Request {
+    /// Adds the sections about the events. `metadata` holds them as they were opened.
+    pub fn describe(&self, Metadata { events, features }: &mut Metadata) {
+        self.sections.iter().for_each(|(id, section)| features.set_bytes(id, section));
+        if events.iter().any(|(_, event)| event.attr.sample_type.contains(SampleFormat::BRANCH_STACK)) {
+            features.set_bytes(FeatureId::BRANCH_STACK, &[]);
+        }
+        let mut groups: Vec<Group> = Vec::new();
+        for (spec, (index, event)) in self.events.iter().zip(events.iter()) {
+            match (&spec.membership, groups.last_mut()) {
+                (Membership::Leader(name), _) => {
+                    let name = if name.is_empty() { UNNAMED_GROUP } else { name };
+                    groups.push(Group { name: name.into(), leader: index, members: 1 });
+                }
+                // The members of a weak group that was broken up wait to be enabled themselves.
+                (Membership::Member(_), Some(group)) if !event.attr.flags.contains(AttrFlags::DISABLED) => {
+                    group.members += 1;
+                }
+                _ => {}
+            }
+        }
+        groups.retain(|group| group.members > 1);
+        if !groups.is_empty() {
+            features.set_groups(&groups);
+        }
+    }
+}
