@@ -68,9 +68,7 @@ fn assert_steady_memory(command: &str, counter: &str) {
     let [short, long] = [FEW_ROUNDS, 10 * FEW_ROUNDS].map(|rounds| {
         write_stream(&scratch, "stream", rounds);
         let line = format!("cat stream | ./peak_memory \"$0\" {command} -q -j 1 -i - | {counter}");
-        // Huge pages and a late return of freed memory would add tens of megabytes, by chance.
-        let shell = scratch.job("sh", "-c").env("MIMALLOC_ALLOW_THP", "0").env("MIMALLOC_PURGE_DELAY", "0");
-        let outcome = shell.arg(line).arg(Tool::perfpipe().path()).succeeds();
+        let outcome = scratch.job("sh", "-c").arg(line).arg(Tool::perfpipe().path()).succeeds();
         assert!(outcome.text().contains(&(rounds * SAMPLES_PER_ROUND).to_string()), "{}", outcome.text());
         outcome.stderr.trim().parse::<u64>().unwrap_or_else(|_| panic!("{outcome}"))
     });

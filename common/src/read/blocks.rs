@@ -163,9 +163,17 @@ impl Iterator for BlockReader {
     type Item = Result<Block, ReadError>;
 
     fn next(&mut self) -> Option<Self::Item> {
+        self.next_in(Vec::new())
+    }
+}
+
+impl BlockReader {
+    /// The next block, in the memory of an earlier one.
+    pub fn next_in(&mut self, mut spare: Vec<u8>) -> Option<Result<Block, ReadError>> {
+        spare.clear();
         loop {
             let stream = self.streams.front_mut()?;
-            let result = stream.next_block(self.order);
+            let result = stream.next_block(self.order, std::mem::take(&mut spare));
             if let Ok(Some(bytes)) = result {
                 let offset = stream.output_offset;
                 stream.output_offset = offset.plus(bytes.len());
@@ -193,8 +201,7 @@ impl Stream {
         }
     }
 
-    fn next_block(&mut self, order: ByteOrder) -> Result<Option<Vec<u8>>, ReadError> {
-        let mut block = Vec::new();
+    fn next_block(&mut self, order: ByteOrder, mut block: Vec<u8>) -> Result<Option<Vec<u8>>, ReadError> {
         loop {
             let stop = self.take_records(&mut block, order);
             // A fault is met again by the next call, once the records before it are safe.

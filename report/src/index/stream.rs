@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use crossbeam::channel::{self, RecvTimeoutError};
+use crossbeam::channel::{self, RecvTimeoutError, Sender};
 use perfpipe_common::abi::RecordType;
 use perfpipe_common::{Block, BlockReader, FileOffset, Metadata, ReadError, Timestamp};
 
@@ -16,7 +16,7 @@ use crate::model::{Clock, Patience};
 use crate::workers::Workers;
 
 /// How much new input makes a batch worth waking a worker for.
-const BATCH_BYTES_PER_WORKER: usize = 2 << 20;
+const BATCH_BYTES_PER_WORKER: usize = 1 << 20;
 /// A slow pipe gets smaller batches, so that its output keeps flowing.
 const PATIENCE: Duration = Duration::from_millis(20);
 /// A thread that stays in the kernel never sends its deferred frames. So much input is held for it.
@@ -36,8 +36,9 @@ struct Waiting {
 /// A scanned block, and the metadata if the block added to it.
 type Arrival = Result<(Waiting, Option<Metadata>), ReadError>;
 
-#[derive(Default)]
 struct Backlog {
+    /// Takes the memory of finished blocks back to the reader.
+    spares: Sender<Vec<u8>>,
     waiting: Vec<Waiting>,
     /// The latest time seen, and what that was at the last round and at the one before.
     latest: Timestamp,
@@ -47,7 +48,7 @@ struct Backlog {
 
 pub fn index(
     index: &mut Index,
-    blocks: BlockReader,
+    mut blocks: BlockReader,
     workers: Workers,
     sequence: Sequence,
     consume: &mut dyn FnMut(Batch<'_>) -> Result<()>,
@@ -56,17 +57,22 @@ pub fn index(
     // The files of a folder come one after another, so the rounds of one promise nothing about the next.
     let has_rounds = blocks.files() == 1;
     index.tally.foreign += blocks.skipped();
-    let (sender, arrivals) = channel::bounded(4 * workers.count());
+    // With huge pages, the memory that passes through would count several times over.
+    _ = rustix::thread::disable_transparent_huge_pages(true);
+    let (sender, arrivals) = channel::bounded(2 * workers.count());
+    let (spares, spare) = channel::bounded(16 * workers.count());
     let (mut metadata, clock) = (index.metadata.clone(), index.model.clock());
     // It is not joined: after an error it may be blocked on a pipe that stays open.
     let read = move || {
-        blocks
+        std::iter::from_fn(|| blocks.next_in(spare.try_recv().unwrap_or_default()))
             .map(|block| Ok(scan(block?, &mut metadata, clock)))
             .try_for_each(|arrival: Arrival| sender.send(arrival).ok())
     };
     thread::Builder::new().spawn(read).context("cannot start a thread to read the input")?;
 
-    let (mut backlog, mut fresh) = (Backlog::default(), 0);
+    let mut backlog =
+        Backlog { spares, waiting: Vec::new(), latest: Timestamp(0), at_last_round: None, promised: None };
+    let mut fresh = 0;
     loop {
         let arrival =
             if fresh == 0 { arrivals.recv().map_err(Into::into) } else { arrivals.recv_timeout(PATIENCE) };
@@ -193,7 +199,8 @@ impl Backlog {
         for (moment, number, offset) in changes {
             self.waiting[number].index.changes.push((moment, offset));
         }
-        self.waiting.retain(|waiting| waiting.index.times.last > until);
+        let finished = self.waiting.extract_if(.., |waiting| waiting.index.times.last <= until);
+        finished.for_each(|waiting| _ = self.spares.try_send(waiting.block.bytes));
         for waiting in self.waiting.iter_mut().filter(|_| sequence == Sequence::ByTime) {
             waiting.resume = waiting.resume.max(Timestamp(until.0 + 1));
         }
