@@ -113,6 +113,7 @@ fn synth_args(
         None | Some(Target::Launched(_)) => with_kernel.then(|| vec!["--kernel-only".to_owned()])?,
         Some(Target::Processes(pids)) => vec!["-p".to_owned(), list(pids)],
         Some(Target::Threads(tids)) => vec!["-t".to_owned(), list(tids)],
+        Some(Target::User(uid)) => vec!["-u".to_owned(), uid.to_string()],
         Some(Target::Cpus(_)) => vec!["-a".to_owned()],
     };
     args.extend((!with_kernel).then(|| "--no-kernel".to_owned()));

@@ -1,6 +1,8 @@
 //! What is sampled, and what `/proc` says about it.
 
-use std::{fs, io};
+use std::ffi::CString;
+use std::os::unix::fs::MetadataExt;
+use std::{fmt, fs, io, mem, ptr};
 
 use perfpipe_common::{Cpu, Pid, Tid};
 
@@ -12,15 +14,40 @@ pub enum Target {
     Processes(Vec<Pid>),
     /// These threads alone, as with perf's `-t`.
     Threads(Vec<Tid>),
+    /// Every process of this user but the recorder, and all that they will start.
+    User(Uid),
     /// All that runs on these CPUs, or on all of them.
     Cpus(Option<Vec<Cpu>>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Uid(pub u32);
+
+impl Uid {
+    /// The user with this name, or else with this number, which needs no account.
+    pub fn find(text: &str) -> Option<Uid> {
+        let (name, mut strings, mut found) = (CString::new(text).ok()?, vec![0; 64 << 10], ptr::null_mut());
+        // SAFETY: all zeros are a valid `passwd`, and each pointer is to a live value of the stated size.
+        let entry = unsafe {
+            let mut entry: libc::passwd = mem::zeroed();
+            libc::getpwnam_r(name.as_ptr(), &mut entry, strings.as_mut_ptr(), strings.len(), &mut found);
+            entry
+        };
+        if found.is_null() { text.parse().ok().map(Uid) } else { Some(Uid(entry.pw_uid)) }
+    }
+}
+
+impl fmt::Display for Uid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
 }
 
 impl Target {
     /// Whether the running processes or threads that were attached to are all gone.
     pub fn has_ended(&self) -> bool {
         match self {
-            Target::Launched(_) | Target::Cpus(_) => false,
+            Target::Launched(_) | Target::User(_) | Target::Cpus(_) => false,
             Target::Threads(tids) => !tids.iter().copied().any(is_running),
             // The first thread can end before the others.
             Target::Processes(pids) => !pids.iter().any(|&pid| {
@@ -44,6 +71,15 @@ pub fn threads_of(pid: Pid) -> io::Result<Vec<Tid>> {
         .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
         .map(Tid)
         .collect())
+}
+
+/// The processes that run as this user now, other than the recorder.
+pub fn processes_of(uid: Uid) -> io::Result<Vec<Pid>> {
+    let owned = |entry: fs::DirEntry| {
+        let pid = entry.file_name().to_str()?.parse::<u32>().ok().filter(|&pid| pid != std::process::id())?;
+        (entry.metadata().ok()?.uid() == uid.0).then_some(Pid(pid as i32))
+    };
+    Ok(fs::read_dir("/proc")?.map_while(Result::ok).filter_map(owned).collect())
 }
 
 /// The process that holds a thread, while the thread exists.

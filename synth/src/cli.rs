@@ -35,6 +35,10 @@ pub struct Cli {
     #[arg(short, long, group = "target", value_delimiter = ',', value_parser = value_parser!(i32).range(1..))]
     tid: Vec<i32>,
 
+    /// Describe the processes of the user with this number
+    #[arg(short, long, group = "target")]
+    uid: Option<u32>,
+
     /// Describe the kernel and its modules, and no process
     #[arg(long, group = "target", conflicts_with = "no_kernel")]
     kernel_only: bool,
@@ -103,7 +107,7 @@ impl Cli {
         } else if !self.tid.is_empty() {
             Target::Threads(self.tid.iter().copied().map(Tid).collect())
         } else {
-            Target::All
+            self.uid.map_or(Target::All, Target::User)
         };
         Options {
             target,

@@ -32,6 +32,8 @@ pub enum Target {
     Processes(Vec<Pid>),
     /// The processes that hold these threads.
     Threads(Vec<Tid>),
+    /// The processes of the user with this id.
+    User(u32),
 }
 
 /// Where the system is read from.

@@ -37,6 +37,13 @@ impl Procfs {
                 }
                 numbers.into_iter().map(Pid).map(Ok).collect()
             }
+            Target::User(uid) => {
+                let is_owned = |pid: &Pid| {
+                    let folder = rustix::fs::statat(&self.0, pid.to_string(), rustix::fs::AtFlags::empty());
+                    folder.is_ok_and(|folder| folder.st_uid == *uid)
+                };
+                self.select(&Target::All)?.0.into_iter().filter(is_owned).map(Ok).collect()
+            }
             Target::Processes(pids) => {
                 pids.iter().map(|pid| self.process_of(pid.main_thread(), "process")).collect()
             }

@@ -17,7 +17,7 @@ use flow::FlowArgs;
 use sampling::SamplingArgs;
 use target::TargetArgs;
 
-use crate::events::Request;
+use crate::events::{Request, cgroups};
 use crate::messages::Verbosity;
 use crate::plan::Plan;
 
@@ -92,7 +92,9 @@ impl Cli {
 
     pub(crate) fn into_plan(self) -> Result<Plan> {
         let (flow, request) = (self.flow.into_flow()?, self.sampling.into_request()?);
-        let request = Request { starts_off: flow.schedule.starts_off, overwrite: flow.overwrite, ..request };
+        let mut request =
+            Request { starts_off: flow.schedule.starts_off, overwrite: flow.overwrite, ..request };
+        request.cgroups = cgroups::folders(&self.target.cgroup, request.events.len())?;
         Ok(Plan {
             target: self.target.target(!self.command.is_empty())?,
             command: self.command,

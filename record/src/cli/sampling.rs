@@ -104,6 +104,7 @@ impl SamplingArgs {
         Ok(Request {
             sections: machine_sections(catalog, &events)?,
             events,
+            cgroups: Vec::new(),
             rate: self.count.or(self.freq).unwrap_or(Rate::Default),
             strict_frequency: self.strict_freq,
             call_graph,

@@ -6,7 +6,7 @@ use perfpipe_common::text::parse_cpu_list;
 use perfpipe_common::{Pid, Tid};
 
 use super::values;
-use crate::target::{Target, process_of};
+use crate::target::{Target, Uid, process_of};
 
 #[derive(Args, Debug)]
 pub struct TargetArgs {
@@ -24,6 +24,14 @@ pub struct TargetArgs {
     /// Sample all that runs on these CPUs, such as 0,2-5
     #[arg(short = 'C', long, value_name = "LIST", help_heading = "What to sample")]
     cpu: Option<String>,
+    /// Sample the running processes of this user, by name or number, with all that they start
+    #[arg(short, long, value_name = "USER", value_parser = user, help_heading = "What to sample")]
+    #[arg(conflicts_with_all = ["pid", "tid", "all_cpus", "cpu"])]
+    uid: Option<Uid>,
+    /// Sample only in these cgroups: the first for the first event, and so on, or one for all
+    #[arg(short = 'G', long, value_name = "NAME,...", value_delimiter = ',')]
+    #[arg(conflicts_with_all = ["pid", "tid", "uid"], help_heading = "What to sample")]
+    pub cgroup: Vec<String>,
 }
 
 impl TargetArgs {
@@ -35,14 +43,20 @@ impl TargetArgs {
             Some(Target::Processes(distinct(pids)))
         } else if !self.tid.is_empty() {
             Some(Target::Threads(distinct(self.tid.iter().copied().map(Tid))))
+        } else if let Some(uid) = self.uid {
+            Some(Target::User(uid))
         } else if let Some(list) = &self.cpu {
             let cpus = parse_cpu_list(list)?;
             ensure!(!cpus.is_empty(), "-C names no CPU: write a list such as 0,2-5");
             Some(Target::Cpus(Some(cpus)))
         } else {
-            (self.all_cpus || !has_command).then_some(Target::Cpus(None))
+            (self.all_cpus || !self.cgroup.is_empty() || !has_command).then_some(Target::Cpus(None))
         })
     }
+}
+
+fn user(text: &str) -> Result<Uid, &'static str> {
+    Uid::find(text).ok_or("there is no such user: write a name that `id` knows, or a number")
 }
 
 fn distinct<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {

@@ -4,9 +4,8 @@
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 
 const FLAGS: &str = "\
-    -G --cgroup \
     -n --no-samples -r --realtime -S --snapshot -s --stat \
-    -u --uid --affinity --aio --all-cgroups \
+    --affinity --aio --all-cgroups \
     --aux-sample --clang-opt --clang-path --code-page-size --data-mmap --data-page-size \
     --debuginfod --dry-run --group --kcore --latency \
     --mmap-flush --namespaces --no-buffering --no-buildid-mmap --no-period --no-timestamp \

@@ -120,7 +120,7 @@ fn denied(
         _ if spec.is_some_and(EventSpec::samples_kernel) => ("sample the kernel", 1),
         _ => ("sample", 2),
     };
-    let is_attached = matches!(target, Target::Processes(_) | Target::Threads(_));
+    let is_attached = matches!(target, Target::Processes(_) | Target::Threads(_) | Target::User(_));
     match (kernel.setting("perf_event_paranoid"), thread) {
         // The kernel's own checks give EACCES. EPERM comes from a system call filter.
         _ if errno == libc::EPERM => anyhow!(FILTERED),
@@ -140,6 +140,7 @@ fn out_of_descriptors(kernel: &impl Kernel, setup: &Setup<'_>) -> Error {
     let threads = match setup.target {
         Target::Launched(_) | Target::Cpus(_) => 1,
         Target::Threads(tids) => tids.len(),
+        Target::User(uid) => kernel.threads_of_user(*uid).map_or(1, |all| all.len()),
         Target::Processes(pids) => {
             pids.iter().flat_map(|&pid| kernel.threads_of(pid)).map(|all| all.len()).sum()
         }

@@ -1,86 +1,146 @@
 //! A kernel for tests, which refuses what they tell it to.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString};
 use std::io;
-use std::rc::Rc;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread::{self, ThreadId};
 
 use perfpipe_common::{Cpu, EventAttr, EventId, Pid, Tid};
 
+use super::kernel::{Scope, Site};
+use super::reading::Reading;
 use super::{Handle, Kernel};
 use crate::ring::Ring;
+use crate::target::Uid;
 
 /// Gives the errno with which to refuse an event.
 type Rule = fn(&EventAttr, Option<Tid>) -> Option<i32>;
 
-/// A machine with two CPUs.
+/// A machine with two CPUs, unless it is given others.
 pub struct FakeKernel {
     pub refuse: Rule,
+    pub cpus: Vec<Cpu>,
     pub paranoid: i64,
     pub max_sample_rate: i64,
     pub descriptor_limit: usize,
     pub lockable_bytes: usize,
-    /// What each listing of a process's threads gives. The last one repeats.
+    /// What each listing of threads gives. The last one repeats.
     pub listings: RefCell<Vec<Vec<Tid>>>,
-    pub state: Rc<State>,
+    pub state: Arc<Mutex<State>>,
 }
 
 #[derive(Debug, Default)]
 pub struct State {
-    last_id: Cell<u64>,
-    pub open_events: Cell<usize>,
-    pub locked_bytes: Cell<usize>,
+    last_id: u64,
+    /// The events that some descriptor still refers to.
+    pub open: BTreeMap<EventId, FakeEvent>,
+    pub in_main_table: usize,
+    pub own_tables: usize,
+    pub max_own_tables: Option<usize>,
+    pub locked_bytes: usize,
     /// Each event that was enabled, in order.
-    pub enabled: RefCell<Vec<EventId>>,
+    pub enabled: Vec<EventId>,
 }
 
+#[derive(Debug, Default)]
+pub struct FakeEvent {
+    pub cpu: u32,
+    pub thread: Option<Tid>,
+    pub cgroup: Option<PathBuf>,
+    pub leader: Option<EventId>,
+    pub probe: Option<CString>,
+    pub filter: Option<CString>,
+    pub is_on: bool,
+    pub lost: u64,
+    descriptors: usize,
+    ring_size: usize,
+}
+
+/// Like a descriptor, it means something only to the thread whose table it is in.
 #[derive(Debug)]
 pub struct FakeHandle {
     id: EventId,
+    table: ThreadId,
+    is_copy: bool,
     lockable_bytes: usize,
-    ring_size: Cell<usize>,
-    state: Rc<State>,
+    state: Arc<Mutex<State>>,
 }
 
 impl FakeKernel {
     pub fn refusing(refuse: Rule) -> FakeKernel {
         FakeKernel {
             refuse,
+            cpus: vec![Cpu(0), Cpu(1)],
             paranoid: 2,
             max_sample_rate: 100_000,
             descriptor_limit: 1024,
             lockable_bytes: usize::MAX,
             listings: RefCell::new(vec![Vec::new()]),
-            state: Rc::default(),
+            state: Arc::default(),
         }
     }
 
     pub fn willing() -> FakeKernel {
         FakeKernel::refusing(|_, _| None)
     }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
+    }
+
+    fn list(&self) -> io::Result<Vec<Tid>> {
+        self.take_descriptor()?;
+        let mut listings = self.listings.borrow_mut();
+        Ok(if listings.len() > 1 { listings.remove(0) } else { listings[0].clone() })
+    }
+
+    fn take_descriptor(&self) -> io::Result<()> {
+        let is_full = self.state().in_main_table >= self.descriptor_limit;
+        if is_full { Err(io::Error::from_raw_os_error(libc::EMFILE)) } else { Ok(()) }
+    }
 }
 
 impl Kernel for FakeKernel {
     type Handle = FakeHandle;
 
-    fn open(&self, attr: &EventAttr, thread: Option<Tid>, _: Cpu) -> io::Result<FakeHandle> {
-        let state = Rc::clone(&self.state);
-        let table_is_full = state.open_events.get() == self.descriptor_limit;
-        if let Some(errno) = (self.refuse)(attr, thread).or(table_is_full.then_some(libc::EMFILE)) {
+    fn open(&self, attr: &EventAttr, site: &Site<'_, FakeHandle>) -> io::Result<FakeHandle> {
+        let (thread, cgroup) = match site.scope {
+            Scope::Everything => (None, None),
+            Scope::Thread(tid) => (Some(tid), None),
+            Scope::Cgroup(folder) => (None, Some(folder.to_owned())),
+        };
+        self.take_descriptor()?;
+        if let Some(errno) = (self.refuse)(attr, thread) {
             return Err(io::Error::from_raw_os_error(errno));
         }
-        state.open_events.update(|count| count + 1);
-        state.last_id.update(|id| id + 1);
-        let id = EventId(state.last_id.get());
-        Ok(FakeHandle { id, lockable_bytes: self.lockable_bytes, ring_size: Cell::new(0), state })
+        assert!(self.cpus.binary_search(&site.cpu).is_ok(), "the CPU is offline");
+        if let Some(leader) = site.leader {
+            assert_eq!(leader.with(|leader| (leader.cpu, leader.thread)), (site.cpu.0, thread));
+        }
+        let (leader, probe) = (site.leader.map(|leader| leader.id), site.probe.map(CString::from));
+        let event = FakeEvent { cpu: site.cpu.0, thread, cgroup, leader, probe, ..FakeEvent::default() };
+        let mut state = self.state();
+        state.in_main_table += 1;
+        state.last_id += 1;
+        let id = EventId(state.last_id);
+        state.open.insert(id, FakeEvent { descriptors: 1, ..event });
+        let (table, state) = (thread::current().id(), Arc::clone(&self.state));
+        Ok(FakeHandle { id, table, is_copy: false, lockable_bytes: self.lockable_bytes, state })
     }
 
     fn online_cpus(&self) -> io::Result<Vec<Cpu>> {
-        Ok(vec![Cpu(0), Cpu(1)])
+        Ok(self.cpus.clone())
     }
 
     fn threads_of(&self, _: Pid) -> io::Result<Vec<Tid>> {
-        let mut listings = self.listings.borrow_mut();
-        Ok(if listings.len() > 1 { listings.remove(0) } else { listings[0].clone() })
+        self.list()
+    }
+
+    fn threads_of_user(&self, _: Uid) -> io::Result<Vec<Tid>> {
+        self.list()
     }
 
     fn setting(&self, name: &str) -> Option<i64> {
@@ -94,6 +154,21 @@ impl Kernel for FakeKernel {
     fn raise_descriptor_limit(&self) -> u64 {
         self.descriptor_limit as u64
     }
+
+    fn descriptors_in_use(&self) -> usize {
+        self.state().in_main_table
+    }
+}
+
+impl FakeHandle {
+    fn state(&self) -> MutexGuard<'_, State> {
+        assert_eq!(self.table, thread::current().id(), "the descriptor is in another table");
+        self.state.lock().unwrap()
+    }
+
+    fn with<T>(&self, action: impl FnOnce(&mut FakeEvent) -> T) -> T {
+        action(self.state().open.get_mut(&self.id).unwrap())
+    }
 }
 
 impl Handle for FakeHandle {
@@ -102,37 +177,72 @@ impl Handle for FakeHandle {
     }
 
     fn map_ring(&self, size: usize, _overwrites: bool) -> io::Result<Ring> {
-        if self.state.locked_bytes.get() + size > self.lockable_bytes {
+        if self.state().locked_bytes + size > self.lockable_bytes {
             return Err(io::Error::from_raw_os_error(libc::EPERM));
         }
-        self.state.locked_bytes.update(|bytes| bytes + size);
-        self.ring_size.set(size);
+        self.state().locked_bytes += size;
+        self.with(|event| event.ring_size = size);
         Ok(Ring::in_memory(size))
     }
 
     fn share_ring_of(&self, owner: &Self) -> io::Result<()> {
-        assert_ne!(owner.ring_size.get(), 0, "the owner has no ring");
+        assert_ne!(owner.with(|owner| owner.ring_size), 0, "the owner has no ring");
+        assert_eq!(owner.with(|owner| owner.cpu), self.with(|event| event.cpu));
+        Ok(())
+    }
+
+    /// A filter is good if it compares something.
+    fn set_filter(&self, filter: &CStr) -> io::Result<()> {
+        if !filter.to_bytes().contains(&b'=') {
+            return Err(io::Error::from_raw_os_error(libc::EINVAL));
+        }
+        self.with(|event| event.filter = Some(filter.into()));
         Ok(())
     }
 
     fn enable(&self) -> io::Result<()> {
-        self.state.enabled.borrow_mut().push(self.id);
+        if !self.with(|event| std::mem::replace(&mut event.is_on, true)) {
+            self.state().enabled.push(self.id);
+        }
         Ok(())
     }
 
     fn disable(&self) -> io::Result<()> {
-        self.state.enabled.borrow_mut().retain(|&id| id != self.id);
+        self.with(|event| event.is_on = false);
         Ok(())
     }
 
-    fn lost(&self) -> io::Result<u64> {
-        Ok(0)
+    fn lost(&self, _: &Reading) -> io::Result<u64> {
+        Ok(self.with(|event| event.lost))
+    }
+
+    unsafe fn copy_to_own_table(events: &[&Self]) -> io::Result<Vec<Self>> {
+        let mut state = events[0].state.lock().unwrap();
+        if Some(state.own_tables) == state.max_own_tables {
+            return Err(io::Error::from_raw_os_error(libc::EPERM));
+        }
+        state.own_tables += 1;
+        let copy = |original: &&FakeHandle| {
+            state.open.get_mut(&original.id).unwrap().descriptors += 1;
+            let (table, state) = (thread::current().id(), Arc::clone(&original.state));
+            FakeHandle { table, is_copy: true, state, ..**original }
+        };
+        Ok(events.iter().map(copy).collect())
     }
 }
 
 impl Drop for FakeHandle {
     fn drop(&mut self) {
-        self.state.open_events.update(|count| count - 1);
-        self.state.locked_bytes.update(|bytes| bytes - self.ring_size.get());
+        if thread::panicking() {
+            return;
+        }
+        let state = &mut *self.state();
+        state.in_main_table -= usize::from(!self.is_copy);
+        let event = state.open.get_mut(&self.id).unwrap();
+        event.descriptors -= 1;
+        if event.descriptors == 0 {
+            state.locked_bytes -= event.ring_size;
+            state.open.remove(&self.id);
+        }
     }
 }

@@ -5,14 +5,21 @@ mod attempt;
 #[cfg(test)]
 mod attr_tests;
 pub mod catalog;
+pub mod cgroups;
 mod contents;
 #[cfg(test)]
 mod fake;
 mod header;
+mod keepers;
 mod kernel;
+mod layout;
 mod offered;
 mod optional;
+mod own_table;
 pub mod parse;
+mod reading;
+#[cfg(test)]
+mod scale_tests;
 mod setup;
 mod spec;
 #[cfg(test)]
@@ -20,15 +27,17 @@ mod tests;
 
 use std::ffi::CString;
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
 use foldhash::HashSet;
-use perfpipe_common::abi::{AttrFlags, ReadFormat};
+use perfpipe_common::abi::{AttrFlags, event_type};
 use perfpipe_common::{Cpu, EventId, EventIndex, EventTable};
 
 pub use contents::{Contents, DEFAULT_STACK_COPY, USER_REGISTERS};
 pub use header::machine_sections;
+use keepers::{Instances, Order};
 pub use kernel::{Descriptor, Handle, Kernel, Linux};
 pub use offered::is_offered;
 pub use parse::Choice;
@@ -42,6 +51,9 @@ use crate::target::Target;
 /// A thread that is being created during one pass over the events can copy its parent's old state, and join
 /// the list of children too late. The second pass reaches it.
 const PASSES: usize = 2;
+/// The kernel waits for all CPUs each time that it removes a tracepoint, and removes one at a
+/// time whichever threads ask. This many take about a second.
+const SLOW_TO_CLOSE: usize = 25;
 
 /// What the user asked to sample.
 #[derive(Clone, Debug)]
@@ -61,6 +73,8 @@ pub struct Request {
     pub starts_off: bool,
     /// The newest samples overwrite the oldest, and rings are read only on demand.
     pub overwrite: bool,
+    /// For the first events, in order: the folder of the only cgroup in which each counts.
+    pub cgroups: Vec<Option<PathBuf>>,
 }
 
 /// How to open an event, besides its attr.
@@ -122,14 +136,6 @@ pub struct Source<H> {
     pub owner: Arc<H>,
 }
 
-/// One event on one CPU, and on one thread unless whole CPUs are sampled.
-#[derive(Debug)]
-struct Instance<H> {
-    handle: Arc<H>,
-    event: EventIndex,
-    id: EventId,
-}
-
 /// The records that one opened event could not write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Loss {
@@ -147,7 +153,7 @@ pub struct EventSet<H> {
     pub late_ids: HashSet<EventId>,
     /// What the user should know about how this differs from the request.
     pub notes: Vec<String>,
-    instances: Vec<Instance<H>>,
+    instances: Instances<H>,
 }
 
 /// Opens every event on every CPU and thread of `target`. They start out disabled.
@@ -157,7 +163,7 @@ pub fn open<K: Kernel>(kernel: &K, request: &Request, target: &Target) -> Result
     loop {
         // A refusal nearly always meets the first call of its kind, so starting over costs little,
         // and all CPUs end up with the same attrs.
-        match attempt::open_all(kernel, &setup) {
+        match attempt::open_all(kernel, &setup, request) {
             Ok(opened) => return Ok(opened),
             Err(refusal) if setup.give_way(kernel, &refusal) => {}
             Err(refusal) => return Err(advice::explain(kernel, &setup, &refusal)),
@@ -183,44 +189,44 @@ impl<H: Handle> EventSet<H> {
     }
 
     pub fn descriptor_count(&self) -> usize {
-        self.instances.len()
+        self.instances.count()
     }
 
     /// It must come before sampling does, so that no sample lacks its map.
     pub fn start_tracking(&self) -> io::Result<()> {
-        (0..PASSES).try_for_each(|_| self.handles(Role::Tracking).try_for_each(H::enable))
+        self.switch(true, PASSES, |event| self.role_of(event) == Role::Tracking)
     }
 
     /// Turns all sampled events on or off, or just one.
     pub fn set_sampling(&self, on: bool, only: Option<EventIndex>) -> io::Result<()> {
         let is_chosen = |event| self.role_of(event) == Role::Samples && only.is_none_or(|only| only == event);
-        let chosen = || {
-            self.instances
-                .iter()
-                .filter(|instance| is_chosen(instance.event))
-                .map(|instance| &*instance.handle)
-        };
-        (0..PASSES).try_for_each(|_| chosen().try_for_each(if on { H::enable } else { H::disable }))
+        self.switch(on, PASSES, is_chosen)
     }
 
     pub fn disable(&self) -> io::Result<()> {
-        self.handles(Role::Samples).chain(self.handles(Role::Tracking)).try_for_each(H::disable)
+        let stop = |role| self.switch(false, 1, |event| self.role_of(event) == role);
+        stop(Role::Samples).and(stop(Role::Tracking))
     }
 
     /// The kernel's own count of what found a ring full, which it keeps from Linux 6.0 on. Unlike LOST
     /// records, it includes a loss that no record followed.
     pub fn losses(&self) -> Vec<Loss> {
-        let counted =
-            |instance: &&Instance<H>| self.table[instance.event].attr.read_format.contains(ReadFormat::LOST);
-        let loss = |instance: &Instance<H>| {
-            let count = instance.handle.lost().ok().filter(|&count| count > 0)?;
-            Some(Loss { event: instance.event, id: instance.id, count })
-        };
-        self.instances.iter().filter(counted).filter_map(loss).collect()
+        self.instances.carry_out(&Order::CountLosses).unwrap_or_default()
     }
 
-    fn handles(&self, role: Role) -> impl Iterator<Item = &H> {
-        let in_role = self.instances.iter().filter(move |instance| self.role_of(instance.event) == role);
-        in_role.map(|instance| &*instance.handle)
+    /// What to say before this is dropped, if that will take long enough to look like a hang.
+    pub fn closing_note(&self) -> Option<String> {
+        let count = self.table.iter().filter(|(_, event)| event.attr.kind == event_type::TRACEPOINT).count();
+        (count >= SLOW_TO_CLOSE).then(|| {
+            format!(
+                "the output is complete: waiting for the kernel to remove {count} tracepoints, one by one"
+            )
+        })
+    }
+
+    fn switch(&self, on: bool, passes: usize, is_chosen: impl Fn(EventIndex) -> bool) -> io::Result<()> {
+        let order =
+            Order::Switch { on, chosen: self.table.iter().map(|(event, _)| is_chosen(event)).collect() };
+        (0..passes).try_for_each(|_| self.instances.carry_out(&order).map(drop))
     }
 }

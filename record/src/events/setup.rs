@@ -260,7 +260,7 @@ impl<'a> Setup<'a> {
     fn common_attr(&self, role: Role) -> EventAttr {
         let (fields, flags) = match self.target {
             Target::Launched(_) => (SampleFormat::empty(), AttrFlags::INHERIT | AttrFlags::ENABLE_ON_EXEC),
-            Target::Processes(_) => (SampleFormat::empty(), AttrFlags::INHERIT),
+            Target::Processes(_) | Target::User(_) => (SampleFormat::empty(), AttrFlags::INHERIT),
             Target::Threads(_) => (SampleFormat::empty(), AttrFlags::empty()),
             Target::Cpus(_) => (SampleFormat::CPU, AttrFlags::empty()),
         };
@@ -417,7 +417,7 @@ pub fn is_missing_counter(errno: i32) -> bool {
 
 fn cpus_of(target: &Target, online: &[Cpu]) -> Result<Vec<Cpu>> {
     let Target::Cpus(Some(chosen)) = target else { return Ok(online.to_vec()) };
-    if let Some(cpu) = chosen.iter().find(|cpu| !online.contains(cpu)) {
+    if let Some(cpu) = chosen.iter().find(|cpu| online.binary_search(cpu).is_err()) {
         bail!("CPU {cpu} is offline or does not exist: choose from those in /sys/devices/system/cpu/online");
     }
     Ok(chosen.clone())

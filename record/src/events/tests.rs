@@ -1,7 +1,7 @@
 //! Fallbacks and advice, against a kernel that refuses on demand.
 
 use libc::{EACCES, EINVAL, ENOENT, ENOSYS, EOPNOTSUPP, EPERM, ESRCH};
-use perfpipe_common::abi::{SampleFormat, event_type};
+use perfpipe_common::abi::{ReadFormat, SampleFormat, event_type};
 use perfpipe_common::{EventAttr, Pid, Tid};
 
 use super::fake::{FakeHandle, FakeKernel};
@@ -9,20 +9,21 @@ use super::*;
 use crate::Cli;
 
 /// Opens what these flags ask for. Without a target among them, it is a command.
-fn try_open(kernel: &FakeKernel, flags: &str) -> Result<Opened<FakeHandle>> {
+pub fn try_open(kernel: &FakeKernel, flags: &str) -> Result<Opened<FakeHandle>> {
     let plan = Cli::from_args(format!("perfpipe-record {flags} true").split_whitespace())?.into_plan()?;
     open(kernel, &plan.request, &plan.target.unwrap_or(Target::Launched(Pid(7))))
 }
 
-fn opened(kernel: &FakeKernel, flags: &str) -> EventSet<FakeHandle> {
+pub fn opened(kernel: &FakeKernel, flags: &str) -> EventSet<FakeHandle> {
     try_open(kernel, flags).unwrap().0
 }
 
 #[track_caller]
-fn assert_refused(kernel: &FakeKernel, flags: &str, part: &str) {
+pub fn assert_refused(kernel: &FakeKernel, flags: &str, part: &str) {
     let message = try_open(kernel, flags).unwrap_err().to_string();
     assert!(message.contains(part) && !message.contains('\n'), "{message}");
-    assert_eq!((kernel.state.open_events.get(), kernel.state.locked_bytes.get()), (0, 0));
+    let state = kernel.state();
+    assert_eq!((state.open.len(), state.in_main_table, state.locked_bytes), (0, 0, 0));
 }
 
 fn first_attr(events: &EventSet<FakeHandle>) -> &EventAttr {
@@ -40,7 +41,7 @@ fn unprivileged(attr: &EventAttr, thread: Option<Tid>) -> Option<i32> {
 }
 
 /// An id that no real task has, since `-p` looks its argument up.
-const NO_REAL_PID: i32 = i32::MAX;
+pub const NO_REAL_PID: i32 = i32::MAX;
 
 #[test]
 fn cycles_are_the_default_at_the_best_precision_on_offer() {
@@ -118,12 +119,6 @@ fn default_rings_shrink_to_fit_but_chosen_ones_do_not() {
 }
 
 #[test]
-fn running_out_of_descriptors_says_how_many_are_needed() {
-    let kernel = FakeKernel { descriptor_limit: 10, ..FakeKernel::willing() };
-    assert_refused(&kernel, "-t 1,2,3", "3 threads on 2 CPUs need 12, and the limit is 10");
-}
-
-#[test]
 fn a_dead_target_is_named() {
     let kernel = FakeKernel::refusing(|_, _| Some(ESRCH));
     assert_refused(&kernel, "-t 9", "no thread 9 is running");
@@ -154,7 +149,7 @@ fn tracking_starts_before_sampling() {
     events.start_tracking().unwrap();
     events.set_sampling(true, None).unwrap();
     let expected = [1, 0].map(|index| events.table[EventIndex(index)].ids.clone()).concat();
-    assert!(kernel.state.enabled.borrow().starts_with(&expected));
+    assert!(kernel.state().enabled.starts_with(&expected));
     events.disable().unwrap();
-    assert!(kernel.state.enabled.borrow().is_empty());
+    assert!(kernel.state().open.values().all(|event| !event.is_on));
 }

@@ -201,6 +201,7 @@ impl Session<'_> {
             Err(error) if target.has_ended() => plan.verbosity.note(format_args!("{error:#}")),
             result => result?,
         }
+        events.closing_note().inspect(|note| plan.verbosity.note(note));
         Ok((closed, notices.try_iter().collect()))
     }
 }

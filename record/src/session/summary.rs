@@ -13,7 +13,7 @@ const NAMED_EVENTS: usize = 4;
 pub fn until_when(target: &Target) -> &'static str {
     match target {
         Target::Cpus(None) => "sampling every CPU until Ctrl-C",
-        Target::Cpus(Some(_)) => "sampling until Ctrl-C",
+        Target::Cpus(Some(_)) | Target::User(_) => "sampling until Ctrl-C",
         _ => "sampling until the target ends, or Ctrl-C",
     }
 }
