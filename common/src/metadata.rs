@@ -46,8 +46,13 @@ impl Metadata {
             RecordType::ATTR => {
                 let size = EventAttr::stated_size(fields.rest(), record.order)?;
                 let attr = EventAttr::decode(fields.bytes(size as u64)?, record.order)?;
-                let ids = std::iter::from_fn(|| fields.u64().map(EventId)).collect();
-                self.events.push(Event { attr, ids, name: None });
+                let ids: Vec<_> = std::iter::from_fn(|| fields.u64().map(EventId)).collect();
+                // An event with too many ids for one record continues in those that start with a known id.
+                let known = ids.first().and_then(|&id| self.events.by_id(id));
+                match known.filter(|&index| ids.len() > 1 && self.events[index].attr == attr) {
+                    Some(index) => ids.into_iter().for_each(|id| self.events.add_id(index, id)),
+                    None => _ = self.events.push(Event { attr, ids, name: None }),
+                }
             }
             RecordType::EVENT_TYPE => self.name_tracepoint(fields)?,
             RecordType::TRACING_DATA => self.features.set_bytes(FeatureId::TRACING_DATA, record.payload()),

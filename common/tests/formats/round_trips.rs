@@ -147,9 +147,9 @@ fn a_pipe_names_more_events_than_one_record_can_describe() {
 }
 
 #[test]
-fn too_many_ids_for_a_pipe_are_refused_and_fit_in_a_file() {
-    let original = named_events(1, 9000);
-    assert!(pipe_prologue(&original.metadata).unwrap_err().to_string().contains("write a file instead"));
+fn a_pipe_holds_more_ids_than_one_record_can() {
+    let original = named_events(2, 20_000);
+    assert_eq!(read(&original.write(true)).undamaged().metadata.events, original.metadata.events);
     assert_eq!(read(&original.write(false)).undamaged().metadata, original.metadata);
 }
 
