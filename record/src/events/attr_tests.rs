@@ -2,7 +2,7 @@
 
 use clap::Parser;
 use libc::{EACCES, EINVAL, ENOENT, ENOSPC, EOPNOTSUPP, EPERM};
-use perfpipe_common::abi::{BranchFormat as B, SampleFormat as S};
+use perfpipe_common::abi::{BranchFormat as B, ReadFormat, SampleFormat as S};
 use perfpipe_common::{EventAttr, FeatureId, Metadata, Pid, Tid};
 
 use super::catalog::fake::Machine;

@@ -4,6 +4,7 @@ use perfpipe_common::abi::AttrFlags;
 use perfpipe_common::{Cpu, EventAttr, Tid};
 
 use super::catalog::Catalog;
+use super::kernel::{Scope, Site};
 use super::setup::is_denial;
 use super::spec::Origin;
 use super::{Choice, EventSpec, Kernel, parse};
@@ -16,7 +17,7 @@ pub fn is_offered(kernel: &impl Kernel, catalog: &Catalog, name: &str) -> bool {
         let attr =
             EventAttr { kind: counter.kind, config: counter.configs[0], flags, ..EventAttr::default() };
         let cpu = counter.cpus.iter().flatten().next().copied().unwrap_or(any_cpu);
-        match kernel.open(&attr, Some(Tid(0)), cpu) {
+        match kernel.open(&attr, &Site { scope: Scope::Thread(Tid(0)), cpu, leader: None, probe: None }) {
             Ok(_) => true,
             // A kernel that will not tell still has its software events.
             Err(error) => is_denial(error.raw_os_error().unwrap_or(0)) && counter.origin == Origin::Software,
