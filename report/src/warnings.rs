@@ -130,6 +130,17 @@ fn about_stacks(index: &Index, ends: &StackEnds) -> impl Iterator<Item = String>
     })
 }
 
+/// A few stacks without callers are usual, because system libraries often lack frame pointers.
+pub fn about_frame_pointers(without_callers: u64, all: u64) -> Option<String> {
+    const FEWEST: u64 = 50;
+    (without_callers >= FEWEST.max(all / 5)).then(|| {
+        format!(
+            "{} of user stacks ({without_callers}) have no callers, as in code without frame pointers: record with --call-graph dwarf",
+            share(without_callers, all)
+        )
+    })
+}
+
 fn about_short_copies(index: &Index) -> String {
     /// A record's size must fit in 16 bits.
     const LARGEST: u32 = 65528;

@@ -7,6 +7,7 @@ use perfpipe_common::{Event, Metadata};
 
 use super::Session;
 use crate::control::Command;
+use crate::events::Role;
 use crate::messages::{Verbosity, answer};
 
 impl Session<'_> {
@@ -35,9 +36,14 @@ impl Session<'_> {
         let is_named = |event: &Event| {
             event.name().strip_prefix(name.as_bytes()).is_some_and(|rest| rest.is_empty() || rest == b":u")
         };
-        let mut named = self.events.table.iter().filter(|(_, event)| is_named(event)).peekable();
+        let mut named = self
+            .events
+            .table
+            .iter()
+            .filter(|(index, event)| is_named(event) && self.events.role_of(*index) == Role::Samples)
+            .peekable();
         if named.peek().is_none() {
-            Verbosity::Normal.note(format_args!("no event is named `{name}`: `evlist` lists them"));
+            Verbosity::Normal.note(format_args!("no sampled event is named `{name}`: `evlist` lists them"));
         }
         for (index, _) in named {
             self.events.set_sampling(on, Some(index)).context("cannot turn an event on or off")?;

@@ -67,13 +67,13 @@ impl<'a> Files<'a> {
         let next = Output::create(&plan.output, metadata, &plan.flow, readers.count())?;
         let findings = readers.switch(&next).context("a reader failed")?;
         self.ledger.history.add(&findings.tracking);
+        self.ledger.history.prune(&self.ledger.metadata.events);
         let previous = std::mem::replace(&mut self.output, next);
         self.output.append(self.ledger.history.records());
         self.output.commit();
         (self.opened, self.inherited) = (Instant::now(), self.ledger.history.records().len() as u64);
         let closed = self.ledger.close(previous, findings, events);
         self.output.publish()?;
-        self.ledger.history.prune(&self.ledger.metadata.events);
         closed.map(drop)
     }
 }

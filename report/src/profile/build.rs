@@ -4,9 +4,9 @@ use std::num::NonZeroU64;
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
-use perfpipe_common::Recording;
-use perfpipe_common::abi::RecordType;
+use perfpipe_common::abi::{CpuMode, RecordType, SampleFormat};
 use perfpipe_common::text::printable;
+use perfpipe_common::{EventAttr, Recording};
 
 use super::frames::FrameTable;
 use super::stacks::StackTable;
@@ -16,7 +16,7 @@ use crate::filter::Selection;
 use crate::index::{Batch, Index, Sequence};
 use crate::model::BinaryId;
 use crate::progress::Progress;
-use crate::resolve::{Library, SampleReader, StackEnds};
+use crate::resolve::{Library, SampleReader, StackEnds, Walker};
 use crate::warnings::{self, Unnamed};
 use crate::workers::{Workers, share_out};
 
@@ -116,6 +116,15 @@ pub fn build(
     };
     profile.recount();
     profile.warnings = warnings::gather(&index, &library, &ends, &count_unnamed(&profile));
+    let by_frame_pointers =
+        |attr: &EventAttr| attr.sample_type.contains(SampleFormat::CALLCHAIN) && !Walker::unwinds(attr);
+    let Dimensions { callchain, branches, .. } = recipe.dimensions;
+    if callchain && !branches && recipe.max_stack == usize::MAX {
+        let events: Vec<bool> =
+            index.metadata.events.iter().map(|(_, event)| by_frame_pointers(&event.attr)).collect();
+        let (orphans, all) = count_without_callers(&profile, &events, recipe.workers);
+        profile.warnings.extend(warnings::about_frame_pointers(orphans, all));
+    }
     Ok(profile)
 }
 
@@ -142,4 +151,25 @@ fn count_unnamed(profile: &Profile) -> Unnamed {
         );
     }
     unnamed
+}
+
+/// Of the samples of these `events` that have frames in user space: how many have no caller there that lies
+/// in mapped code, and how many there are.
+fn count_without_callers(profile: &Profile, events: &[bool], workers: Workers) -> (u64, u64) {
+    let counts = workers.map(&profile.shards, |shard| {
+        let (mut orphans, mut all) = (0, 0);
+        for stack in
+            shard.stacks.iter().filter(|stack| events[profile.context(stack.context).event.0 as usize])
+        {
+            let frames = shard.chain(stack).iter().map(|&frame| profile.frame(frame));
+            let mut user = frames.filter(|frame| frame.mode == CpuMode::User && !frame.is_inlined);
+            if user.next().is_some_and(|first| first.module.is_some()) {
+                all += stack.weight.samples;
+                orphans += stack.weight.samples
+                    * u64::from(user.next().is_none_or(|caller| caller.module.is_none()));
+            }
+        }
+        (orphans, all)
+    });
+    counts.into_iter().fold((0, 0), |sum, count| (sum.0 + count.0, sum.1 + count.1))
 }

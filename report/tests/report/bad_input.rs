@@ -60,3 +60,18 @@ fn the_output_never_replaces_the_recording() {
     let scene = Scene::new();
     assert!(refusal(scene.save(), "-o perf.data").contains("is the recording itself"));
 }
+
+#[test]
+fn stacks_without_callers_get_advice_once_they_are_common() {
+    let mut scene = Scene::new();
+    scene.exec(7, "app");
+    for _ in 0..30 {
+        scene.sample(7, &[at(PROGRAM, 1)]).sample(7, &[at(PROGRAM, 1), 0x99]);
+    }
+    let mut warnings_after = |whole_stacks| {
+        (0..whole_stacks).for_each(|_| _ = scene.sample(7, &[at(PROGRAM, 1), at(PROGRAM, 0)]));
+        scene.save().outputs("").1
+    };
+    assert!(warnings_after(60).contains("50% of user stacks (60) have no callers"));
+    assert_eq!(warnings_after(300), "");
+}
