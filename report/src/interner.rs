@@ -9,7 +9,8 @@ use hashbrown::HashTable;
 #[derive(Clone, Debug)]
 pub struct Interner<T> {
     values: Vec<T>,
-    numbers: HashTable<u32>,
+    /// Each number with its value's hash, so that growing and probing need not look at the values.
+    numbers: HashTable<(u32, u32)>,
     hasher: RandomState,
 }
 
@@ -21,17 +22,16 @@ impl<T> Default for Interner<T> {
 
 impl<T: Hash + Eq> Interner<T> {
     pub fn intern(&mut self, value: T) -> u32 {
-        let (values, hasher) = (&mut self.values, &self.hasher);
-        let is_same = |&number: &u32| values[number as usize] == value;
-        let entry = self
-            .numbers
-            .entry(hasher.hash_one(&value), is_same, |&number| hasher.hash_one(&values[number as usize]));
-        *entry
-            .or_insert_with(|| {
-                values.push(value);
-                values.len() as u32 - 1
-            })
-            .get()
+        // The table looks at the lowest and the highest bits.
+        let spread = |hash: u32| u64::from(hash) << 32 | u64::from(hash);
+        let (values, hash) = (&mut self.values, self.hasher.hash_one(&value) as u32);
+        let is_same = |&(number, other): &(u32, u32)| other == hash && values[number as usize] == value;
+        let entry = self.numbers.entry(spread(hash), is_same, |&(_, hash)| spread(hash));
+        let add = || {
+            values.push(value);
+            (values.len() as u32 - 1, hash)
+        };
+        entry.or_insert_with(add).get().0
     }
 }
 

@@ -20,6 +20,7 @@ mod unwind;
 mod views;
 mod warnings;
 mod workers;
+mod writing;
 
 use std::fmt;
 use std::io::{self, Write};

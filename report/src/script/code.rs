@@ -6,9 +6,9 @@ use perfpipe_symbols::SymbolIndex;
 
 use super::Shared;
 use super::fields::Fields;
-use super::writing::{Append, json_string};
 use crate::model::BinaryId;
 use crate::resolve::{AddressCache, CodeAddress, Place, Source, SourceLine};
+use crate::writing::{Append, json_string};
 
 /// A store that has grown beyond this starts again, so that an endless pipe needs no endless memory.
 const MOST_TEXT: usize = 16 << 20;

@@ -7,11 +7,11 @@ use perfpipe_common::records::{SampleId, SampleTail};
 
 use super::code::Style;
 use super::text::weights;
-use super::writing::{Append, json_string};
 use super::{Shared, Worker};
 use crate::inspect;
 use crate::model::ThreadName;
 use crate::resolve::{Hit, Note};
+use crate::writing::{Append, json_string};
 
 #[inline]
 pub fn sample(worker: &mut Worker, hit: &Hit<'_>, shared: &Shared<'_>, out: &mut Vec<u8>) {

@@ -6,7 +6,6 @@ mod jsonl;
 mod memory;
 mod registers;
 mod text;
-mod writing;
 
 use std::io::Write;
 

@@ -2,7 +2,7 @@
 
 use perfpipe_common::records::Registers;
 
-use super::writing::Append;
+use crate::writing::Append;
 
 #[derive(Clone, Copy, Debug)]
 pub struct RegisterNames {

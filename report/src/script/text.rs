@@ -6,11 +6,11 @@ use perfpipe_common::{EventAttr, Pid, Record, Tid, Timestamp, VirtAddr};
 
 use super::code::{Style, write_binary};
 use super::fields::{Fields, Layout};
-use super::writing::Append;
 use super::{Shared, Worker, memory};
 use crate::inspect;
 use crate::model::ThreadName;
 use crate::resolve::{Hit, Note, Place};
+use crate::writing::Append;
 
 /// The software events whose `addr` is worth a name: all page faults, minor ones and major ones.
 const PAGE_FAULTS: [u64; 3] = [2, 5, 6];

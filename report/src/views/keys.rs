@@ -1,7 +1,6 @@
 //! Sort keys and fields: what sets rows apart, and what is shown of them.
 
 use std::borrow::Cow;
-use std::fmt::Write;
 
 use perfpipe_common::abi::CpuMode;
 
@@ -202,8 +201,10 @@ impl Key {
             Some(Frame { function: Some(name), .. }) => name.into(),
             Some(Frame { address: 0, .. }) => "0000000000000000".into(),
             Some(Frame { address, .. }) => {
+                let digits =
+                    (0..16).rev().filter_map(|at| char::from_digit((address >> (4 * at)) as u32 & 15, 16));
                 let mut text = String::with_capacity(18);
-                _ = write!(text, "{address:#018x}");
+                text.extend("0x".chars().chain(digits));
                 text.into()
             }
         }

@@ -11,6 +11,8 @@ const NESTING: usize = 8;
 /// A name of this length that stays mangled has hit a limit. A short one is just not understood.
 const OVERLONG: usize = 4096;
 
+const STRIDE: usize = 32;
+
 /// A symbol's position in its table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SymbolIndex(pub u32);
@@ -53,6 +55,8 @@ pub struct SymbolTable {
     entries: Vec<Entry>,
     /// The start of each entry again, packed for the search.
     starts: Vec<u64>,
+    /// Every [`STRIDE`]th of those, which stay in the cache when the rest do not.
+    signposts: Vec<u64>,
     gave_overlong_name: AtomicBool,
 }
 
@@ -83,6 +87,7 @@ impl SymbolTable {
     pub(crate) fn sort(&mut self) {
         self.entries.sort_by_key(|entry| entry.start);
         self.starts = self.entries.iter().map(|entry| entry.start).collect();
+        self.signposts = self.starts.iter().copied().step_by(STRIDE).collect();
         for (entry, &next) in self.entries.iter_mut().zip(self.starts.iter().skip(1)) {
             if !entry.sized {
                 entry.end = entry.end.min(next);
@@ -100,7 +105,9 @@ impl SymbolTable {
     }
 
     pub fn find(&self, address: LinkAddr) -> Option<Symbol> {
-        let after = self.starts.partition_point(|&start| start <= address.0);
+        let from = STRIDE * self.signposts.partition_point(|&start| start <= address.0).checked_sub(1)?;
+        let after =
+            from + self.starts[from..].iter().take(STRIDE).filter(|&&start| start <= address.0).count();
         let covering =
             (after.saturating_sub(NESTING)..after).rev().find(|&at| address.0 < self.entries[at].end)?;
         let start = self.starts[covering];

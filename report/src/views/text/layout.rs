@@ -12,6 +12,7 @@ use crate::views::keys::{Column, Key, Measure, level_tag};
 use crate::views::order::RowOrder;
 use crate::views::percent;
 use crate::views::rows::{RowKey, Rows};
+use crate::writing::Append;
 
 const GAP: &str = "  ";
 /// One long name must not push every other row off the screen. Such a cell is shown whole, out of line.
@@ -119,7 +120,7 @@ impl<'a> Layout<'a> {
     pub fn line(&self, line: &Line, section: &Section, text: &mut Vec<u8>) {
         let separator = self.style.separator.as_deref();
         if separator.is_none() {
-            pad(text, GAP.len() + LEVEL * line.level);
+            text.fill(b' ', GAP.len() + LEVEL * line.level);
         }
         let level = self.levels.get(line.level).map(|&key| (Column::Key(key), 0));
         let last = self.columns.len() + usize::from(level.is_some());
@@ -130,10 +131,9 @@ impl<'a> Layout<'a> {
                 (Column::Measure(measure), _) => write_measure(measure, line, section, width, text),
                 (Column::Key(key), None) => {
                     let margin = LEVEL * self.levels.len().saturating_sub(1);
-                    let cell = self.cell(key, line.key);
-                    pad(text, margin);
-                    text.extend_from_slice(cell.as_bytes());
-                    pad(text, width.saturating_sub(cell.chars().count()));
+                    let (tag, name) = self.parts_of_cell(key, line.key);
+                    let used = if width == 0 { 0 } else { tag.len() + name.chars().count() };
+                    text.fill(b' ', margin).put(tag).put(&*name).fill(b' ', width.saturating_sub(used));
                 }
                 (Column::Key(key), Some(separator)) => {
                     text.extend_from_slice(separator.repeat(line.level).as_bytes());
@@ -146,23 +146,20 @@ impl<'a> Layout<'a> {
         }
     }
 
-    fn cell(&self, key: Key, row: RowKey) -> Cow<'a, str> {
-        let text = self.rows.text(key, row);
-        match key {
-            Key::Pid | Key::Tid | Key::Tgid => {
-                format!("{:1$}{text}", "", 7_usize.saturating_sub(text.find(':').unwrap_or(0))).into()
-            }
-            _ if key.is_symbol() => match self.rows.frame(key, row) {
-                Some(frame) => [level_tag(frame.mode), &text].concat().into(),
-                None => text,
-            },
-            _ => text,
-        }
+    fn cell(&self, key: Key, row: RowKey) -> String {
+        let (tag, name) = self.parts_of_cell(key, row);
+        [tag, &name].concat()
     }
-}
 
-fn pad(text: &mut Vec<u8>, spaces: usize) {
-    text.resize(text.len() + spaces, b' ');
+    fn parts_of_cell(&self, key: Key, row: RowKey) -> (&'static str, Cow<'a, str>) {
+        let text = self.rows.text(key, row);
+        let tag = match key {
+            Key::Pid | Key::Tid | Key::Tgid => "       ".get(text.find(':').unwrap_or(0)..),
+            _ if key.is_symbol() => self.rows.frame(key, row).map(|frame| level_tag(frame.mode)),
+            _ => None,
+        };
+        (tag.unwrap_or_default(), text)
+    }
 }
 
 fn write_measure(measure: Measure, line: &Line, section: &Section, width: usize, text: &mut Vec<u8>) {
@@ -174,7 +171,10 @@ fn write_measure(measure: Measure, line: &Line, section: &Section, width: usize,
             Measure::Samples | Measure::Period => write!(text, "{space}{:>width$}", figures.measure(measure)),
             _ => match percent(figures.measure(measure), total.period) {
                 // Most rows of a long table, and floats are slow to format.
-                ..0.004 => write!(text, "{space}{:>width$}", "0.00%"),
+                ..0.004 => {
+                    text.put(space).padded("0.00%", width);
+                    continue;
+                }
                 share => write!(text, "{space}{share:>0$.2}%", width.saturating_sub(1)),
             },
         };
