@@ -132,9 +132,15 @@ impl Running {
     /// Waits until the command has made a file longer than `bytes`.
     #[track_caller]
     pub fn await_growth(&mut self, file: &Path, bytes: u64) {
+        self.await_that(|| file.metadata().is_ok_and(|file| file.len() > bytes));
+    }
+
+    /// Waits until the command, which must not end meanwhile, has brought something about.
+    #[track_caller]
+    pub fn await_that(&mut self, is_so: impl Fn() -> bool) {
         self.poll(|running| {
             assert!(!running.has_ended(), "`{}` ended early", running.line);
-            file.metadata().is_ok_and(|file| file.len() > bytes)
+            is_so()
         });
     }
 

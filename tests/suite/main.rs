@@ -24,6 +24,7 @@ macro_rules! with_each_perf {
 mod aarch64;
 mod archive;
 mod bad_input;
+mod ceiling;
 mod containers;
 mod contracts;
 mod corpus;

@@ -5,7 +5,12 @@ use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 use crate::events::Choice;
 
 #[derive(Debug)]
-pub struct Choices(pub Vec<Choice>);
+pub struct Choices {
+    pub all: Vec<Choice>,
+    pub cgroups: Vec<String>,
+    /// How many of `all` come before the first `-G`, if some do and some do not.
+    pub before_cgroups: Option<usize>,
+}
 
 impl Args for Choices {
     fn augment_args(command: Command) -> Command {
@@ -22,6 +27,9 @@ impl Args for Choices {
                 .num_args(0)
                 .default_missing_value("")
                 .help("Leave perfpipe itself out of the tracepoints of the -e before"),
+            flag("cgroup").short('G').value_name("NAME,...").value_delimiter(',').help_heading("What to sample").help(
+                "Sample only in these cgroups: the first for the first event, and so on, or one for all before it",
+            ),
         ])
     }
 
@@ -41,10 +49,15 @@ impl FromArgMatches for Choices {
             .chain(placed("exclude-perf", |_| Choice::ExcludeRecorder))
             .collect();
         all.sort_by_key(|&(place, _)| place);
-        Ok(Choices(all.into_iter().map(|(_, choice)| choice).collect()))
+        let before = matches.index_of("cgroup").map(|first| all.partition_point(|&(place, _)| place < first));
+        Ok(Choices {
+            cgroups: matches.get_many::<String>("cgroup").into_iter().flatten().cloned().collect(),
+            before_cgroups: before.filter(|before| (1..all.len()).contains(before)),
+            all: all.into_iter().map(|(_, choice)| choice).collect(),
+        })
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Choices::from_arg_matches(matches).map(|later| self.0.extend(later.0))
+        Choices::from_arg_matches(matches).map(|later| *self = later)
     }
 }

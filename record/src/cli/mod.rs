@@ -17,7 +17,7 @@ use flow::FlowArgs;
 use sampling::SamplingArgs;
 use target::TargetArgs;
 
-use crate::events::{Request, cgroups};
+use crate::events::Request;
 use crate::messages::Verbosity;
 use crate::plan::Plan;
 
@@ -33,7 +33,7 @@ Examples:
 #[command(name = "perfpipe-record", bin_name = "perfpipe record", version, args_override_self = true)]
 #[command(after_help = EXAMPLES)]
 pub struct Cli {
-    /// The command to sample, with its children. With -p, -t, -a or -C it only sets how long to record
+    /// The command to sample, with its children. With -p, -t, -u, -a, -C or -G it only sets how long to record
     #[arg(trailing_var_arg = true)]
     command: Vec<OsString>,
 
@@ -92,11 +92,9 @@ impl Cli {
 
     pub(crate) fn into_plan(self) -> Result<Plan> {
         let (flow, request) = (self.flow.into_flow()?, self.sampling.into_request()?);
-        let mut request =
-            Request { starts_off: flow.schedule.starts_off, overwrite: flow.overwrite, ..request };
-        request.cgroups = cgroups::folders(&self.target.cgroup, request.events.len())?;
+        let request = Request { starts_off: flow.schedule.starts_off, overwrite: flow.overwrite, ..request };
         Ok(Plan {
-            target: self.target.target(!self.command.is_empty())?,
+            target: self.target.target(!self.command.is_empty(), !request.cgroups.is_empty())?,
             command: self.command,
             request,
             flow,

@@ -7,7 +7,7 @@ use perfpipe_common::abi::{BranchFormat, SampleFormat};
 use super::choices::Choices;
 use super::values;
 use crate::events::catalog::Catalog;
-use crate::events::{CallGraph, Contents, Rate, Request, Side, machine_sections, parse};
+use crate::events::{CallGraph, Contents, Rate, Request, Side, cgroups, machine_sections, parse};
 
 const CONTENTS: &str = "What each sample holds";
 
@@ -93,7 +93,11 @@ impl SamplingArgs {
     }
 
     pub fn request_from(self, catalog: &Catalog) -> Result<Request> {
-        let mut events = parse::events(catalog, &self.events.0)?;
+        let mut events = parse::events(catalog, &self.events.all)?;
+        let before_cgroups = match self.events.before_cgroups {
+            Some(count) => parse::events(catalog, &self.events.all[..count])?.len(),
+            None => events.len(),
+        };
         events.iter_mut().for_each(|spec| spec.side = side(self.all_user, self.all_kernel));
         let contents = self.contents();
         ensure!(
@@ -103,8 +107,8 @@ impl SamplingArgs {
         let call_graph = self.call_graph.or(self.call_chains.then(CallGraph::default));
         Ok(Request {
             sections: machine_sections(catalog, &events)?,
+            cgroups: cgroups::folders(&self.events.cgroups, events.len(), before_cgroups)?,
             events,
-            cgroups: Vec::new(),
             rate: self.count.or(self.freq).unwrap_or(Rate::Default),
             strict_frequency: self.strict_freq,
             call_graph,

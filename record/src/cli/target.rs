@@ -12,11 +12,11 @@ use crate::target::{Target, Uid, process_of};
 pub struct TargetArgs {
     /// Sample these running processes, with the threads and children that they start
     #[arg(short, long, value_name = "PID,...", value_delimiter = ',', value_parser = values::task_id)]
-    #[arg(conflicts_with_all = ["tid", "all_cpus", "cpu"], help_heading = "What to sample")]
+    #[arg(conflicts_with_all = ["tid", "all_cpus", "cpu", "cgroup"], help_heading = "What to sample")]
     pid: Vec<i32>,
     /// Sample these running threads only
     #[arg(short, long, value_name = "TID,...", value_delimiter = ',', value_parser = values::task_id)]
-    #[arg(conflicts_with_all = ["all_cpus", "cpu"], help_heading = "What to sample")]
+    #[arg(conflicts_with_all = ["all_cpus", "cpu", "cgroup"], help_heading = "What to sample")]
     tid: Vec<i32>,
     /// Sample every CPU [default without a command]
     #[arg(short, long, help_heading = "What to sample")]
@@ -26,17 +26,13 @@ pub struct TargetArgs {
     cpu: Option<String>,
     /// Sample the running processes of this user, by name or number, with all that they start
     #[arg(short, long, value_name = "USER", value_parser = user, help_heading = "What to sample")]
-    #[arg(conflicts_with_all = ["pid", "tid", "all_cpus", "cpu"])]
+    #[arg(conflicts_with_all = ["pid", "tid", "all_cpus", "cpu", "cgroup"])]
     uid: Option<Uid>,
-    /// Sample only in these cgroups: the first for the first event, and so on, or one for all
-    #[arg(short = 'G', long, value_name = "NAME,...", value_delimiter = ',')]
-    #[arg(conflicts_with_all = ["pid", "tid", "uid"], help_heading = "What to sample")]
-    pub cgroup: Vec<String>,
 }
 
 impl TargetArgs {
     /// `None` if it is the command.
-    pub fn target(&self, has_command: bool) -> Result<Option<Target>> {
+    pub fn target(&self, has_command: bool, has_cgroups: bool) -> Result<Option<Target>> {
         Ok(if !self.pid.is_empty() {
             // perf takes the id of any thread for its whole process.
             let pids = self.pid.iter().map(|&id| process_of(Tid(id)).unwrap_or(Pid(id)));
@@ -50,7 +46,7 @@ impl TargetArgs {
             ensure!(!cpus.is_empty(), "-C names no CPU: write a list such as 0,2-5");
             Some(Target::Cpus(Some(cpus)))
         } else {
-            (self.all_cpus || !self.cgroup.is_empty() || !has_command).then_some(Target::Cpus(None))
+            (self.all_cpus || has_cgroups || !has_command).then_some(Target::Cpus(None))
         })
     }
 }

@@ -95,11 +95,12 @@ pub fn open_all<K: Kernel>(
     if !layout.leaves_enough(instances.count_in_main_table()) {
         return Err(out_of_descriptors());
     }
+    let (members, hooks) = (layout.members(), layout.count_hooks(&events));
     let mut notes = [setup.notes(), layout.notes].concat();
     notes.extend((denied > 0).then(|| {
         format!("left out {} with more privileges than this user: run as root", counted(denied, "thread"))
     }));
-    let set = EventSet { table: events.into_iter().collect(), late_ids, notes, instances };
+    let set = EventSet { table: events.into_iter().collect(), late_ids, notes, instances, members, hooks };
     Ok((set, sources.into_values().collect()))
 }
 

@@ -18,7 +18,7 @@ struct Flags {
     sampling: SamplingArgs,
 }
 
-fn request_on(machine: &Machine, flags: &str) -> Result<Request> {
+pub fn request_on(machine: &Machine, flags: &str) -> Result<Request> {
     let flags = Flags::try_parse_from(["record"].into_iter().chain(flags.split(' ')))?;
     flags.sampling.request_from(&machine.catalog())
 }

@@ -11,8 +11,8 @@ use perfpipe_common::text::{printable, printable_path};
 use crate::messages::counted;
 
 /// The folder of each event's cgroup. Names go to events in order, and an empty one leaves its event
-/// unconfined. A single name goes to all of the `events`.
-pub fn folders(names: &[String], events: usize) -> Result<Vec<Option<PathBuf>>> {
+/// unconfined. A single name goes to the events that come `before` it.
+pub fn folders(names: &[String], events: usize, before: usize) -> Result<Vec<Option<PathBuf>>> {
     if names.is_empty() {
         return Ok(Vec::new());
     }
@@ -20,10 +20,15 @@ pub fn folders(names: &[String], events: usize) -> Result<Vec<Option<PathBuf>>> 
     let root = hierarchy(&mounts).context(
         "no cgroup file system is mounted, which -G needs: `sudo mount -t cgroup2 none /sys/fs/cgroup`",
     )?;
-    folders_under(&root, names, events)
+    folders_under(&root, names, events, before)
 }
 
-fn folders_under(root: &Path, names: &[String], events: usize) -> Result<Vec<Option<PathBuf>>> {
+fn folders_under(
+    root: &Path,
+    names: &[String],
+    events: usize,
+    before: usize,
+) -> Result<Vec<Option<PathBuf>>> {
     ensure!(
         names.len() <= events,
         "-G names {} for {}: give each cgroup an event, as in `-e cycles,cycles -G one,two`",
@@ -43,7 +48,7 @@ fn folders_under(root: &Path, names: &[String], events: usize) -> Result<Vec<Opt
     };
     let folders = names.iter().map(|name| (!name.is_empty()).then(|| folder(name)).transpose());
     let folders = folders.collect::<Result<Vec<_>>>()?;
-    Ok(if let [only] = &folders[..] { vec![only.clone(); events] } else { folders })
+    Ok(if let [only] = &folders[..] { vec![only.clone(); before] } else { folders })
 }
 
 /// Where the perf_event controller is. It belongs to version 2 unless a version 1 mount has claimed it.
@@ -94,12 +99,12 @@ mod tests {
             Some(folder)
         });
         let folders = |list: &str, events| {
-            folders_under(root.path(), &list.split(',').map(String::from).collect::<Vec<_>>(), events)
+            folders_under(root.path(), &list.split(',').map(String::from).collect::<Vec<_>>(), events, 2)
         };
         assert_eq!(folders("web,,/jobs/db", 4).unwrap(), [web.clone(), None, db]);
-        assert_eq!(folders("web", 2).unwrap(), [web.clone(), web.clone()]);
+        assert_eq!(folders("web", 3).unwrap(), [web.clone(), web.clone()]);
         assert_eq!(folders("web,", 2).unwrap(), [web.clone(), None]);
-        assert_eq!(folders(&format!("{}/web", root.path().display()), 1).unwrap(), [web]);
+        assert_eq!(folders(&format!("{}/web", root.path().display()), 2).unwrap(), [web.clone(), web]);
         assert!(folders("wbe", 1).unwrap_err().to_string().contains("no cgroup `wbe`"));
         assert!(folders("web,web", 1).unwrap_err().to_string().contains("2 cgroups for 1 event"));
     }

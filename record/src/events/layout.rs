@@ -3,6 +3,7 @@
 use std::io;
 
 use foldhash::{HashMap, HashSet};
+use perfpipe_common::abi::event_type;
 use perfpipe_common::text::printable;
 use perfpipe_common::{Cpu, Event, EventIndex};
 
@@ -90,6 +91,18 @@ impl Layout {
     /// `None` unless the event leads a group.
     pub fn last_member_of(&self, leader: EventIndex) -> Option<EventIndex> {
         self.last_members.get(&leader).copied()
+    }
+
+    pub fn members(&self) -> HashSet<EventIndex> {
+        let all = (0..).map(EventIndex).zip(&self.placements);
+        all.filter_map(|(event, placement)| placement.leader.map(|_| event)).collect()
+    }
+
+    /// How many tracepoints and probes the kernel must put in place. Events of one tracepoint share it.
+    pub fn count_hooks(&self, events: &[Event]) -> usize {
+        let tracepoints = events.iter().filter(|event| event.attr.kind == event_type::TRACEPOINT);
+        let distinct: HashSet<u64> = tracepoints.map(|event| event.attr.config).collect();
+        distinct.len() + self.placements.iter().filter(|placement| placement.probe.is_some()).count()
     }
 
     /// Whether a recording can be made with this many events in the main table.

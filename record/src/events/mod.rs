@@ -32,7 +32,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use foldhash::HashSet;
-use perfpipe_common::abi::{AttrFlags, event_type};
+use perfpipe_common::abi::AttrFlags;
 use perfpipe_common::{Cpu, EventId, EventIndex, EventTable};
 
 pub use contents::{Contents, DEFAULT_STACK_COPY, USER_REGISTERS};
@@ -51,7 +51,7 @@ use crate::target::Target;
 /// A thread that is being created during one pass over the events can copy its parent's old state, and join
 /// the list of children too late. The second pass reaches it.
 const PASSES: usize = 2;
-/// The kernel waits for all CPUs each time that it removes a tracepoint, and removes one at a
+/// The kernel waits for all CPUs each time that it removes a tracepoint or a probe, and removes one at a
 /// time whichever threads ask. This many take about a second.
 const SLOW_TO_CLOSE: usize = 25;
 
@@ -154,6 +154,10 @@ pub struct EventSet<H> {
     /// What the user should know about how this differs from the request.
     pub notes: Vec<String>,
     instances: Instances<H>,
+    /// The events that follow a leader.
+    members: HashSet<EventIndex>,
+    /// How many distinct tracepoints and probes there are.
+    hooks: usize,
 }
 
 /// Opens every event on every CPU and thread of `target`. They start out disabled.
@@ -216,7 +220,7 @@ impl<H: Handle> EventSet<H> {
 
     /// What to say before this is dropped, if that will take long enough to look like a hang.
     pub fn closing_note(&self) -> Option<String> {
-        let count = self.table.iter().filter(|(_, event)| event.attr.kind == event_type::TRACEPOINT).count();
+        let count = self.hooks;
         (count >= SLOW_TO_CLOSE).then(|| {
             format!(
                 "the output is complete: waiting for the kernel to remove {count} tracepoints, one by one"
@@ -225,8 +229,14 @@ impl<H: Handle> EventSet<H> {
     }
 
     fn switch(&self, on: bool, passes: usize, is_chosen: impl Fn(EventIndex) -> bool) -> io::Result<()> {
-        let order =
-            Order::Switch { on, chosen: self.table.iter().map(|(event, _)| is_chosen(event)).collect() };
-        (0..passes).try_for_each(|_| self.instances.carry_out(&order).map(drop))
+        let send = |to_members: bool| {
+            let is_meant = |event| is_chosen(event) && self.members.contains(&event) == to_members;
+            let chosen: Arc<[bool]> = self.table.iter().map(|(event, _)| is_meant(event)).collect();
+            let passes = if chosen.contains(&true) { passes } else { 0 };
+            let order = Order::Switch { on, chosen };
+            (0..passes).try_for_each(|_| self.instances.carry_out(&order).map(drop))
+        };
+        // Members change while their leader is off, so that a group starts and stops as one.
+        send(on).and(send(!on))
     }
 }

@@ -1,10 +1,13 @@
 //! More events, threads and CPUs than one table of descriptors holds, against the fake kernel.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use libc::{EACCES, EBUSY};
+use libc::{EACCES, EBUSY, EINVAL};
 use perfpipe_common::Tid;
 
+use super::attr_tests::request_on;
+use super::catalog::fake::Machine;
 use super::fake::{FakeHandle, FakeKernel};
 use super::tests::{NO_REAL_PID, assert_refused, opened, try_open};
 use super::*;
@@ -71,6 +74,87 @@ fn orders_reach_the_events_in_every_table() {
     let is_right =
         |loss: &Loss| (loss.count, Some(loss.event)) == (2 * loss.id.0, events.table.by_id(loss.id));
     assert!(losses.len() == 1800 && losses.iter().all(is_right));
+}
+
+fn open_on(
+    kernel: &FakeKernel,
+    machine: &Machine,
+    flags: &str,
+    target: Target,
+) -> Result<EventSet<FakeHandle>> {
+    Ok(open(kernel, &request_on(machine, flags)?, &target)?.0)
+}
+
+#[test]
+fn a_group_spans_tables_with_its_filters_and_starts_as_one() {
+    let kernel = crowded(2, 32);
+    let flags = format!("-e cs -e {{{}}} --filter a==1", ["sched:sched_switch"; 70].join(","));
+    let machine = Machine::with_one_kind_of_core();
+    let events = open_on(&kernel, &machine, &flags, Target::Threads(vec![Tid(1), Tid(2)])).unwrap();
+    events.set_sampling(true, None).unwrap();
+    assert_eq!(events.closing_note(), None);
+    let (state, leaders) = (kernel.state(), ids(&events, &[1]));
+    let turn = |id: EventId| state.enabled.iter().position(|&enabled| enabled == id).unwrap();
+    for id in ids(&events, &Vec::from_iter(2..=70)) {
+        let (member, leader) = (&state.open[&id], state.open[&id].leader.unwrap());
+        assert!(leaders.contains(&leader) && turn(id) < turn(leader));
+        assert_eq!(member.filter.as_deref(), Some(c"a==1"));
+    }
+    assert_eq!(state.in_main_table, 4);
+}
+
+#[test]
+fn many_groups_do_not_fill_the_table_with_leaders() {
+    let flags = format!("-e {}", ["{cs,faults}"; 100].join(","));
+    assert_eq!(opened(&crowded(0, 32), &flags).descriptor_count(), 402);
+}
+
+#[test]
+fn a_group_whose_leader_went_to_another_thread_is_begun_anew() {
+    static HAS_SWAPPED: AtomicBool = AtomicBool::new(false);
+    let refuse = |attr: &perfpipe_common::EventAttr, thread| {
+        let is_member = !attr.flags.contains(AttrFlags::DISABLED);
+        (is_member && thread == Some(Tid(2)) && !HAS_SWAPPED.swap(true, Ordering::Relaxed)).then_some(EINVAL)
+    };
+    let events =
+        opened(&FakeKernel { refuse, ..crowded(3, 1024) }, &format!("-e {{cs,faults}} -p {NO_REAL_PID}"));
+    assert_eq!((ids(&events, &[0]).len(), ids(&events, &[1]).len(), events.late_ids.len()), (7, 6, 6));
+}
+
+#[test]
+fn a_refused_filter_is_named_with_its_event() {
+    let (kernel, flags) = (FakeKernel::willing(), "-e sched:sched_switch --filter nonsense");
+    let error = open_on(&kernel, &Machine::with_one_kind_of_core(), flags, Target::Cpus(None)).unwrap_err();
+    assert!(error.to_string().contains("refuses `nonsense` for `sched:sched_switch`"), "{error}");
+}
+
+#[test]
+fn probes_reach_the_kernel_by_name_and_are_slow_to_close() {
+    let (kernel, flags) = (FakeKernel::willing(), format!("-e {}", ["kprobe:vfs_read"; 30].join(",")));
+    let events = open_on(&kernel, &Machine::with_one_kind_of_core(), &flags, Target::Cpus(None)).unwrap();
+    let event = &events.table[EventIndex(0)];
+    assert_eq!(kernel.state().open[&event.ids[0]].probe.as_deref(), Some(c"vfs_read"));
+    assert_eq!(event.attr.config1, 0);
+    assert!(events.closing_note().unwrap().contains("30 tracepoints"));
+}
+
+#[test]
+fn an_event_is_opened_on_its_own_kind_of_core_only() {
+    let (kernel, machine) =
+        (FakeKernel { cpus: (0..4).map(Cpu).collect(), ..FakeKernel::willing() }, Machine::hybrid());
+    let events = open_on(&kernel, &machine, "-e {cycles,cs}", Target::Cpus(None)).unwrap();
+    let cpus =
+        |event| ids(&events, &[event]).iter().map(|id| kernel.state().open[id].cpu).collect::<Vec<_>>();
+    let (first, second) = (cpus(0), cpus(2));
+    assert!(!first.is_empty() && !second.is_empty() && first.iter().all(|cpu| !second.contains(cpu)));
+    assert_eq!((cpus(1), cpus(3), cpus(4).len()), (first.clone(), second, 4));
+
+    let on_first = || Target::Cpus(Some(vec![Cpu(first[0])]));
+    let notes = open_on(&kernel, &machine, "-e cycles", on_first()).unwrap().notes;
+    assert!(notes[0].contains("none of the sampled CPUs can count"), "{notes:?}");
+    let other = events.sampled_names()[2].clone();
+    let error = open_on(&kernel, &machine, &format!("-e {other}"), on_first()).unwrap_err();
+    assert!(error.to_string().contains(&format!("can count `{other}`")), "{error}");
 }
 
 #[test]
