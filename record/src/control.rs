@@ -112,7 +112,7 @@ impl Control {
     pub fn listen(&self, notices: Sender<Notice>) -> io::Result<()> {
         let commands = self.commands.try_clone()?;
         let listen = move || read_commands(&commands, |command| _ = notices.send(Notice::Command(command)));
-        thread::Builder::new().name("control".to_owned()).spawn(listen).map(drop)
+        thread::Builder::new().name("perfpipe-ctl".to_owned()).spawn(listen).map(drop)
     }
 
     /// If nobody has read the earlier ones, this one is dropped: the recording must not wait.

@@ -59,7 +59,7 @@ pub fn forward(notices: Sender<Notice>) -> io::Result<()> {
             _ = notices.send(Notice::Signal(signal));
         }
     };
-    thread::Builder::new().name("signals".to_owned()).spawn(listen).map(drop)
+    thread::Builder::new().name("perfpipe-signal".to_owned()).spawn(listen).map(drop)
 }
 
 fn is_ignored(signal: c_int) -> bool {

@@ -73,7 +73,10 @@ impl Workload {
             });
             _ = notices.send(Notice::WorkloadEnded);
         };
-        thread::Builder::new().name("workload".to_owned()).spawn(watch).context("cannot start a thread")?;
+        thread::Builder::new()
+            .name("perfpipe-wait".to_owned())
+            .spawn(watch)
+            .context("cannot start a thread")?;
         // If the child was killed meanwhile, the notice says so.
         _ = self.go.take().map(|mut go| go.write_all(&[1]));
         let mut errno = [0; 4];

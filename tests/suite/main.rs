@@ -29,6 +29,7 @@ mod containers;
 mod contracts;
 mod corpus;
 mod endings;
+mod events;
 mod inputs;
 mod inspect;
 mod jit;

@@ -57,9 +57,9 @@ impl Keeper {
         let ((jobs, queue), (report, found)) = (unbounded(), unbounded());
         let (finder, until) = (Finder::new(Arc::clone(&store), jobs), Arc::clone(&deadline));
         let named = |name: &str| thread::Builder::new().name(name.to_owned());
-        named("cache-finder").spawn(move || _ = report.send(finder.run(&records)))?;
+        named("perfpipe-finder").spawn(move || _ = report.send(finder.run(&records)))?;
         let copying =
-            named("cache-copier").spawn(move || copier::run(&store, with_kernel, &queue, &until))?;
+            named("perfpipe-copier").spawn(move || copier::run(&store, with_kernel, &queue, &until))?;
         Ok(Keeper { folder: folder.to_owned(), inbox, deadline, found, copying })
     }
 

@@ -122,8 +122,11 @@ impl Keeper {
                 serve(&copies, &queue);
             }
         };
-        let thread =
-            thread::Builder::new().name("events".to_owned()).stack_size(STACK_SIZE).spawn(keep).ok()?;
+        let thread = thread::Builder::new()
+            .name("perfpipe-events".to_owned())
+            .stack_size(STACK_SIZE)
+            .spawn(keep)
+            .ok()?;
         if is_ready.recv().is_err() {
             _ = thread.join();
             return None;

@@ -130,7 +130,7 @@ impl Readers {
                 acknowledgements: acknowledge,
                 notices: notices.clone(),
             };
-            let thread = thread::Builder::new().name(format!("reader-{number}")).spawn(move || {
+            let thread = thread::Builder::new().name(format!("perfpipe-rd{number}")).spawn(move || {
                 let affinity = groups::pin_this_thread(&group.affinity);
                 worker.drainer.delivery.totals.group = Group { affinity, ..group };
                 worker.run()

@@ -83,7 +83,7 @@ impl<'a> Session<'a> {
                 (files.output.sink(), plan.build_id_table && files.output.is_stream());
             let inbox = keeper.as_ref().map(Keeper::inbox);
             let run = move || describer.run(&mut sink, inline_build_ids, inbox.as_ref(), remembers);
-            thread::Builder::new().name("describe".to_owned()).spawn(run)
+            thread::Builder::new().name("perfpipe-tasks".to_owned()).spawn(run)
         };
         let describing = describer.map(describe).transpose().context("cannot start a thread")?;
         events.notes.iter().for_each(|note| plan.verbosity.note(note));

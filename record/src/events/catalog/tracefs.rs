@@ -1,8 +1,9 @@
 //! The tracepoints that tracefs lists, and the section of a recording that holds their formats.
 
 use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Read};
 use std::path::PathBuf;
-use std::{fs, io};
 
 use anyhow::{Context, Result, anyhow, bail};
 use glob::Pattern;
@@ -13,6 +14,7 @@ use super::{names_in, quoted, suggestion};
 
 /// The records of the kernel's own tracer. Most cannot be sampled, and one fires in every function.
 const TRACER: &str = "ftrace";
+const FIRST_READ: usize = 8 << 10;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Tracepoint {
@@ -113,7 +115,12 @@ impl Tracefs {
     }
 
     fn file(&self, path: &str) -> Result<Vec<u8>> {
-        fs::read(self.0.join(path)).map_err(|error| self.explain(error))
+        // The header files answer only one read, and without room to spare the first is a tiny one.
+        let mut text = Vec::with_capacity(FIRST_READ);
+        let read = File::open(self.0.join(path)).and_then(|mut file| file.read_to_end(&mut text));
+        read.map_err(|error| self.explain(error))?;
+        text.shrink_to_fit();
+        Ok(text)
     }
 
     /// The TRACING_DATA section for these tracepoints.
