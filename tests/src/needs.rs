@@ -34,6 +34,27 @@ pub fn inferno() -> Option<PathBuf> {
     path
 }
 
+/// `samply`, which `cargo xtask test` installs.
+pub fn samply() -> Option<PathBuf> {
+    let path = path_in("PERFPIPE_SAMPLY");
+    holds(path.is_some(), "PERFPIPE_SAMPLY to name samply");
+    path
+}
+
+/// A program that runs its arguments as a command, with tracefs mounted for that command alone.
+pub fn tracefs() -> Option<&'static str> {
+    const WITH_TRACEFS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/programs/with_tracefs.sh");
+    let trial =
+        Command::new(WITH_TRACEFS).args(["test", "-d", "/sys/kernel/tracing/events/syscalls"]).output();
+    let works = trial.is_ok_and(|output| output.status.success());
+    holds(works, "root, and a kernel with tracepoints for system calls").then_some(WITH_TRACEFS)
+}
+
+/// A machine whose programs run in the guest.
+pub fn x86_64() -> bool {
+    holds(cfg!(target_arch = "x86_64"), "an x86_64 machine")
+}
+
 /// The right to sample the kernel, and to see its addresses.
 pub fn kernel_samples() -> bool {
     let read = |path| fs::read_to_string(path).unwrap_or_default();
