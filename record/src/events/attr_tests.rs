@@ -84,16 +84,14 @@ fn names_give_their_configs() {
 fn terms_go_before_flags() {
     let flags = "-F 99 --call-graph dwarf,64 -e loads,cs/call-graph=no,freq=5,no-inherit/,cs/stack-size=9,max-stack=4/";
     let [alias, bare, deep] = attrs(flags);
-    assert_eq!(
-        (alias.sample_period, alias.flags.contains(F::FREQ), alias.sample_stack_user),
-        (1000, false, 64)
-    );
+    assert_eq!((alias.sample_period, alias.flags.contains(F::FREQ), alias.sample_stack_user), (99, true, 64));
     assert!(
         bare.sample_period == 5
             && !bare.sample_type.contains(S::CALLCHAIN)
             && !bare.flags.contains(F::INHERIT)
     );
     assert_eq!((deep.sample_period, deep.sample_stack_user, deep.sample_max_stack), (99, 16, 4));
+    assert_eq!(attrs("-e loads,cpu/freq=7,loads/").map(|attr| attr.sample_period), [1000, 7]);
     assert_eq!(events("-e cs/name='a,b/c'/u")[0].0, "a,b/c");
 }
 

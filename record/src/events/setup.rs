@@ -377,7 +377,8 @@ impl<'a> Setup<'a> {
 }
 
 fn pace_of(spec: &EventSpec, request: &Request, limit: Option<u64>, notes: &mut Vec<String>) -> Result<Pace> {
-    let wanted = match spec.overrides.rate.unwrap_or(request.rate) {
+    let usual = spec.overrides.usual_rate.filter(|_| request.rate == Rate::Default);
+    let wanted = match spec.overrides.rate.or(usual).unwrap_or(request.rate) {
         Rate::Default if spec.marks_a_place() => return Ok(Pace { value: 1, is_frequency: false }),
         Rate::Period(value) => return Ok(Pace { value, is_frequency: false }),
         Rate::Default => DEFAULT_FREQUENCY,

@@ -48,6 +48,8 @@ pub enum Origin {
 pub struct Overrides {
     pub name: Option<String>,
     pub rate: Option<Rate>,
+    /// The rate that an alias brings. It yields to the user's.
+    pub usual_rate: Option<Rate>,
     pub call_graph: Option<ChainMethod>,
     pub stack_size: Option<u32>,
     pub max_stack: Option<u16>,

@@ -51,7 +51,9 @@ impl DuplicateFilter {
     fn is_duplicate(&mut self, cpu: Cpu, record: &Record<'_>) -> Option<bool> {
         let origin = match record.kind {
             RecordType::SAMPLE => self.table.sample(record).ok()?.1.origin,
-            RecordType::MMAP2 | RecordType::COMM | RecordType::EXIT => self.table.split(record).ok()?.1,
+            RecordType::MMAP2 | RecordType::COMM | RecordType::EXIT | RecordType::SWITCH => {
+                self.table.split(record).ok()?.1
+            }
             RecordType::FORK => {
                 let (fields, origin) = self.table.split(record).ok()?;
                 self.forget_earlier_holder(&Task::decode(record, fields)?);

@@ -61,6 +61,7 @@ pub fn apply(text: &str, pmu: Option<&Pmu>, is_hybrid: bool, spec: &mut EventSpe
 
 /// An alias leaves a field to the user by giving it the value `?`.
 fn apply_alias(meaning: &str, users_terms: &str, pmu: &Pmu, spec: &mut EventSpec) -> Result<()> {
+    let users_rate = spec.overrides.rate.take();
     for term in syntax::terms(meaning) {
         // What the user says counts, on whichever side of the alias it stands.
         if syntax::terms(users_terms).all(|own| own.name != term.name) {
@@ -68,6 +69,7 @@ fn apply_alias(meaning: &str, users_terms: &str, pmu: &Pmu, spec: &mut EventSpec
             apply_one(term, Some(pmu), spec)?;
         }
     }
+    spec.overrides.usual_rate = std::mem::replace(&mut spec.overrides.rate, users_rate);
     Ok(())
 }
 
