@@ -135,6 +135,16 @@ fn a_thread_with_an_event_twice_is_sampled_once() {
 }
 
 #[test]
+fn a_thread_with_an_event_twice_switches_once() {
+    let [first, second] = [LATE, EARLY].map(|id| {
+        // The record has only its trailer: the task, the time and the id.
+        let trailer = |out: &mut Encoder<'_>| _ = out.u32(1).u32(5).u64(1).u64(id.0);
+        encoded(|out| encode_record(out, RecordType::SWITCH, Misc::default(), trailer).unwrap())
+    });
+    assert_eq!(filter().filter(Cpu(0), &[first.clone(), second].concat()), first);
+}
+
+#[test]
 fn a_reused_thread_id_starts_afresh() {
     let time = Timestamp(2);
     let parent =
