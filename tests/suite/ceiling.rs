@@ -81,7 +81,7 @@ fn every_member_of_a_large_group_is_sampled_or_counted_as_lost() {
 
 #[test]
 fn every_event_keeps_its_own_filter() {
-    let mount = "mount -t tracefs none /sys/kernel/tracing";
+    let mount = "(test -e /sys/kernel/tracing/events || mount -t tracefs none /sys/kernel/tracing)";
     let scratch = Scratch::new();
     let trial = format!("{mount} && test -e /sys/kernel/tracing/events/syscalls");
     let can_trace = scratch.job("unshare", "--mount sh -c").arg(trial).run().status.success();
