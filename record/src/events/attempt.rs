@@ -13,7 +13,7 @@ use super::keepers::{Instance, Instances};
 use super::kernel::{Scope, Site};
 use super::layout::Layout;
 use super::reading::Reading;
-use super::{EventSet, Handle, Kernel, Opened, Request, Role, Setup, Source};
+use super::{EventSet, Handle, Kernel, Opened, Request, Role, Setup, Source, cgroups};
 use crate::messages::counted;
 use crate::target::{Target, Uid};
 
@@ -211,7 +211,10 @@ impl<K: Kernel> Attempt<'_, K> {
             let leader = group.as_ref().map(|group| &*group.leader);
             let site = Site { scope, cpu, leader, probe: placement.probe.as_deref() };
             let handle = with_room(&mut self.instances, || self.kernel.open(attr, &site))?;
-            let handle = Arc::new(handle.map_err(|error| Refusal::Open { event, thread, cpu, error })?);
+            let refusal = |error| {
+                cgroups::fault(self.kernel, scope, cpu).unwrap_or(Refusal::Open { event, thread, cpu, error })
+            };
+            let handle = Arc::new(handle.map_err(refusal)?);
             let position = group.map_or(0, |group| {
                 group.size += 1;
                 group.size - 1

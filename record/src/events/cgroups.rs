@@ -1,13 +1,17 @@
 //! Matches the names of `-G` to events, and finds their folders.
 
 use std::ffi::OsString;
-use std::fs;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
 use perfpipe_common::text::{printable, printable_path};
+use perfpipe_common::{Cpu, EventAttr};
 
+use super::Kernel;
+use super::attempt::Refusal;
+use super::kernel::{Scope, Site};
 use crate::messages::counted;
 
 /// The folder of each event's cgroup. Names go to events in order, and an empty one leaves its event
@@ -49,6 +53,24 @@ fn folders_under(
     let folders = names.iter().map(|name| (!name.is_empty()).then(|| folder(name)).transpose());
     let folders = folders.collect::<Result<Vec<_>>>()?;
     Ok(if let [only] = &folders[..] { vec![only.clone(); before] } else { folders })
+}
+
+/// Whether an event was refused for its cgroup. The kernel gives the same errors as for a missing counter,
+/// so only an event that needs none can tell.
+pub fn fault(kernel: &impl Kernel, scope: Scope<'_>, cpu: Cpu) -> Option<Refusal> {
+    let Scope::Cgroup(folder) = scope else { return None };
+    let try_in = |scope| kernel.open(&EventAttr::dummy(), &Site { scope, cpu, leader: None, probe: None });
+    let error = try_in(scope).err().filter(|_| try_in(Scope::Everything).is_ok())?;
+    let (name, parent) = (printable_path(folder), printable_path(folder.parent().unwrap_or(folder)));
+    let cause = match error.raw_os_error() {
+        // Version 2 hands perf_event down only once the root's list of controllers has been changed.
+        Some(libc::ENOENT) => format!(
+            "{name} lacks the perf_event controller, which comes along with any other: \
+             `echo +pids | sudo tee {parent}/cgroup.subtree_control`"
+        ),
+        _ => format!("the kernel refuses {name}: {error}: it needs to be built with CONFIG_CGROUP_PERF"),
+    };
+    Some(Refusal::Other("sample a cgroup", io::Error::other(cause)))
 }
 
 /// Where the perf_event controller is. It belongs to version 2 unless a version 1 mount has claimed it.

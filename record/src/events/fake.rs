@@ -116,6 +116,9 @@ impl Kernel for FakeKernel {
         if let Some(errno) = (self.refuse)(attr, thread) {
             return Err(io::Error::from_raw_os_error(errno));
         }
+        if cgroup.as_ref().is_some_and(|folder| folder.ends_with("uncontrolled")) {
+            return Err(io::Error::from_raw_os_error(libc::ENOENT));
+        }
         assert!(self.cpus.binary_search(&site.cpu).is_ok(), "the CPU is offline");
         if let Some(leader) = site.leader {
             assert_eq!(leader.with(|leader| (leader.cpu, leader.thread)), (site.cpu.0, thread));

@@ -212,6 +212,17 @@ fn each_event_counts_in_its_own_cgroup_and_tracking_in_all() {
 }
 
 #[test]
+fn a_cgroup_without_the_controller_is_not_taken_for_a_missing_counter() {
+    let kernel = FakeKernel::refusing(|attr, _| (attr.kind == 0).then_some(libc::ENOENT));
+    let open_in = |folder: &str| {
+        let plan = Cli::from_args(["record"]).unwrap().into_plan().unwrap();
+        open(&kernel, &Request { cgroups: vec![Some(folder.into())], ..plan.request }, &Target::Cpus(None))
+    };
+    assert!(open_in("/c/uncontrolled").unwrap_err().to_string().contains("/c/cgroup.subtree_control"));
+    assert_eq!(open_in("/c/web").unwrap().0.sampled_names(), ["cpu-clock"]);
+}
+
+#[test]
 fn a_users_privileged_threads_are_left_out() {
     let kernel =
         FakeKernel { refuse: |_, thread| (thread < Some(Tid(3))).then_some(EACCES), ..crowded(5, 1024) };
