@@ -105,8 +105,9 @@ fn keepers_take_no_signal_and_hold_nothing_but_events() {
     record.await_message("ready");
     let tasks =
         fs::read_dir(format!("/proc/{}/task", record.pid())).unwrap().flatten().map(|task| task.path());
-    let keepers: Vec<_> =
-        tasks.filter(|task| fs::read(task.join("comm")).is_ok_and(|name| name == b"events\n")).collect();
+    let keepers: Vec<_> = tasks
+        .filter(|task| fs::read(task.join("comm")).is_ok_and(|name| name == b"perfpipe-events\n"))
+        .collect();
     assert!(!keepers.is_empty());
     for keeper in keepers {
         for descriptor in fs::read_dir(keeper.join("fd")).unwrap().flatten() {
