@@ -4,6 +4,7 @@ use perfpipe_common::abi::CpuMode;
 use perfpipe_common::records::Mmap;
 use perfpipe_common::{BuildId, Pid, VirtAddr};
 
+pub(super) const MEMFD: &[u8] = b"/memfd:";
 const KERNEL: &[u8] = b"[kernel.kallsyms]";
 const GUEST_KERNEL: &[u8] = b"[guest.kernel.kallsyms]";
 
@@ -67,8 +68,7 @@ impl Binary {
 
     /// Some JITs map a memfd twice, to write their code at one address and run it at another.
     pub(super) fn may_hold_generated_code(&self) -> bool {
-        matches!(self.kind, BinaryKind::Jit { .. } | BinaryKind::Nameless)
-            || self.path.starts_with(b"/memfd:")
+        matches!(self.kind, BinaryKind::Jit { .. } | BinaryKind::Nameless) || self.path.starts_with(MEMFD)
     }
 
     /// Whether its symbols are known by their run-time address, not by their place in a file.

@@ -152,6 +152,9 @@ impl Model {
             FileIdentity::BuildId(id) if !id.is_blank() => Some(id),
             _ => self.build_ids.get(&(map.mode.is_guest(), binary.path.clone())).copied().flatten(),
         };
+        if machine == MachineId::Host && binary.build_id.is_none() && self.is_jit_memfd(map, moment) {
+            binary = Binary::of_perf_map(map.pid, None);
+        }
         match binary.kind {
             // The recorder was not allowed to see the kernel's addresses.
             BinaryKind::Kernel { .. } if mapping.end.0 == 0 => mapping.end = VirtAddr(u64::MAX),
@@ -230,7 +233,7 @@ impl Model {
     }
 
     /// The thread that now has `tid`, which is made up if there is none or if it is another process's.
-    fn thread(&mut self, pid: Pid, tid: Tid, moment: Moment) -> &mut Thread {
+    pub(super) fn thread(&mut self, pid: Pid, tid: Tid, moment: Moment) -> &mut Thread {
         let known = self.machines.get(&MachineId::Host).and_then(|host| host.threads.get(&tid)?.latest());
         let id = known.filter(|id| self.threads[id.0 as usize].pid == pid).unwrap_or_else(|| {
             let process = if tid == pid.main_thread() {

@@ -127,6 +127,15 @@ fn later_lines_win_where_they_overlap() {
 }
 
 #[test]
+fn a_map_names_code_in_a_memfd() {
+    let mut scene = Scene::with_jit(false);
+    scene.program("memfd:program", &["packed"]).exec(8, "app").exec(9, "app");
+    scene.map(8, CODE, "memfd:doublemapper (deleted)").map(9, CODE, "memfd:program");
+    scene.perf_map(8, "50000000 20 managed\n");
+    assert_eq!(scene.hit(8, &[0x10]).hit(9, &[0x10]).names().0, "managed,packed");
+}
+
+#[test]
 fn a_bad_map_costs_its_names_and_a_warning() {
     let mut scene = Scene::with_jit(false);
     scene.sample(7, &[CODE, at(PROGRAM, 0)]);

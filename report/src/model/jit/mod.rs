@@ -23,6 +23,7 @@ use perfpipe_common::{EventTable, Pid, Timestamp, VirtAddr};
 use perfpipe_symbols::{JitDump, JitProcess, JitSearch};
 use smallvec::SmallVec;
 
+use super::binary::MEMFD;
 use super::{Binary, BinaryId, BinaryKind, Clock, Mapping, Model, Moment, ProcessId, ProcessSpace, SpaceId};
 
 const CLOCK_MONOTONIC: i32 = 1;
@@ -161,6 +162,16 @@ impl Model {
                 overlay.dumps.push((number, version));
             });
         }
+    }
+
+    /// A memfd may hold a program as well as generated code, so only a perf map makes it the latter.
+    pub(super) fn is_jit_memfd(&mut self, map: &Mmap<'_>, moment: Moment) -> bool {
+        if !map.path.starts_with(MEMFD) || !map.is_executable() || map.mode.is_kernel() {
+            return false;
+        }
+        let process = self.thread(map.pid, map.tid, moment).process;
+        self.jit.maps.contains_key(&process)
+            || self.jit.has_map(JitProcess { pid: map.pid, landmarks: [map.start; 2] })
     }
 
     /// The binary for executable memory that has no file.
