@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use perfpipe_common::Fault;
 use perfpipe_common::text::printable;
+use perfpipe_symbols::Missing;
 
 use crate::index::Index;
 use crate::model::{BinaryId, BinaryKind};
@@ -102,12 +103,20 @@ pub fn about_recording(index: &Index) -> Vec<String> {
 fn about_stacks(index: &Index, ends: &StackEnds) -> impl Iterator<Item = String> {
     let total: u64 = ends.iter().map(|(_, count)| count).sum();
     let without_rules = || {
-        let path = |id: BinaryId| printable(&index.model.binaries()[id.0 as usize].path);
-        let mut binaries: Vec<_> =
-            ends.without_rules().map(|(id, count)| (Reverse(count), id.map(path))).collect();
-        binaries.sort();
-        let most = binaries.first().and_then(|(_, path)| path.as_deref()).unwrap_or("unmapped code");
-        format!("{}in {most}", if binaries.len() > 1 { "mostly " } else { "" })
+        let binary = |id: BinaryId| &index.model.binaries()[id.0 as usize];
+        let binaries: Vec<_> = ends.without_rules().map(|(id, count)| (count, id.map(binary))).collect();
+        let most = binaries
+            .iter()
+            .min_by_key(|(count, binary)| (Reverse(*count), binary.map(|binary| &binary.path)))
+            .and_then(|&(_, binary)| binary);
+        let fix = match most.map(|binary| &binary.kind) {
+            Some(BinaryKind::Jit { .. } | BinaryKind::JitDump { .. } | BinaryKind::JitAmbiguous) => {
+                "have the JIT keep frame pointers, as java does with -XX:+PreserveFramePointer"
+            }
+            _ => "make that binary available, or build it with unwind tables",
+        };
+        let place = most.map_or("unmapped code".into(), |binary| printable(&binary.path));
+        format!("{}in {place}: {fix}", if binaries.len() > 1 { "mostly " } else { "" })
     };
     ends.iter().filter(|&(_, count)| count > 0).filter_map(move |(end, count)| {
         let what = match end {
@@ -120,7 +129,7 @@ fn about_stacks(index: &Index, ends: &StackEnds) -> impl Iterator<Item = String>
             StackEnd::CopyTooShort => about_short_copies(index),
             StackEnd::NotCopied => "end where the kernel could not copy the stack, as in an exec, a page fault on it, or a signal's own stack".to_owned(),
             StackEnd::NoRules => format!(
-                "end in code with no unwind rules or frame pointer, {}: make that binary available, or build it with unwind tables",
+                "end in code with no unwind rules or frame pointer, {}",
                 without_rules()
             ),
             StackEnd::Astray => "end where the unwind rules led to no code: the binary may have changed, or switches stacks".to_owned(),
@@ -161,6 +170,8 @@ fn about_symbols(index: &Index, library: &Library, unnamed: &Unnamed) -> Vec<Str
     for (id, binary) in (0..).map(BinaryId).zip(index.model.binaries()) {
         let samples = unnamed.by_binary.get(&Some(id)).copied().unwrap_or(0);
         let reason = match library.missing(id) {
+            // `unwind` names no samples, and a JIT's files do nothing for its stacks.
+            Some(Missing::Jit(_)) if unnamed.samples == 0 => continue,
             Some(missing) => missing.to_string(),
             None if samples == 0 || samples < unnamed.samples.div_ceil(NOTABLE_GAP) => continue,
             None if binary.kind == BinaryKind::File => "it is stripped; install its debug symbols".to_owned(),

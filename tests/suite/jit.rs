@@ -58,3 +58,16 @@ fn a_running_container_has_its_own_map() {
     scratch.write("stop", "");
     running.finish().assert_success();
 }
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn stacks_that_end_in_generated_code_get_advice_for_a_jit() {
+    let scratch = Scratch::new();
+    scratch.build("generated.c");
+    scratch.record(&Tool::perfpipe(), "-F 999 --call-graph dwarf ./generated");
+    let report = scratch.perfpipe("report").succeeds();
+    assert!(report.stderr.contains("-XX:+PreserveFramePointer"), "{report}");
+    assert!(report.stderr.contains("left no such file"), "{report}");
+    let unwound = scratch.perfpipe("unwind -i perf.data -o unwound.data").succeeds();
+    assert!(!unwound.stderr.contains("left no such file"), "{unwound}");
+}
