@@ -122,3 +122,17 @@ fn a_container_that_has_ended_keeps_its_names_though_the_host_has_another_file_t
     scratch.perfpipe(RECORD).arg("unshare").args(options).args("sh container.sh").succeeds();
     assert_named(&scratch);
 }
+
+#[test]
+fn a_binary_without_a_build_id_that_is_newer_than_the_recording_gets_a_warning() {
+    for (options, is_unsure) in [("-Wl,--build-id=none", true), ("-Wl,--build-id", false)] {
+        let scratch = Scratch::new();
+        scratch.build_as("app", "app.c", options);
+        scratch.perfpipe(RECORD).arg("./app").succeeds();
+        let warns =
+            || scratch.perfpipe("report").succeeds().stderr.contains("app is newer than the recording");
+        assert!(!warns());
+        scratch.job("touch", "-d tomorrow app").succeeds();
+        assert_eq!(warns(), is_unsure);
+    }
+}

@@ -61,8 +61,7 @@ impl ArchiveArgs {
         );
         let cannot_write = || format!("cannot write {name}");
 
-        let library =
-            self.symbols.library_without_kernel(&recording.metadata)?.trusting_any_owner(input.force);
+        let library = self.symbols.library_without_kernel(&input, &recording.metadata)?;
         let mut bundle = Bundle::new(destination.file(), packing).with_context(cannot_write)?;
         let lacks =
             archive::gather(recording, library, run.workers(), &Progress::new(!self.quiet), &mut bundle)?;

@@ -100,8 +100,7 @@ impl ReportArgs {
         dimensions.thread |= !selection.pids.is_empty() || !selection.tids.is_empty();
         let event = self.event.as_deref().map(|name| find_event(name, &recording.metadata)).transpose()?;
 
-        let library =
-            self.symbols.library(&recording.metadata, workers)?.trusting_any_owner(self.input.force);
+        let library = self.symbols.library(&self.input, &recording.metadata, workers)?;
         let recipe =
             Recipe { dimensions, max_stack: self.symbols.max_stack(), selection: &selection, workers };
         let mut profile = profile::build(recording, library, &recipe, &Progress::new(!self.run.quiet))?;

@@ -91,8 +91,7 @@ impl ScriptArgs {
                 selection: &selection,
                 workers,
             };
-            let library =
-                self.symbols.library(&recording.metadata, workers)?.trusting_any_owner(self.input.force);
+            let library = self.symbols.library(&self.input, &recording.metadata, workers)?;
             self.run.warn(&script::write(recording, library, &script, out)?);
         }
         destination.publish().map(drop).context("cannot write the output")

@@ -8,6 +8,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
@@ -76,6 +77,12 @@ impl InputArgs {
     /// The name that the user gave, if any.
     pub fn named(&self) -> Option<&Path> {
         self.input.as_deref()
+    }
+
+    /// `None` for a pipe, whose recording may still go on.
+    fn written_at(&self) -> Option<SystemTime> {
+        let file = Some(self.path()).filter(|&path| path != Path::new("-"))?.metadata().ok()?;
+        file.modified().ok().filter(|_| !file.file_type().is_fifo())
     }
 
     fn open_path(&self, path: &Path) -> Result<Recording> {
@@ -191,8 +198,8 @@ impl SymbolArgs {
         self.max_stack.unwrap_or(usize::MAX)
     }
 
-    pub fn library(&self, metadata: &Metadata, workers: Workers) -> Result<Library> {
-        let library = self.library_without_kernel(metadata)?;
+    pub fn library(&self, input: &InputArgs, metadata: &Metadata, workers: Workers) -> Result<Library> {
+        let library = self.library_without_kernel(input, metadata)?;
         if workers.count() > 1 {
             library.preload_kernel(metadata);
         }
@@ -200,7 +207,7 @@ impl SymbolArgs {
     }
 
     /// It reads the kernel's symbols only if it is asked for one.
-    pub fn library_without_kernel(&self, metadata: &Metadata) -> Result<Library> {
+    pub fn library_without_kernel(&self, input: &InputArgs, metadata: &Metadata) -> Result<Library> {
         for (flag, path) in [
             ("symfs", &self.symfs),
             ("kallsyms", &self.kallsyms),
@@ -222,11 +229,12 @@ impl SymbolArgs {
                 .unwrap_or_default()
                 .to_vec(),
             same_kernel: false,
+            recorded_at: input.written_at(),
             debuginfod: perfpipe_symbols::Debuginfod::from_environment(),
         };
         let mut library = Library::new(search, self.guestkallsyms.clone(), !self.no_demangle, metadata);
         library.inlines = !self.no_inline;
-        Ok(library)
+        Ok(library.trusting_any_owner(input.force))
     }
 }
 

@@ -28,7 +28,7 @@ impl UnwindArgs {
             "the output is binary, so it is not written to a terminal: pipe it, or name a file with -o"
         );
         let (library, workers) =
-            (self.symbols.library_without_kernel(&recording.metadata)?, self.run.workers());
+            (self.symbols.library_without_kernel(&self.input, &recording.metadata)?, self.run.workers());
         let progress = Progress::new(!self.run.quiet);
         let warnings = crate::unwind::write(
             recording,

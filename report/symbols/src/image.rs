@@ -69,6 +69,10 @@ impl Image {
         self.file_with_debug_info().is_some()
     }
 
+    pub(crate) fn note(&self, problem: Problem) {
+        self.files.problems.note(problem);
+    }
+
     /// What the lookups so far have found to be wrong.
     pub fn problems(&self) -> Vec<Problem> {
         if self.symbols.get().is_some_and(SymbolTable::gave_overlong_name) {

@@ -9,6 +9,10 @@ use perfpipe_common::text::printable_path;
 /// Each reads as what follows the binary's path in a sentence.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 pub enum Problem {
+    #[error(
+        "is newer than the recording, which has no build id for it, so its names and stacks may be wrong; record again"
+    )]
+    NewerThanRecording,
     #[error("has a damaged symbol table, so names are missing; build or install it again")]
     DamagedSymbols,
     #[error(

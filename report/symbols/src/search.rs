@@ -5,13 +5,14 @@ use std::fs;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use perfpipe_common::{BuildId, Pid, VirtAddr, cache, host};
 
 use crate::bytes::Bytes;
 use crate::debug_files::DebugPlaces;
 use crate::elf::ElfFile;
-use crate::{Debuginfod, Image, KernelSymbols};
+use crate::{Debuginfod, Image, KernelSymbols, Problem};
 
 /// Why a binary's addresses have no names.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
@@ -64,6 +65,8 @@ pub struct Search {
     pub kernel_release: Vec<u8>,
     /// The recording does not say that it is from another kernel. This decides where it has no build id.
     pub same_kernel: bool,
+    /// When the recording's file was last written.
+    pub recorded_at: Option<SystemTime>,
     /// Servers to ask for what is not on this machine.
     pub debuginfod: Option<Debuginfod>,
 }
@@ -126,7 +129,18 @@ impl Search {
             debug.roots.extend(mappers.iter().map(Mapper::root));
             debug.roots.dedup();
         }
-        Ok(Image::new(program, debug))
+        let image = Image::new(program, debug);
+        if id.is_none() && self.is_newer_than_recording(path) {
+            image.note(Problem::NewerThanRecording);
+        }
+        Ok(image)
+    }
+
+    /// A copy beneath `--symfs` has the time of the copying, which says nothing.
+    fn is_newer_than_recording(&self, path: &Path) -> bool {
+        let recorded_at = self.recorded_at.filter(|_| self.symfs.is_none());
+        recorded_at
+            .is_some_and(|then| path.metadata().and_then(|file| file.modified()).is_ok_and(|now| now > then))
     }
 
     /// Loads the library that the kernel maps into every process.
