@@ -95,3 +95,22 @@ fn perf_reads_the_archive(perf: &Tool) {
         assert!(script.contains("long_path"), "{flags}: {script}");
     }
 }
+
+#[test]
+fn a_package_goes_in_and_a_link_to_another_file_stays_out() {
+    let scratch = recorded("-gdwarf-4 -gsplit-dwarf", "-e cpu-clock:u -g");
+    let split = scratch.files().into_iter().find(|name| name.ends_with(".dwo")).unwrap();
+    scratch.job("dwp", "-e app -o package").succeeds();
+    for name in [&split, "app.dwp"] {
+        _ = fs::remove_file(scratch.path(name));
+        std::os::unix::fs::symlink("/bin/sh", scratch.path(name)).unwrap();
+    }
+    let listing = || {
+        scratch.perfpipe("archive -o out.tar").succeeds();
+        scratch.job("tar", "tf out.tar").text()
+    };
+    assert!(!listing().contains(".dw"));
+    fs::rename(scratch.path("package"), scratch.path("app.dwp")).unwrap();
+    assert!(listing().contains("app.dwp"));
+    assert!(assert_same_from_archive(&scratch).contains("spin"));
+}

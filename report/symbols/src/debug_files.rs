@@ -34,7 +34,7 @@ pub struct DebugPlaces {
 pub struct DebugFiles {
     places: DebugPlaces,
     separate: OnceLock<Option<(PathBuf, ElfFile)>>,
-    /// The supplement and the split files that were opened, by their paths from the root.
+    /// The supplement and the split files that were used, by their paths from the root.
     opened: Mutex<BTreeMap<PathBuf, Bytes>>,
     pub problems: Problems,
 }
@@ -118,36 +118,37 @@ impl DebugFiles {
         let found =
             places.find_map(|place| open(&place, is_wanted).inspect_err(|&why| unfit = unfit.max(why)).ok());
         if let Some(file) = &found {
-            self.remember(id.map_or_else(|| self.folder().join(&link.path), by_build_id), file);
+            self.remember(id.map_or_else(|| self.folder().join(&link.path), by_build_id), &file.bytes);
         } else {
             self.problems.note(Problem::NoSupplement(link.path.clone(), unfit));
         }
         found
     }
 
-    /// The `.dwp` packages that may belong to the binary.
-    pub fn packages(&self) -> impl Iterator<Item = ElfFile> {
+    /// The `.dwp` packages that may belong to the binary, each with the name to [`remember`](Self::remember).
+    pub fn packages(&self) -> impl Iterator<Item = (PathBuf, ElfFile)> {
         let name = self.places.path.with_added_extension("dwp");
         let places = self.rooted(vec![under(Path::new(SYSTEM_DEBUG), &name), name.clone()]);
         let beside = self.separate_path().map(|path| path.with_added_extension("dwp"));
         let files = places.chain(beside).filter_map(|place| open(&place, |_| true).ok());
         files.enumerate().map(move |(number, file)| {
             let system = under(Path::new(SYSTEM_DEBUG), &name);
-            self.remember(if number == 0 { system } else { name.clone() }, &file);
-            file
+            (if number == 0 { system } else { name.clone() }, file)
         })
     }
 
-    /// Where the compiler wrote a `.dwo` file, and the files that may be it.
-    pub fn split_objects(&self, built_in: &[u8], name: &[u8]) -> (PathBuf, impl Iterator<Item = ElfFile>) {
+    /// Where the compiler wrote a `.dwo` file, and the files that may be it, each with its name.
+    pub fn split_objects(
+        &self,
+        built_in: &[u8],
+        name: &[u8],
+    ) -> (PathBuf, impl Iterator<Item = (PathBuf, ElfFile)>) {
         let name = Path::new(OsStr::from_bytes(name));
         let written = self.folder().join(OsStr::from_bytes(built_in)).join(name);
         let mut names = vec![written.clone(), self.folder().join(name)];
         names.extend(name.file_name().map(|name| self.folder().join(name)));
         names.dedup();
-        let open = |place: PathBuf| {
-            open(&place, |_| true).ok().inspect(|file| self.remember(self.unrooted(&place), file))
-        };
+        let open = |place: PathBuf| Some((self.unrooted(&place), open(&place, |_| true).ok()?));
         (written, self.rooted(names).filter_map(open))
     }
 
@@ -162,8 +163,9 @@ impl DebugFiles {
             .collect()
     }
 
-    fn remember(&self, name: PathBuf, file: &ElfFile) {
-        self.opened.lock().unwrap_or_else(PoisonError::into_inner).insert(name, file.bytes.clone());
+    /// Only for a file that has proved to be the binary's: a path may lead to anything, even a private file.
+    pub fn remember(&self, name: PathBuf, bytes: &Bytes) {
+        self.opened.lock().unwrap_or_else(PoisonError::into_inner).insert(name, bytes.clone());
     }
 
     fn unrooted(&self, place: &Path) -> PathBuf {

@@ -1,5 +1,6 @@
 //! Split DWARF: finds the unit, in a `.dwp` package or a `.dwo` file, that a skeleton stands for.
 
+use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use gimli::DwoId;
@@ -8,12 +9,20 @@ use super::sections::Sections;
 use super::units::{Root, UnitIndex, Units};
 use crate::bytes::Bytes;
 use crate::debug_files::DebugFiles;
+use crate::elf::ElfFile;
 use crate::problems::Problem;
 
 #[derive(Debug, Default)]
 pub struct SplitFiles {
-    /// Each with its index of units.
-    packages: OnceLock<Vec<(Sections, Bytes)>>,
+    packages: OnceLock<Vec<Package>>,
+}
+
+#[derive(Debug)]
+struct Package {
+    name: PathBuf,
+    bytes: Bytes,
+    sections: Sections,
+    unit_index: Bytes,
 }
 
 /// What the program says about a unit that is elsewhere.
@@ -36,18 +45,27 @@ impl SplitFiles {
             Some((units, index))
         };
         let packages = self.packages.get_or_init(|| {
-            let index = |file: &crate::elf::ElfFile| file.unpacked(".debug_cu_index").unwrap_or_default();
-            files.packages().map(|file| (Sections::of_split(&file), index(&file))).collect()
+            let package = |(name, file): (PathBuf, ElfFile)| Package {
+                name,
+                sections: Sections::of_split(&file),
+                unit_index: file.unpacked(".debug_cu_index").unwrap_or_default(),
+                bytes: file.bytes,
+            };
+            files.packages().map(package).collect()
         });
-        let mut shares =
-            packages.iter().filter_map(|(sections, index)| sections.share_of(index, skeleton.id));
-        if let Some(found) = shares.find_map(matching) {
-            return Some(found);
+        for package in packages {
+            if let Some(found) =
+                package.sections.share_of(&package.unit_index, skeleton.id).and_then(matching)
+            {
+                files.remember(package.name.clone(), &package.bytes);
+                return Some(found);
+            }
         }
         let (path, objects) = files.split_objects(skeleton.built_in, skeleton.name);
         let mut saw_another = !packages.is_empty();
-        let found =
-            objects.inspect(|_| saw_another = true).find_map(|file| matching(Sections::of_split(&file)));
+        let found = objects.inspect(|_| saw_another = true).find_map(|(name, file)| {
+            matching(Sections::of_split(&file)).inspect(|_| files.remember(name, &file.bytes))
+        });
         if found.is_none() {
             files.problems.note(if saw_another {
                 Problem::OtherSplitFile(path)
