@@ -21,6 +21,7 @@ pub struct Job {
     command: Command,
     stdout: Option<Stdio>,
     upstream: Option<Box<Job>>,
+    patience: Duration,
 }
 
 impl Job {
@@ -38,7 +39,7 @@ impl Job {
                 Ok(())
             });
         }
-        Job { command, stdout: None, upstream: None }
+        Job { command, stdout: None, upstream: None, patience: PATIENCE }
     }
 
     /// Adds arguments that are separated by spaces.
@@ -61,6 +62,11 @@ impl Job {
         Job { stdout: Some(stdout.into()), ..self }
     }
 
+    /// For a command that takes long even on an idle machine: how long until it counts as hanging.
+    pub fn patience(self, patience: Duration) -> Job {
+        Job { patience, ..self }
+    }
+
     /// `self | next`. The outcome is that of `next`, and `self` must succeed.
     pub fn pipe(self, next: Job) -> Job {
         Job { upstream: Some(Box::new(self)), ..next }
@@ -80,7 +86,7 @@ impl Job {
         let words = [self.command.get_program()].into_iter().chain(self.command.get_args());
         let line = words.map(OsStr::to_string_lossy).collect::<Vec<_>>().join(" ");
         match self.command.spawn() {
-            Ok(child) => Running { line, child, stdout, stderr, upstream },
+            Ok(child) => Running { line, child, stdout, stderr, upstream, patience: self.patience },
             Err(error) => {
                 panic!("cannot start `{line}`: {error}; `cargo xtask test` installs what tests need")
             }
@@ -111,6 +117,7 @@ pub struct Running {
     stdout: File,
     stderr: File,
     upstream: Option<Box<Running>>,
+    patience: Duration,
 }
 
 impl Running {
@@ -180,7 +187,7 @@ impl Running {
     fn poll(&mut self, mut is_done: impl FnMut(&mut Running) -> bool) {
         let start = Instant::now();
         while !is_done(self) {
-            assert!(start.elapsed() < PATIENCE, "`{}` hangs", self.line);
+            assert!(start.elapsed() < self.patience, "`{}` hangs", self.line);
             thread::sleep(Duration::from_millis(2));
         }
     }

@@ -13,6 +13,7 @@ pub fn everything() -> Result<()> {
     tools::install(&[PERF, C_COMPILER, CPP_COMPILER, SHELLCHECK, PYTHON, FLAKE8, MYPY])?;
     tools::install(&[tools::ARM_COMPILER, tools::ARM_EMULATOR, tools::NODE])?;
     tools::install(&tools::FOR_SYMBOLS)?;
+    tools::install(&tools::FOR_GUEST)?;
     tools::install_32_bit_libraries()?;
     tools::install_rust_linters()?;
     cargo("fmt --all --check").run()?;
@@ -22,7 +23,8 @@ pub fn everything() -> Result<()> {
     lint_python("docs/examples")?;
     cargo("clippy --workspace --all-targets --locked -- -D warnings").run()?;
     let inferno = tools::inferno(Build::Quick)?;
-    cargo("test --workspace --locked --no-fail-fast").env("PERFPIPE_INFERNO", inferno).run()
+    let judges = [("PERFPIPE_INFERNO", inferno), ("PERFPIPE_SAMPLY", tools::samply()?)];
+    cargo("test --workspace --locked --no-fail-fast").envs(judges).run()
 }
 
 fn lint_python(folder: &str) -> Result<()> {
@@ -42,6 +44,7 @@ fn lint_loose_programs(folder: &str) -> Result<()> {
             Some("c") => ("cc", STRICT),
             Some("cc") => ("c++", STRICT),
             Some("rs") => ("rustfmt", &["--check", "--edition=2024"][..]),
+            Some("sh") => ("shellcheck", &[][..]),
             _ => continue,
         };
         Command::new(linter).args(options).arg(path).run()?;

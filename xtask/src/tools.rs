@@ -37,12 +37,20 @@ pub const FOR_SYMBOLS: [Tool; 7] = [
     Tool { program: "ss", package: "iproute2" },
     Tool { program: "aarch64-linux-gnu-g++", package: "g++-aarch64-linux-gnu" },
 ];
+/// For the guest in which whole machines are recorded.
+pub const FOR_GUEST: [Tool; 3] = [
+    Tool { program: "qemu-system-x86_64", package: "qemu-system-x86" },
+    BUSYBOX,
+    Tool { program: "cpio", package: "cpio" },
+];
+const BUSYBOX: Tool = Tool { program: "busybox", package: "busybox-static" };
 pub const NODE: Tool = Tool { program: "node", package: "nodejs" };
 pub const UNSHARE: Tool = Tool { program: "unshare", package: "util-linux" };
 
 impl Tool {
     fn is_missing(&self) -> bool {
-        !Command::new(self.program).arg("--version").works()
+        let question = if self.program == BUSYBOX.program { "--list" } else { "--version" };
+        !Command::new(self.program).arg(question).works()
     }
 
     fn package_here(&self) -> String {
@@ -139,4 +147,21 @@ pub fn inferno(build: Build) -> Result<PathBuf> {
             .run()?;
     }
     Ok(path)
+}
+
+/// Gives `samply`: conda-forge's build where micromamba can fetch it, because compiling it takes minutes.
+pub fn samply() -> Result<PathBuf> {
+    const VERSION: &str = "0.13.1";
+    let tools = workspace::output_folder("tools")?;
+    let (fetched, compiled) = (tools.join("samply"), tools.join("quick"));
+    let find =
+        || [&fetched, &compiled].map(|root| root.join("bin/samply")).into_iter().find(|path| path.exists());
+    let mut fetch = Command::new("micromamba");
+    fetch.args(["create", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"]);
+    if find().is_none() && !fetch.arg(&fetched).arg(format!("samply={VERSION}")).works() {
+        workspace::cargo(&format!("install --locked --debug samply@{VERSION} --root"))
+            .arg(&compiled)
+            .run()?;
+    }
+    find().context("samply is still missing after it was installed")
 }

@@ -81,7 +81,15 @@ impl Job {
         })
     }
 
-    /// The same, for output that is too long to hold in memory.
+    /// Runs once, and gives the cost with what was printed.
+    pub fn measure_and_read(&self) -> Result<(Cost, String)> {
+        const FILE: &str = "printed.txt";
+        let mut job = self.clone();
+        job.stopwatch_options.push(format!("--stdout={FILE}"));
+        Ok((job.measure(1)?, fs::read_to_string(self.folder.join(FILE))?))
+    }
+
+    /// As `read`, for output that is too long to hold in memory.
     pub fn read_with<T>(&self, reader: impl FnOnce(&mut dyn BufRead) -> Result<T>) -> Result<T> {
         const FILE: &str = "answer.txt";
         self.clone().redirect(FILE).run()?;

@@ -3,6 +3,7 @@
 mod answer;
 mod arena;
 mod copied_stacks;
+mod flood;
 mod job;
 mod rows;
 mod stacks;
@@ -19,7 +20,7 @@ use stopwatch::Cost;
 #[derive(clap::Args)]
 pub struct Options {
     /// The rows to run [default: all]
-    #[arg(value_name = "ROW", value_parser = PossibleValuesParser::new(rows::ALL.iter().map(|row| row.name)))]
+    #[arg(value_name = "ROW", value_parser = PossibleValuesParser::new(rows::ALL.iter().map(|row| row.name).chain([flood::NAME])))]
     rows: Vec<String>,
     /// Picks the generated program
     #[arg(long, value_name = "N", default_value_t = 1)]
@@ -40,21 +41,23 @@ struct Outcome {
 
 pub fn run(options: &Options) -> Result<()> {
     let arena = Arena::new(options.seed, options.quick)?;
-    let chosen = |row: &&Row| options.rows.is_empty() || options.rows.iter().any(|name| name == row.name);
+    let is_chosen = |row: &str| options.rows.is_empty() || options.rows.iter().any(|name| name == row);
     let mut failed = Vec::new();
-    print_line([
-        "row",
-        "perfpipe",
-        "memory",
-        "peer",
-        "memory",
-        "ratio",
-        "floor",
-        "goal",
-        "verdict",
-        "fastest peer",
-    ]);
-    for row in rows::ALL.iter().filter(chosen) {
+    if rows::ALL.iter().any(|row| is_chosen(row.name)) {
+        print_line([
+            "row",
+            "perfpipe",
+            "memory",
+            "peer",
+            "memory",
+            "ratio",
+            "floor",
+            "goal",
+            "verdict",
+            "fastest peer",
+        ]);
+    }
+    for row in rows::ALL.iter().filter(|row| is_chosen(row.name)) {
         match race(row, &arena, options.runs) {
             Ok(outcome) => {
                 outcome.print(row);
@@ -67,6 +70,12 @@ pub fn run(options: &Options) -> Result<()> {
                 failed.push(row.name);
             }
         }
+    }
+    if is_chosen(flood::NAME)
+        && let Err(error) = flood::race(&arena, options.runs)
+    {
+        eprintln!("{}: {error:#}", flood::NAME);
+        failed.push(flood::NAME);
     }
     ensure!(failed.is_empty(), "these rows failed: {}", failed.join(", "));
     Ok(())

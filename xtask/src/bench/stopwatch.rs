@@ -10,7 +10,7 @@ use std::str::FromStr;
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::process::cannot_start;
 
@@ -36,6 +36,8 @@ pub struct Options {
 #[derive(Clone, Copy)]
 pub struct Cost {
     pub time: Duration,
+    /// Of all processes and all runs together.
+    pub cpu_time: Duration,
     peak_kilobytes: u64,
 }
 
@@ -47,7 +49,7 @@ impl Cost {
 
 impl fmt::Display for Cost {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.time.as_nanos(), self.peak_kilobytes)
+        write!(f, "{} {} {}", self.time.as_nanos(), self.cpu_time.as_nanos(), self.peak_kilobytes)
     }
 }
 
@@ -55,8 +57,13 @@ impl FromStr for Cost {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Cost> {
-        let (time, memory) = text.trim().split_once(' ').context("the stopwatch gave no figures")?;
-        Ok(Cost { time: Duration::from_nanos(time.parse()?), peak_kilobytes: memory.parse()? })
+        let figures: Vec<u64> = text.split_whitespace().map(str::parse).collect::<Result<_, _>>()?;
+        let [time, cpu_time, peak_kilobytes] = figures[..] else { bail!("the stopwatch gave no figures") };
+        Ok(Cost {
+            time: Duration::from_nanos(time),
+            cpu_time: Duration::from_nanos(cpu_time),
+            peak_kilobytes,
+        })
     }
 }
 
@@ -64,7 +71,8 @@ pub fn run(options: &Options) -> Result<()> {
     let mut best = Duration::MAX;
     for _ in 0..options.runs {
         if let Some(path) = options.creates.as_ref().filter(|path| path.exists()) {
-            fs::remove_file(path)?;
+            // `perf record --threads` writes a folder.
+            if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }?;
         }
         let stdout = File::create(&options.stdout)?;
         let start = Instant::now();
@@ -74,7 +82,10 @@ pub fn run(options: &Options) -> Result<()> {
             break;
         }
     }
-    println!("{}", Cost { time: best, peak_kilobytes: peak_kilobytes_of_children()? });
+    let usage = usage_of_children()?;
+    let duration = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
+    let cpu_time = duration(usage.ru_utime) + duration(usage.ru_stime);
+    println!("{}", Cost { time: best, cpu_time, peak_kilobytes: usage.ru_maxrss as u64 });
     Ok(())
 }
 
@@ -95,14 +106,13 @@ fn run_pipeline(words: &[String], stdout: &File) -> Result<()> {
     Ok(())
 }
 
-fn peak_kilobytes_of_children() -> io::Result<u64> {
+fn usage_of_children() -> io::Result<libc::rusage> {
     let mut usage = MaybeUninit::<libc::rusage>::uninit();
     // SAFETY: the pointer is to room for one `rusage`, which is read only after the call has filled it.
-    let usage = unsafe {
+    unsafe {
         if libc::getrusage(libc::RUSAGE_CHILDREN, usage.as_mut_ptr()) != 0 {
             return Err(io::Error::last_os_error());
         }
-        usage.assume_init()
-    };
-    Ok(usage.ru_maxrss as u64)
+        Ok(usage.assume_init())
+    }
 }

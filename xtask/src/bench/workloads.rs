@@ -128,6 +128,19 @@ pub fn crowd(arena: &Arena) -> Result<Job> {
     Ok(namespace.args(&format!("./{program} {} 5 200", arena.size(2000))))
 }
 
+/// A host for [`Job::inside`]: a mount namespace with tracefs.
+pub fn tracefs(arena: &Arena) -> Result<Job> {
+    ensure!(is_root(), "this row needs root, to mount tracefs");
+    tools::install(&[UNSHARE])?;
+    Ok(arena.job(workspace::root().join("tests/programs/with_tracefs.sh")))
+}
+
+/// The program that the tests flood record with.
+pub fn flood(arena: &Arena) -> Result<&'static str> {
+    let source = workspace::root().join("tests/programs/flood.c").display().to_string();
+    cached(arena, "flood", |output| compiler(arena).arg(source).output(output).run())
+}
+
 #[cfg(test)]
 mod tests {
     use super::call_graph_source;

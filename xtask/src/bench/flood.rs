@@ -1,0 +1,104 @@
+//! The row `flood`: what it costs to record six million events that come as fast as a program can make them.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use super::arena::Arena;
+use super::job::Job;
+use super::workloads;
+
+pub const NAME: &str = "flood";
+
+const CALLS_PER_THREAD: u32 = 3_000_000;
+const RECORDING: &str = "flood.data";
+/// The default, and then what helps perf most: large rings, no pass over the file for build ids, and threads.
+const PERF_FLAGS: [&str; 3] = ["", "-m 16M -B -N --no-bpf-event", "-m 16M -B -N --no-bpf-event --threads"];
+/// Most of a time is the kernel's, which is the same for all recorders, and runs differ by about this much.
+const NOISE: f64 = 1.1;
+
+/// The best times of all runs, and the worst memory and loss.
+#[derive(Clone, Copy)]
+struct Figures {
+    /// On the wall, by the workload's own clock.
+    workload: Duration,
+    recorder_cpu: Duration,
+    megabytes: u64,
+    missing: u64,
+}
+
+/// Prints the table, and fails if a sample is lost or if any perf does better.
+pub fn race(arena: &Arena, runs: u32) -> Result<()> {
+    let (with_tracefs, calls) = (workloads::tracefs(arena)?, arena.size(CALLS_PER_THREAD));
+    let command = format!("./{} {calls}", workloads::flood(arena)?);
+    let record = |tool: Job, flags| {
+        let job = tool.args("record -e syscalls:sys_enter_getppid").args(flags);
+        job.output(RECORDING).args(&command).inside(&with_tracefs)
+    };
+    let mut recorders = vec![("perfpipe".to_owned(), record(arena.perfpipe(), ""))];
+    for flags in PERF_FLAGS {
+        let jobs = arena.each_perf(|perf| record(perf, flags)).into_iter();
+        recorders.extend(jobs.map(|(name, job)| (format!("{name} {flags}"), job)));
+    }
+
+    // All take turns, so that a slow spell of the machine does not fall on one of them.
+    let (mut alone, mut all) = (Duration::MAX, vec![None; recorders.len()]);
+    for _ in 0..runs {
+        alone = alone.min(parse_times(&arena.job("env").args(&command).read()?)?[0]);
+        for ((_, job), so_far) in recorders.iter().zip(&mut all) {
+            let figures = measure(arena, job, 2 * u64::from(calls))?;
+            *so_far = Some(figures.and(so_far.unwrap_or(figures)));
+        }
+    }
+    arena.job("rm").arg("-r").arg(RECORDING).run()?;
+    let all: Vec<Figures> = all.into_iter().flatten().collect();
+
+    println!("\n{NAME:<14}{:>10}{:>10}{:>10}{:>10}  recorder", "slowdown", "CPU", "memory", "lost");
+    for ((name, _), figures) in recorders.iter().zip(&all) {
+        let (slowdown, cpu) = (figures.workload.div_duration_f64(alone), figures.recorder_cpu.as_secs_f64());
+        println!(
+            "{:14}{slowdown:>9.2}x{cpu:>8.3} s{:>7} MB{:>10}  {name}",
+            "", figures.megabytes, figures.missing
+        );
+    }
+    let ours = all[0];
+    ensure!(ours.missing == 0, "perfpipe lost {} samples", ours.missing);
+    for ((name, _), peer) in recorders.iter().zip(all).skip(1).filter(|_| !arena.quick) {
+        ensure!(ours.workload <= peer.workload.mul_f64(NOISE), "{name} slows the workload down less");
+        ensure!(ours.recorder_cpu <= peer.recorder_cpu.mul_f64(NOISE), "{name} needs less CPU time");
+        ensure!(ours.megabytes <= peer.megabytes, "{name} needs less memory");
+    }
+    Ok(())
+}
+
+fn measure(arena: &Arena, recorder: &Job, calls: u64) -> Result<Figures> {
+    let (cost, printed) = recorder.measure_and_read()?;
+    let [workload, workload_cpu] = parse_times(&printed)?;
+    let stats = arena.perfpipe().args("report --stats -i").arg(RECORDING).read()?;
+    let kept =
+        stats.lines().find_map(|line| line.trim().strip_prefix("SAMPLE events:")?.split_whitespace().next());
+    let missing = calls.checked_sub(kept.context("the recording has no samples")?.parse()?);
+    Ok(Figures {
+        workload,
+        recorder_cpu: cost.cpu_time.saturating_sub(workload_cpu),
+        megabytes: cost.megabytes(),
+        missing: missing.context("the recording has more samples than there were calls")?,
+    })
+}
+
+/// What the workload prints: its wall time and its CPU time.
+fn parse_times(printed: &str) -> Result<[Duration; 2]> {
+    let (wall, cpu) = printed.trim().split_once(' ').context("the workload gave no times")?;
+    Ok([wall.parse()?, cpu.parse()?].map(Duration::from_nanos))
+}
+
+impl Figures {
+    fn and(self, other: Figures) -> Figures {
+        Figures {
+            workload: self.workload.min(other.workload),
+            recorder_cpu: self.recorder_cpu.min(other.recorder_cpu),
+            megabytes: self.megabytes.max(other.megabytes),
+            missing: self.missing.max(other.missing),
+        }
+    }
+}
