@@ -157,7 +157,9 @@ fn read_commands(mut source: &File, mut obey: impl FnMut(Command)) {
             Err(error) if matches!(error.kind(), io::ErrorKind::Interrupted | io::ErrorKind::WouldBlock) => {
                 continue;
             }
-            Ok(Some(count @ 1..)) if pending.len() < LONGEST_COMMAND => {
+            Ok(Some(count @ 1..)) => {
+                // An endless line is cut, and the commands that follow it still count.
+                pending.truncate(LONGEST_COMMAND);
                 pending.extend_from_slice(&buffer[..count]);
                 false
             }
@@ -199,6 +201,16 @@ mod tests {
             Command::Stop,
         ];
         assert_eq!(commands, right);
+    }
+
+    #[test]
+    fn an_overlong_line_does_not_swallow_the_next_command() {
+        let (reader, mut writer) = io::pipe().unwrap();
+        writer.write_all(&[&[b'x'; LONGEST_COMMAND + 1][..], b"\nstop\n"].concat()).unwrap();
+        drop(writer);
+        let mut commands = Vec::new();
+        read_commands(&OwnedFd::from(reader).into(), |command| commands.push(command));
+        assert!(matches!(commands[..], [Command::Unknown(_), Command::Stop]), "{commands:?}");
     }
 
     #[test]

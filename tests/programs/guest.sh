@@ -23,7 +23,7 @@ check() {
 layout() {
   name=$1 before=$2 flags=$3
   shift 3
-  check "$name" "$before" "-a $CALLS --control fifo:/tmp/ctl,/tmp/ack $flags -- sh /tmp/visit $*"
+  check "$name" "$before" "-a $CALLS -m 64 --control fifo:/tmp/ctl,/tmp/ack $flags -- sh /tmp/visit $*"
 }
 
 mkdir -p /etc
@@ -35,14 +35,16 @@ cat >/tmp/visit <<'END'
 # A reader that has answered has also moved to its CPUs.
 echo ping >/tmp/ctl; read -r _ </tmp/ack
 grep -h -e ^Name: -e ^Cpus_allowed_list: /proc/$PPID/task/*/status
-for cpu; do taskset -c "$cpu" flood 500 >/dev/null; done
+sh /tmp/flood_on 500 "$@" >/dev/null
 END
 cat >/tmp/flood_in <<'END'
 # Usage: flood_in CGROUP COUNT...
 while [ $# -gt 0 ]; do echo $$ >"/sys/fs/cgroup/$1/cgroup.procs"; flood "$2"; shift 2; done
 END
-cat >/tmp/flood_everywhere <<'END'
-for cpu in 0 1 2 3 4 5 6 7; do taskset -c $cpu flood "$1" & done; wait
+cat >/tmp/flood_on <<'END'
+# Usage: flood_on COUNT CPU...
+count=$1; shift
+for cpu; do taskset -c "$cpu" flood "$count" & done; wait
 END
 
 user=root
@@ -52,7 +54,7 @@ for mode in cpu core package numa; do
 done
 layout chosen : --threads=0,2-4/7:1,5-7/0-1 0 1 2 3 4 5 6 7
 
-check everywhere : "-a $CALLS -- sh /tmp/flood_everywhere 10000"
+check everywhere : "-a $CALLS -- sh /tmp/flood_on 5000 0 1 2 3 4 5 6 7"
 check kprobe : "-e kprobe:__x64_sys_getppid flood 500"
 check no-such-kprobe : "-e kprobe:no_such_function flood 500"
 

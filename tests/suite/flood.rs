@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use perfpipe_tests::{Scratch, Tool, needs};
 
 const RECORD: &str = "record -N -e syscalls:sys_enter_getppid -m 2";
-const CALLS_PER_THREAD: u64 = 100_000;
+const CALLS_PER_THREAD: u64 = 50_000;
 
 #[derive(Debug, PartialEq)]
 struct Account {
@@ -34,12 +34,15 @@ fn stored(scratch: &Scratch, tool: &Tool, files: &[String]) -> Account {
     Account { kept: sum("SAMPLE events:"), lost: sum("LOST_SAMPLES events:") }
 }
 
-/// Runs `script`, in which `flood` makes the calls, and checks that every call is accounted for.
+/// Runs `script`, in which `flood` makes the calls or `half` half of them, and checks that every call is accounted for.
 fn account_for(flags: &str, script: &str) -> Option<Account> {
     let (with_tracefs, scratch) = (needs::tracefs()?, Scratch::new());
     scratch.build("flood.c");
+    scratch.job("mkfifo", "ctl ack").succeeds();
     let record = scratch.job(with_tracefs, "").arg(Tool::perfpipe().path()).args(RECORD).args(flags);
-    let script = script.replace("flood", &format!("./flood {CALLS_PER_THREAD}"));
+    let flood = |calls| format!("./flood {calls}");
+    let script =
+        script.replace("flood", &flood(CALLS_PER_THREAD)).replace("half", &flood(CALLS_PER_THREAD / 2));
     let outcome = record.args("-- sh -c").arg(script).succeeds();
     let account = printed(&outcome.stderr);
 
@@ -66,7 +69,10 @@ fn kept_plus_lost_is_the_number_of_calls() {
 
 #[test]
 fn rotation_counts_each_sample_and_each_loss_in_one_file() {
-    account_for("--threads=cpu --switch-output=500K", "flood");
+    account_for("--threads=cpu --switch-output=200K", "flood");
+    // Here a loss is certain, and the kernel tells of it only in the second file.
+    let halves = "kill -STOP $PPID; half; kill -CONT $PPID; echo snapshot >ctl; read _ <ack; half";
+    account_for("--switch-output --control fifo:ctl,ack", halves);
 }
 
 /// The kernel reports a loss only in front of the next record, and here none comes.

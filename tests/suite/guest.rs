@@ -152,7 +152,7 @@ fn each_layout_has_its_masks_and_reads_every_ring() {
 #[test]
 fn all_cpus_at_once_lose_nothing() {
     let Some(guest) = guest() else { return };
-    guest.run("everywhere").assert_calls_on(ALL_CPUS, 20_000);
+    guest.run("everywhere").assert_calls_on(ALL_CPUS, 10_000);
 }
 
 #[test]

@@ -13,7 +13,7 @@ use perfpipe_common::{Encoder, EventId, Metadata};
 use super::history::History;
 use super::summary;
 use crate::build_ids::BuildIds;
-use crate::events::{Descriptor, EventSet};
+use crate::events::{Descriptor, EventSet, Role};
 use crate::output::{self, Closed, Output};
 use crate::plan::Plan;
 use crate::readers::{Findings, Readers, Tally};
@@ -34,6 +34,9 @@ pub struct Ledger<'a> {
     pub build_ids: BuildIds,
     /// The losses that earlier files hold. The kernel's counts never start again.
     stored_losses: HashMap<EventId, u64>,
+    /// What LOST records have told of so far, and what has been shown, by [`Role`].
+    announced_losses: [u64; 2],
+    shown_losses: [u64; 2],
     /// With a limit on their number: the finished files, oldest first.
     finished: VecDeque<PathBuf>,
     finished_bytes: u64,
@@ -42,9 +45,19 @@ pub struct Ledger<'a> {
 impl<'a> Files<'a> {
     pub fn create(plan: &'a Plan, metadata: Metadata, readers: usize) -> Result<Files<'a>> {
         let output = Output::create(&plan.output, &metadata, &plan.flow, readers)?;
-        let (history, build_ids, stored_losses, finished) = Default::default();
-        let ledger =
-            Ledger { plan, metadata, history, build_ids, stored_losses, finished, finished_bytes: 0 };
+        let (history, build_ids, stored_losses, announced_losses, shown_losses, finished) =
+            Default::default();
+        let ledger = Ledger {
+            plan,
+            metadata,
+            history,
+            build_ids,
+            stored_losses,
+            announced_losses,
+            shown_losses,
+            finished,
+            finished_bytes: 0,
+        };
         Ok(Files { output, ledger, opened: Instant::now(), inherited: 0 })
     }
 
@@ -126,15 +139,21 @@ impl Ledger<'_> {
         for loss in events.losses() {
             let count =
                 loss.count.saturating_sub(self.stored_losses.insert(loss.id, loss.count).unwrap_or(0));
-            *totals.lost(events.role_of(loss.event)) += count;
+            *totals.lost(events.role_of(loss.event)) += loss.count;
             let origin = SampleId { id: Some(loss.id), ..SampleId::default() };
             let trailer = Trailer::Of(&events.table[loss.event].attr, origin);
             if count > 0 {
                 _ = Lost { id: None, count }.encode(trailer, &mut Encoder::native(&mut bytes));
             }
         }
-        tally.lost_samples = tally.lost_samples.max(totals.lost_samples);
-        tally.lost_tracking = tally.lost_tracking.max(totals.lost_tracking);
+        // A LOST record can land a file later than the count of the same loss, so only sums from the start compare.
+        for role in [Role::Tracking, Role::Samples] {
+            let (announced, shown) =
+                (&mut self.announced_losses[role as usize], &mut self.shown_losses[role as usize]);
+            *announced += *tally.lost(role);
+            *tally.lost(role) = (*announced).max(*totals.lost(role)).saturating_sub(*shown);
+            *shown += *tally.lost(role);
+        }
         bytes
     }
 }
