@@ -55,13 +55,15 @@ done
 layout chosen : --threads=0,2-4/7:1,5-7/0-1 0 1 2 3 4 5 6 7
 
 check everywhere : "-a $CALLS -- sh /tmp/flood_on 5000 0 1 2 3 4 5 6 7"
-check kprobe : "-e kprobe:__x64_sys_getppid flood 500"
+check kprobe : "-a -m 64 -e kprobe:__x64_sys_getppid flood 500"
+check own-kprobe : "-m 64 -e kprobe:__x64_sys_getppid flood 500"
 check no-such-kprobe : "-e kprobe:no_such_function flood 500"
 
-mkdir -p $CGROUPS/inside/below $CGROUPS/outside
-check cgroup : "-a $CALLS -G inside -- sh /tmp/flood_in outside 400 inside 200 inside/below 100"
-
+# New cgroups get the perf_event controller only once some controller has been turned on.
 echo +cpuset >$CGROUPS/cgroup.subtree_control
+mkdir -p $CGROUPS/inside/below $CGROUPS/outside
+check cgroup : "-a $CALLS -m 64 -G inside -- sh /tmp/flood_in outside 400 inside 200 inside/below 100"
+
 echo 2-5 >$CGROUPS/outside/cpuset.cpus
 layout cpuset "echo 0 >$CGROUPS/outside/cgroup.procs" --threads=core 2 3 4 5
 

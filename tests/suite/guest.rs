@@ -99,6 +99,11 @@ impl Run {
     }
 
     #[track_caller]
+    fn calls(&self) -> u64 {
+        self.samples("comm").regroup(|key| (key[0] == "flood").then_some(())).total()
+    }
+
+    #[track_caller]
     fn assert_calls_on(&self, cpus: &[u32], calls_each: u64) {
         let found = self.samples("comm,cpu").regroup(|key| (key[0] == "flood").then(|| key[1].clone()));
         found.assert_equals(&cpus.iter().map(|cpu| (format!("[{cpu:03}]"), calls_each)).collect());
@@ -112,7 +117,7 @@ impl Run {
         for (number, masks) in layout.split(' ').enumerate() {
             let (maps, affinity) = masks.split_once('/').unwrap();
             self.assert_says(&[&format!("reader {number}: maps {maps}, affinity {affinity}:")]);
-            let in_proc = format!("Name:\treader-{number}\nCpus_allowed_list:\t{affinity}\n");
+            let in_proc = format!("Name:\tperfpipe-rd{number}\nCpus_allowed_list:\t{affinity}\n");
             assert!(
                 format!("{}\n", self.stdout).contains(&in_proc),
                 "{}: {in_proc}is not in\n{}",
@@ -175,10 +180,11 @@ fn readers_stay_within_a_cpuset() {
 #[test]
 fn a_kprobe_samples_each_call() {
     let Some(guest) = guest() else { return };
-    guest
-        .run("kprobe")
-        .samples("comm")
-        .assert_equals(&[(vec!["flood".to_owned()], 1000)].into_iter().collect());
+    assert_eq!(guest.run("kprobe").calls(), 1000);
+    // The kernel cannot pass a probe on to the second thread, which must start all the same.
+    let own = guest.run("own-kprobe");
+    assert_eq!(own.calls(), 500);
+    own.assert_says(&["probes miss the threads"]);
     guest.run("no-such-kprobe").assert_refusal(&["no_such_function"]);
 }
 
@@ -186,10 +192,7 @@ fn a_kprobe_samples_each_call() {
 #[test]
 fn a_cgroup_is_sampled_with_those_below_it() {
     let Some(guest) = guest() else { return };
-    assert_eq!(
-        guest.run("cgroup").samples("comm").regroup(|key| (key[0] == "flood").then_some(())).total(),
-        600
-    );
+    assert_eq!(guest.run("cgroup").calls(), 600);
 }
 
 #[test]

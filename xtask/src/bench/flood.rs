@@ -24,7 +24,8 @@ struct Figures {
     workload: Duration,
     recorder_cpu: Duration,
     megabytes: u64,
-    missing: u64,
+    /// Negative if some samples were written twice.
+    missing: i64,
 }
 
 /// Prints the table, and fails if a sample is lost or if any perf does better.
@@ -46,7 +47,7 @@ pub fn race(arena: &Arena, runs: u32) -> Result<()> {
     for _ in 0..runs {
         alone = alone.min(parse_times(&arena.job("env").args(&command).read()?)?[0]);
         for ((_, job), so_far) in recorders.iter().zip(&mut all) {
-            let figures = measure(arena, job, 2 * u64::from(calls))?;
+            let figures = measure(arena, job, 2 * i64::from(calls))?;
             *so_far = Some(figures.and(so_far.unwrap_or(figures)));
         }
     }
@@ -62,7 +63,7 @@ pub fn race(arena: &Arena, runs: u32) -> Result<()> {
         );
     }
     let ours = all[0];
-    ensure!(ours.missing == 0, "perfpipe lost {} samples", ours.missing);
+    ensure!(ours.missing == 0, "perfpipe's count of samples is off by {}", -ours.missing);
     for ((name, _), peer) in recorders.iter().zip(all).skip(1).filter(|_| !arena.quick) {
         ensure!(ours.workload <= peer.workload.mul_f64(NOISE), "{name} slows the workload down less");
         ensure!(ours.recorder_cpu <= peer.recorder_cpu.mul_f64(NOISE), "{name} needs less CPU time");
@@ -71,18 +72,18 @@ pub fn race(arena: &Arena, runs: u32) -> Result<()> {
     Ok(())
 }
 
-fn measure(arena: &Arena, recorder: &Job, calls: u64) -> Result<Figures> {
+fn measure(arena: &Arena, recorder: &Job, calls: i64) -> Result<Figures> {
     let (cost, printed) = recorder.measure_and_read()?;
     let [workload, workload_cpu] = parse_times(&printed)?;
     let stats = arena.perfpipe().args("report --stats -i").arg(RECORDING).read()?;
     let kept =
         stats.lines().find_map(|line| line.trim().strip_prefix("SAMPLE events:")?.split_whitespace().next());
-    let missing = calls.checked_sub(kept.context("the recording has no samples")?.parse()?);
+    let kept: i64 = kept.context("the recording has no samples")?.parse()?;
     Ok(Figures {
         workload,
         recorder_cpu: cost.cpu_time.saturating_sub(workload_cpu),
         megabytes: cost.megabytes(),
-        missing: missing.context("the recording has more samples than there were calls")?,
+        missing: calls - kept,
     })
 }
 
@@ -98,7 +99,7 @@ impl Figures {
             workload: self.workload.min(other.workload),
             recorder_cpu: self.recorder_cpu.min(other.recorder_cpu),
             megabytes: self.megabytes.max(other.megabytes),
-            missing: self.missing.max(other.missing),
+            missing: std::cmp::max_by_key(self.missing, other.missing, |missing| missing.abs()),
         }
     }
 }
