@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use anyhow::{Context, Result};
-use perfpipe_common::abi::{AttrFlags, CpuMode, RecordType, SampleFormat, context};
+use perfpipe_common::abi::{AttrFlags, CpuMode, Misc, RecordType, SampleFormat, context};
 use perfpipe_common::records::{Sample, SampleTail, finished_round, spare_chain};
 use perfpipe_common::{Destination, Encoder, Event, FeatureId, Metadata, Record, Recording, Words, Writer};
 
@@ -43,8 +43,18 @@ pub fn write(
     let mut out =
         Output(Writer::to(destination, &without_copies(&recording.metadata)).context(CANNOT_WRITE)?);
     let (limit, is_stream) = (max_stack.min(MOST_FRAMES.into()), destination.is_stream());
-    let is_kept = |kind: RecordType| match kind {
+    let needs_data_maps = !has_copies
+        || recording
+            .metadata
+            .events
+            .iter()
+            .any(|(_, event)| event.attr.sample_type.contains(SampleFormat::ADDR));
+    let is_kept = |record: &Record<'_>| match record.kind {
         RecordType::FINISHED_ROUND => false,
+        // They were recorded for perf's unwinder, and are most of what a short recording has left.
+        RecordType::MMAP | RecordType::MMAP2 => {
+            needs_data_maps || !record.misc.has(Misc::MMAP_DATA) || record.misc.cpu_mode().is_kernel()
+        }
         // A file has these in its header.
         kind => is_stream || !kind.is_metadata(),
     };
@@ -58,7 +68,7 @@ pub fn write(
         ordered::sweep(
             &batch,
             &mut states,
-            |_, record, _, _| is_kept(record.kind),
+            |_, record, _, _| is_kept(record),
             |states, entries| {
                 let first = written;
                 written += entries.len();

@@ -103,6 +103,8 @@ fn a_deleted_program_without_an_id_is_not_mistaken_for_its_successor() {
         .perfpipe(RECORD)
         .args(&format!("-p {} -- {}", app.pid(), wait_for_work(&scratch, &app)))
         .succeeds();
+    assert_named(&scratch);
+    drop(app);
     assert_unnamed(&scratch, "the file was deleted");
 }
 

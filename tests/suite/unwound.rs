@@ -93,6 +93,8 @@ fn the_pipeline_writes_a_twentieth_and_no_stack_memory() {
     record.pipe(scratch.perfpipe("unwind -o perf.data")).succeeds();
     let [raw, plain] = ["raw.data", "perf.data"].map(|name| scratch.read(name));
     assert!(raw.len() >= 20 * plain.len(), "{} bytes became {}", raw.len(), plain.len());
+    let maps = scratch.perfpipe("script --show-mmap-events").text();
+    assert!(maps.contains("r-xp") && !maps.contains("rw-p"), "{maps}");
     let copies = |bytes: &[u8]| String::from_utf8_lossy(bytes).matches(SECRET).count();
     assert!(copies(&raw) > 10 && copies(&plain) == 0, "{} became {}", copies(&raw), copies(&plain));
     let [plain, raw] = ["perf.data", "raw.data"].map(|file| stacks(&scratch, &Tool::perfpipe(), file));

@@ -18,6 +18,8 @@ pub struct Binary {
     pub mode: CpuMode,
     pub path: Vec<u8>,
     pub build_id: Option<BuildId>,
+    /// For a file that had been deleted when it was mapped or described, and has no build id.
+    pub deleted_inode: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -58,12 +60,18 @@ impl Binary {
     pub fn of_map(map: &Mmap<'_>) -> Option<Binary> {
         let mode = if map.mode == CpuMode::Unknown { CpuMode::User } else { map.mode };
         let (kind, path) = if mode.is_kernel() { in_kernel(map)? } else { in_process(map) };
-        Some(Binary { kind, mode, path, build_id: None })
+        Some(Binary { kind, mode, path, build_id: None, deleted_inode: None })
     }
 
     pub(super) fn of_perf_map(pid: Pid, parent: Option<BinaryId>) -> Binary {
         let path = format!("/tmp/perf-{pid}.map").into_bytes();
-        Binary { kind: BinaryKind::Jit { pid, parent }, mode: CpuMode::User, path, build_id: None }
+        Binary {
+            kind: BinaryKind::Jit { pid, parent },
+            mode: CpuMode::User,
+            path,
+            build_id: None,
+            deleted_inode: None,
+        }
     }
 
     /// Some JITs map a memfd twice, to write their code at one address and run it at another.

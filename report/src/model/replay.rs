@@ -163,6 +163,11 @@ impl Model {
             BinaryKind::File if binary.build_id.is_some() => {
                 binary.path = cache::without_deleted(map.path).to_vec()
             }
+            BinaryKind::File if cache::without_deleted(map.path) != map.path => {
+                if let FileIdentity::Inode { inode, .. } = map.identity {
+                    binary.deleted_inode = Some(inode);
+                }
+            }
             _ => {}
         }
         let is_file = binary.kind == BinaryKind::File;
@@ -199,7 +204,13 @@ impl Model {
             });
         }
         let kind = BinaryKind::Generated { start };
-        let binary = Binary { kind, mode: CpuMode::Kernel, path: symbol.name.to_vec(), build_id: None };
+        let binary = Binary {
+            kind,
+            mode: CpuMode::Kernel,
+            path: symbol.name.to_vec(),
+            build_id: None,
+            deleted_inode: None,
+        };
         let mapping = Mapping {
             start,
             end,

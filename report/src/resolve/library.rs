@@ -299,7 +299,10 @@ impl Library {
     fn load(&self, model: &Model, id: BinaryId, binary: &Binary) -> Result<Loaded, Missing> {
         Ok(match binary.kind {
             BinaryKind::File => Loaded::Image(
-                Box::new(self.search.image_mapped_by(&binary.path, binary.build_id, model.mappers(id))?),
+                Box::new(match binary.deleted_inode {
+                    Some(inode) => self.search.deleted_image(&binary.path, inode, model.mappers(id)),
+                    None => self.search.image_mapped_by(&binary.path, binary.build_id, model.mappers(id)),
+                }?),
                 OnceLock::new(),
             ),
             BinaryKind::Vdso { is_64_bit } => {

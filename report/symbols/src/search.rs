@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::fs;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -20,7 +21,7 @@ pub enum Missing {
     #[error("the file was not found; if it is elsewhere, name the folder with --symfs")]
     NotFound,
     #[error(
-        "the file was deleted, and the recording has no build id to find a copy by; link it with -Wl,--build-id"
+        "the file was deleted, and the recording has no build id to find a copy by; report while it runs, or record with perfpipe and link with -Wl,--build-id"
     )]
     Deleted,
     #[error("the file cannot be read: {0}")]
@@ -134,6 +135,18 @@ impl Search {
             image.note(Problem::NewerThanRecording);
         }
         Ok(image)
+    }
+
+    /// Loads a deleted file whose build id was not recorded, from a process that still has it mapped.
+    pub fn deleted_image(&self, path: &[u8], inode: u64, mappers: &[Mapper]) -> Result<Image, Missing> {
+        let path = Path::new(OsStr::from_bytes(cache::without_deleted(path)));
+        let is_it =
+            |place: &PathBuf| place.metadata().is_ok_and(|file| file.ino() == inode && file.nlink() == 0);
+        let places = mappers.iter().filter(|_| self.symfs.is_none()).flat_map(|mapper| mapper.places(path));
+        let program =
+            places.filter(is_it).find_map(|place| open(&place, None).ok()).ok_or(Missing::Deleted)?;
+        let debug = self.debug_places(path, &program);
+        Ok(Image::new(program, debug))
     }
 
     /// A copy beneath `--symfs` has the time of the copying, which says nothing.
