@@ -17,7 +17,6 @@ const PERF_FLAGS: [&str; 3] = ["", "-m 16M -B -N --no-bpf-event", "-m 16M -B -N 
 /// Most of a time is the kernel's, which is the same for all recorders, and runs differ by about this much.
 const NOISE: f64 = 1.1;
 
-/// The best times of all runs, and the worst memory and loss.
 #[derive(Clone, Copy)]
 struct Figures {
     /// On the wall, by the workload's own clock.
@@ -43,16 +42,15 @@ pub fn race(arena: &Arena, runs: u32) -> Result<()> {
     }
 
     // All take turns, so that a slow spell of the machine does not fall on one of them.
-    let (mut alone, mut all) = (Duration::MAX, vec![None; recorders.len()]);
+    let (mut alone, mut all) = (Vec::new(), vec![Vec::new(); recorders.len()]);
     for _ in 0..runs {
-        alone = alone.min(parse_times(&arena.job("env").args(&command).read()?)?[0]);
+        alone.push(parse_times(&arena.job("env").args(&command).read()?)?[0]);
         for ((_, job), so_far) in recorders.iter().zip(&mut all) {
-            let figures = measure(arena, job, 2 * i64::from(calls))?;
-            *so_far = Some(figures.and(so_far.unwrap_or(figures)));
+            so_far.push(measure(arena, job, 2 * i64::from(calls))?);
         }
     }
     arena.job("rm").arg("-r").arg(RECORDING).run()?;
-    let all: Vec<Figures> = all.into_iter().flatten().collect();
+    let (alone, all): (_, Vec<Figures>) = (median(alone), all.iter().map(|runs| summarize(runs)).collect());
 
     println!("\n{NAME:<14}{:>10}{:>10}{:>10}{:>10}  recorder", "slowdown", "CPU", "memory", "lost");
     for ((name, _), figures) in recorders.iter().zip(&all) {
@@ -93,13 +91,17 @@ fn parse_times(printed: &str) -> Result<[Duration; 2]> {
     Ok([wall.parse()?, cpu.parse()?].map(Duration::from_nanos))
 }
 
-impl Figures {
-    fn and(self, other: Figures) -> Figures {
-        Figures {
-            workload: self.workload.min(other.workload),
-            recorder_cpu: self.recorder_cpu.min(other.recorder_cpu),
-            megabytes: self.megabytes.max(other.megabytes),
-            missing: std::cmp::max_by_key(self.missing, other.missing, |missing| missing.abs()),
-        }
+/// The median times, and the worst memory and loss. The best time would reward one lucky run.
+fn summarize(runs: &[Figures]) -> Figures {
+    Figures {
+        workload: median(runs.iter().map(|run| run.workload).collect()),
+        recorder_cpu: median(runs.iter().map(|run| run.recorder_cpu).collect()),
+        megabytes: runs.iter().map(|run| run.megabytes).max().unwrap_or(0),
+        missing: runs.iter().map(|run| run.missing).max_by_key(|missing| missing.abs()).unwrap_or(0),
     }
+}
+
+fn median(mut times: Vec<Duration>) -> Duration {
+    times.sort();
+    times[times.len() / 2]
 }
