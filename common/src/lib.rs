@@ -31,4 +31,4 @@ pub use metadata::Metadata;
 pub use read::{Block, BlockReader, Body, Form, Placement, Recording, Section};
 pub use records::{Record, Records};
 pub use wire::{ByteOrder, Cursor, Encoder, Words};
-pub use write::{Destination, FileLayout, Writer, pipe_prologue};
+pub use write::{Destination, FileLayout, Standby, Writer, pipe_prologue};

@@ -11,7 +11,8 @@ from collections import Counter
 weights: Counter[str] = Counter()
 for line in sys.stdin:
     sample = json.loads(line)
-    frames = sample["callchain"][:2] or [sample]
+    real = [frame for frame in sample["callchain"] if "inlined" not in frame]
+    frames = real[:2] or [sample]
     path = " <- ".join(frame["sym"] or "[unknown]" for frame in frames)
     weights[path] += sample["period"]
 

@@ -38,6 +38,12 @@ impl Ending {
     }
 }
 
+/// Opening many events takes a while, and SIGUSR2 must not be fatal meanwhile.
+pub fn ignore_dumps() {
+    // SAFETY: no handler is installed.
+    unsafe { libc::signal(SIGUSR2, libc::SIG_IGN) };
+}
+
 /// Turns SIGUSR2 and requests to stop into notices. If finishing hangs, as on a pipe that nobody reads, a second
 /// request ends the process at once.
 pub fn forward(notices: Sender<Notice>) -> io::Result<()> {

@@ -206,15 +206,26 @@ fn a_size_limit_ends_the_recording() {
 
 #[test]
 fn a_kill_leaves_all_that_was_flushed() {
-    for flags in ["--threads", "-z"] {
+    for flags in ["--threads", "-z", "--directory"] {
         let scratch = bench();
-        let mut running = record(&scratch, flags, "first ping pause").spawn();
+        let mut running = record(&scratch, flags, "first ping second ping pause").spawn();
         running.await_message("ready");
         drop(running);
-        assert_eq!(count(&scratch.perfpipe("script -F comm,ip,sym").text()), [FAULTS, 0, 0]);
-        if flags != "-z" {
-            assert_eq!(phases(&scratch, "perf.data"), [FAULTS, 0, 0]);
-        }
+        assert_eq!(phases(&scratch, "perf.data"), [FAULTS, FAULTS, 0], "{flags}");
+        assert!(scratch.perfpipe("report").succeeds().stderr.contains("repairs the file"), "{flags}");
+    }
+}
+
+#[test]
+fn perf_reads_a_large_group() {
+    let scratch = Scratch::new();
+    for size in [33, 40, 70] {
+        scratch
+            .perfpipe("record -N -e")
+            .arg(format!("{{{}}}", vec!["cs:u"; size].join(",")))
+            .arg("true")
+            .succeeds();
+        assert_eq!(scratch.perf("evlist").text().matches("cs:u").count(), size);
     }
 }
 
@@ -231,15 +242,16 @@ fn samples_reach_the_file_unasked() {
 
 #[test]
 fn a_full_disk_leaves_a_valid_file() {
-    for flags in ["", "--threads --directory"] {
+    for flags in ["", "--threads --directory", "-z -d"] {
         let scratch = bench();
         let script = format!(
             r#"ulimit -f 200; "$0" {RECORD} {flags} ./phases first ping {} pause"#,
-            "second ".repeat(12)
+            "second ping ".repeat(60)
         );
         let outcome = scratch.job("sh", "-c").arg(script).arg(Tool::perfpipe().path()).run();
         assert!(outcome.status.code() == Some(1) && outcome.stderr.contains("make room"), "{outcome}");
-        assert_eq!(phases(&scratch, "perf.data")[0], FAULTS, "{flags}");
+        let [first, second, _] = phases(&scratch, "perf.data");
+        assert!(first == FAULTS && second > FAULTS / 2 && outcome.stderr.contains(" were lost"), "{outcome}");
     }
 }
 
@@ -251,6 +263,7 @@ fn what_cannot_work_is_refused() {
     for (flags, words) in [
         ("--control fifo:absent", "mkfifo absent"),
         ("--control fd:77", "descriptor 77"),
+        ("--overwrite -e {cs,faults}:S", "`:S` cannot go with"),
         ("-D -1", "needs --control"),
         ("--switch-output -o -", "need files"),
         ("--directory -o mine", "holds other things"),

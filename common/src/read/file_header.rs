@@ -120,7 +120,12 @@ impl FileHeader {
             }
             Ok(records) => {
                 let end = start + records.len();
-                (end, decode_features(file, end, &features, &mut metadata).err())
+                // Until it finishes a file, perfpipe keeps the features right after the header.
+                let first = Place::decode(&mut Cursor::new(&file[end..], order));
+                let is_standby =
+                    first.is_some_and(|first| first.offset == header_size && first.offset < attrs.offset);
+                let unfinished = is_standby.then(|| Fault::Unfinished.at(FileOffset(end as u64)));
+                (end, decode_features(file, end, &features, &mut metadata).err().or(unfinished))
             }
         };
         metadata.translate_hiperf_names();

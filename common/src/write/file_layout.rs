@@ -21,13 +21,20 @@ pub struct FileLayout {
 impl FileLayout {
     /// Writes the header and the event table to an empty file.
     pub fn begin(file: &File, metadata: &Metadata) -> io::Result<FileLayout> {
+        Self::begin_after(&[], file, metadata)
+    }
+
+    /// The same, with `preamble` between the two.
+    pub(super) fn begin_after(preamble: &[u8], file: &File, metadata: &Metadata) -> io::Result<FileLayout> {
         let (order, attr_size) = (metadata.order(), metadata.attr_size());
-        let mut bytes = vec![0; FILE_HEADER_SIZE];
+        let mut bytes = [&[0; FILE_HEADER_SIZE], preamble].concat();
+        bytes.resize(bytes.len().next_multiple_of(8), 0);
+        let mut ids_offset = bytes.len() as u64;
         let mut out = Encoder::new(&mut bytes, order);
         for (_, event) in metadata.events.iter() {
             event.ids.iter().for_each(|id| _ = out.u64(id.0));
         }
-        let (attrs_offset, mut ids_offset) = (out.position() as u64, FILE_HEADER_SIZE as u64);
+        let attrs_offset = out.position() as u64;
         for (_, event) in metadata.events.iter() {
             let ids_size = 8 * event.ids.len() as u64;
             event.attr.encode(attr_size, &mut out);
@@ -62,25 +69,15 @@ impl FileLayout {
             file.write_all_at(&marker, self.data_offset)?;
             data_size = marker.len() as u64;
         }
-        let mut features = metadata.features.clone();
-        features.set_bytes(FeatureId::EVENT_DESC, &metadata.event_descriptions(usize::MAX));
-
         let table_offset = self.data_offset + data_size;
-        let mut offset = table_offset + 16 * features.iter().count() as u64;
-        let (mut bytes, mut bitmap) = (Vec::new(), [0; 4]);
-        let mut out = Encoder::new(&mut bytes, self.order);
-        for (id, section) in features.iter() {
-            bitmap[usize::from(id.0 / 64)] |= 1 << (id.0 % 64);
-            out.u64(offset).u64(section.len() as u64);
-            offset += section.len() as u64;
-        }
-        features.iter().for_each(|(_, section)| _ = out.bytes(section));
+        let sections = Sections::new(metadata, |table_size| table_offset + table_size);
+        let bytes = [sections.table, sections.contents].concat();
         file.write_all_at(&bytes, table_offset)?;
-        file.set_len(offset)?;
-        file.write_all_at(&self.header(data_size, bitmap), 0)
+        file.set_len(table_offset + bytes.len() as u64)?;
+        file.write_all_at(&self.header(data_size, sections.bitmap), 0)
     }
 
-    fn header(&self, data_size: u64, feature_bitmap: [u64; 4]) -> Vec<u8> {
+    pub(super) fn header(&self, data_size: u64, feature_bitmap: [u64; 4]) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(FILE_HEADER_SIZE);
         let mut out = Encoder::new(&mut bytes, self.order);
         out.u64(MAGIC).u64(FILE_HEADER_SIZE as u64).u64(self.entry_size);
@@ -89,5 +86,32 @@ impl FileLayout {
         out.u64(self.data_offset).u64(data_size).u64(0).u64(0);
         feature_bitmap.into_iter().for_each(|word| _ = out.u64(word));
         bytes
+    }
+}
+
+/// The features, as a file holds them.
+#[derive(Debug)]
+pub(super) struct Sections {
+    pub bitmap: [u64; 4],
+    /// Readers look for it right after the records.
+    pub table: Vec<u8>,
+    pub contents: Vec<u8>,
+}
+
+impl Sections {
+    /// `place` gives the offset of the contents, from the size of the table.
+    pub fn new(metadata: &Metadata, place: impl FnOnce(u64) -> u64) -> Sections {
+        let mut features = metadata.features.clone();
+        features.set_bytes(FeatureId::EVENT_DESC, &metadata.event_descriptions(usize::MAX));
+        let offset = place(16 * features.iter().count() as u64);
+        let (mut bitmap, mut table, mut contents) = ([0; 4], Vec::new(), Vec::new());
+        for (id, section) in features.iter() {
+            bitmap[usize::from(id.0 / 64)] |= 1 << (id.0 % 64);
+            Encoder::new(&mut table, metadata.order())
+                .u64(offset + contents.len() as u64)
+                .u64(section.len() as u64);
+            contents.extend_from_slice(section);
+        }
+        Sections { bitmap, table, contents }
     }
 }

@@ -3,6 +3,7 @@
 mod destination;
 mod file_layout;
 mod pipe;
+mod standby;
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -11,6 +12,7 @@ use std::ops::Range;
 pub use destination::Destination;
 pub use file_layout::FileLayout;
 pub use pipe::pipe_prologue;
+pub use standby::Standby;
 
 use crate::Metadata;
 

@@ -87,7 +87,18 @@ impl Cli {
     pub fn from_args(
         args: impl IntoIterator<Item = impl Into<OsString> + Clone>,
     ) -> Result<Cli, clap::Error> {
-        Cli::try_parse_from(args).map_err(unsupported::explain)
+        let mut args: Vec<OsString> = args.into_iter().map(Into::into).collect();
+        Cli::try_parse_from(&args)
+            .or_else(|error| {
+                // perf takes `-z3`, and clap takes an optional value only after `=`.
+                let level = |arg: &OsString| arg.to_str()?.strip_prefix("-z")?.parse::<u8>().ok();
+                let Some((level, arg)) = args.iter_mut().find_map(|arg| Some((level(arg)?, arg))) else {
+                    return Err(error);
+                };
+                *arg = format!("-z={level}").into();
+                Cli::try_parse_from(&args)
+            })
+            .map_err(unsupported::explain)
     }
 
     pub(crate) fn into_plan(self) -> Result<Plan> {
@@ -150,6 +161,15 @@ mod tests {
         let call_graph = |line| plan(line).request.call_graph.unwrap();
         assert_eq!(call_graph("--call-graph fp,16 -g true").max_depth, 16);
         assert_eq!(call_graph("--call-graph dwarf,64000 -g true").stack_copy, Some(64000));
+    }
+
+    #[test]
+    fn a_level_of_compression_may_follow_its_flag_directly() {
+        let level = |line| plan(line).flow.compression;
+        assert_eq!(
+            ["-z true", "-z3 xz -z9", "-z=4 true", "xz -z9"].map(level),
+            [Some(1), Some(3), Some(4), None]
+        );
     }
 
     #[test]

@@ -187,7 +187,8 @@ fn only_a_weak_group_is_broken_up() {
         events.notes[0].contains("one by one")
             && events.table[EventIndex(0)].attr.read_format.contains(ReadFormat::LOST)
     );
-    let groups = metadata.features.groups().unwrap();
+    let mut groups = metadata.features.groups().unwrap();
+    assert_eq!(groups.pop().unwrap().leader.0 as usize + 1, metadata.events.len());
     assert!(
         matches!(&groups[..], [group] if (&*group.name, group.leader.0, group.members) == (b"pair", 2, 2))
     );

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use perfpipe_common::abi::{AttrFlags, SampleFormat};
 use perfpipe_common::features::Group;
-use perfpipe_common::{FeatureId, Features, Metadata};
+use perfpipe_common::{EventIndex, FeatureId, Features, Metadata};
 
 use super::catalog::Catalog;
 use super::spec::Membership;
@@ -51,6 +51,9 @@ impl Request {
         }
         groups.retain(|group| group.members > 1);
         if !groups.is_empty() {
+            // perf 6.1 reads past its list of groups for every event after the last leader, and may crash.
+            let last = EventIndex(events.len() as u32 - 1);
+            groups.push(Group { name: UNNAMED_GROUP.into(), leader: last, members: 1 });
             features.set_groups(&groups);
         }
     }

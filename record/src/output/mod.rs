@@ -9,11 +9,16 @@ use std::io::{self, IsTerminal};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use perfpipe_common::abi::RecordType;
 use perfpipe_common::records::finished_round;
 use perfpipe_common::text::printable_path;
-use perfpipe_common::{ByteOrder, Destination, FeatureId, FileLayout, Metadata, pipe_prologue};
+use perfpipe_common::{
+    Block, ByteOrder, Destination, FeatureId, FileLayout, Metadata, Recording, Standby, pipe_prologue,
+};
 
 use tempfile::TempDir;
 
@@ -32,6 +37,8 @@ pub struct Output {
     unpublished: Option<Unpublished>,
     /// Absent in the pipe form.
     layout: Option<FileLayout>,
+    /// For a file that perf cannot read without its features.
+    standby: Option<Standby>,
     store: Arc<Store>,
     /// In the folder form, a file for each reader.
     shards: Vec<Arc<Store>>,
@@ -95,13 +102,25 @@ impl Output {
             !is_stream || !flow.stamps_names,
             "--switch-output and --timestamp-filename need files, and {shown} is none: name one with -o"
         );
-        let layout = (!is_stream).then(|| FileLayout::begin(&file, metadata));
-        let layout = layout.transpose().map_err(cannot_create)?;
+        let metadata = with_form(metadata, flow.compression, 0, flow.directory);
+        let is_needed = |id| metadata.features.get(id).is_some();
+        let (layout, standby) = if is_stream {
+            (None, None)
+        } else if [FeatureId::TRACING_DATA, FeatureId::COMPRESSED, FeatureId::DIR_FORMAT]
+            .into_iter()
+            .any(is_needed)
+        {
+            let (layout, standby) = Standby::begin(&file, &metadata).map_err(cannot_create)?;
+            (Some(layout), Some(standby))
+        } else {
+            (Some(FileLayout::begin(&file, &metadata).map_err(cannot_create)?), None)
+        };
         let store = Store::new(file, layout.as_ref().map(FileLayout::data_offset));
         let output = Output {
             path: path.to_owned(),
             unpublished: Some(unpublished).filter(|_| !is_stream),
             layout,
+            standby,
             sink: store.sink(),
             store,
             shards: shards.into_iter().map(|shard| Store::new(shard, Some(0))).collect(),
@@ -110,7 +129,7 @@ impl Output {
             committed: 0,
         };
         if is_stream {
-            start_stream(&output.store, &pipe_prologue(&output.with_form(metadata))?);
+            start_stream(&output.store, &pipe_prologue(&metadata)?);
         }
         Ok(output)
     }
@@ -154,21 +173,6 @@ impl Output {
         self.stores().find_map(|store| store.failure())
     }
 
-    /// Adds what readers must know of the layout.
-    fn with_form(&self, metadata: &Metadata) -> Metadata {
-        const FOLDER_VERSION: u64 = 1;
-        let mut metadata = metadata.clone();
-        if let Some(level) = self.compression {
-            let unpacked: u64 = self.stores().map(|store| store.unpacked()).sum();
-            let ratio = (unpacked + self.size() / 2).checked_div(self.size()).unwrap_or(0);
-            compress::describe(level, ratio as u32, &mut metadata.features);
-        }
-        if !self.shards.is_empty() {
-            metadata.features.set(FeatureId::DIR_FORMAT, |out| _ = out.u64(FOLDER_VERSION));
-        }
-        metadata
-    }
-
     pub fn append(&mut self, records: &[u8]) {
         self.sink.append(&[records]);
     }
@@ -191,26 +195,53 @@ impl Output {
     /// Makes the file valid with all that has been written, in case this process is killed.
     pub fn commit(&mut self) {
         let written = self.store.written();
-        if let Some(layout) = self.layout.as_ref().filter(|_| written > self.committed) {
-            match layout.commit(self.store.file(), written) {
-                Ok(()) => self.committed = written,
-                Err(error) => self.store.fail(error),
+        let committed = match (&self.layout, &mut self.standby) {
+            _ if written <= self.committed => return,
+            (None, _) => return,
+            (Some(layout), None) => layout.commit(self.store.file(), written).map(|()| written),
+            (_, Some(standby)) => {
+                let Some(start) = self.sink.place(&[standby.filler()]) else { return };
+                let end = start + standby.filler().len() as u64;
+                self.round_end = if self.round_end == start { end } else { self.round_end };
+                // A reader may still be writing an extent before the filler.
+                while self.store.written() < end {
+                    if self.store.failure().is_some() {
+                        return;
+                    }
+                    thread::sleep(Duration::from_micros(100));
+                }
+                standby.commit(self.store.file(), start).map(|()| end)
             }
+        };
+        match committed {
+            Ok(end) => self.committed = end,
+            Err(error) => self.store.fail(error),
         }
+    }
+
+    fn finish_file(&mut self, layout: &FileLayout, metadata: &Metadata) -> io::Result<()> {
+        let unpacked: u64 = self.stores().map(|store| store.unpacked()).sum();
+        let ratio = (unpacked + self.size() / 2).checked_div(self.size()).unwrap_or(0);
+        let metadata = with_form(metadata, self.compression, ratio as u32, !self.shards.is_empty());
+        let (file, written) = (self.store.file(), self.store.written());
+        let earlier = self.standby.as_mut().map_or(Ok(None), |standby| standby.withdraw(file))?;
+        layout.commit(file, written)?;
+        // After a failed write this frees the room of the broken extent, which the features may need.
+        _ = file.set_len(layout.data_offset() + written);
+        layout.finish(file, written, &metadata).inspect_err(|_| {
+            if let Some(standby) = &mut self.standby {
+                _ = standby.commit(file, written).or_else(|_| standby.commit(file, earlier.unwrap_or(0)));
+            }
+        })
     }
 
     /// Ends the recording, once no other thread writes. After an error, a file keeps what came before it.
     pub fn close(mut self, metadata: &Metadata) -> Result<Closed> {
-        self.commit();
         self.shards.iter().for_each(|shard| _ = shard.file().set_len(shard.written()));
-        let (file, mut bytes) = (self.store.file(), self.store.written());
-        if let Some(layout) = &self.layout {
-            // After a failed write this frees the room of the broken extent, which the features may need.
-            _ = file.set_len(layout.data_offset() + bytes);
-            layout
-                .finish(file, bytes, &self.with_form(metadata))
-                .unwrap_or_else(|error| self.store.fail(error));
-            bytes = size_of_file(file).unwrap_or(bytes);
+        let mut bytes = self.store.written();
+        if let Some(layout) = self.layout.clone() {
+            self.finish_file(&layout, metadata).unwrap_or_else(|error| self.store.fail(error));
+            bytes = size_of_file(self.store.file()).unwrap_or(bytes);
         }
         bytes += self.shards.iter().map(|shard| shard.written()).sum::<u64>();
         let kept = if self.is_stream() { "" } else { "; what was recorded until then can be read" };
@@ -232,6 +263,26 @@ impl Output {
             printable_path(&self.path).into_owned()
         }
     }
+}
+
+/// Adds what readers must know of the layout.
+fn with_form(metadata: &Metadata, compression: Option<u8>, ratio: u32, is_folder: bool) -> Metadata {
+    const FOLDER_VERSION: u64 = 1;
+    let mut metadata = metadata.clone();
+    compression.into_iter().for_each(|level| compress::describe(level, ratio, &mut metadata.features));
+    if is_folder {
+        metadata.features.set(FeatureId::DIR_FORMAT, |out| _ = out.u64(FOLDER_VERSION));
+    }
+    metadata
+}
+
+/// How many samples a recording on disk holds.
+pub fn count_samples(path: &Path) -> Option<u64> {
+    let Recording { metadata, body, .. } = Recording::open(path).ok()?;
+    let in_block = |block: Block| {
+        block.records(metadata.order()).flatten().filter(|record| record.kind == RecordType::SAMPLE).count()
+    };
+    Some(body.into_blocks(&metadata).flatten().map(in_block).sum::<usize>() as u64)
 }
 
 /// Gives it with its main file, and with one for each reader.

@@ -7,10 +7,13 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use crossbeam::utils::CachePadded;
+use perfpipe_common::{ByteOrder, FileOffset, Records};
 use rustix::event::{PollFd, PollFlags, poll};
 
 use super::compress::Packer;
 
+/// Of a write that fills the disk, so much is given back for the features.
+const MARGIN: usize = 16 << 10;
 /// The [`Claim`] of a sink that is not writing.
 const IDLE: u64 = u64::MAX;
 
@@ -105,15 +108,23 @@ impl Sink {
     /// Appends whole records, given as consecutive parts. An error is kept in the store, where the
     /// thread that directs the recording finds it.
     pub fn append(&mut self, parts: &[&[u8]]) {
-        let store = &*self.store;
+        self.place(parts);
+    }
+
+    /// As [`append`](Self::append), and says where they went.
+    pub fn place(&mut self, parts: &[&[u8]]) -> Option<u64> {
+        let (store, is_packed) = (&*self.store, self.packer.is_some());
         if store.failure().is_some() {
-            return;
+            return None;
         }
         let length_of = |parts: &[&[u8]]| parts.iter().map(|part| part.len() as u64).sum();
         store.unpacked.fetch_add(length_of(parts), SeqCst);
         let parts = match self.packer.as_mut().map(|packer| packer.pack(parts)) {
             Some(Ok(packed)) => &[packed],
-            Some(Err(error)) => return store.fail(error),
+            Some(Err(error)) => {
+                store.fail(error);
+                return None;
+            }
             None => parts,
         };
         let length = length_of(parts);
@@ -121,12 +132,18 @@ impl Sink {
         let start = store.end.fetch_add(length, SeqCst);
         self.claim.store(start, SeqCst);
         let result = match &store.placement {
-            Placement::Extents(data_offset) => parts
-                .iter()
-                .try_fold(data_offset + start, |at, part| {
-                    store.file.write_all_at(part, at).map(|()| at + part.len() as u64)
+            Placement::Extents(data_offset) => {
+                let mut done = 0;
+                write_extent(&store.file, parts, data_offset + start, &mut done).inspect_err(|_| {
+                    // A compressed frame is of no use in part.
+                    let whole = if is_packed {
+                        0
+                    } else {
+                        whole_records(&parts.concat()[..done.saturating_sub(MARGIN)])
+                    };
+                    self.claim.store(start + whole, SeqCst);
                 })
-                .map(drop),
+            }
             Placement::Stream(turn) => {
                 let _turn = turn.lock();
                 parts.iter().try_for_each(|part| write_to_stream(&store.file, part))
@@ -136,11 +153,31 @@ impl Sink {
             Ok(()) => self.claim.store(IDLE, SeqCst),
             Err(error) => store.fail(error),
         }
+        store.failure().is_none().then_some(start)
     }
 
     pub fn has_failed(&self) -> bool {
         self.store.failure().is_some()
     }
+}
+
+/// `done` counts the bytes, also up to an error.
+fn write_extent(file: &File, parts: &[&[u8]], offset: u64, done: &mut usize) -> io::Result<()> {
+    for mut part in parts.iter().copied() {
+        while !part.is_empty() {
+            match file.write_at(part, offset + *done as u64) {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Ok(count) => (part, *done) = (&part[count..], *done + count),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+    }
+    Ok(())
+}
+
+fn whole_records(bytes: &[u8]) -> u64 {
+    Records::new(bytes, FileOffset(0), ByteOrder::NATIVE).flatten().map(|record| u64::from(record.size)).sum()
 }
 
 /// Like `write_all`, but also for a pipe that whoever made it left non-blocking.

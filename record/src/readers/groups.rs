@@ -61,6 +61,12 @@ impl FromStr for Threads {
 }
 
 impl Threads {
+    /// The CPUs that the user wrote out.
+    pub fn named(&self) -> impl Iterator<Item = Cpu> {
+        let groups = if let Threads::Chosen(groups) = self { groups.as_slice() } else { &[] };
+        groups.iter().flat_map(|group| group.cpus.iter().chain(&group.affinity)).copied()
+    }
+
     /// `cpus` are those that have rings, sorted. Any that the choice leaves out get the usual readers, or
     /// their records would be lost. `system` is `/sys/devices/system`.
     pub fn groups(&self, cpus: &[Cpu], system: &Path) -> Vec<Group> {

@@ -10,7 +10,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::mem::MaybeUninit;
+use std::mem::{MaybeUninit, take};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
@@ -157,8 +157,10 @@ impl Readers {
     /// Moves on to another output, and gives what was found in the old one. Samples move first, so that
     /// the old output gets the maps for its last samples, whichever CPU reported them.
     pub fn switch(&self, output: &Output) -> Option<Findings> {
-        self.command(|number| Command::Switch(Role::Samples, output.reader_sink(number)))?;
-        self.command(|number| Command::Switch(Role::Tracking, output.reader_sink(number)))
+        let mut findings =
+            self.command(|number| Command::Switch(Role::Samples, output.reader_sink(number)))?;
+        findings.add(self.command(|number| Command::Switch(Role::Tracking, output.reader_sink(number)))?);
+        Some(findings)
     }
 
     fn command(&self, make: impl Fn(usize) -> Command) -> Option<Findings> {
@@ -249,7 +251,15 @@ impl<H: AsFd> Worker<H> {
             Command::Snapshot => self.drainer.snapshot(),
             Command::Switch(role, sink) => {
                 self.drainer.delivery.sinks[role as usize] = sink;
-                return (role == Role::Tracking).then(|| std::mem::take(&mut self.drainer.delivery.findings));
+                let Findings { tally, build_ids, tracking } = &mut self.drainer.delivery.findings;
+                return Some(match role {
+                    Role::Samples => Findings { tally: take(tally), ..Findings::default() },
+                    Role::Tracking => Findings {
+                        build_ids: take(build_ids),
+                        tracking: take(tracking),
+                        ..Findings::default()
+                    },
+                });
             }
         }
         None

@@ -54,7 +54,8 @@ impl Session<'_> {
 }
 
 fn list_events(metadata: &Metadata, detail: Option<char>) -> String {
-    let groups = metadata.features.groups().filter(|_| detail == Some('g')).unwrap_or_default();
+    let mut groups = metadata.features.groups().filter(|_| detail == Some('g')).unwrap_or_default();
+    groups.retain(|group| group.members > 1);
     let mut text = String::new();
     for (index, event) in metadata.events.iter() {
         let (attr, name) = (&event.attr, event.name());

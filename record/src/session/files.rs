@@ -14,6 +14,7 @@ use super::history::History;
 use super::summary;
 use crate::build_ids::BuildIds;
 use crate::events::{Descriptor, EventSet, Role};
+use crate::messages::counted;
 use crate::output::{self, Closed, Output};
 use crate::plan::Plan;
 use crate::readers::{Findings, Readers, Tally};
@@ -109,18 +110,29 @@ impl Ledger<'_> {
             metadata.features.set_sample_time(first, last);
         }
         output.end_round();
-        let mut name = output.name();
+        let (mut name, mut path, is_file) = (output.name(), plan.output.clone(), !output.is_stream());
         let closed = output.close(&metadata);
-        if plan.flow.stamps_names {
-            let path = output::stamp(&plan.output)?;
+        if plan.flow.stamps_names && !path.exists() {
+            name = format!("the file that was {name} until it was moved");
+        } else if plan.flow.stamps_names {
+            path = output::stamp(&path)?;
             name = printable_path(&path).into_owned();
             // A file that a failure cut short must not push out a whole one.
             closed.iter().for_each(|_| self.remove_oldest_for(path.clone()));
         }
-        if let Ok(Closed::Complete { bytes }) = closed {
-            self.finished_bytes += bytes;
-            let lines = summary::lines(&tally, &events.sampled_names(), &name, bytes);
-            lines.iter().for_each(|line| plan.verbosity.note(line));
+        match closed {
+            Ok(Closed::Complete { bytes }) => {
+                self.finished_bytes += bytes;
+                let lines = summary::lines(&tally, &events.sampled_names(), &name, bytes);
+                lines.iter().for_each(|line| plan.verbosity.note(line));
+            }
+            Err(_) if is_file => {
+                let kept = output::count_samples(&path).unwrap_or(0);
+                let lost = (tally.samples + tally.lost_samples).saturating_sub(kept);
+                plan.verbosity
+                    .note(format_args!("{name} holds {}, and {lost} were lost", counted(kept, "sample")));
+            }
+            _ => {}
         }
         closed
     }

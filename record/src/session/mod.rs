@@ -23,7 +23,7 @@ use crate::messages::size;
 use crate::output::{self, Closed};
 use crate::plan::Plan;
 use crate::readers::Readers;
-use crate::signals::Ending;
+use crate::signals::{self, Ending};
 use crate::target::Target;
 use crate::workload::Workload;
 
@@ -65,6 +65,7 @@ pub fn record(plan: &Plan) -> Result<Ending> {
     let control = plan.flow.control.as_ref().map(Control::open).transpose()?;
     let fork = || Workload::fork(&plan.command, output::is_standard_output(&plan.output));
     let mut workload = (!plan.command.is_empty()).then(fork).transpose()?;
+    signals::ignore_dumps();
     let mut session = Session::start(plan, control, workload.as_mut())?;
     let (cause, ran) = or_default(session.run());
     // The file is finished first, so that a workload that is slow to end cannot hold it up.

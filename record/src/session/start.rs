@@ -4,8 +4,9 @@ use std::path::Path;
 use std::thread;
 use std::time::Instant;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use crossbeam::channel::{Receiver, unbounded};
+use perfpipe_common::abi::SampleFormat;
 use perfpipe_common::records::{Comm, Trailer};
 use perfpipe_common::text::printable_path;
 use perfpipe_common::{Encoder, Metadata, Pid, cache, host};
@@ -37,11 +38,22 @@ impl<'a> Session<'a> {
         if let Some(clock) = plan.request.clock {
             crate::clock::describe(clock, &mut metadata.features);
         }
+        let reads_counters =
+            events.table.iter().any(|(_, event)| event.attr.sample_type.contains(SampleFormat::READ));
+        ensure!(
+            !reads_counters || !(plan.flow.overwrite || plan.flow.rotation.is_some()),
+            "`:S` cannot go with --overwrite or --switch-output, because the first sample of each part would \
+             carry all that was counted before it: leave one out"
+        );
         let describer = prepare_describer(plan, &target, events.samples_kernel(), &metadata)?;
 
         let mut cpus: Vec<_> = sources.iter().map(|source| source.cpu).collect();
         cpus.dedup();
         let groups = plan.flow.threads.groups(&cpus, Path::new("/sys/devices/system"));
+        if let Some(cpu) = plan.flow.threads.named().find(|cpu| cpus.binary_search(cpu).is_err()) {
+            plan.verbosity
+                .note(format_args!("--threads names CPU {cpu}, which is offline or does not exist"));
+        }
         plan.verbosity.detail(summary::opened(events.descriptor_count(), &sources, groups.len()));
         let mut files = Files::create(plan, metadata, groups.len())?;
         let (notifier, notices) = unbounded();

@@ -25,7 +25,8 @@ pub struct Details {
 pub fn list(recording: Recording, details: Details) -> Result<Vec<String>> {
     let attr_size = recording.placement.attr_size;
     let metadata = final_metadata(recording)?;
-    let groups = metadata.features.groups().filter(|_| details.groups).unwrap_or_default();
+    let mut groups = metadata.features.groups().filter(|_| details.groups).unwrap_or_default();
+    groups.retain(|group| group.members > 1);
     let (mut lines, mut next_leader) = (Vec::new(), 0);
     for (index, event) in metadata.events.iter() {
         if index.0 < next_leader {
