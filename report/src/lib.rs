@@ -4,8 +4,12 @@
 //! the records into a `model`, `resolve` names the addresses of each sample, and `profile` adds them up
 //! for the `views`.
 
+mod annotate;
 mod archive;
+mod browser;
 mod cli;
+mod diff;
+mod export;
 mod filter;
 mod index;
 mod inspect;

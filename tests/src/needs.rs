@@ -84,6 +84,6 @@ pub fn pid_namespace() -> Option<&'static str> {
 }
 
 /// The path in a variable, made absolute because commands run in scratch folders.
-pub(crate) fn path_in(variable: &str) -> Option<PathBuf> {
+pub fn path_in(variable: &str) -> Option<PathBuf> {
     std::path::absolute(env::var_os(variable)?).ok()
 }

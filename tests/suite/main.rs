@@ -22,7 +22,14 @@ macro_rules! with_each_perf {
 }
 
 mod aarch64;
+mod annotate;
 mod archive;
+mod browser;
+mod clients;
+mod diff;
+mod exports;
+mod flame;
+
 mod bad_input;
 mod ceiling;
 mod containers;

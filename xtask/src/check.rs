@@ -8,10 +8,11 @@ use anyhow::Result;
 use crate::process::Run;
 use crate::tools::{self, Build, C_COMPILER, CPP_COMPILER, FLAKE8, MYPY, PERF, PYTHON, SHELLCHECK};
 use crate::workspace::{self, cargo};
+use crate::{readers, web};
 
 pub fn everything() -> Result<()> {
     tools::install(&[PERF, C_COMPILER, CPP_COMPILER, SHELLCHECK, PYTHON, FLAKE8, MYPY])?;
-    tools::install(&[tools::ARM_COMPILER, tools::ARM_EMULATOR, tools::NODE])?;
+    tools::install(&[tools::ARM_COMPILER, tools::ARM_EMULATOR, tools::NODE, tools::TMUX])?;
     tools::install(&tools::FOR_SYMBOLS)?;
     tools::install(&tools::FOR_GUEST)?;
     tools::install_32_bit_libraries()?;
@@ -24,7 +25,11 @@ pub fn everything() -> Result<()> {
     cargo("clippy --workspace --all-targets --locked -- -D warnings").run()?;
     let inferno = tools::inferno(Build::Quick)?;
     let judges = [("PERFPIPE_INFERNO", inferno), ("PERFPIPE_SAMPLY", tools::samply()?)];
-    cargo("test --workspace --locked --no-fail-fast").envs(judges).run()
+    cargo("test --workspace --locked --no-fail-fast")
+        .envs(judges)
+        .envs(readers::prepare()?)
+        .envs(web::prepare()?)
+        .run()
 }
 
 fn lint_python(folder: &str) -> Result<()> {

@@ -4,7 +4,9 @@ mod bench;
 mod check;
 mod process;
 mod profile;
+mod readers;
 mod tools;
+mod web;
 mod workspace;
 
 use std::ffi::OsString;

@@ -9,11 +9,11 @@ use anyhow::{Context, Result, ensure};
 use crate::process::{Run, is_root};
 use crate::workspace;
 
-/// A program that answers to `--version`, and the Debian packages that it needs.
+/// A program, and the Debian packages that it needs.
 #[derive(Clone, Copy)]
 pub struct Tool {
-    program: &'static str,
-    package: &'static str,
+    pub program: &'static str,
+    pub package: &'static str,
 }
 
 pub const PERF: Tool = Tool { program: "perf", package: "linux-perf" };
@@ -45,11 +45,17 @@ pub const FOR_GUEST: [Tool; 3] = [
 ];
 const BUSYBOX: Tool = Tool { program: "busybox", package: "busybox-static" };
 pub const NODE: Tool = Tool { program: "node", package: "nodejs" };
+pub const TMUX: Tool = Tool { program: "tmux", package: "tmux" };
 pub const UNSHARE: Tool = Tool { program: "unshare", package: "util-linux" };
 
 impl Tool {
     fn is_missing(&self) -> bool {
-        let question = if self.program == BUSYBOX.program { "--list" } else { "--version" };
+        let question = match self.program {
+            "busybox" => "--list",
+            "tmux" => "-V",
+            "go" => "version",
+            _ => "--version",
+        };
         !Command::new(self.program).arg(question).works()
     }
 

@@ -1,22 +1,33 @@
 //! The command line.
 
+mod annotate;
 mod archive;
+mod browse;
 mod buildid_list;
+mod diff;
 mod evlist;
+mod export;
+mod flame;
 mod inspect;
+mod load;
 mod report;
 mod script;
 mod shared;
+mod source;
 mod table;
+mod top;
 mod unwind;
 
+use annotate::AnnotateArgs;
 use anyhow::Result;
 use archive::ArchiveArgs;
 use buildid_list::BuildidListArgs;
 use clap::{Parser, Subcommand};
+use diff::DiffArgs;
 use evlist::EvlistArgs;
 use report::ReportArgs;
 use script::ScriptArgs;
+use top::TopArgs;
 use unwind::UnwindArgs;
 
 /// Shows where a recording's samples fell, and how they got there
@@ -48,6 +59,30 @@ enum Command {
         infer_long_args = true
     )]
     Script(Box<ScriptArgs>),
+    /// Shows a function's source and instructions, with the share of each
+    #[command(
+        hide = true,
+        override_usage = "perfpipe annotate [OPTIONS] [SYMBOL]",
+        args_override_self = true,
+        infer_long_args = true
+    )]
+    Annotate(Box<AnnotateArgs>),
+    /// Compares two recordings by function
+    #[command(
+        hide = true,
+        override_usage = "perfpipe diff [OPTIONS] [BEFORE] [AFTER]",
+        args_override_self = true,
+        infer_long_args = true
+    )]
+    Diff(Box<DiffArgs>),
+    /// Shows where time goes right now
+    #[command(
+        hide = true,
+        override_usage = "perfpipe top [OPTIONS] [COMMAND]...",
+        args_override_self = true,
+        infer_long_args = true
+    )]
+    Top(Box<TopArgs>),
     /// Replaces the copied stacks of a recording with plain callchains
     #[command(hide = true, override_usage = "perfpipe unwind [OPTIONS]")]
     Unwind(UnwindArgs),
@@ -67,6 +102,9 @@ impl Cli {
         match &self.command {
             None => self.report.run(),
             Some(Command::Script(script)) => script.run(),
+            Some(Command::Annotate(annotate)) => annotate.run(),
+            Some(Command::Diff(diff)) => diff.run(),
+            Some(Command::Top(top)) => top.run(),
             Some(Command::Unwind(unwind)) => unwind.run(),
             Some(Command::Archive(archive)) => archive.run(),
             Some(Command::Evlist(evlist)) => evlist.run(),

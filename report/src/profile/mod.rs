@@ -144,6 +144,13 @@ impl Profile {
         }
     }
 
+    /// For a process that is about to end, which frees the rest at once.
+    pub fn into_warnings(mut self) -> Vec<String> {
+        let warnings = std::mem::take(&mut self.warnings);
+        std::mem::forget(self);
+        warnings
+    }
+
     /// Makes each event's total that of the stacks that are left.
     pub fn recount(&mut self) {
         self.events.iter_mut().for_each(|event| event.total = Weight::default());

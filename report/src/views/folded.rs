@@ -118,7 +118,7 @@ impl Words {
 }
 
 /// Code with no symbol goes by its binary, so that its addresses make one box of a flame graph.
-fn frame_name(profile: &Profile, frame: &Frame) -> String {
+pub fn frame_name(profile: &Profile, frame: &Frame) -> String {
     let module = profile.module_name(frame);
     match &frame.function {
         Some(name) => name.clone(),

@@ -2,7 +2,12 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod annotate;
 mod attribution;
+mod diff;
+mod exports;
+mod flame;
+
 mod bad_input;
 mod debug_files;
 mod elf;

@@ -1,0 +1,1 @@
+//! A function's source and instructions, with the samples of each.

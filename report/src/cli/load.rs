@@ -1,0 +1,148 @@
+//! From an input to a filtered [`Profile`], for every command that shows one.
+
+use anyhow::{Result, bail};
+use clap::{Args, ValueEnum};
+use perfpipe_common::text::printable;
+use perfpipe_common::{EventIndex, Metadata};
+
+use super::shared::{FilterArgs, InputArgs, RunArgs, SymbolArgs};
+use super::source::Source;
+use crate::filter::Selection;
+use crate::profile::{self, Dimensions, Frame, Profile, Recipe};
+use crate::progress::Progress;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Percentage {
+    /// Of all samples
+    Absolute,
+    /// Of the samples that pass the filters
+    Relative,
+}
+
+#[derive(Args, Debug)]
+pub struct LoadArgs {
+    /// Show only this event [default: all; where only one fits, that with the most samples]
+    #[arg(long, value_name = "NAME")]
+    event: Option<String>,
+    #[command(flatten)]
+    pub filters: FilterArgs,
+    /// Only samples that hit a known function
+    #[arg(short = 'U', long)]
+    pub hide_unresolved: bool,
+    /// What percentages are shares of, when there are filters
+    #[arg(long, default_value = "absolute", ignore_case = true)]
+    percentage: Percentage,
+    #[command(flatten)]
+    pub symbols: SymbolArgs,
+}
+
+/// An opened input, and the flags that say how to read it.
+pub struct Job<'a> {
+    pub source: Source,
+    pub input: &'a InputArgs,
+    pub run: &'a RunArgs,
+    pub args: &'a LoadArgs,
+    pub selection: Selection,
+    /// The one that `--event` names.
+    pub event: Option<EventIndex>,
+}
+
+impl LoadArgs {
+    pub fn job<'a>(&'a self, source: Source, input: &'a InputArgs, run: &'a RunArgs) -> Result<Job<'a>> {
+        let selection = self.filters.selection(source.metadata())?;
+        let event = self.event.as_deref().map(|name| find_event(name, source.metadata())).transpose()?;
+        Ok(Job { source, input, run, args: self, selection, event })
+    }
+
+    pub fn filter(&self, profile: &mut Profile, selection: &Selection, event: Option<EventIndex>) {
+        let had_samples = profile.events.iter().any(|event| event.total.samples > 0);
+        let in_context = |context: &profile::Context| {
+            selection.comms.admits(&context.comm)
+                && context
+                    .thread
+                    .as_ref()
+                    .is_none_or(|thread| selection.admits_thread(thread.pid, thread.tid))
+                && event.is_none_or(|event| event == context.event)
+        };
+        let in_code = |profile: &Profile, frame: &Frame| {
+            let path = profile.module(frame).map_or("", |module| &module.path);
+            selection.admits_code(profile.module_name(frame), path, frame.function.as_deref())
+                && !(self.hide_unresolved && frame.function.is_none())
+        };
+        profile.retain(in_context, in_code);
+        if self.percentage == Percentage::Relative {
+            profile.recount();
+        }
+        if let Some(event) = event {
+            (0..).zip(&mut profile.events).for_each(|(index, summary)| summary.is_hidden = index != event.0);
+        }
+        if profile.shards.iter().all(|shard| shard.stacks.is_empty()) {
+            let is_filtered = had_samples || selection.narrows_window();
+            let cause = if is_filtered {
+                "no sample passes the filters"
+            } else {
+                "the recording has no samples: record for longer, or with a higher -F"
+            };
+            profile.warnings.push(cause.to_owned());
+        }
+    }
+}
+
+impl Job<'_> {
+    pub fn profile(self, mut dimensions: Dimensions) -> Result<Profile> {
+        let Job { source, input, run, args, selection, event } = self;
+        dimensions.thread |= !selection.pids.is_empty() || !selection.tids.is_empty();
+        let workers = run.workers();
+        let recipe =
+            Recipe { dimensions, max_stack: args.symbols.max_stack(), selection: &selection, workers };
+        let mut profile = match source {
+            Source::Recording(recording) => {
+                let library = args.symbols.library(input, &recording.metadata, workers)?;
+                profile::build(recording, library, &recipe, &Progress::new(!run.quiet))?
+            }
+        };
+        args.filter(&mut profile, &selection, event);
+        Ok(profile)
+    }
+}
+
+/// The name may leave out the modifiers, as `cycles` does of `cycles:ppp`.
+fn find_event(wanted: &str, metadata: &Metadata) -> Result<EventIndex> {
+    let names: Vec<String> =
+        metadata.events.iter().map(|(_, event)| printable(&event.name()).into_owned()).collect();
+    let matching = |fits: &dyn Fn(&str) -> bool| {
+        (0..)
+            .zip(&names)
+            .filter(|(_, name)| fits(name))
+            .map(|(index, _)| EventIndex(index))
+            .collect::<Vec<_>>()
+    };
+    let exact = matching(&|name| name == wanted);
+    let close = matching(&|name| name.strip_prefix(wanted).is_some_and(|rest| rest.starts_with([':', '/'])));
+    match (exact.as_slice(), close.as_slice()) {
+        ([event, ..], _) | ([], [event]) => Ok(*event),
+        _ => bail!(
+            "--event {} does not name one event; the recording has {}",
+            wanted.escape_debug(),
+            names.join(", ")
+        ),
+    }
+}
+
+/// For a view of one event. Where there was a choice, it leaves a note among the warnings.
+pub fn busiest_event(profile: &mut Profile) -> EventIndex {
+    let sampled: Vec<_> =
+        (0..).zip(&profile.events).filter(|(_, event)| event.total.samples > 0 && !event.is_hidden).collect();
+    let Some(&(index, busiest)) = sampled.iter().rev().max_by_key(|(_, event)| event.total.samples) else {
+        return EventIndex(0);
+    };
+    if sampled.len() > 1 {
+        let note = format!(
+            "of {} events, this shows {}, which has the most samples; --event picks another",
+            sampled.len(),
+            busiest.name
+        );
+        profile.warnings.push(note);
+    }
+    EventIndex(index)
+}
