@@ -35,6 +35,8 @@ pub struct Dimensions {
     pub cgroup: bool,
     /// Each branch of a branch stack counts, in place of the sample.
     pub branches: bool,
+    /// The weight of each leaf address is kept too, for annotation. It adds no stacks. Branches have none.
+    pub addresses: bool,
 }
 
 /// How to make a profile.

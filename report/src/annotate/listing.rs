@@ -1,0 +1,165 @@
+//! One function's instructions and lines, with their weights. All text in it is safe on a terminal.
+
+use std::cmp::Reverse;
+
+use perfpipe_disassembly::Use;
+use smallvec::SmallVec;
+
+use super::Function;
+use crate::profile::Weight;
+use crate::resolve::SourceLine;
+
+#[derive(Clone, Debug)]
+pub struct Listing {
+    pub function: Function,
+    /// With a clone's suffix such as `.cold`, also where the profile's name lacks it.
+    pub name: String,
+    /// The address of the first instruction.
+    pub start: u64,
+    /// The sum over the instructions.
+    pub total: Weight,
+    /// By address.
+    pub instructions: Vec<Instruction>,
+    /// Each line that an instruction comes from, or that one was inlined at.
+    pub lines: Vec<Line>,
+    /// What is missing or in doubt, a sentence each.
+    pub notes: Vec<String>,
+    /// The same of the source files, which matters only where their text is shown.
+    pub source_notes: Vec<String>,
+}
+
+/// A position in [`Listing::lines`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LineIndex(pub usize);
+
+#[derive(Clone, Debug)]
+pub struct Line {
+    pub place: SourceLine,
+    /// `None` if the file cannot be read, or is shorter.
+    pub text: Option<String>,
+    /// Of the instructions that come from it.
+    pub weight: Weight,
+    /// That, and for a line of the function itself the weight of all that was inlined at it.
+    pub with_inlined: Weight,
+}
+
+#[derive(Clone, Debug)]
+pub struct Instruction {
+    pub address: u64,
+    pub bytes: SmallVec<[u8; 16]>,
+    /// It lacks the target: see [`text`](Self::text) and [`short_text`](Self::short_text).
+    pub(super) stem: String,
+    pub target: Option<Target>,
+    pub weight: Weight,
+    /// The innermost one.
+    pub line: Option<LineIndex>,
+    /// Innermost first.
+    pub inlined: Vec<Inlined>,
+    /// A jump in this function leads here.
+    pub is_jump_target: bool,
+    /// It starts inside the instruction before, and is shown because it was sampled.
+    pub overlaps: bool,
+}
+
+/// A function that an instruction was inlined from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Inlined {
+    pub function: String,
+    pub called_at: Option<LineIndex>,
+}
+
+/// The address that an instruction jumps to, calls or uses.
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub usage: Use,
+    pub address: u64,
+    /// Such as `main+0x20`, or `free@got` for the slot that holds the address of `free`.
+    pub name: Option<String>,
+    /// The position in [`Listing::instructions`], for a jump that stays in the function.
+    pub instruction: Option<usize>,
+    /// The function that it leads to, if that is in the same binary.
+    pub function: Option<Function>,
+}
+
+/// A line of the display.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Row<'a> {
+    Source { line: LineIndex, inlined_from: Option<&'a str> },
+    /// A position in [`Listing::instructions`].
+    Instruction(usize),
+}
+
+impl Listing {
+    pub fn line(&self, index: LineIndex) -> &Line {
+        &self.lines[index.0]
+    }
+
+    /// The instructions. `with_source`, each change of line comes before them: that of the function itself,
+    /// and then that of the inlined code.
+    pub fn rows(&self, with_source: bool) -> Vec<Row<'_>> {
+        let (mut rows, mut last_outer, mut last_inner) = (Vec::new(), None, None);
+        for (position, instruction) in self.instructions.iter().enumerate() {
+            if let Some(line) = instruction.line.filter(|_| with_source) {
+                let inlined_from = instruction.inlined.first().map(|inlined| &inlined.function[..]);
+                let (outer, inner) = (instruction.outermost_line(), Some(Row::Source { line, inlined_from }));
+                let is_new_call = inlined_from.is_some() && outer != last_outer;
+                if is_new_call {
+                    rows.extend(outer.map(|line| Row::Source { line, inlined_from: None }));
+                }
+                if is_new_call || inner != last_inner {
+                    rows.extend(inner);
+                }
+                (last_outer, last_inner) = (outer, inner);
+            }
+            rows.push(Row::Instruction(position));
+        }
+        rows
+    }
+
+    /// The lines that have samples, heaviest first.
+    pub fn hottest_lines(&self) -> Vec<&Line> {
+        let mut lines: Vec<&Line> = self.lines.iter().filter(|line| line.with_inlined.samples > 0).collect();
+        lines.sort_by_key(|&line| (Reverse((line.weight, line.with_inlined)), &line.place));
+        lines
+    }
+}
+
+impl Instruction {
+    /// As objdump writes it: `jne    1160 <main+0x27>`.
+    pub fn text(&self) -> String {
+        let Some(Target { usage, address, name, .. }) = &self.target else { return self.stem.clone() };
+        let name = name.as_ref().map(|name| format!(" <{name}>")).unwrap_or_default();
+        let gap = if *usage == Use::Data { "        # " } else { "" };
+        format!("{}{gap}{address:x}{name}", self.stem)
+    }
+
+    /// As perf's browser writes it: `jne    27` in a function that begins at `start`, and `call   free@plt`.
+    pub fn short_text(&self, start: u64) -> String {
+        match &self.target {
+            Some(Target { instruction: Some(_), address, .. }) => format!("{}{:x}", self.stem, address - start),
+            Some(Target { usage: Use::Data, name: Some(name), .. }) => format!("{}        # {name}", self.stem),
+            Some(Target { name: Some(name), .. }) => format!("{}{name}", self.stem),
+            _ => self.text(),
+        }
+    }
+
+    /// Up or down for a jump in the function, right for one that leaves it and for a call, and else a space.
+    pub fn arrow(&self) -> char {
+        match &self.target {
+            Some(Target { instruction: Some(_), address, .. }) if *address <= self.address => '↑',
+            Some(Target { instruction: Some(_), .. }) => '↓',
+            Some(Target { usage: Use::Call | Use::Jump, .. }) => '→',
+            _ => ' ',
+        }
+    }
+
+    /// The line of the function itself.
+    pub fn outermost_line(&self) -> Option<LineIndex> {
+        self.inlined.last().map_or(self.line, |inlined| inlined.called_at)
+    }
+
+    /// The bytes in hex, with spaces between them.
+    pub fn encoding(&self) -> String {
+        self.bytes.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(" ")
+    }
+}
