@@ -40,7 +40,7 @@ pub fn run(cli: &Cli) -> ExitCode {
     match cli.run() {
         Err(error) if !error.chain().any(is_closed_pipe) => {
             say(format_args!("{error:#}"));
-            ExitCode::FAILURE
+            ExitCode::from(cli.exit_status(&error))
         }
         _ => ExitCode::SUCCESS,
     }

@@ -75,21 +75,58 @@ pub enum Body {
     Streamed(BlockReader),
 }
 
-impl Recording {
+/// What a path has turned out to hold. A pipe can be read only once, so what is no recording is handed on.
+#[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
+pub enum Input {
+    Recording(Recording),
+    /// The first bytes, and the file that has the rest.
+    Other(Vec<u8>, File),
+}
+
+impl Input {
     /// Opens a file, a folder, a FIFO or, for `-`, standard input.
-    pub fn open(path: &Path) -> Result<Recording, ReadError> {
+    pub fn open(path: &Path) -> Result<Input, ReadError> {
         if path == Path::new("-") {
             return Self::from_file(io::stdin().as_fd().try_clone_to_owned()?.into());
         }
         let file = File::open(path)?;
-        if file.metadata()?.is_dir() { Self::from_folder(path) } else { Self::from_file(file) }
+        if file.metadata()?.is_dir() {
+            Recording::from_folder(path).map(Input::Recording)
+        } else {
+            Self::from_file(file)
+        }
+    }
+
+    fn from_file(mut file: File) -> Result<Input, ReadError> {
+        let mut start = Vec::new();
+        file.by_ref().take(PIPE_HEADER_SIZE as u64).read_to_end(&mut start)?;
+        match Opening::decode(&start) {
+            Err(ReadError::Foreign) => Ok(Input::Other(start, file)),
+            opening => Recording::from_opening(opening?, &start, file).map(Input::Recording),
+        }
+    }
+
+    pub fn into_recording(self) -> Result<Recording, ReadError> {
+        match self {
+            Input::Recording(recording) => Ok(recording),
+            Input::Other(..) => Err(ReadError::Foreign),
+        }
+    }
+}
+
+impl Recording {
+    /// Opens a file, a folder, a FIFO or, for `-`, standard input.
+    pub fn open(path: &Path) -> Result<Recording, ReadError> {
+        Input::open(path)?.into_recording()
     }
 
     /// Reads from an open file or pipe, which must be at its start.
-    pub fn from_file(mut file: File) -> Result<Recording, ReadError> {
-        let mut start = Vec::new();
-        file.by_ref().take(PIPE_HEADER_SIZE as u64).read_to_end(&mut start)?;
-        let opening = Opening::decode(&start)?;
+    pub fn from_file(file: File) -> Result<Recording, ReadError> {
+        Input::from_file(file)?.into_recording()
+    }
+
+    fn from_opening(opening: Opening, start: &[u8], mut file: File) -> Result<Recording, ReadError> {
         if opening.is_pipe() {
             let mut prologue = Vec::new();
             let (metadata, blocks) = BlockReader::of_pipe(file, opening.order, &mut prologue)?;
@@ -105,7 +142,7 @@ impl Recording {
         if !file.metadata()?.is_file() {
             // The file form keeps its names at the end, so it cannot be read as it arrives.
             let mut copy = tempfile::tempfile()?;
-            io::copy(&mut start.as_slice().chain(file), &mut copy)?;
+            io::copy(&mut start.chain(file), &mut copy)?;
             copy.rewind()?;
             file = copy;
         }

@@ -1,13 +1,247 @@
 //! `perfpipe diff`.
 
-use anyhow::{Result, bail};
-use clap::Args;
+use std::fmt;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 
+use anyhow::{Context, Result, ensure};
+use clap::{Args, ValueEnum};
+use perfpipe_common::abi::SampleFormat;
+
+use super::flame::FlameArgs;
+use super::load::LoadArgs;
+use super::shared::{InputArgs, RunArgs};
+use super::source::Source;
+use super::table::parse_percent;
+use crate::diff::{self, Change, Comparison, Key, Method, json, text};
+use crate::profile::{Dimensions, Profile};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Format {
+    /// A table
+    Text,
+    /// The table as JSON
+    Json,
+    /// A differential flame graph to explore
+    Html,
+    /// The same as a still picture
+    Svg,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Order {
+    /// The change in share, up or down
+    DeltaAbs,
+    /// The growth in share
+    Delta,
+    /// The growth in event count
+    Ratio,
+}
+
+// perf diff has -c for --compute and -C for --comms.
 #[derive(Args, Debug)]
-pub struct DiffArgs {}
+#[command(mut_arg("comms", |comms| comms.short('C')), mut_arg("cpu", |cpu| cpu.short(None)))]
+pub struct DiffArgs {
+    /// The baseline: a recording or folded stacks, or - for standard input
+    #[arg(default_value = "perf.data.old")]
+    before: PathBuf,
+    /// What to compare with it
+    #[arg(default_value = "perf.data")]
+    after: PathBuf,
+    /// Read files that another user owns
+    #[arg(short, long)]
+    force: bool,
+    #[command(flatten)]
+    run: RunArgs,
+    /// What to write [default: by the ending of the output's name, else text]
+    #[arg(long, ignore_case = true)]
+    format: Option<Format>,
+    /// Exit with 1 if a row's share grew by more than so many points of percent, and beyond noise
+    #[arg(long, value_name = "PCT", value_parser = parse_percent)]
+    fail_above: Option<f64>,
+    /// What makes a row [default: dso,sym; with folded stacks, sym]
+    #[arg(short, long, value_name = "KEY,…", value_delimiter = ',', ignore_case = true)]
+    sort: Vec<Key>,
+    /// Let a function also count what it called
+    #[arg(long, overrides_with = "no_children")]
+    children: bool,
+    #[arg(long, hide = true)]
+    no_children: bool,
+    /// What orders the rows
+    #[arg(short, long, value_name = "MEASURE", default_value = "delta-abs", ignore_case = true)]
+    compute: Order,
+    /// With 0, order the rows by their share of the baseline
+    #[arg(long, value_name = "0|1", default_value_t = 1, value_parser = clap::value_parser!(u8).range(0..=1))]
+    order: u8,
+    /// Show only the rows that the baseline has
+    #[arg(short, long)]
+    baseline_only: bool,
+    /// Leave out rows whose share is below this on both sides
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
+    percent_limit: Option<f64>,
+    /// Show the sums of the periods
+    #[arg(short, long)]
+    period: bool,
+    /// Put this between the columns, in place of padding
+    #[arg(short = 't', long, value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    field_separator: Option<String>,
+    #[command(flatten)]
+    load: LoadArgs,
+    #[command(flatten)]
+    flame: FlameArgs,
+}
+
+/// The gate's verdict, which has an exit status of its own.
+#[derive(Debug)]
+pub struct Regression(Vec<String>);
+
+impl fmt::Display for Regression {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "--fail-above is exceeded:\n  {}", self.0.join("\n  "))
+    }
+}
+
+impl std::error::Error for Regression {}
 
 impl DiffArgs {
     pub fn run(&self) -> Result<()> {
-        bail!("diff is not supported")
+        let format = self.format()?;
+        ensure!(
+            [&self.before, &self.after].iter().any(|path| *path != Path::new("-")),
+            "only one input can be standard input: name a file for the other"
+        );
+        let inputs = [&self.before, &self.after].map(|path| InputArgs::of_path(path, self.force));
+        let names = inputs.each_ref().map(InputArgs::name);
+        let sources = [Source::open(&inputs[0])?, Source::open(&inputs[1])?];
+        self.run.spare(&inputs[1])?;
+        let destination = self.run.destination(&inputs[0])?;
+
+        let method = self.method(&sources, &names)?;
+        let is_picture = matches!(format, Format::Html | Format::Svg);
+        let dimensions = if is_picture {
+            Dimensions { callchain: true, ..Dimensions::default() }
+        } else {
+            Dimensions { callchain: method.children || method.innermost, ..Dimensions::default() }
+        };
+        let mut warnings = Vec::new();
+        let mut load = |source, side: usize| -> Result<Profile> {
+            let name = &names[side];
+            let profile = self
+                .load
+                .job(source, &inputs[side], &self.run)
+                .with_context(|| name.clone())?
+                .profile(dimensions)?;
+            ensure!(
+                profile.shards.iter().any(|shard| !shard.stacks.is_empty()),
+                "{name} has no samples to compare: record for longer, or loosen the filters"
+            );
+            warnings.extend(profile.warnings.iter().map(|warning| format!("{name}: {warning}")));
+            Ok(profile)
+        };
+        let [old, new] = sources;
+        let (before, after) = (&mut load(old, 0)?, &mut load(new, 1)?);
+        warnings.extend(diff::align(before, after)?);
+        let (pairs, notes) = diff::pair_events([before, after], &names)?;
+        warnings.extend(notes);
+
+        let workers = self.run.workers();
+        let mut comparisons: Vec<_> =
+            pairs.iter().map(|&pair| diff::compare([before, after], pair, &method, workers)).collect();
+        comparisons.iter_mut().for_each(|comparison| self.sort_rows(&mut comparison.rows));
+        let failures = self.failures(&comparisons, &mut warnings);
+        comparisons.iter_mut().for_each(|comparison| comparison.rows.retain(|change| self.shows(change)));
+
+        let out: &mut (dyn Write + Send) = &mut destination.file();
+        let written = match format {
+            Format::Text => {
+                let separator = self.field_separator.as_deref();
+                let style = text::Style {
+                    keys: &method.keys,
+                    inputs: &names,
+                    periods: self.period,
+                    separator,
+                    bare: self.run.quiet,
+                };
+                text::write(&comparisons, &style, out)
+            }
+            Format::Json => json::write(&comparisons, &method.keys, &failures, &warnings, out),
+            Format::Html | Format::Svg => Err(std::io::Error::other("flame graphs are not supported")),
+        };
+        self.run.warn(&warnings);
+        let written = written.and_then(|()| destination.publish().map(drop));
+        // A reader that closed the pipe must not turn a failed gate into a success.
+        if !failures.is_empty()
+            && written.as_ref().err().is_none_or(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
+        {
+            return Err(Regression(failures).into());
+        }
+        written.context("cannot write the output")
+    }
+
+    fn format(&self) -> Result<Format> {
+        let output = &self.run.output;
+        ensure!(
+            !matches!(output.to_str(), Some("0" | "1")),
+            "-o names the output: for perf's order of rows, write --order {}",
+            output.display()
+        );
+        let ending = output.extension().unwrap_or_default().to_string_lossy();
+        Ok(self.format.or(Format::from_str(&ending, true).ok()).unwrap_or(Format::Text))
+    }
+
+    fn method(&self, sources: &[Source; 2], names: &[String; 2]) -> Result<Method> {
+        let has_folded = sources.iter().any(Source::is_folded);
+        ensure!(
+            !(has_folded && self.sort.contains(&Key::Dso)),
+            "folded stacks name no binaries: sort by comm or sym"
+        );
+        for (source, name) in sources.iter().zip(names) {
+            let has_callchains = source
+                .metadata()
+                .events
+                .iter()
+                .any(|(_, event)| event.attr.sample_type.contains(SampleFormat::CALLCHAIN));
+            ensure!(
+                has_callchains || !self.children,
+                "--children needs callchains, which {name} lacks: record with -g"
+            );
+        }
+        let usual = if has_folded { vec![Key::Sym] } else { vec![Key::Dso, Key::Sym] };
+        let keys = if self.sort.is_empty() { usual } else { self.sort.clone() };
+        Ok(Method { keys, children: self.children, innermost: has_folded })
+    }
+
+    fn sort_rows(&self, rows: &mut [Change]) {
+        let measure = |change: &Change| match self.compute {
+            _ if self.order == 0 => change.shares[0],
+            Order::DeltaAbs => change.delta().abs(),
+            Order::Delta => change.delta(),
+            Order::Ratio => change.ratio().unwrap_or(f64::INFINITY),
+        };
+        rows.sort_by(|a, b| measure(b).total_cmp(&measure(a)));
+    }
+
+    fn shows(&self, change: &Change) -> bool {
+        change.shares.iter().any(|&share| share >= self.percent_limit.unwrap_or(0.0))
+            && (change.weights[0].samples > 0 || !self.baseline_only)
+    }
+
+    /// A sentence for each row that fails the gate. Growth that too few samples leave in doubt gets a warning.
+    fn failures(&self, comparisons: &[Comparison<'_>], warnings: &mut Vec<String>) -> Vec<String> {
+        let Some(limit) = self.fail_above else { return Vec::new() };
+        // Shares are fractions, and one that is exactly at the limit must not pass it by rounding.
+        let grown = comparisons
+            .iter()
+            .flat_map(|comparison| &comparison.rows)
+            .filter(|change| change.delta() > limit + 1e-9);
+        let (doubtful, certain): (Vec<&Change>, Vec<&Change>) = grown.partition(|change| change.is_noise());
+        if !doubtful.is_empty() {
+            warnings.push(format!("{} rows grew beyond --fail-above, but within sampling noise, so they pass: record more samples to tell", doubtful.len()));
+        }
+        let sentence = |change: &Change| {
+            let [before, after] = change.shares;
+            format!("{} grew from {before:.2}% to {after:.2}%", change.names.join(" "))
+        };
+        certain.into_iter().map(sentence).collect()
     }
 }

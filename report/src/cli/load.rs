@@ -1,6 +1,6 @@
 //! From an input to a filtered [`Profile`], for every command that shows one.
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueEnum};
 use perfpipe_common::text::printable;
 use perfpipe_common::{EventIndex, Metadata};
@@ -51,6 +51,12 @@ impl LoadArgs {
     pub fn job<'a>(&'a self, source: Source, input: &'a InputArgs, run: &'a RunArgs) -> Result<Job<'a>> {
         let selection = self.filters.selection(source.metadata())?;
         let event = self.event.as_deref().map(|name| find_event(name, source.metadata())).transpose()?;
+        let needs_more =
+            !(selection.pids.is_empty() && selection.tids.is_empty() && selection.dsos.is_empty());
+        ensure!(
+            !(source.is_folded() && needs_more),
+            "folded stacks name no processes, threads or binaries: filter with --comms or --symbols"
+        );
         Ok(Job { source, input, run, args: self, selection, event })
     }
 
@@ -89,6 +95,17 @@ impl LoadArgs {
 }
 
 impl Job<'_> {
+    /// For a view whose rows would be wrong without these dimensions. Others show what there is.
+    pub fn require(&self, dimensions: Dimensions) -> Result<()> {
+        let Dimensions { lines, thread, cpu, time, cgroup, .. } = dimensions;
+        let needs_more = lines || thread || cpu || time.is_some() || cgroup;
+        ensure!(
+            !(self.source.is_folded() && needs_more),
+            "folded stacks name only commands and functions: sort by comm, sym or parent"
+        );
+        Ok(())
+    }
+
     pub fn profile(self, mut dimensions: Dimensions) -> Result<Profile> {
         let Job { source, input, run, args, selection, event } = self;
         dimensions.thread |= !selection.pids.is_empty() || !selection.tids.is_empty();
@@ -99,6 +116,9 @@ impl Job<'_> {
             Source::Recording(recording) => {
                 let library = args.symbols.library(input, &recording.metadata, workers)?;
                 profile::build(recording, library, &recipe, &Progress::new(!run.quiet))?
+            }
+            Source::Folded(text, _) => {
+                text.profile(&recipe).with_context(|| format!("cannot read {}", input.name()))?
             }
         };
         args.filter(&mut profile, &selection, event);

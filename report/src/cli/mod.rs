@@ -98,6 +98,11 @@ enum Command {
 }
 
 impl Cli {
+    /// As with diff(1), a comparison keeps 1 for its verdict, so that a gate can tell that from trouble.
+    pub(crate) fn exit_status(&self, error: &anyhow::Error) -> u8 {
+        if matches!(self.command, Some(Command::Diff(_))) && !error.is::<diff::Regression>() { 2 } else { 1 }
+    }
+
     pub fn run(&self) -> Result<()> {
         match &self.command {
             None => self.report.run(),

@@ -110,6 +110,7 @@ impl ReportArgs {
     fn write_text(&self, format: Format, job: Job<'_>, out: &mut (dyn Write + Send)) -> Result<Vec<String>> {
         let (workers, is_text) = (self.run.workers(), format == Format::Text);
         let table = self.table.table(job.source.metadata(), &job.selection, is_text, self.run.quiet)?;
+        job.require(table.dimensions)?;
         let stacks =
             Dimensions { callchain: true, branches: table.dimensions.branches, ..Dimensions::default() };
         let event = job.event;

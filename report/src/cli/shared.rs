@@ -14,7 +14,7 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 use perfpipe_common::abi::SampleFormat;
 use perfpipe_common::text::{parse_cpu_list, printable_path};
-use perfpipe_common::{Body, Destination, Metadata, Pid, ReadError, Recording, Tid};
+use perfpipe_common::{Body, Destination, Input, Metadata, Pid, ReadError, Recording, Tid};
 use perfpipe_symbols::Search;
 use signal_hook::consts::SIGINT;
 
@@ -45,6 +45,23 @@ impl InputArgs {
     }
 
     pub fn open(&self) -> Result<Recording> {
+        self.open_any()?.into_recording().with_context(|| format!("cannot read {}", self.name()))
+    }
+
+    /// For messages.
+    pub fn name(&self) -> String {
+        if self.path() == Path::new("-") {
+            "standard input".to_owned()
+        } else {
+            printable_path(self.path()).into_owned()
+        }
+    }
+
+    pub fn of_path(path: &Path, force: bool) -> InputArgs {
+        InputArgs { input: Some(path.to_owned()), force, is_piped: Cell::new(false) }
+    }
+
+    pub fn open_any(&self) -> Result<Input> {
         let (stdin, usual) = (Path::new("-"), Path::new("perf.data"));
         let Some(path) = &self.input else {
             // A script or a CI job often has an empty pipe for its standard input.
@@ -85,7 +102,7 @@ impl InputArgs {
         file.modified().ok().filter(|_| !file.file_type().is_fifo())
     }
 
-    fn open_path(&self, path: &Path) -> Result<Recording> {
+    fn open_path(&self, path: &Path) -> Result<Input> {
         let name = printable_path(path);
         match path.metadata() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
@@ -97,7 +114,7 @@ impl InputArgs {
             Ok(file) if !self.force && ![0, rustix::process::geteuid().as_raw()].contains(&file.uid()) => {
                 bail!("{name} belongs to another user: pass -f to read it anyway");
             }
-            _ => Recording::open(path).with_context(|| format!("cannot read {name}")),
+            _ => Input::open(path).with_context(|| format!("cannot read {name}")),
         }
     }
 }
@@ -108,14 +125,14 @@ fn stdin_is_pipe() -> bool {
 }
 
 /// Ctrl-C on a pipeline is meant for the recorder, whose end then ends the input. A second one is for us.
-fn open_standard_input() -> Result<Recording, ReadError> {
-    let recording = Recording::open(Path::new("-"))?;
-    if matches!(recording.body, Body::Streamed(_)) && stdin_is_pipe() {
+fn open_standard_input() -> Result<Input, ReadError> {
+    let input = Input::open(Path::new("-"))?;
+    if matches!(input, Input::Recording(Recording { body: Body::Streamed(_), .. })) && stdin_is_pipe() {
         let interrupted = Arc::new(AtomicBool::new(false));
         signal_hook::flag::register_conditional_default(SIGINT, interrupted.clone())?;
         signal_hook::flag::register(SIGINT, interrupted)?;
     }
-    Ok(recording)
+    Ok(input)
 }
 
 #[derive(Args, Debug)]
@@ -142,6 +159,13 @@ impl RunArgs {
     }
 
     pub fn destination_with_mode(&self, input: &InputArgs, mode: u32) -> Result<Destination> {
+        self.spare(input)?;
+        Destination::create(&self.output, mode)
+            .with_context(|| format!("cannot write {}", printable_path(&self.output)))
+    }
+
+    /// Refuses an output that would replace this input.
+    pub fn spare(&self, input: &InputArgs) -> Result<()> {
         let identity = |path: &Path| {
             path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()))
         };
@@ -150,7 +174,7 @@ impl RunArgs {
         if recording.is_some() && recording == identity(&self.output) {
             bail!("{name} is the recording itself: choose another name for the output");
         }
-        Destination::create(&self.output, mode).with_context(|| format!("cannot write {name}"))
+        Ok(())
     }
 
     pub fn warn(&self, warnings: &[String]) {

@@ -106,7 +106,7 @@ impl Columns {
     }
 }
 
-fn parse_percent(text: &str) -> Result<f64, &'static str> {
+pub fn parse_percent(text: &str) -> Result<f64, &'static str> {
     let percent = text.trim().trim_end_matches('%').parse().ok();
     percent.filter(|percent| (0.0..=100.0).contains(percent)).ok_or("give a percentage from 0 to 100")
 }

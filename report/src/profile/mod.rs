@@ -3,6 +3,7 @@
 //! Ids depend on which worker met a frame first, so no view may let them decide its output.
 
 mod build;
+pub mod folded;
 mod frames;
 mod stacks;
 mod worker;
@@ -36,7 +37,7 @@ impl AddAssign for Weight {
     #[inline]
     fn add_assign(&mut self, other: Weight) {
         self.period = self.period.saturating_add(other.period);
-        self.samples += other.samples;
+        self.samples = self.samples.saturating_add(other.samples);
     }
 }
 

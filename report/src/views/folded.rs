@@ -101,6 +101,10 @@ impl Words {
         let spellings =
             names.map(|name| name.replace(';', ":")).flat_map(|name| [format!("{name};"), name + " "]);
         let mut spellings: Vec<String> = spellings.collect();
+        if profile.modules.is_empty() {
+            // Stacks that were read without a command get none.
+            spellings.iter_mut().filter(|word| *word == ";").for_each(String::clear);
+        }
         let Classes { of, examples } = Classes::new(spellings.iter());
         let texts =
             examples.into_iter().map(|example| std::mem::take(&mut spellings[example as usize])).collect();

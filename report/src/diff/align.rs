@@ -1,0 +1,129 @@
+//! Gives the events, binaries and functions of two builds the same names.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, bail, ensure};
+use foldhash::HashMap;
+use perfpipe_common::EventIndex;
+use regex::Regex;
+
+use crate::profile::{Profile, folded};
+
+/// What compilers append to the copies and parts of a function, in the linker's spelling and demangled.
+const COPY: &str = r"(?:\.(?:cold|constprop|isra|llvm|localalias|lto_priv|part|specialized|__uniq)(?:\.[0-9A-F]+)*| \[clone [^\]]*\]|::h[0-9a-f]{16})+$";
+
+/// Renames what differs only between builds. Gives a note for each binary that it took for another.
+pub fn align(before: &mut Profile, after: &mut Profile) -> Result<Vec<String>> {
+    let copy = Regex::new(COPY)?;
+    for name in before.frames.iter_mut().chain(&mut after.frames).filter_map(|frame| frame.function.as_mut())
+    {
+        if let Some(ending) = copy.find(name).filter(|ending| ending.start() > 0) {
+            name.truncate(ending.start());
+        }
+    }
+    let renamed = renamed_binaries(before, after);
+    for name in before.modules.iter_mut().map(|module| &mut module.name) {
+        if let Some(new) = renamed.get(name) {
+            name.clone_from(new);
+        }
+    }
+    // A command is named after its binary, cut to 15 bytes.
+    let as_command = |name: &str| name[..name.floor_char_boundary(15)].to_owned();
+    let commands: HashMap<String, String> =
+        renamed.iter().map(|(old, new)| (as_command(old), as_command(new))).collect();
+    for name in before.contexts.iter_mut().map(|context| &mut context.comm) {
+        if let Some(new) = commands.get(name) {
+            name.clone_from(new);
+        }
+    }
+    Ok(renamed
+        .iter()
+        .map(|(old, new)| {
+            format!("{old} is taken for an earlier build of {new}, since they share their functions")
+        })
+        .collect())
+}
+
+/// Pairs the binaries that only one profile has, if they share half the sampled functions of one of them.
+fn renamed_binaries(before: &Profile, after: &Profile) -> BTreeMap<String, String> {
+    let (mut old, mut new) = (functions_by_binary(before), functions_by_binary(after));
+    old.retain(|name, _| new.remove(name).is_none());
+    let mut owners: HashMap<&str, Vec<&str>> = HashMap::default();
+    for (binary, functions) in &new {
+        functions.iter().for_each(|function| owners.entry(function).or_default().push(binary));
+    }
+    let mut candidates = Vec::new();
+    for (&binary, functions) in &old {
+        let mut shared: BTreeMap<&str, usize> = BTreeMap::new();
+        for owner in functions.iter().filter_map(|function| owners.get(function)).flatten() {
+            *shared.entry(owner).or_default() += 1;
+        }
+        let alike =
+            shared.into_iter().filter(|(other, count)| 2 * count >= functions.len().min(new[other].len()));
+        candidates.extend(alike.map(|(other, count)| (std::cmp::Reverse(count), binary, other)));
+    }
+    candidates.sort_unstable();
+    let (mut renamed, mut taken) = (BTreeMap::new(), BTreeSet::new());
+    for (_, old, new) in candidates {
+        if !renamed.contains_key(old) && taken.insert(new) {
+            renamed.insert(old.to_owned(), new.to_owned());
+        }
+    }
+    renamed
+}
+
+fn functions_by_binary(profile: &Profile) -> BTreeMap<&str, BTreeSet<&str>> {
+    let mut binaries: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
+    for frame in profile.frames.iter().filter(|frame| frame.module.is_some()) {
+        binaries.entry(profile.module_name(frame)).or_default().extend(frame.function.as_deref());
+    }
+    binaries
+}
+
+/// The events to compare, and notes on the rest. Modifiers do not count: they follow the user's rights.
+pub fn pair_events(
+    profiles: [&Profile; 2],
+    names: &[String; 2],
+) -> Result<(Vec<[EventIndex; 2]>, Vec<String>)> {
+    let [mut before, mut after] = profiles.map(|profile| {
+        let events = (0..).map(EventIndex).zip(&profile.events);
+        events.filter(|(_, event)| !event.is_hidden && event.total.samples > 0).collect::<Vec<_>>()
+    });
+    for (events, name) in [&before, &after].into_iter().zip(names) {
+        ensure!(
+            !events.is_empty(),
+            "{name} has no samples to compare: record for longer, or loosen the filters"
+        );
+    }
+    let (mut pairs, mut notes) = (Vec::new(), Vec::new());
+    for stem in [(|name| name) as fn(&str) -> &str, without_modifiers] {
+        before.retain(|(index, event)| {
+            let found = after.iter().position(|(_, other)| stem(&other.name) == stem(&event.name));
+            pairs.extend(found.map(|position| [*index, after.remove(position).0]));
+            found.is_none()
+        });
+    }
+    if pairs.is_empty() {
+        let ([(old, was)], [(new, is)]) = (&before[..], &after[..]) else {
+            bail!("{} and {} have no event in common: choose one with --event", names[0], names[1]);
+        };
+        if was.name != folded::EVENT && is.name != folded::EVENT {
+            notes.push(format!("this compares {} with {}, which are different events", was.name, is.name));
+        }
+        return Ok((vec![[*old, *new]], notes));
+    }
+    for (events, name) in [before, after].into_iter().zip(names) {
+        notes.extend(
+            events
+                .iter()
+                .map(|(_, event)| format!("only {name} has samples of {}, so they are left out", event.name)),
+        );
+    }
+    pairs.sort_unstable_by_key(|pair| pair[0].0);
+    Ok((pairs, notes))
+}
+
+fn without_modifiers(name: &str) -> &str {
+    let is_modifiers = |text: &str| text.chars().all(|letter| "ukhIGHpPSDWe".contains(letter));
+    name.rsplit_once([':', '/']).filter(|(_, ending)| is_modifiers(ending)).map_or(name, |(stem, _)| stem)
+}
