@@ -96,14 +96,19 @@ pub fn install_32_bit_libraries() -> Result<()> {
         return Ok(());
     }
     // For a library that it lacks, the compiler gives the bare name or the 64-bit one.
-    let library = |name| Command::new("c++").arg("-m32").arg(format!("-print-file-name={name}")).read();
-    if !library("libstdc++.a")?.contains("/32/") {
+    let library = Command::new("c++").args(["-m32", "-print-file-name=libstdc++.a"]).read()?;
+    let has_headers =
+        Command::new("cc").args("-m32 -fsyntax-only -include time.h -xc /dev/null".split(' ')).works();
+    if !library.contains("/32/") || !has_headers {
         let version = Command::new("c++").arg("-dumpversion").read()?;
         let package = format!("lib32stdc++-{}-dev", version.trim());
         let advice =
             "install the 32-bit C and C++ libraries with this system's package manager, and try again";
         apt_get().arg("update").run().context(advice)?;
-        apt_get().args(["install", "--yes", "--no-install-recommends", &package]).run().context(advice)?;
+        apt_get()
+            .args(["install", "--yes", "--no-install-recommends", "libc6-dev-i386", &package])
+            .run()
+            .context(advice)?;
     }
     let folder = Command::new("rustc").args(["--print", "target-libdir", "--target", TARGET]).read()?;
     if !PathBuf::from(folder.trim()).exists() {
