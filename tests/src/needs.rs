@@ -41,6 +41,13 @@ pub fn samply() -> Option<PathBuf> {
     path
 }
 
+/// cargo-flamegraph's `flamegraph`, which `cargo xtask test` installs.
+pub fn flamegraph() -> Option<PathBuf> {
+    let path = path_in("PERFPIPE_FLAMEGRAPH");
+    holds(path.is_some(), "PERFPIPE_FLAMEGRAPH to name flamegraph");
+    path
+}
+
 /// A program that runs its arguments as a command, with tracefs mounted for that command alone.
 pub fn tracefs() -> Option<&'static str> {
     const WITH_TRACEFS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/programs/with_tracefs.sh");

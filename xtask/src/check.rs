@@ -24,7 +24,11 @@ pub fn everything() -> Result<()> {
     lint_python("docs/examples")?;
     cargo("clippy --workspace --all-targets --locked -- -D warnings").run()?;
     let inferno = tools::inferno(Build::Quick)?;
-    let judges = [("PERFPIPE_INFERNO", inferno), ("PERFPIPE_SAMPLY", tools::samply()?)];
+    let judges = [
+        ("PERFPIPE_INFERNO", inferno),
+        ("PERFPIPE_SAMPLY", tools::samply()?),
+        ("PERFPIPE_FLAMEGRAPH", tools::flamegraph()?),
+    ];
     cargo("test --workspace --locked --no-fail-fast")
         .envs(judges)
         .envs(readers::prepare()?)

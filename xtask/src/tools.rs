@@ -160,6 +160,18 @@ pub fn inferno(build: Build) -> Result<PathBuf> {
     Ok(path)
 }
 
+/// Gives `flamegraph`, the part of cargo-flamegraph that runs a profiler.
+pub fn flamegraph() -> Result<PathBuf> {
+    let root = workspace::output_folder("tools/quick")?;
+    let path = root.join("bin/flamegraph");
+    if !path.exists() {
+        let mut install =
+            workspace::cargo("install --locked --debug flamegraph@0.6.11 --bin flamegraph --root");
+        install.arg(root).env("CARGO_PROFILE_DEV_DEBUG", "0").run()?;
+    }
+    Ok(path)
+}
+
 /// Gives `samply`: conda-forge's build where micromamba can fetch it, because compiling it takes minutes.
 pub fn samply() -> Result<PathBuf> {
     const VERSION: &str = "0.13.1";

@@ -28,6 +28,14 @@ const COMMANDS: &[(&str, &str, &str)] = &[
     ("merge", "merge", "Join the parts of a recording"),
 ];
 
+const VERSION: &str = concat!("perfpipe ", env!("CARGO_PKG_VERSION"), "\n");
+/// hotspot searches for these exact words, to learn what it may ask of record.
+const BUILD_OPTIONS: &str = "\
+zstd: [ on  ]  # record -z
+aio: [ OFF ]  # record has a thread for each group of CPUs instead
+libtraceevent: [ on  ]  # tracepoints are built in, without that library
+";
+
 fn main() -> ExitCode {
     let args: Vec<OsString> = std::env::args_os().skip(1).collect();
     let Some((first, rest)) = args.split_first() else {
@@ -37,9 +45,10 @@ fn main() -> ExitCode {
     let result = match (first.to_str(), rest.first()) {
         (Some("help" | "--help" | "-h"), None) => print(&usage()),
         (Some("help" | "--help" | "-h"), Some(command)) => launch(command, &["--help".into()]),
-        (Some("version" | "--version" | "-V" | "-v"), _) => {
-            print(concat!("perfpipe ", env!("CARGO_PKG_VERSION"), "\n"))
+        (Some("version"), Some(flag)) if flag == "--build-options" => {
+            print(&[VERSION, BUILD_OPTIONS].concat())
         }
+        (Some("version" | "--version" | "-V" | "-v"), _) => print(VERSION),
         _ => launch(first, rest),
     };
     result.map(|()| ExitCode::SUCCESS).unwrap_or_else(|error| {

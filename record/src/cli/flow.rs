@@ -22,6 +22,9 @@ pub struct FlowArgs {
     #[arg(short = 'z', long, value_name = "LEVEL", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "1", value_parser = clap::value_parser!(u8).range(..=22), help_heading = "Readers")]
     compression_level: Option<u8>,
+    /// It changes only how perf writes. Here the readers of other CPUs go on during a write anyway.
+    #[arg(long, hide = true, num_args = 0..=1, require_equals = true)]
+    aio: Option<Option<u8>>,
     /// Write perf's folder form, with a file for each reader
     #[arg(long, help_heading = "Readers")]
     directory: bool,

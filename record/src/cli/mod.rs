@@ -174,7 +174,10 @@ mod tests {
 
     #[test]
     fn harmless_flags_are_accepted_and_the_last_value_wins() {
-        assert_eq!(plan("-N -T -B --no-bpf-event --buildid-all -o a -o b true").output, PathBuf::from("b"));
+        assert_eq!(
+            plan("-N -T -B --no-bpf-event --buildid-all --aio --aio=2 -o a -o b true").output,
+            PathBuf::from("b")
+        );
     }
 
     #[test]

@@ -5,7 +5,7 @@ use clap::error::{ContextKind, ContextValue, ErrorKind};
 
 const FLAGS: &str = "\
     -n --no-samples -r --realtime -S --snapshot -s --stat \
-    --affinity --aio --all-cgroups \
+    --affinity --all-cgroups \
     --aux-sample --clang-opt --clang-path --code-page-size --data-mmap --data-page-size \
     --debuginfod --dry-run --group --kcore --latency \
     --mmap-flush --namespaces --no-buffering --no-overwrite --no-buildid-mmap --no-period --no-timestamp \

@@ -84,7 +84,10 @@ pub struct Target {
 /// A line of the display.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Row<'a> {
-    Source { line: LineIndex, inlined_from: Option<&'a str> },
+    Source {
+        line: LineIndex,
+        inlined_from: Option<&'a str>,
+    },
     /// A position in [`Listing::instructions`].
     Instruction(usize),
 }
@@ -136,8 +139,12 @@ impl Instruction {
     /// As perf's browser writes it: `jne    27` in a function that begins at `start`, and `call   free@plt`.
     pub fn short_text(&self, start: u64) -> String {
         match &self.target {
-            Some(Target { instruction: Some(_), address, .. }) => format!("{}{:x}", self.stem, address - start),
-            Some(Target { usage: Use::Data, name: Some(name), .. }) => format!("{}        # {name}", self.stem),
+            Some(Target { instruction: Some(_), address, .. }) => {
+                format!("{}{:x}", self.stem, address - start)
+            }
+            Some(Target { usage: Use::Data, name: Some(name), .. }) => {
+                format!("{}        # {name}", self.stem)
+            }
             Some(Target { name: Some(name), .. }) => format!("{}{name}", self.stem),
             _ => self.text(),
         }

@@ -1,1 +1,165 @@
-//! diff
+//! Comparisons, worked out by hand.
+
+use std::fs;
+use std::process::Command;
+
+use perfpipe_common::ByteOrder;
+use serde_json::{Value, json};
+
+use crate::scene::{PROGRAM, Scene, at};
+
+fn of_folded(before: &str, after: &str) -> Scene {
+    let scene = Scene::new();
+    fs::write(scene.path("a"), before).unwrap();
+    fs::write(scene.path("b"), after).unwrap();
+    scene
+}
+
+fn rows(scene: &Scene, arguments: &str) -> Vec<String> {
+    scene.outputs(&format!("diff a b -q -t , {arguments}")).0.lines().map(str::to_owned).collect()
+}
+
+/// Saves a recording in which `main` calls each other function so many times.
+fn record(scene: &mut Scene, file: &str, program: &str, functions: &[(&str, u32)]) {
+    let names: Vec<&str> = ["main"].into_iter().chain(functions.iter().map(|function| function.0)).collect();
+    scene.records.clear();
+    scene.program(program, &names).exec(7, program);
+    for (number, (_, count)) in (1..).zip(functions) {
+        (0..*count).for_each(|_| _ = scene.sample(7, &[at(PROGRAM, number), at(PROGRAM, 0)]));
+    }
+    fs::rename(scene.save().path("perf.data"), scene.path(file)).unwrap();
+}
+
+const BEFORE: &str = "app;main;parse 500\napp;main;eval 400\napp;main;old 100\n";
+const AFTER: &str = "app;main;parse 1400\napp;main;eval 590\napp;main;eval;eval;fresh 10\n";
+
+#[test]
+fn the_table_has_the_largest_change_first() {
+    let expected = "\
+# Event 'folded'
+# Before: 1000 samples, event count 1000, in a
+# After:  2000 samples, event count 2000 (+100.0%), in b
+# Delta is the change in share, and ~ marks one within sampling noise. Ratio compares event counts.
+#
+# Baseline   After    Delta  Noise  Ratio  Symbol
+# ........  ......  .......  .....  .....  ......
+    50.00%  70.00%  +20.00%         2.80x  parse
+    40.00%  29.50%  -10.50%         1.48x  eval
+    10.00%          -10.00%          gone  old
+             0.50%   +0.50%      ~    new  fresh
+";
+    assert_eq!(of_folded(BEFORE, AFTER).outputs("diff a b").0, expected);
+}
+
+#[test]
+fn flags_choose_and_order_the_rows() {
+    let scene = of_folded(BEFORE, AFTER);
+    let names = |flags| {
+        rows(&scene, flags).iter().map(|row| row.rsplit(',').next().unwrap()).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(names("-c delta"), "parse fresh old eval");
+    assert_eq!(names("-c ratio"), "fresh parse eval old");
+    assert_eq!(names("--order 0 -b"), "parse eval old");
+    assert_eq!(names("--percent-limit 35"), "parse eval");
+    assert_eq!(names("-S old,eval -C app"), "eval old");
+    assert_eq!(rows(&scene, "-p -s comm"), ["100.00%,100.00%,+0.00%,~,2.00x,1000,2000,app"]);
+    assert!(rows(&scene, "--children").contains(&"40.00%,30.00%,-10.00%,,1.50x,eval".to_owned()));
+}
+
+#[test]
+fn the_same_change_is_noise_in_few_samples_and_real_in_many() {
+    for (scale, is_noise, status) in [(1, true, 0), (100, false, 1)] {
+        let text = |f: u32, g: u32| format!("app;f {}\napp;g {}\n", f * scale, g * scale);
+        let output = of_folded(&text(50, 50), &text(60, 40)).run("diff a b --format json --fail-above 5");
+        let answer: Value = serde_json::from_slice(&output.stdout).unwrap();
+        let row = &answer["events"][0]["rows"][0];
+        assert_eq!(
+            (&row["sym"], &row["noise"], output.status.code()),
+            (&json!("f"), &json!(is_noise), Some(status))
+        );
+        // Three times the root of 55 × 45 × (1/100 + 1/100).
+        assert!((row["margin"].as_f64().unwrap() * f64::from(scale).sqrt() - 21.107).abs() < 0.001, "{row}");
+        assert_eq!(answer["warnings"].to_string().contains("within sampling noise"), is_noise);
+    }
+}
+
+#[test]
+fn the_gate_tells_growth_from_trouble() {
+    let scene = of_folded(BEFORE, AFTER);
+    let status = |arguments: &str| scene.run(&format!("diff {arguments}")).status.code().unwrap();
+    assert_eq!(["a b --fail-above 19.9", "a b --fail-above 20%", "a b"].map(status), [1, 0, 0]);
+    assert_eq!(status("a b --fail-above 5 --percent-limit 99 -o out.json"), 1);
+    assert!(fs::read_to_string(scene.path("out.json")).unwrap().contains("parse grew from 50.00% to 70.00%"));
+    let troubles =
+        ["a missing", "a b -S nothing --fail-above 1", "a b -o b", "a b -o 1", "- -", "a b -s dso"];
+    assert_eq!(troubles.map(status), [2; 6]);
+    assert_eq!(fs::read_to_string(scene.path("b")).unwrap(), AFTER);
+}
+
+#[test]
+fn a_closed_pipe_does_not_open_the_gate() {
+    let scene = of_folded(BEFORE, AFTER);
+    for (limit, status) in [("5", 1), ("50", 0)] {
+        let (_, closed) = std::io::pipe().unwrap();
+        let mut command = Command::new(env!("CARGO_BIN_EXE_perfpipe-report"));
+        command
+            .args(["diff", "a", "b", "--fail-above", limit])
+            .current_dir(scene.folder.path())
+            .stdout(closed);
+        assert_eq!(command.output().unwrap().status.code(), Some(status));
+    }
+}
+
+#[test]
+fn functions_match_across_names_addresses_and_compilers_copies() {
+    let mut scene = Scene::new();
+    record(&mut scene, "a", "app-1", &[("parse.constprop.0", 30), ("parse.cold", 10), ("eval.llvm.123", 60)]);
+    scene.period = 20;
+    record(&mut scene, "b", "app-2", &[("eval", 10), ("parse.isra.0.part.1", 40)]);
+    let expected =
+        ["60.00%,20.00%,-40.00%,,0.33x,app-2,app-2,eval", "40.00%,80.00%,+40.00%,,2.00x,app-2,app-2,parse"];
+    assert_eq!(rows(&scene, "-s comm,dso,sym --order 0"), expected);
+    assert!(scene.outputs("diff a b").1.contains("app-1 is taken for an earlier build of app-2"));
+}
+
+#[test]
+fn unrelated_binaries_stay_apart() {
+    let mut scene = Scene::new();
+    record(&mut scene, "a", "cat", &[("copy", 1), ("flush", 1), ("usage", 1)]);
+    record(&mut scene, "b", "ls", &[("list", 1), ("sort", 1), ("usage", 1)]);
+    assert_eq!(rows(&scene, "-s dso"), ["100.00%,,-100.00%,~,gone,cat", ",100.00%,+100.00%,~,new,ls"]);
+}
+
+#[test]
+fn a_recording_equals_its_own_folded_stacks() {
+    let mut scene = Scene::new();
+    record(&mut scene, "a", "app", &[("parse", 3), ("eval", 1)]);
+    scene.outputs("-i a --format folded -o b");
+    assert_eq!(rows(&scene, ""), ["25.00%,25.00%,+0.00%,~,1.00x,eval", "75.00%,75.00%,+0.00%,~,1.00x,parse"]);
+}
+
+#[test]
+fn events_pair_by_name_whatever_their_modifiers() {
+    let save = |events: &[&str]| {
+        let mut scene = Scene::with(ByteOrder::NATIVE, events);
+        scene.exec(7, "app");
+        for event in 0..events.len() {
+            scene.event = event;
+            scene.sample(7, &[at(PROGRAM, 1)]);
+        }
+        scene.save();
+        scene
+    };
+    let (before, after) =
+        (save(&["faults", "cycles:u", "sched:a"]), save(&["cycles:ppp", "sched:b", "faults"]));
+    let (text, warnings) =
+        after.outputs(&format!("diff {} --format json", before.path("perf.data").display()));
+    let answer: Value = serde_json::from_str(&text).unwrap();
+    let pairs = answer["events"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|event| json!([event["before"]["name"], event["after"]["name"]]));
+    assert_eq!(pairs.collect::<Value>(), json!([["faults", "faults"], ["cycles:u", "cycles:ppp"]]));
+    assert!(warnings.contains("samples of sched:a") && warnings.contains("samples of sched:b"), "{warnings}");
+}

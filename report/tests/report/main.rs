@@ -7,6 +7,7 @@ mod attribution;
 mod diff;
 mod exports;
 mod flame;
+mod folded_input;
 
 mod bad_input;
 mod debug_files;
