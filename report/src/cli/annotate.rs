@@ -1,13 +1,185 @@
 //! `perfpipe annotate`.
 
-use anyhow::{Result, bail};
-use clap::Args;
+use std::io::{BufWriter, IsTerminal};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use clap::{Args, ValueEnum};
+
+use super::load::LoadArgs;
+use super::shared::{InputArgs, RunArgs};
+use super::source::Source;
+use crate::annotate::document::{Document, Events};
+use crate::annotate::text::{Column, PercentType, Style};
+use crate::annotate::{self, Annotator, Relocation, Syntax};
+use crate::profile::{Dimensions, Profile};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum DisassemblerStyle {
+    Att,
+    Intel,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum When {
+    Auto,
+    Always,
+    Never,
+}
 
 #[derive(Args, Debug)]
-pub struct AnnotateArgs {}
+pub struct AnnotateArgs {
+    /// A function's name, or the end of its path [default: every sampled function, hottest first]
+    #[arg(value_name = "SYMBOL")]
+    name: Option<String>,
+    /// The same as SYMBOL
+    #[arg(short, long, value_name = "SYMBOL", conflicts_with = "name")]
+    symbol: Option<String>,
+    #[command(flatten)]
+    input: InputArgs,
+    #[command(flatten)]
+    run: RunArgs,
+    /// What to write [default: json if the output's name ends so, else text]
+    #[arg(long, ignore_case = true)]
+    format: Option<Format>,
+    /// Write text, also on a terminal
+    #[arg(long)]
+    stdio: bool,
+    /// Write text with the browser's short jumps and labels
+    #[arg(long)]
+    stdio2: bool,
+    /// Whether hot lines are coloured
+    #[arg(long, value_name = "WHEN", default_value = "auto", num_args = 0..=1, default_missing_value = "always")]
+    stdio_color: When,
+    /// Name the source line of each hot instruction, and list the hottest lines even with --no-source
+    #[arg(short = 'l', long)]
+    print_line: bool,
+    /// Show whole paths of binaries and source files
+    #[arg(short = 'P', long)]
+    full_paths: bool,
+    /// Show only instructions
+    #[arg(long, overrides_with = "source")]
+    no_source: bool,
+    #[arg(long, hide = true)]
+    source: bool,
+    /// Show the bytes of each instruction
+    #[arg(long, overrides_with = "no_asm_raw")]
+    asm_raw: bool,
+    #[arg(long, hide = true)]
+    no_asm_raw: bool,
+    /// How to write x86
+    #[arg(short = 'M', long, value_name = "STYLE", default_value = "att", ignore_case = true)]
+    disassembler_style: DisassemblerStyle,
+    /// Show counts of samples in place of shares
+    #[arg(short = 'n', long)]
+    show_nr_samples: bool,
+    /// Show sums of periods in place of shares
+    #[arg(long)]
+    show_total_period: bool,
+    /// What the shares are of
+    #[arg(long, value_name = "TYPE", value_enum, default_value_t, ignore_case = true)]
+    percent_type: PercentType,
+    /// Leave out functions with a smaller share of their event
+    #[arg(long, value_name = "PERCENT", default_value = "0", value_parser = percent)]
+    percent_limit: f64,
+    /// Look for source files beneath this folder
+    #[arg(long, value_name = "DIR")]
+    prefix: Option<PathBuf>,
+    /// First drop this many folders from the start of their paths
+    #[arg(long, value_name = "N", requires = "prefix")]
+    prefix_strip: Option<usize>,
+    /// Say nothing of functions whose code cannot be had
+    #[arg(long)]
+    skip_missing: bool,
+    #[command(flatten)]
+    load: LoadArgs,
+}
 
 impl AnnotateArgs {
     pub fn run(&self) -> Result<()> {
-        bail!("annotate is not supported")
+        let source = Source::open(&self.input)?;
+        let destination = self.run.destination(&self.input)?;
+        let job = self.load.job(source, &self.input, &self.run)?;
+        let profile = job.profile(Dimensions { addresses: true, ..Dimensions::default() })?;
+        let (events, too_light) = self.choose(&profile)?;
+
+        let document = Document {
+            annotator: &self.annotator(),
+            profile: &profile,
+            style: self.style(destination.file().is_terminal()),
+            is_json: self.is_json(),
+            skips_missing: self.skip_missing,
+            workers: self.run.workers(),
+        };
+        let written = document.write(&events, &mut BufWriter::new(destination.file()));
+        let outcome = written.context("cannot write the output")?;
+        if let Some(error) = outcome.total_failure().filter(|_| !self.skip_missing) {
+            bail!("{error}");
+        }
+        self.run.warn(&profile.warnings);
+        self.run.warn(&outcome.warnings(!self.skip_missing));
+        if too_light > 0 && events.is_empty() {
+            self.run.warn(&["no function reaches --percent-limit".to_owned()]);
+        }
+        destination.publish().map(drop).context("cannot write the output")
     }
+
+    /// Also counts the functions that `--percent-limit` left out.
+    fn choose(&self, profile: &Profile) -> Result<(Events, usize)> {
+        let mut events = annotate::choose(profile, self.name.as_deref().or(self.symbol.as_deref()))?;
+        let mut too_light = 0;
+        for (event, functions) in &mut events {
+            let (all, total) = (functions.len(), profile.events[event.0 as usize].total);
+            functions.retain(|function| {
+                PercentType::GlobalPeriod.share(function.total, function.total, total) >= self.percent_limit
+            });
+            too_light += all - functions.len();
+        }
+        events.retain(|(_, functions)| !functions.is_empty());
+        Ok((events, too_light))
+    }
+
+    fn annotator(&self) -> Annotator {
+        let syntax = match self.disassembler_style {
+            DisassemblerStyle::Att => Syntax::Att,
+            DisassemblerStyle::Intel => Syntax::Intel,
+        };
+        let strip = self.prefix_strip.unwrap_or(0);
+        Annotator::new(syntax, self.prefix.clone().map(|prefix| Relocation { strip, prefix }))
+    }
+
+    fn is_json(&self) -> bool {
+        let by_name = || self.run.output.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("json"));
+        self.format.map_or_else(by_name, |format| format == Format::Json)
+    }
+
+    fn style(&self, is_terminal: bool) -> Style {
+        let wants_plain = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+        Style {
+            column: match (self.show_total_period, self.show_nr_samples) {
+                (true, _) => Column::Period,
+                (_, true) => Column::Samples,
+                _ => Column::Percent,
+            },
+            percent_type: self.percent_type,
+            compact: self.stdio2,
+            source: !self.no_source,
+            print_line: self.print_line,
+            full_paths: self.full_paths,
+            encodings: self.asm_raw,
+            colors: self.stdio_color == When::Always
+                || self.stdio_color == When::Auto && is_terminal && !wants_plain,
+        }
+    }
+}
+
+fn percent(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim_end_matches('%').parse().ok();
+    number.filter(|number| (0.0..=100.0).contains(number)).ok_or("write a number from 0 to 100")
 }

@@ -11,7 +11,7 @@ use perfpipe_common::{EventAttr, Recording};
 use super::frames::FrameTable;
 use super::stacks::StackTable;
 use super::worker::{Shared, Worker};
-use super::{EventSummary, Module, Profile, Weight};
+use super::{Addresses, EventSummary, Module, Profile, Weight};
 use crate::filter::Selection;
 use crate::index::{Batch, Index, Sequence};
 use crate::model::BinaryId;
@@ -37,6 +37,12 @@ pub struct Dimensions {
     pub branches: bool,
     /// The weight of each leaf address is kept too, for annotation. It adds no stacks. Branches have none.
     pub addresses: bool,
+}
+
+impl Dimensions {
+    pub(super) fn keeps_addresses(self) -> bool {
+        self.addresses && !self.branches
+    }
 }
 
 /// How to make a profile.
@@ -113,6 +119,10 @@ pub fn build(
             .collect(),
         frames: frames.into_frames(),
         contexts: contexts.values().iter().map(|key| key.label(&index.model)).collect(),
+        addresses: recipe.dimensions.keeps_addresses().then(|| Addresses {
+            sampled: workers.iter().flat_map(|worker| worker.sampled_addresses.iter()).collect(),
+            code: library.code(&index.model),
+        }),
         shards: StackTable::reduce(workers.into_iter().map(|worker| worker.stacks).collect(), recipe.workers),
         warnings: Vec::new(),
     };

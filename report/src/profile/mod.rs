@@ -2,6 +2,7 @@
 //!
 //! Ids depend on which worker met a frame first, so no view may let them decide its output.
 
+mod addresses;
 mod build;
 pub mod folded;
 mod frames;
@@ -10,6 +11,7 @@ mod worker;
 
 use std::ops::AddAssign;
 
+pub use addresses::Addresses;
 pub use build::{Dimensions, Recipe, build};
 use perfpipe_common::abi::CpuMode;
 use perfpipe_common::{Cpu, EventIndex, Pid, Tid, Timestamp};
@@ -50,6 +52,8 @@ pub struct Profile {
     pub contexts: Vec<Context>,
     /// Each distinct stack is in exactly one.
     pub shards: Vec<Shard>,
+    /// Only with [`Dimensions::addresses`].
+    pub addresses: Option<Addresses>,
     /// What was lost, cut or left unnamed, a sentence each.
     pub warnings: Vec<String>,
 }
@@ -142,6 +146,9 @@ impl Profile {
         let leaves: Vec<bool> = self.frames.iter().map(|frame| leaf(self, frame)).collect();
         for shard in &mut self.shards {
             shard.stacks.retain(|stack| contexts[stack.context.0 as usize] && leaves[stack.leaf.0 as usize]);
+        }
+        if let Some(Addresses { sampled, .. }) = &mut self.addresses {
+            sampled.retain(|sample| contexts[sample.context.0 as usize] && leaves[sample.leaf.0 as usize]);
         }
     }
 

@@ -6,13 +6,14 @@ use foldhash::HashMap;
 use perfpipe_common::{Cpu, EventIndex, Pid, Tid, Timestamp};
 use smallvec::SmallVec;
 
+use super::addresses::AddressTable;
 use super::frames::FrameTable;
 use super::stacks::StackTable;
 use super::{BranchOutcome, Context, ContextId, FrameId, Recipe, ThreadLabel, Weight};
 use crate::filter::Window;
 use crate::interner::Interner;
 use crate::model::{MachineId, Model, Moment, ThreadId, ThreadName};
-use crate::resolve::{AddressCache, CodeAddress, Hit, Library, Walker};
+use crate::resolve::{AddressCache, CodeAddress, Hit, Library, Place, Walker};
 use crate::workers::lock;
 
 /// So many addresses wait before they are looked up, while their part of the cache is fetched.
@@ -52,6 +53,7 @@ pub struct Worker {
     waiting: Vec<(ContextId, Weight, usize)>,
     chain: Vec<FrameId>,
     pub stacks: StackTable,
+    pub sampled_addresses: AddressTable,
     pub walker: Walker,
 }
 
@@ -113,6 +115,9 @@ impl Worker {
 
     #[inline(never)]
     pub fn flush(&mut self, shared: &Shared<'_>) {
+        if shared.recipe.dimensions.keeps_addresses() {
+            self.count_addresses(shared);
+        }
         let mut start = 0;
         for (context, weight, end) in self.waiting.drain(..) {
             let leaf = self.frames.leaf(self.addresses[start], shared);
@@ -124,6 +129,17 @@ impl Worker {
             start = end;
         }
         self.addresses.clear();
+    }
+
+    #[inline(never)]
+    fn count_addresses(&mut self, shared: &Shared<'_>) {
+        let mut start = 0;
+        for &(context, weight, end) in &self.waiting {
+            let code = self.addresses[start];
+            let leaf = self.frames.leaf(code, shared);
+            self.sampled_addresses.add(context, leaf, Place::of(code, shared.model).offset, weight);
+            start = end;
+        }
     }
 
     #[inline(always)]

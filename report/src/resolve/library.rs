@@ -1,5 +1,7 @@
 //! The symbols of a recording's binaries. Each is loaded when it is first hit, once for all processes.
 
+mod handles;
+
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::thread;
@@ -43,7 +45,7 @@ impl Place {
 
 #[derive(Debug)]
 enum Loaded {
-    Image(Box<Image>, OnceLock<Box<FrameTables>>),
+    Image(Arc<Image>, OnceLock<Box<FrameTables>>),
     /// `shift` takes an address of the recorded boot to one of the listed boot.
     Kernel {
         symbols: Arc<KernelSymbols>,
@@ -282,7 +284,7 @@ impl Library {
                 }
                 _ => None,
             };
-            Some(image?.map(|image| Loaded::Image(Box::new(image), OnceLock::new())))
+            Some(image?.map(|image| Loaded::Image(Arc::new(image), OnceLock::new())))
         };
         if self.search.vmlinux.is_some() {
             return from_file().unwrap_or_else(|| self.load(model, id, binary));
@@ -299,14 +301,14 @@ impl Library {
     fn load(&self, model: &Model, id: BinaryId, binary: &Binary) -> Result<Loaded, Missing> {
         Ok(match binary.kind {
             BinaryKind::File => Loaded::Image(
-                Box::new(match binary.deleted_inode {
+                Arc::new(match binary.deleted_inode {
                     Some(inode) => self.search.deleted_image(&binary.path, inode, model.mappers(id)),
                     None => self.search.image_mapped_by(&binary.path, binary.build_id, model.mappers(id)),
                 }?),
                 OnceLock::new(),
             ),
             BinaryKind::Vdso { is_64_bit } => {
-                Loaded::Image(Box::new(self.search.vdso(binary.build_id, is_64_bit)?), OnceLock::new())
+                Loaded::Image(Arc::new(self.search.vdso(binary.build_id, is_64_bit)?), OnceLock::new())
             }
             BinaryKind::Kernel { .. } => {
                 let (symbols, shift) = self.kernel(binary)?;

@@ -5,6 +5,7 @@
 
 mod cache;
 mod callchain;
+mod code;
 mod ends;
 mod jit;
 mod library;
@@ -14,6 +15,7 @@ mod walker;
 
 pub use cache::AddressCache;
 pub use callchain::CodeAddress;
+pub use code::{Code, Excerpt};
 pub use ends::{StackEnd, StackEnds};
 pub use library::{Library, Place};
 pub use samples::{Hit, Note, SampleReader};

@@ -1,11 +1,13 @@
 //! Shared, immutable bytes: a mapped file, or memory of our own.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
 use std::ops::{Deref, Range};
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
+use std::time::SystemTime;
 
 use memmap2::Mmap;
 use rustix::fs::{Mode, OFlags};
@@ -22,14 +24,21 @@ static SPARE_MAPPINGS: LazyLock<AtomicUsize> = LazyLock::new(|| {
 });
 
 #[derive(Debug)]
-enum Owner {
+struct Owner {
+    storage: Storage,
+    /// The file that they come from, as it was then.
+    file: Option<(PathBuf, Metadata)>,
+}
+
+#[derive(Debug)]
+enum Storage {
     Mapped(Mmap),
     Owned(Vec<u8>),
 }
 
-impl Drop for Owner {
+impl Drop for Storage {
     fn drop(&mut self) {
-        if let Owner::Mapped(_) = self {
+        if let Storage::Mapped(_) = self {
             SPARE_MAPPINGS.fetch_add(1, Ordering::Relaxed);
         }
     }
@@ -45,7 +54,8 @@ pub struct Bytes {
 impl Bytes {
     pub fn map(path: &Path) -> io::Result<Bytes> {
         let file = open_regular(path)?;
-        let size = file.metadata()?.len();
+        let about = file.metadata()?;
+        let (size, origin) = (about.len(), Some((path.to_owned(), about)));
         let take_one = |spare: usize| spare.checked_sub(1);
         if size <= SMALL
             || SPARE_MAPPINGS.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take_one).is_err()
@@ -54,12 +64,30 @@ impl Bytes {
             bytes.try_reserve_exact(size.try_into().unwrap_or(usize::MAX))?;
             // Files in /proc claim to be empty, and some would block.
             file.take(size).read_to_end(&mut bytes)?;
-            return Ok(bytes.into());
+            return Ok(Bytes::new(bytes.len(), Storage::Owned(bytes), origin));
         }
         // SAFETY: the mapping is read-only and every access is bounds-checked, so a change by another
         // process gives wrong bytes at worst. If it shortens the file, reading raises SIGBUS.
         let map = unsafe { Mmap::map(&file) }?;
-        Ok(Bytes { range: 0..map.len(), owner: Arc::new(Owner::Mapped(map)) })
+        Ok(Bytes::new(map.len(), Storage::Mapped(map), origin))
+    }
+
+    fn new(length: usize, storage: Storage, file: Option<(PathBuf, Metadata)>) -> Bytes {
+        Bytes { range: 0..length, owner: Arc::new(Owner { storage, file }) }
+    }
+
+    /// When their file was last written, before they were taken from it.
+    pub fn written_at(&self) -> Option<SystemTime> {
+        self.owner.file.as_ref()?.1.modified().ok()
+    }
+
+    /// Whether they are mapped from a file that has since been written in place, which changes them.
+    pub fn was_overwritten(&self) -> bool {
+        let Owner { storage: Storage::Mapped(_), file: Some((path, then)) } = &*self.owner else { return false };
+        path.metadata().is_ok_and(|now| {
+            (now.dev(), now.ino()) == (then.dev(), then.ino())
+                && (now.len(), now.modified().ok()) != (then.len(), then.modified().ok())
+        })
     }
 
     /// `length` bytes from `offset` on, if there are that many.
@@ -89,7 +117,7 @@ impl Default for Bytes {
 
 impl From<Vec<u8>> for Bytes {
     fn from(bytes: Vec<u8>) -> Bytes {
-        Bytes { range: 0..bytes.len(), owner: Arc::new(Owner::Owned(bytes)) }
+        Bytes::new(bytes.len(), Storage::Owned(bytes), None)
     }
 }
 
@@ -97,9 +125,9 @@ impl Deref for Bytes {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        match &*self.owner {
-            Owner::Mapped(map) => &map[self.range.clone()],
-            Owner::Owned(bytes) => &bytes[self.range.clone()],
+        match &self.owner.storage {
+            Storage::Mapped(map) => &map[self.range.clone()],
+            Storage::Owned(bytes) => &bytes[self.range.clone()],
         }
     }
 }

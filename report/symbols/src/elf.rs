@@ -7,8 +7,9 @@ use perfpipe_common::BuildId;
 
 use crate::bytes::Bytes;
 use crate::compression::Packing;
+use crate::slots::{self, Slots};
 use crate::table::{Binding, Entry, SymbolTable, c_string_at};
-use crate::{ImageOffset, LinkAddr, plt, relocatable};
+use crate::{ImageOffset, LinkAddr, Processor, plt, relocatable};
 
 /// A part of the file that is loaded into memory.
 #[derive(Clone, Copy, Debug)]
@@ -49,6 +50,7 @@ pub struct ElfFile {
     pub entry: LinkAddr,
     /// Where `.eh_frame_hdr` is, which is known even without section headers.
     pub frame_index: Option<LinkAddr>,
+    pub processor: Processor,
     pub is_big_endian: bool,
     /// An object file, such as a kernel module.
     pub is_relocatable: bool,
@@ -106,6 +108,7 @@ impl ElfFile {
             entry: LinkAddr(header.e_entry(endian).into()),
             frame_index: (program.iter().find(|segment| segment.p_type(endian) == elf::PT_GNU_EH_FRAME))
                 .map(|segment| LinkAddr(segment.p_vaddr(endian).into())),
+            processor: Processor::of(header.e_machine(endian)),
             is_big_endian: header.is_big_endian(),
             is_64: header.is_type_64(),
             segments: segments.collect(),
@@ -168,6 +171,26 @@ impl ElfFile {
             self.segments.iter().find(|segment| address.0.wrapping_sub(segment.address) < segment.size)?;
         let into = address.0.wrapping_sub(segment.address);
         self.bytes.slice(segment.offset.checked_add(into)?, segment.size - into)
+    }
+
+    /// What is at `address`, to the end of its section. A debug file's segments claim code that it lacks, so
+    /// they count only where there are no sections.
+    pub fn code_at(&self, address: LinkAddr) -> Option<Bytes> {
+        if self.sections.is_empty() {
+            return self.bytes_at(address);
+        }
+        let mut loaded = self.sections.iter().filter(|section| section.is_loaded && section.bytes.is_some());
+        let section = loaded.find(|section| address.0.wrapping_sub(section.address) < section.size)?;
+        let into = address.0.wrapping_sub(section.address);
+        section.bytes.as_ref()?.slice(into, section.size - into)
+    }
+
+    pub fn slots(&self) -> Option<Slots> {
+        if self.is_64 {
+            slots::read::<FileHeader64<Endianness>>(self)
+        } else {
+            slots::read::<FileHeader32<Endianness>>(self)
+        }
     }
 
     /// Linkers other than bfd let segments share a page of the file, each at its own distance from its

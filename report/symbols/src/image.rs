@@ -8,7 +8,19 @@ use crate::compression::unpack_file;
 use crate::debug_files::{DebugFiles, DebugPlaces};
 use crate::dwarf::{DebugInfo, Lookup};
 use crate::elf::{ElfFile, Symbols};
-use crate::{Bytes, ImageOffset, LinkAddr, Problem, SourceFrame, SymbolTable};
+use crate::slots::Slots;
+use crate::{Bytes, ImageOffset, LinkAddr, MachineCode, Problem, Processor, Slot, SourceFrame, SymbolTable};
+
+/// Whether a file is the one that was recorded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Identity {
+    /// By its build id, or by the word of the kernel or the user.
+    Vouched,
+    /// Nothing speaks for it or against it.
+    Unchecked,
+    /// It was written or put there after the recording, which has no build id for it.
+    ChangedSince,
+}
 
 /// All that is known about one binary.
 #[derive(Debug)]
@@ -19,6 +31,8 @@ pub struct Image {
     files: DebugFiles,
     symbols: OnceLock<SymbolTable>,
     debug_info: OnceLock<DebugInfo>,
+    slots: OnceLock<Slots>,
+    identity: Identity,
 }
 
 impl Image {
@@ -29,11 +43,21 @@ impl Image {
             files: DebugFiles::new(places),
             symbols: OnceLock::new(),
             debug_info: OnceLock::new(),
+            slots: OnceLock::new(),
+            identity: Identity::Vouched,
         }
     }
 
     pub(crate) fn by_run_time_address(self, distance: u64) -> Image {
         Image { distance: Some(distance), ..self }
+    }
+
+    pub(crate) fn with_identity(self, identity: Identity) -> Image {
+        Image { identity, ..self }
+    }
+
+    pub fn identity(&self) -> Identity {
+        self.identity
     }
 
     pub fn symbols(&self) -> &SymbolTable {
@@ -110,6 +134,28 @@ impl Image {
     /// What is loaded at `address`, to the end of its segment.
     pub fn bytes_at(&self, address: LinkAddr) -> Option<Bytes> {
         self.program.bytes_at(address)
+    }
+
+    /// It comes from the program itself, never from its debug file.
+    pub fn code(&self, range: Range<LinkAddr>) -> Option<MachineCode> {
+        let rest = self.program.code_at(range.start)?;
+        let length = range.end.0.checked_sub(range.start.0)?.min(rest.len() as u64);
+        let bytes = rest[..length as usize].to_vec();
+        Some(MachineCode { processor: self.processor(), start: range.start, bytes })
+    }
+
+    pub fn processor(&self) -> Processor {
+        self.program.processor
+    }
+
+    /// Whether it is an object file, such as a kernel module.
+    pub fn is_relocatable(&self) -> bool {
+        self.program.is_relocatable
+    }
+
+    /// What the loader puts at `address`, if that is in the global offset table.
+    pub fn slot(&self, address: LinkAddr) -> Option<&Slot> {
+        self.slots.get_or_init(|| self.program.slots().unwrap_or_default()).get(&address)
     }
 
     /// Where a section is loaded.

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::Read;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use foldhash::HashMap;
 
@@ -19,6 +19,7 @@ const EXPECTED_SIZE: usize = 16 << 20;
 pub struct KernelSymbols {
     core: SymbolTable,
     modules: HashMap<Vec<u8>, SymbolTable>,
+    core_file: Option<PathBuf>,
 }
 
 struct Line {
@@ -34,7 +35,13 @@ impl KernelSymbols {
     pub fn read(path: &Path) -> Result<KernelSymbols, Missing> {
         let mut text = Vec::with_capacity(EXPECTED_SIZE);
         File::open(path)?.read_to_end(&mut text)?;
-        Self::parse(text)
+        let core_file = path.ends_with("kallsyms").then(|| path.with_file_name("kcore"));
+        Ok(KernelSymbols { core_file, ..Self::parse(text)? })
+    }
+
+    /// Where the memory of the listed boot would be: `kcore` beside `kallsyms`, in `/proc` or a copy of it.
+    pub fn core_file(&self) -> Option<&Path> {
+        self.core_file.as_deref()
     }
 
     pub fn parse(mut text: Vec<u8>) -> Result<KernelSymbols, Missing> {

@@ -9,7 +9,7 @@ use perfpipe_common::{BuildId, VirtAddr};
 use crate::debug_files::{by_build_id, open, under};
 use crate::elf::ElfFile;
 use crate::relocatable::FIRST_ADDRESS;
-use crate::{Image, Missing, Search, Unfit};
+use crate::{Identity, Image, Missing, Search, Unfit};
 
 impl Search {
     /// Loads the kernel from the file that the user named, or else from where distributions put it. The
@@ -50,10 +50,11 @@ impl Search {
         let is_compressed = path.extension().is_some_and(|ending| ending != "ko");
         let places =
             self.debug_places(&if is_compressed { path.with_extension("") } else { path.into() }, &file);
-        Some(Image::new(file, places).by_run_time_address(FIRST_ADDRESS.wrapping_sub(start.0)))
+        let identity = if id.is_some() { Identity::Vouched } else { Identity::Unchecked };
+        Some(Image::new(file, places).with_identity(identity).by_run_time_address(FIRST_ADDRESS.wrapping_sub(start.0)))
     }
 
-    /// A debug file will do too, because no code is read.
+    /// A debug file will do too, because only annotation reads code.
     fn kernel_file(
         &self,
         mut paths: Vec<PathBuf>,

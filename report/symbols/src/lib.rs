@@ -5,6 +5,7 @@
 
 mod address;
 mod bytes;
+mod code;
 mod compression;
 mod debug_files;
 mod debuginfod;
@@ -19,16 +20,19 @@ mod plt;
 mod problems;
 mod relocatable;
 mod search;
+mod slots;
 mod table;
 
 pub use address::{ImageOffset, LinkAddr};
-pub use bytes::Bytes;
+pub use bytes::{Bytes, open_regular};
+pub use code::{MachineCode, Processor};
 pub use debuginfod::Debuginfod;
 pub use demangle::demangle;
 pub use dwarf::SourceFrame;
-pub use image::Image;
+pub use image::{Identity, Image};
 pub use jit::{CodeChange, JitDump, JitFile, JitProcess, JitSearch, JitTrouble, PerfMap};
 pub use kallsyms::KernelSymbols;
 pub use problems::{Problem, Unfit};
 pub use search::{Mapper, Missing, Search};
+pub use slots::Slot;
 pub use table::{Symbol, SymbolIndex, SymbolTable};

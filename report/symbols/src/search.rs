@@ -6,14 +6,14 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use perfpipe_common::{BuildId, Pid, VirtAddr, cache, host};
 
 use crate::bytes::Bytes;
 use crate::debug_files::DebugPlaces;
 use crate::elf::ElfFile;
-use crate::{Debuginfod, Image, KernelSymbols, Problem};
+use crate::{Debuginfod, Identity, Image, KernelSymbols, Problem};
 
 /// Why a binary's addresses have no names.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
@@ -130,7 +130,12 @@ impl Search {
             debug.roots.extend(mappers.iter().map(Mapper::root));
             debug.roots.dedup();
         }
-        let image = Image::new(program, debug);
+        let identity = match id {
+            Some(_) => Identity::Vouched,
+            None if self.was_touched_since_recording(path) => Identity::ChangedSince,
+            None => Identity::Unchecked,
+        };
+        let image = Image::new(program, debug).with_identity(identity);
         if id.is_none() && self.is_newer_than_recording(path) {
             image.note(Problem::NewerThanRecording);
         }
@@ -154,6 +159,16 @@ impl Search {
         let recorded_at = self.recorded_at.filter(|_| self.symfs.is_none());
         recorded_at
             .is_some_and(|then| path.metadata().and_then(|file| file.modified()).is_ok_and(|now| now > then))
+    }
+
+    /// Stricter than that: a package manager or `mv` puts a file in place with its old time of writing.
+    fn was_touched_since_recording(&self, path: &Path) -> bool {
+        let touched_at = path.metadata().ok().and_then(|file| {
+            let since_epoch = Duration::new(file.ctime().try_into().ok()?, file.ctime_nsec().try_into().ok()?);
+            SystemTime::UNIX_EPOCH.checked_add(since_epoch)
+        });
+        let recorded_at = self.recorded_at.filter(|_| self.symfs.is_none());
+        recorded_at.zip(touched_at).is_some_and(|(then, now)| now > then) || self.is_newer_than_recording(path)
     }
 
     /// Loads the library that the kernel maps into every process.

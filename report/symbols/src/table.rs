@@ -116,11 +116,19 @@ impl SymbolTable {
         Some(Symbol { index: SymbolIndex(first as u32), start: LinkAddr(start) })
     }
 
+    /// Where the longest of a symbol's aliases ends.
+    pub fn end(&self, index: SymbolIndex) -> LinkAddr {
+        LinkAddr(self.aliases(index).map(|entry| entry.end).max().unwrap_or(0))
+    }
+
+    fn aliases(&self, index: SymbolIndex) -> impl Iterator<Item = &Entry> {
+        let from = self.entries.get(index.0 as usize..).unwrap_or_default();
+        from.iter().take_while(|entry| entry.start == from[0].start)
+    }
+
     /// The best of a symbol's names, chosen as perf does so that both tools show the same one.
     pub fn name(&self, index: SymbolIndex, demangled: bool) -> Vec<u8> {
-        let from = self.entries.get(index.0 as usize..).unwrap_or_default();
-        let aliases = from.iter().take_while(|entry| entry.start == from[0].start);
-        let named = aliases.filter(|entry| entry.end > entry.start).map(|entry| {
+        let named = self.aliases(index).filter(|entry| entry.end > entry.start).map(|entry| {
             let raw = self.raw_name(entry);
             (
                 entry.binding,

@@ -1,5 +1,6 @@
 //! A binary's call frame information: `.eh_frame` with or without its index, and `.debug_frame`.
 
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use gimli::{
@@ -88,7 +89,20 @@ impl FrameTables {
         if self.architecture == Architecture::Aarch64 { Vendor::AArch64 } else { Vendor::Default }
     }
 
+    /// The bounds of the function that `.eh_frame` has at `address`.
+    pub fn function(&self, address: LinkAddr) -> Option<Range<LinkAddr>> {
+        let (section, offset) = self.eh_frame_entry(address.0)?;
+        let entry = section.fde_from_offset(&self.bases, offset.into(), EhFrame::cie_from_offset).ok()?;
+        entry.contains(address.0).then(|| LinkAddr(entry.initial_address())..LinkAddr(entry.end_address()))
+    }
+
     fn in_eh_frame(&self, address: u64, scratch: &mut Scratch) -> Option<(Rule, u64)> {
+        let (section, offset) = self.eh_frame_entry(address)?;
+        self.rule_in(&section, offset, address, scratch)
+    }
+
+    /// The section, and where in it the last entry that starts at or before `address` is.
+    fn eh_frame_entry(&self, address: u64) -> Option<(EhFrame<Slice<'_>>, usize)> {
         let mut section = EhFrame::new(self.eh_frame.as_ref()?, LittleEndian);
         section.set_address_size(self.architecture.word());
         section.set_vendor(self.vendor());
@@ -100,7 +114,7 @@ impl FrameTables {
             }
             None => find(self.eh_frame_index.get_or_init(|| self.index(&section)), address)?,
         };
-        self.rule_in(&section, offset, address, scratch)
+        Some((section, offset))
     }
 
     fn in_debug_frame(&self, image: &Image, address: u64, scratch: &mut Scratch) -> Option<(Rule, u64)> {

@@ -3,13 +3,14 @@
 //! A function is known by the place of its code in the file, which stays the same when it moves.
 
 use std::io::{BufReader, Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use foldhash::HashMap;
 use perfpipe_common::{ByteOrder, Cursor, Timestamp, VirtAddr};
 
 use super::{Functions, JitFile, JitProcess, JitSearch, JitTrouble, LONGEST_NAME};
-use crate::{ImageOffset, LinkAddr, Symbol, SymbolIndex};
+use crate::{ImageOffset, LinkAddr, MachineCode, Processor, Symbol, SymbolIndex};
 
 const FILE_HEADER: usize = 40;
 const RECORD_HEADER: usize = 16;
@@ -37,12 +38,15 @@ pub struct JitDump {
     /// Known once the header has been read.
     order: Option<ByteOrder>,
     counts_cycles: bool,
+    processor: Processor,
     /// Where the next record starts.
     position: u64,
     trouble: Option<JitTrouble>,
     /// Their starts are offsets, and rise.
     functions: Functions,
     ends: Vec<u64>,
+    /// For each function whose code is in the file, where that was first loaded.
+    loaded_at: Vec<Option<VirtAddr>>,
     /// The function that last came to start at each address. Moves are matched by this, because not every
     /// JIT numbers its functions.
     by_address: HashMap<VirtAddr, SymbolIndex>,
@@ -55,10 +59,12 @@ impl JitDump {
             file: search.dump(process, path),
             order: None,
             counts_cycles: false,
+            processor: Processor::Other,
             position: 0,
             trouble: None,
             functions: Functions::default(),
             ends: Vec::new(),
+            loaded_at: Vec::new(),
             by_address: HashMap::default(),
         }
     }
@@ -106,6 +112,25 @@ impl JitDump {
         self.functions.name(index)
     }
 
+    pub fn end(&self, index: SymbolIndex) -> ImageOffset {
+        ImageOffset(self.ends[index.0 as usize])
+    }
+
+    /// The function that starts at an address, as far as the file has been read.
+    pub fn function_loaded_at(&self, address: VirtAddr) -> Option<Symbol> {
+        let index = *self.by_address.get(&address)?;
+        Some(Symbol { index, start: LinkAddr(self.functions.starts[index.0 as usize]) })
+    }
+
+    /// The code of the function at `offset`. `None` if the JIT left it out.
+    pub fn code(&self, offset: ImageOffset) -> Result<Option<MachineCode>, JitTrouble> {
+        let Some(Symbol { index, start }) = self.function_at(offset) else { return Ok(None) };
+        let Some(address) = self.loaded_at[index.0 as usize] else { return Ok(None) };
+        let mut bytes = vec![0; (self.end(index).0 - start.0) as usize];
+        self.file.as_ref().ok_or(JitTrouble::NoDump)?.open()?.read_exact_at(&mut bytes, start.0)?;
+        Ok(Some(MachineCode { processor: self.processor, start: LinkAddr(address.0), bytes }))
+    }
+
     fn read_records(&mut self, changes: &mut Vec<CodeChange>) -> Result<(), JitTrouble> {
         let mut file = self.file.as_ref().ok_or(JitTrouble::NoDump)?.open()?;
         let length = file.metadata()?.len();
@@ -138,7 +163,7 @@ impl JitDump {
             reader.read_exact(&mut body)?;
             reader.seek_relative((body_size - wanted) as i64)?;
             changes.extend(match kind {
-                CODE_LOAD => self.load(Cursor::new(&body, order), time),
+                CODE_LOAD => self.load(Cursor::new(&body, order), time, self.position + size),
                 CODE_MOVE => self.relocate(Cursor::new(&body, order), time),
                 _ => None,
             });
@@ -154,12 +179,14 @@ impl JitDump {
             _ => return None,
         };
         let size = Cursor::new(header.get(8..)?, order).u32().filter(|&size| size as usize >= FILE_HEADER)?;
+        let machine = Cursor::new(header.get(12..)?, order).u32()?;
+        self.processor = machine.try_into().map_or(Processor::Other, |number| Processor::of(object::elf::Machine(number)));
         self.counts_cycles = Cursor::new(header.get(32..)?, order).u64()? & FLAG_ARCH_TIMESTAMP != 0;
         (self.position, self.order) = (size.into(), Some(order));
         self.order
     }
 
-    fn load(&mut self, mut fields: Cursor<'_>, time: Timestamp) -> Option<CodeChange> {
+    fn load(&mut self, mut fields: Cursor<'_>, time: Timestamp, record_end: u64) -> Option<CodeChange> {
         let (_task, _vma) = (fields.u64()?, fields.u64()?);
         let (start, size, _number) = (VirtAddr(fields.u64()?), fields.u64()?, fields.u64()?);
         let name = fields.c_string();
@@ -170,6 +197,7 @@ impl JitDump {
             return None;
         }
         self.ends.push(code + size);
+        self.loaded_at.push((code == in_file && code + size <= record_end).then_some(start));
         self.by_address.insert(start, self.functions.push(code, name));
         Some(CodeChange { time, start, size, code: ImageOffset(code), moved_from: None })
     }

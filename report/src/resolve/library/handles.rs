@@ -1,0 +1,47 @@
+//! Gives out handles to the code of binaries, which outlive the library.
+
+use std::sync::{Arc, OnceLock};
+
+use perfpipe_common::abi::CpuMode;
+use perfpipe_symbols::KernelSymbols;
+
+use super::{Library, Loaded};
+use crate::model::{Binary, BinaryId, BinaryKind, Model};
+use crate::resolve::code::{Code, KernelPart, ListedKernel, Store};
+use crate::resolve::jit::JitSymbols;
+
+impl Library {
+    /// A handle for each binary of the model. Only those of binaries that were hit lead anywhere.
+    pub fn code(&self, model: &Model) -> Vec<Code> {
+        let binaries = (0..).map(BinaryId).zip(model.binaries());
+        binaries.map(|(id, binary)| Code { store: self.store(id, binary), demangle: self.demangle }).collect()
+    }
+
+    fn store(&self, id: BinaryId, binary: &Binary) -> Store {
+        let nowhere = |reason: &str| Store::Nowhere(reason.to_owned());
+        let listed = |symbols: &Arc<KernelSymbols>, shift, part, id| {
+            let (symbols, search, file) = (symbols.clone(), self.search.clone(), OnceLock::new());
+            Store::Kernel(Arc::new(ListedKernel { symbols, shift, part, id, search, file }))
+        };
+        match (self.hit(id), &binary.kind) {
+            (Some(Loaded::Image(image, _)), _) => Store::File(image.clone(), Arc::default()),
+            _ if binary.mode == CpuMode::GuestKernel => {
+                nowhere("the code of a guest's kernel cannot be read; record inside the guest")
+            }
+            (Some(Loaded::Kernel { symbols, shift }), BinaryKind::Kernel { anchor }) => {
+                let part = KernelPart::Core { anchor: anchor.clone() };
+                listed(symbols, *shift, part, self.kernel_id.or(binary.build_id))
+            }
+            (Some(Loaded::Module { symbols, name }), &BinaryKind::Module { start }) => {
+                let part = KernelPart::Module { name: name.clone(), path: binary.path.clone(), start };
+                listed(symbols, 0, part, binary.build_id)
+            }
+            (Some(Loaded::Jit(JitSymbols::Dump(dump))), _) => Store::Jit(dump.clone()),
+            (Some(Loaded::Jit(JitSymbols::Map { .. })), _) => nowhere(
+                "a perf map has names but no code; have the JIT write a jitdump, as node does with --perf-prof, and record with -k mono",
+            ),
+            (Some(Loaded::Nothing(Some(missing))), _) => Store::Nowhere(missing.to_string()),
+            _ => nowhere("its code is in no file, and the recording has no copy of it"),
+        }
+    }
+}
