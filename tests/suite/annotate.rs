@@ -113,7 +113,9 @@ fn a_function_without_a_symbol_gets_its_bounds_from_its_unwind_rules() {
     let named = &functions(&scratch, "churn")[0];
     scratch.job("strip", "app").succeeds();
     let unnamed = &functions(&scratch, named["address"].as_str().unwrap())[0];
-    let rows = |function| instructions(function).iter().map(|row| (&row["bytes"], &row["samples"])).collect::<Vec<_>>();
+    let rows = |function| {
+        instructions(function).iter().map(|row| (&row["bytes"], &row["samples"])).collect::<Vec<_>>()
+    };
     assert_eq!(rows(unnamed), rows(named));
 }
 
@@ -148,7 +150,8 @@ fn without_a_build_id_even_an_older_file_that_was_moved_in_is_refused() {
 fn source_is_found_where_it_moved_and_stays_text_whatever_it_holds() {
     let scratch = recorded(&format!("-fdebug-prefix-map={PROGRAMS}=/gone/away"));
     let run = |flags: &str| scratch.perfpipe("annotate churn").args(flags).succeeds();
-    let (moved, hot_line) = ("--prefix . --prefix-strip 2", format!("hot_line.c:{}", line_with("the hot line")));
+    let (moved, hot_line) =
+        ("--prefix . --prefix-strip 2", format!("hot_line.c:{}", line_with("the hot line")));
     let lost = run("");
     assert!(lost.stderr.contains("/gone/away/hot_line.c was not found"), "{lost}");
     assert!(lost.text().contains(&hot_line));
@@ -182,16 +185,22 @@ fn the_vdso_is_annotated() {
 
 /// One sample at each address of a static program.
 fn write_recording(scratch: &Scratch, addresses: impl Iterator<Item = u64>) {
-    let attr = EventAttr { sample_type: SampleFormat::IP | SampleFormat::TID, sample_period: 1, ..EventAttr::default() };
+    let attr = EventAttr {
+        sample_type: SampleFormat::IP | SampleFormat::TID,
+        sample_period: 1,
+        ..EventAttr::default()
+    };
     let mut records = Vec::new();
     let out = &mut Encoder::new(&mut records, ByteOrder::Little);
     let (pid, tid, mode, path) = (Pid(1), Tid(1), CpuMode::User, scratch.path("app"));
     let (start, path) = (VirtAddr(0x40_0000), path.as_os_str().as_encoded_bytes());
-    let map = Mmap { mode, pid, tid, start, length: 1 << 22, protection: Mmap::PROT_EXEC, path, ..Mmap::default() };
+    let map =
+        Mmap { mode, pid, tid, start, length: 1 << 22, protection: Mmap::PROT_EXEC, path, ..Mmap::default() };
     map.encode(Trailer::Synthesized, out).unwrap();
     for address in addresses {
         let origin = SampleId { task: Some((pid, tid)), ..SampleId::default() };
-        let sample = Sample { misc: Misc::new(mode), origin, ip: Some(VirtAddr(address)), ..Sample::default() };
+        let sample =
+            Sample { misc: Misc::new(mode), origin, ip: Some(VirtAddr(address)), ..Sample::default() };
         sample.encode(&SampleTail::default(), &attr, out).unwrap();
     }
     let mut metadata = Metadata::new(ByteOrder::Little);
@@ -206,12 +215,17 @@ fn write_recording(scratch: &Scratch, addresses: impl Iterator<Item = u64>) {
 fn boundaries_and_targets_in_a_c_library_are_those_of_objdump() {
     for tools in ["", "aarch64-linux-gnu-"] {
         let scratch = Scratch::new();
-        scratch.job(format!("{tools}gcc"), "-O1 -g -static -o app").arg(format!("{PROGRAMS}/hot_line.c")).succeeds();
+        scratch
+            .job(format!("{tools}gcc"), "-O1 -g -static -o app")
+            .arg(format!("{PROGRAMS}/hot_line.c"))
+            .succeeds();
         let dump = scratch.job(format!("{tools}objdump"), "-dz -j .text --no-show-raw-insn app").text();
         let rows = dump.lines().filter_map(|line| line.split_once(":\t"));
-        let theirs: BTreeMap<u64, &str> = rows.filter_map(|(address, text)| Some((hex(address)?, text))).collect();
+        let theirs: BTreeMap<u64, &str> =
+            rows.filter_map(|(address, text)| Some((hex(address)?, text))).collect();
         let starts = dump.lines().filter(|line| line.ends_with(">:"));
-        let starts = starts.enumerate().filter(|(number, line)| number % 16 == 0 || line.ends_with("<churn>:"));
+        let starts =
+            starts.enumerate().filter(|(number, line)| number % 16 == 0 || line.ends_with("<churn>:"));
         write_recording(&scratch, starts.filter_map(|(_, line)| hex(line.split(' ').next()?)));
 
         let (functions, mut branches) = (functions(&scratch, ""), 0);

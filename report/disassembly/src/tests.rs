@@ -24,7 +24,10 @@ fn x86_gives_targets_and_data_but_not_what_belongs_to_a_thread() {
         ".byte 0x48",
     ];
     assert_eq!(lines(code, InstructionSet::X86_64, Syntax::Att), expected);
-    assert_eq!(lines(code, InstructionSet::X86_64, Syntax::Intel)[2], "mov rax,qword ptr [rip+0x10] [Data 2016]");
+    assert_eq!(
+        lines(code, InstructionSet::X86_64, Syntax::Intel)[2],
+        "mov rax,qword ptr [rip+0x10] [Data 2016]"
+    );
     assert_eq!(lines(b"\x48\x06", InstructionSet::X86, Syntax::Att), ["dec %eax", "push %es"]);
 }
 

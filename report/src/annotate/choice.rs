@@ -48,8 +48,10 @@ pub fn choose(profile: &Profile, wanted: Option<&str>) -> Result<Vec<(EventIndex
             by_function.entry((event, function)).or_default().extend(samples);
         }
     }
-    let mut all: Vec<_> =
-        by_function.into_iter().map(|((event, function), samples)| (event, Sampled::new(function, samples))).collect();
+    let mut all: Vec<_> = by_function
+        .into_iter()
+        .map(|((event, function), samples)| (event, Sampled::new(function, samples)))
+        .collect();
     all.sort_by_cached_key(|(event, Sampled { function, total, .. })| {
         // Modules are numbered in the order of the recording, so that is the same for any number of workers.
         (*event, Reverse(*total), function.name(), function.module.0, function.start)
@@ -126,7 +128,9 @@ fn why_none(profile: &Profile, addresses: &Addresses, wanted: &str) -> String {
         let leaf = profile.frame(sample.leaf);
         match (&leaf.function, leaf.module) {
             (Some(name), _) => *weights.entry(name).or_default() += sample.weight.samples,
-            (None, Some(module)) => *unreadable.entry(module.0 as usize).or_insert(0) += sample.weight.samples,
+            (None, Some(module)) => {
+                *unreadable.entry(module.0 as usize).or_insert(0) += sample.weight.samples
+            }
             (None, None) => {}
         }
     }
@@ -135,7 +139,9 @@ fn why_none(profile: &Profile, addresses: &Addresses, wanted: &str) -> String {
         let name = without_generics(name).to_lowercase();
         let last = name.rsplit("::").next().unwrap_or_default();
         name.contains(&lower)
-            || [&name[..], last].iter().any(|name| strsim::normalized_damerau_levenshtein(name, &lower) >= ALIKE)
+            || [&name[..], last]
+                .iter()
+                .any(|name| strsim::normalized_damerau_levenshtein(name, &lower) >= ALIKE)
     };
     let names = heaviest_first(weights);
     let close: Vec<&str> = names.iter().copied().filter(|name| is_close(name)).collect();
@@ -175,10 +181,15 @@ pub(super) fn hosts<'a>(
     let mut hosts = HashMap::<&str, u64>::default();
     for ((module, offset, host), samples) in places {
         let Some(image) = images.get(&module) else { continue };
-        let mut frames = image.address_at(offset).map(|address| image.inlined(address, false)).unwrap_or_default();
+        let mut frames =
+            image.address_at(offset).map(|address| image.inlined(address, false)).unwrap_or_default();
         frames.pop();
         let code = &addresses.code[module.0 as usize];
-        if frames.iter().filter_map(|frame| frame.function.as_ref()).any(|name| is_wanted(&code.spelled(name))) {
+        if frames
+            .iter()
+            .filter_map(|frame| frame.function.as_ref())
+            .any(|name| is_wanted(&code.spelled(name)))
+        {
             *hosts.entry(host).or_default() += samples;
         }
     }

@@ -68,7 +68,9 @@ impl Document<'_> {
         }
         match (self.is_json, outcome.listed) {
             (true, 1..) => writeln!(out, "]}}]}}")?,
-            (true, 0) if outcome.failures.is_empty() || self.skips_missing => writeln!(out, r#"{{"events":[]}}"#)?,
+            (true, 0) if outcome.failures.is_empty() || self.skips_missing => {
+                writeln!(out, r#"{{"events":[]}}"#)?
+            }
             _ => {}
         }
         out.flush().map(|()| outcome)
@@ -104,7 +106,11 @@ impl Document<'_> {
         }
         let (name, total) = (serde_json::Value::from(&event.name[..]), event.total);
         write!(out, "{}", if listed == 0 { r#"{"events":["# } else { "]},\n" })?;
-        writeln!(out, r#"{{"name":{name},"samples":{},"period":{},"functions":["#, total.samples, total.period)
+        writeln!(
+            out,
+            r#"{{"name":{name},"samples":{},"period":{},"functions":["#,
+            total.samples, total.period
+        )
     }
 }
 
@@ -122,7 +128,8 @@ impl Outcome {
             lines
         };
         let notes = shortened(self.notes.clone(), "files are missing or in doubt; --format json lists them");
-        [shortened(failures, "binaries have functions that cannot be annotated; -d picks one"), notes].concat()
+        [shortened(failures, "binaries have functions that cannot be annotated; -d picks one"), notes]
+            .concat()
     }
 
     fn add_listing(&mut self, notes: Vec<String>) {

@@ -23,9 +23,7 @@ pub fn function(page: &Page<'_>) -> Value {
             "period_with_inlined": line.with_inlined.period,
         })
     };
-    let inlined = |Inlined { function, called_at }: &Inlined| {
-        json!({"sym": function, "call_file": file(*called_at), "call_line": number(*called_at)})
-    };
+    let inlined = |Inlined { function, called_at }: &Inlined| json!({"sym": function, "call_file": file(*called_at), "call_line": number(*called_at)});
     let instruction = |instruction: &Instruction| {
         let target = instruction.target.as_ref().map(|target| {
             let kind = match target.usage {

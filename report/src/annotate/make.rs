@@ -77,19 +77,28 @@ fn extent(function: &Function, code: &Code, weights: &Weights) -> Result<(Range<
     Ok((range, name))
 }
 
-fn decode(excerpt: &Excerpt<'_>, weights: Weights, function: &Function, syntax: Syntax) -> Result<Vec<Instruction>> {
+fn decode(
+    excerpt: &Excerpt<'_>,
+    weights: Weights,
+    function: &Function,
+    syntax: Syntax,
+) -> Result<Vec<Instruction>> {
     let set = match excerpt.code.processor {
         Processor::X86_64 => InstructionSet::X86_64,
         Processor::X86 => InstructionSet::X86,
         Processor::Aarch64 => InstructionSet::Aarch64,
         Processor::Other => {
-            bail!("only x86 and aarch64 can be disassembled; `perfpipe report --sort srcline` gives its lines")
+            bail!(
+                "only x86 and aarch64 can be disassembled; `perfpipe report --sort srcline` gives its lines"
+            )
         }
     };
     let (start, bytes) = (excerpt.code.start.0, &excerpt.code.bytes[..]);
     ensure!(start.checked_add(bytes.len() as u64).is_some(), NOT_IN_FILE);
-    let mut weights: BTreeMap<u64, Weight> =
-        weights.into_iter().map(|(address, weight)| (address.0.wrapping_add(excerpt.distance), weight)).collect();
+    let mut weights: BTreeMap<u64, Weight> = weights
+        .into_iter()
+        .map(|(address, weight)| (address.0.wrapping_add(excerpt.distance), weight))
+        .collect();
     let last = weights.keys().next_back().copied().filter(|_| function.bounds == Bounds::Unknown);
     let instruction = |decoded: Decoded, weight, overlaps| Instruction {
         address: decoded.address,
@@ -134,7 +143,11 @@ fn target(decoded: &Decoded, excerpt: &Excerpt<'_>, function: &Function) -> Opti
         Use::Call | Use::Jump => true,
     };
     let function = referent.filter(|referent| leads_there(referent.is_through_slot)).and_then(|referent| {
-        Some(Function { module: function.module, start: referent.start?, bounds: Bounds::Symbol(referent.name) })
+        Some(Function {
+            module: function.module,
+            start: referent.start?,
+            bounds: Bounds::Symbol(referent.name),
+        })
     });
     Some(Target { usage, address, name, instruction: None, function })
 }

@@ -48,7 +48,12 @@ impl Sources {
     }
 
     /// The text of a line, and a sentence on what is wrong with its file.
-    pub fn line(&self, path: &[u8], number: u32, built_at: Option<SystemTime>) -> (Option<String>, Option<String>) {
+    pub fn line(
+        &self,
+        path: &[u8],
+        number: u32,
+        built_at: Option<SystemTime>,
+    ) -> (Option<String>, Option<String>) {
         let path = self.moved(Path::new(OsStr::from_bytes(path)));
         let file = lock(&self.files).entry(path.clone()).or_insert_with(|| Arc::new(read(&path))).clone();
         let note = |what: &str| Some(format!("the source file {} {what}", printable_path(&path)));
@@ -69,8 +74,10 @@ impl Sources {
 
     fn moved(&self, path: &Path) -> PathBuf {
         let Some(Relocation { strip, prefix }) = &self.relocation else { return path.to_owned() };
-        let parts: Vec<_> =
-            path.components().filter(|part| !matches!(part, Component::RootDir | Component::CurDir)).collect();
+        let parts: Vec<_> = path
+            .components()
+            .filter(|part| !matches!(part, Component::RootDir | Component::CurDir))
+            .collect();
         prefix.join(PathBuf::from_iter(&parts[parts.len().saturating_sub(1).min(*strip)..]))
     }
 }

@@ -88,8 +88,12 @@ impl Page<'_> {
         let encoding_width = 3 * longest.unwrap_or(0).min(BYTES_ALIGNED);
         for row in listing.rows(style.source) {
             match row {
-                Row::Source { line, inlined_from } => self.write_source(listing.line(line), inlined_from, out),
-                Row::Instruction(at) => self.write_instruction(&listing.instructions[at], encoding_width, out),
+                Row::Source { line, inlined_from } => {
+                    self.write_source(listing.line(line), inlined_from, out)
+                }
+                Row::Instruction(at) => {
+                    self.write_instruction(&listing.instructions[at], encoding_width, out)
+                }
             }?;
         }
         writeln!(out)
@@ -98,7 +102,9 @@ impl Page<'_> {
     fn write_summary(&self, out: &mut impl Write) -> io::Result<()> {
         let mut lines = self.listing.hottest_lines();
         lines.retain(|line| self.local_share(line.with_inlined) >= WARM);
-        let Some(width) = lines.iter().map(|line| self.place(line).chars().count()).max() else { return Ok(()) };
+        let Some(width) = lines.iter().map(|line| self.place(line).chars().count()).max() else {
+            return Ok(());
+        };
         let title = format!("Sorted summary for {} in {}", self.listing.name, self.module_name());
         writeln!(out, "{title}\n{}", rule(&title))?;
         let has_inlined = lines.iter().any(|line| line.with_inlined != line.weight);
@@ -115,7 +121,8 @@ impl Page<'_> {
     }
 
     fn write_heading(&self, out: &mut impl Write) -> io::Result<()> {
-        let (Listing { name, start, total, .. }, event, width) = (self.listing, &self.event.name, self.width());
+        let (Listing { name, start, total, .. }, event, width) =
+            (self.listing, &self.event.name, self.width());
         let (samples, percent) = (total.samples, self.style.percent_type.words());
         let column = match self.style.column {
             Column::Percent => "Percent",
@@ -124,7 +131,10 @@ impl Page<'_> {
         };
         if self.style.compact {
             let period = total.period;
-            writeln!(out, "Samples: {samples} of event '{event}', Event count (approx.): {period}, [percent: {percent}]")?;
+            writeln!(
+                out,
+                "Samples: {samples} of event '{event}', Event count (approx.): {period}, [percent: {percent}]"
+            )?;
             return writeln!(out, "{name}() {}\n{column:>width$}", self.module.path);
         }
         let title = format!(
@@ -149,15 +159,29 @@ impl Page<'_> {
         }
     }
 
-    fn write_instruction(&self, instruction: &Instruction, encoding_width: usize, out: &mut impl Write) -> io::Result<()> {
+    fn write_instruction(
+        &self,
+        instruction: &Instruction,
+        encoding_width: usize,
+        out: &mut impl Write,
+    ) -> io::Result<()> {
         let (Instruction { address, weight, .. }, style) = (instruction, self.style);
-        let encoding =
-            if style.encodings { format!("{:encoding_width$} ", instruction.encoding()) } else { String::new() };
+        let encoding = if style.encodings {
+            format!("{:encoding_width$} ", instruction.encoding())
+        } else {
+            String::new()
+        };
         if style.compact {
             let start = self.listing.start;
             let cell = if weight.samples > 0 { self.cell(*weight) } else { " ".repeat(self.width()) };
-            let label = if instruction.is_jump_target { format!("{:x}:", address - start) } else { String::new() };
-            write!(out, "{cell} {label:>9} {encoding}{} {}", instruction.arrow(), instruction.short_text(start))?;
+            let label =
+                if instruction.is_jump_target { format!("{:x}:", address - start) } else { String::new() };
+            write!(
+                out,
+                "{cell} {label:>9} {encoding}{} {}",
+                instruction.arrow(),
+                instruction.short_text(start)
+            )?;
         } else {
             write!(out, "{} : {address:>8x}:   {encoding}{}", self.cell(*weight), instruction.text())?;
         }
@@ -194,7 +218,8 @@ impl Page<'_> {
     }
 
     fn local_share(&self, weight: Weight) -> f64 {
-        let kind = if self.listing.total.period > 0 { PercentType::LocalPeriod } else { PercentType::LocalHits };
+        let kind =
+            if self.listing.total.period > 0 { PercentType::LocalPeriod } else { PercentType::LocalHits };
         kind.share(weight, self.listing.total, self.event.total)
     }
 

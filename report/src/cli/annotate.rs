@@ -155,7 +155,8 @@ impl AnnotateArgs {
     }
 
     fn is_json(&self) -> bool {
-        let by_name = || self.run.output.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("json"));
+        let by_name =
+            || self.run.output.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("json"));
         self.format.map_or_else(by_name, |format| format == Format::Json)
     }
 

@@ -33,6 +33,11 @@ impl AddressTable {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = SampledAddress> {
-        self.0.iter().map(|(&(context, leaf, offset), &weight)| SampledAddress { context, leaf, offset, weight })
+        self.0.iter().map(|(&(context, leaf, offset), &weight)| SampledAddress {
+            context,
+            leaf,
+            offset,
+            weight,
+        })
     }
 }

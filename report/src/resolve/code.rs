@@ -158,7 +158,8 @@ impl Excerpt<'_> {
             Some(Referent { name, start: Some(symbol.start), into, is_through_slot: false })
         };
         let foreign = |referent| Referent { start: None, ..referent };
-        let own = |address: LinkAddr| in_table(owner.table()?, LinkAddr(address.0.wrapping_sub(self.distance)));
+        let own =
+            |address: LinkAddr| in_table(owner.table()?, LinkAddr(address.0.wrapping_sub(self.distance)));
         match (&owner.store, self.image) {
             (Store::Jit(dump), _) => {
                 let dump = dump.read();

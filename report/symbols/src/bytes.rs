@@ -83,7 +83,9 @@ impl Bytes {
 
     /// Whether they are mapped from a file that has since been written in place, which changes them.
     pub fn was_overwritten(&self) -> bool {
-        let Owner { storage: Storage::Mapped(_), file: Some((path, then)) } = &*self.owner else { return false };
+        let Owner { storage: Storage::Mapped(_), file: Some((path, then)) } = &*self.owner else {
+            return false;
+        };
         path.metadata().is_ok_and(|now| {
             (now.dev(), now.ino()) == (then.dev(), then.ino())
                 && (now.len(), now.modified().ok()) != (then.len(), then.modified().ok())

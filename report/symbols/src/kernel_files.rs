@@ -51,7 +51,11 @@ impl Search {
         let places =
             self.debug_places(&if is_compressed { path.with_extension("") } else { path.into() }, &file);
         let identity = if id.is_some() { Identity::Vouched } else { Identity::Unchecked };
-        Some(Image::new(file, places).with_identity(identity).by_run_time_address(FIRST_ADDRESS.wrapping_sub(start.0)))
+        Some(
+            Image::new(file, places)
+                .with_identity(identity)
+                .by_run_time_address(FIRST_ADDRESS.wrapping_sub(start.0)),
+        )
     }
 
     /// A debug file will do too, because only annotation reads code.

@@ -164,11 +164,13 @@ impl Search {
     /// Stricter than that: a package manager or `mv` puts a file in place with its old time of writing.
     fn was_touched_since_recording(&self, path: &Path) -> bool {
         let touched_at = path.metadata().ok().and_then(|file| {
-            let since_epoch = Duration::new(file.ctime().try_into().ok()?, file.ctime_nsec().try_into().ok()?);
+            let since_epoch =
+                Duration::new(file.ctime().try_into().ok()?, file.ctime_nsec().try_into().ok()?);
             SystemTime::UNIX_EPOCH.checked_add(since_epoch)
         });
         let recorded_at = self.recorded_at.filter(|_| self.symfs.is_none());
-        recorded_at.zip(touched_at).is_some_and(|(then, now)| now > then) || self.is_newer_than_recording(path)
+        recorded_at.zip(touched_at).is_some_and(|(then, now)| now > then)
+            || self.is_newer_than_recording(path)
     }
 
     /// Loads the library that the kernel maps into every process.

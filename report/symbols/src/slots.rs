@@ -27,7 +27,8 @@ pub fn read<Elf: FileHeader<Endian = Endianness>>(file: &ElfFile) -> Option<Slot
     let symbols = sections.symbols(endian, data, elf::SHT_DYNSYM).ok()?;
     let tables: Vec<_> = [".got", ".got.plt"].into_iter().filter_map(|name| file.section(name)).collect();
     let loaded = sections.iter().filter(|section| section.sh_flags(endian).contains(elf::SHF_ALLOC));
-    let relocations = loaded.filter_map(|section| section.rela(endian, data).ok()?).flat_map(|(list, _)| list);
+    let relocations =
+        loaded.filter_map(|section| section.rela(endian, data).ok()?).flat_map(|(list, _)| list);
     let slots = relocations.filter_map(|relocation| {
         let address: u64 = relocation.r_offset(endian).into();
         tables.iter().find(|table| address.wrapping_sub(table.address) < table.size)?;

@@ -39,7 +39,8 @@ fn sampled(functions: &[&str]) -> Scene {
 
 /// `event dso sym samples` for each listing.
 fn listed(scene: &Scene, arguments: &str) -> Vec<String> {
-    let json: Value = serde_json::from_str(&scene.show(&format!("annotate --format json {arguments}"))).unwrap();
+    let json: Value =
+        serde_json::from_str(&scene.show(&format!("annotate --format json {arguments}"))).unwrap();
     let of_event = |event: &Value| {
         let line = |it: &Value| format!("{} {} {} {}", event["name"], it["dso"], it["sym"], it["samples"]);
         event["functions"].as_array().unwrap().iter().map(|it| line(it).replace('"', "")).collect::<Vec<_>>()
@@ -54,7 +55,11 @@ fn refusal(scene: &Scene, arguments: &str) -> String {
 }
 
 fn rows(text: &str, from: usize, count: usize) -> Vec<String> {
-    text.lines().skip(from).take(count).map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
+    text.lines()
+        .skip(from)
+        .take(count)
+        .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
+        .collect()
 }
 
 #[test]
@@ -70,17 +75,26 @@ fn no_sample_and_no_byte_is_dropped() {
         "70.00 : 201006: call 201100 <parse>",
     ];
     assert_eq!(rows(&scene.show("annotate main"), 3, 5), expected);
-    assert_eq!(rows(&scene.show("annotate --stdio2 -n"), 5, 3), ["↑ jne 1", "1 .byte 0x06", "1 → call parse"]);
+    assert_eq!(
+        rows(&scene.show("annotate --stdio2 -n"), 5, 3),
+        ["↑ jne 1", "1 .byte 0x06", "1 → call parse"]
+    );
     let text = scene.show("annotate -M intel --asm-raw --percent-type local-hits");
     assert_eq!(rows(&text, 3, 1), ["25.00 : 201000: f0 ff 00 lock inc dword ptr [rax]"]);
 }
 
 #[test]
 fn a_name_finds_its_clones_its_namesakes_and_the_ends_of_paths() {
-    let mut scene = sampled(&["parse", "parse", "parse.cold", "_ZN2ns5parseEv", "_ZN2ns4sortEv", "_ZN2ns4sortEv.cold"]);
+    let mut scene =
+        sampled(&["parse", "parse", "parse.cold", "_ZN2ns5parseEv", "_ZN2ns4sortEv", "_ZN2ns4sortEv.cold"]);
     fs::write(scene.path("lib.so"), program(&["parse"])).unwrap();
     scene.map(7, LIBRARY, "lib.so").sample(7, &[LIBRARY]);
-    let all = ["cpu-clock app parse.cold 3", "cpu-clock app parse 2", "cpu-clock app parse 1", "cpu-clock lib.so parse 1"];
+    let all = [
+        "cpu-clock app parse.cold 3",
+        "cpu-clock app parse 2",
+        "cpu-clock app parse 1",
+        "cpu-clock lib.so parse 1",
+    ];
     assert_eq!(listed(&scene, "parse"), all);
     assert_eq!(listed(&scene, "-s parse -d lib.so"), all[3..]);
     for name in ["sort", "ns::sort", "_ZN2ns4sortEv"] {
@@ -99,7 +113,8 @@ fn events_and_filters_pick_the_samples_in_any_form_and_at_any_j() {
         scene.event = usize::from(number % 3 == 0);
         scene.sample(7 + (number % 2) as i32, &[PROGRAM + number % 2 * FUNCTION + 16 + number % 97]).round();
     }
-    let all = ["cycles app main 2000", "cycles app parse 2000", "faults app main 1000", "faults app parse 1000"];
+    let all =
+        ["cycles app main 2000", "cycles app parse 2000", "faults app main 1000", "faults app parse 1000"];
     assert_eq!(listed(&scene, ""), all);
     assert_eq!(listed(&scene, "--event faults -c other"), all[3..]);
     assert_eq!(scene.show("annotate -j 1"), scene.show("annotate -j 3 -i pipe.data"));

@@ -180,7 +180,8 @@ impl JitDump {
         };
         let size = Cursor::new(header.get(8..)?, order).u32().filter(|&size| size as usize >= FILE_HEADER)?;
         let machine = Cursor::new(header.get(12..)?, order).u32()?;
-        self.processor = machine.try_into().map_or(Processor::Other, |number| Processor::of(object::elf::Machine(number)));
+        self.processor =
+            machine.try_into().map_or(Processor::Other, |number| Processor::of(object::elf::Machine(number)));
         self.counts_cycles = Cursor::new(header.get(32..)?, order).u64()? & FLAG_ARCH_TIMESTAMP != 0;
         (self.position, self.order) = (size.into(), Some(order));
         self.order
