@@ -26,6 +26,10 @@ pub fn run(mut command: Vec<OsString>) -> Result<()> {
         Command::new(&perfpipe).args(["record", "-g", "-o"]).arg(&recording).arg("--").args(command).run();
     ensure!(recording.exists(), "nothing was recorded");
     Command::new(&perfpipe).args(["report", "--stdio", "-i"]).arg(&recording).run()?;
+    let page = folder.join("profile.html");
+    // The table has come with the warnings already.
+    Command::new(&perfpipe).args(["report", "--quiet", "-i"]).arg(&recording).arg("-o").arg(&page).run()?;
+    eprintln!("The flame graph: {}", page.display());
     eprintln!("To look again: {} report -i {}", perfpipe.display(), recording.display());
     recorded
 }

@@ -1,10 +1,48 @@
 //! Lints the flame graph's page, and installs the browser that tests it.
 
+use std::fs;
 use std::path::PathBuf;
+use std::process::Command;
 
 use anyhow::Result;
 
+use crate::process::Run;
+use crate::tools::{self, NODE, Tool};
+use crate::workspace;
+
+const CHROMIUM: Tool = Tool { program: "chromium", package: "chromium" };
+const NPM: Tool = Tool { program: "npm", package: "npm" };
+const LINTERS: &str = "typescript@5.9.3 @types/node@20.19.25 eslint@9.39.1 @eslint/js@9.39.1";
+const PAGE: &str = "report/src/views/flame/page";
+const DRIVER: &str = "tests/suite/flame";
+
 /// Gives the variables that the tests need.
 pub fn prepare() -> Result<Vec<(&'static str, PathBuf)>> {
-    Ok(Vec::new())
+    tools::install(&[NODE, NPM, CHROMIUM])?;
+    let modules = install_linters()?;
+    let linter = |name: &str| {
+        let mut command = Command::new(modules.join(".bin").join(name));
+        command.current_dir(workspace::root()).env("NODE_PATH", &modules);
+        command
+    };
+    for project in [PAGE, DRIVER] {
+        linter("tsc").args(["--project", project, "--typeRoots"]).arg(modules.join("@types")).run()?;
+    }
+    linter("eslint").args(["--config", &format!("{DRIVER}/eslint.config.cjs"), PAGE, DRIVER]).run()?;
+    Ok(vec![("PERFPIPE_CHROMIUM", CHROMIUM.program.into())])
+}
+
+/// Gives their `node_modules`.
+fn install_linters() -> Result<PathBuf> {
+    let folder = workspace::output_folder("tools/web")?;
+    let installed = folder.join("installed");
+    if fs::read_to_string(&installed).ok().as_deref() != Some(LINTERS) {
+        Command::new("npm")
+            .args(["install", "--no-save", "--ignore-scripts", "--no-audit", "--no-fund", "--prefix"])
+            .arg(&folder)
+            .args(LINTERS.split(' '))
+            .run()?;
+        fs::write(installed, LINTERS)?;
+    }
+    Ok(folder.join("node_modules"))
 }

@@ -1,22 +1,112 @@
 //! The flags of flame graphs.
 
-use std::io::Write;
+use std::ffi::OsString;
+use std::io::{BufWriter, Write};
+use std::os::unix::ffi::OsStrExt;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result};
 use clap::Args;
+use perfpipe_common::EventIndex;
+use perfpipe_common::text::printable;
 
-use super::load::Job;
+use super::load::{Job, busiest_event};
+use crate::profile::{Dimensions, Profile};
+use crate::views::flame::picture::Size;
+use crate::views::flame::{Graph, Style, page, picture};
+use crate::workers::Workers;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FlameForm {
+    Page,
+    Picture,
+}
 
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Flame graph")]
-pub struct FlameArgs {}
+pub struct FlameArgs {
+    /// The heading [default: the input's name]
+    #[arg(long, value_name = "TEXT")]
+    title: Option<OsString>,
+    /// Merge stacks from their leaves, to see who calls the hottest functions
+    #[arg(long)]
+    reverse: bool,
+    /// Put the root at the top
+    #[arg(long)]
+    icicle: bool,
+    /// The width of an SVG
+    #[arg(long, value_name = "PIXELS", default_value_t = 1200, value_parser = clap::value_parser!(u32).range(200..=100_000))]
+    width: u32,
+    /// The narrowest box that an SVG draws
+    #[arg(long, alias = "minwidth", value_name = "PIXELS", default_value_t = 0.5, value_parser = parse_pixels)]
+    min_width: f64,
+}
+
+fn parse_pixels(text: &str) -> Result<f64, &'static str> {
+    let pixels = text.parse().ok().filter(|pixels: &f64| pixels.is_finite() && *pixels >= 0.0);
+    pixels.ok_or("give a number of pixels, such as 0.1")
+}
 
 impl FlameArgs {
-    pub fn write_page(&self, _job: Job<'_>, _out: &mut (dyn Write + Send)) -> Result<Vec<String>> {
-        bail!("html is not supported")
+    /// What a profile must tell apart to be drawn.
+    pub fn dimensions() -> Dimensions {
+        Dimensions { callchain: true, ..Dimensions::default() }
     }
 
-    pub fn write_picture(&self, _job: Job<'_>, _out: &mut (dyn Write + Send)) -> Result<Vec<String>> {
-        bail!("svg is not supported")
+    pub fn write_page(&self, job: Job<'_>, out: &mut (dyn Write + Send)) -> Result<Vec<String>> {
+        let (name, workers) = (input_name(&job), job.run.workers());
+        let profile = job.profile(Dimensions { thread: true, ..Self::dimensions() })?;
+        let sampled =
+            (0..).zip(&profile.events).filter(|(_, event)| !event.is_hidden && event.total.samples > 0);
+        let events: Vec<EventIndex> = sampled.map(|(index, _)| EventIndex(index)).collect();
+        self.write(FlameForm::Page, &Graph::new(&profile, &events, workers), name, workers, out)?;
+        Ok(profile.into_warnings())
     }
+
+    pub fn write_picture(&self, job: Job<'_>, out: &mut (dyn Write + Send)) -> Result<Vec<String>> {
+        let (name, workers, event) = (input_name(&job), job.run.workers(), job.event);
+        let mut profile = job.profile(Self::dimensions())?;
+        let event = event.unwrap_or_else(|| busiest_event(&mut profile));
+        self.write(FlameForm::Picture, &Graph::new(&profile, &[event], workers), name, workers, out)?;
+        Ok(profile.into_warnings())
+    }
+
+    /// The profiles are before and after, each with the name of its input. Each of `pairs` is an event
+    /// of the first and the same event of the second. The profiles' warnings are drawn too.
+    pub fn write_difference(
+        &self,
+        form: FlameForm,
+        [(old_name, before), (new_name, after)]: [(&str, &Profile); 2],
+        pairs: &[(EventIndex, EventIndex)],
+        workers: Workers,
+        out: &mut dyn Write,
+    ) -> Result<()> {
+        let graph = Graph::difference(before, after, pairs, workers);
+        self.write(form, &graph, format!("{old_name} → {new_name}"), workers, out)
+    }
+
+    fn write(
+        &self,
+        form: FlameForm,
+        graph: &Graph,
+        name: String,
+        workers: Workers,
+        out: &mut dyn Write,
+    ) -> Result<()> {
+        let title = self.title.as_ref().map_or(name, |title| printable(title.as_bytes()).into_owned());
+        let style = Style { title, icicle: self.icicle, reverse: self.reverse };
+        let size = Size { width: self.width, narrowest_box: self.min_width };
+        let mut out = BufWriter::new(out);
+        match form {
+            FlameForm::Page => page::write(graph, &style, workers, &mut out),
+            FlameForm::Picture => picture::write(graph, &style, size, &mut out),
+        }
+        .and_then(|()| out.flush())
+        .context("cannot write the output")
+    }
+}
+
+/// Without its folders, because graphs get passed around.
+fn input_name(job: &Job<'_>) -> String {
+    let name = job.input.path().file_name().filter(|name| *name != "-");
+    name.map_or("Flame graph".to_owned(), |name| printable(name.as_bytes()).into_owned())
 }

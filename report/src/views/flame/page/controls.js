@@ -1,0 +1,183 @@
+// Connects the mouse, the keys and the buttons to the app, and starts it.
+
+/**
+ * What both a button and a key can do, by the id of the button.
+ * @param {App} app
+ */
+function makeCommands(app) {
+  /** @type {(change: () => void) => () => void} */
+  const showing = (change) => () => {
+    change();
+    app.show();
+  };
+  return {
+    back: () => app.back(),
+    invert: () => app.go({ inverted: !app.view.inverted, path: app.view.merged === ALL ? [] : [app.view.merged] }),
+    icicle: showing(() => (app.icicle = !app.icicle)),
+    before: showing(() => (app.side = app.profile.scale ? BEFORE : AFTER)),
+    after: showing(() => (app.side = AFTER)),
+    list: showing(() => (byId("functions").hidden = !byId("functions").hidden)),
+    theme: showing(() => document.documentElement.classList.toggle("dark")),
+    help: () => dialogById("keys").showModal(),
+    threads: () => openChooser(gatherChoices(app.profile, app.view.event), app.graph.scene.measure, (choice) => {
+      app.go({ choice });
+      app.graph.frame.focus();
+    }),
+  };
+}
+
+/**
+ * @param {App} app
+ * @param {ReturnType<typeof makeCommands>} commands
+ */
+function connectKeys(app, commands) {
+  const { graph, profile } = app, field = inputById("search");
+  /** @type {(move: () => void) => () => void} */
+  const moving = (move) => () => {
+    graph.frame.focus();
+    move();
+    app.showStatus(graph.cursor);
+  };
+  const pointedAt = () => (graph.hovered && !graph.hovered.narrow ? graph.hovered.box : graph.cursor);
+  const copy = () => navigator.clipboard.writeText(pointedAt().path().map((func) => profile.functions[func].name).join("\n"));
+  const keys = new Map(Object.entries({
+    ArrowLeft: moving(() => graph.moveSideways(-1)),
+    ArrowRight: moving(() => graph.moveSideways(1)),
+    ArrowUp: moving(() => graph.moveVertically(true)),
+    ArrowDown: moving(() => graph.moveVertically(false)),
+    n: moving(() => graph.moveToMatch(1)),
+    N: moving(() => graph.moveToMatch(-1)),
+    Enter: () => app.zoom(graph.cursor),
+    Backspace: commands.back,
+    Escape: () => app.escape(),
+    "/": () => field.select(),
+    "?": commands.help,
+    b: () => (app.side === AFTER ? commands.before() : commands.after()),
+    c: async () => {
+      byId("status").textContent = await Promise.resolve().then(copy)
+        .then(() => "The stack is copied.", () => "The browser does not let this page copy.");
+    },
+    d: commands.theme,
+    e: () => profile.events.length > 1 && app.go({ event: (app.view.event + 1) % profile.events.length }),
+    f: commands.list,
+    i: commands.invert,
+    m: () => app.merge(pointedAt().func),
+    t: () => byId("threads").hidden || commands.threads(),
+    u: commands.icicle,
+  }));
+  document.addEventListener("keydown", (press) => {
+    const { key, target } = press, isModified = press.ctrlKey || press.metaKey || press.altKey;
+    if (press.defaultPrevented || press.isComposing || document.querySelector("dialog[open]")) return;
+    const isForControl = target instanceof HTMLSelectElement
+      || (key === "Enter" && target instanceof Element && target.matches("button, summary"));
+    let act = isModified || isForControl ? undefined : keys.get(key);
+    if (target === field) {
+      act = key === "Enter" ? keys.get("n") : key === "Escape" ? moving(() => app.search("")) : undefined;
+    }
+    // The browser's own search cannot see into a canvas.
+    if (key === "f" && (press.ctrlKey || press.metaKey)) act = keys.get("/");
+    if (!act) return;
+    press.preventDefault();
+    act();
+  });
+}
+
+/** @param {App} app */
+function connectMouse(app) {
+  const { graph } = app, { canvas } = graph.painter, tooltip = byId("tooltip");
+  const leave = () => {
+    graph.hover(undefined);
+    tooltip.hidden = true;
+  };
+  canvas.addEventListener("mousemove", (mouse) => {
+    const placed = graph.under(mouse);
+    if (!placed) return leave();
+    if (placed !== graph.hovered) tooltip.replaceChildren(...app.describe(placed));
+    graph.hover(placed);
+    tooltip.hidden = false;
+    const { offsetWidth, offsetHeight } = tooltip, below = mouse.clientY + 18;
+    tooltip.style.left = `${Math.max(0, Math.min(mouse.clientX + 12, innerWidth - offsetWidth - 6))}px`;
+    tooltip.style.top = `${below + offsetHeight < innerHeight ? below : Math.max(0, mouse.clientY - offsetHeight - 12)}px`;
+  });
+  canvas.addEventListener("mouseleave", leave);
+  graph.frame.addEventListener("wheel", leave, { passive: true });
+  canvas.addEventListener("click", (mouse) => {
+    const placed = graph.under(mouse);
+    graph.showsCursor = false;
+    if (placed) app.zoom(placed.narrow?.[0] ?? placed.box);
+    else app.pick(ALL);
+  });
+  for (const dialog of document.querySelectorAll("dialog")) {
+    dialog.addEventListener("click", ({ target, offsetX, offsetY }) => {
+      const isInside = offsetX >= 0 && offsetY >= 0 && offsetX < dialog.offsetWidth && offsetY < dialog.offsetHeight;
+      if (target === dialog && !isInside) dialog.close();
+    });
+  }
+}
+
+/**
+ * A window that moves to another screen may keep its size and change its density.
+ * @param {Graph} graph
+ */
+function followDensity(graph) {
+  matchMedia(`(resolution: ${devicePixelRatio}dppx)`).addEventListener("change", () => {
+    graph.paint();
+    followDensity(graph);
+  }, { once: true });
+}
+
+/** @param {string[]} warnings */
+function showWarnings(warnings) {
+  const box = /** @type {HTMLDetailsElement} */ (byId("warnings")), [first, ...rest] = warnings;
+  box.hidden = warnings.length === 0;
+  box.firstElementChild?.append(`Warning: ${first}`, element("b", "", rest.length > 0 ? ` (and ${rest.length} more)` : ""));
+  box.lastElementChild?.append(...rest.map((warning) => element("li", "", `Warning: ${warning}`)));
+}
+
+/** @param {Profile} profile */
+function run(profile) {
+  for (const id of ["tools", "main"]) byId(id).hidden = false;
+  byId("message").hidden = true;
+  byId("event").hidden = profile.events.length < 2;
+  byId("threads").hidden = profile.threads.length < 2;
+  byId("sides").hidden = !profile.scale;
+  byId("event").append(...profile.events.map(({ name }, number) => new Option(name, String(number))));
+  showLegend(profile);
+
+  const app = new App(profile), commands = makeCommands(app);
+  for (const [id, command] of Object.entries(commands)) byId(id).addEventListener("click", command);
+  byId("event").addEventListener("change", () => app.go({ event: Number(inputById("event").value) }));
+  byId("search").addEventListener("input", () => app.search(inputById("search").value));
+  connectKeys(app, commands);
+  connectMouse(app);
+  followDensity(app.graph);
+  app.show();
+  app.graph.frame.focus();
+  return app;
+}
+
+async function start() {
+  /** @type {App | undefined} */
+  let app = undefined;
+  const darkness = matchMedia("(prefers-color-scheme: dark)");
+  darkness.onchange = () => {
+    document.documentElement.classList.toggle("dark", darkness.matches);
+    app?.show();
+  };
+  document.documentElement.classList.toggle("dark", darkness.matches);
+  try {
+    const profile = await readProfile();
+    document.title = byId("title").textContent = profile.title;
+    showWarnings(profile.warnings);
+    if (profile.stacks.count > 0) app = run(profile);
+    else byId("message").textContent = "There are no samples to draw.";
+  } catch (error) {
+    byId("message").hidden = false;
+    byId("message").textContent = `This page cannot be shown: ${error}`;
+    throw error;
+  } finally {
+    document.body.setAttribute("aria-busy", "false");
+  }
+}
+
+start();

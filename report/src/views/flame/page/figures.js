@@ -1,0 +1,98 @@
+// Shares, times and changes, as numbers and as text.
+
+const COUNT_FORMAT = new Intl.NumberFormat("en-US");
+
+/** @returns {Weights} */
+const noWeights = () => [0, 0, 0, 0];
+
+/** @type {(sums: Float64Array, index: number) => Weights} */
+const weightsAt = (sums, index) => [sums[4 * index], sums[4 * index + 1], sums[4 * index + 2], sums[4 * index + 3]];
+
+/** @type {(part: number, whole: number) => number} */
+const percent = (part, whole) => (whole ? (100 * part) / whole : 0);
+
+/** @type {(share: number) => string} */
+const percentText = (share) => (share > 0 && share < 0.005 ? "<0.01%" : `${share.toFixed(2)}%`);
+
+/** @type {(count: number, noun: string) => string} */
+const counted = (count, noun) => `${COUNT_FORMAT.format(count)} ${noun}${count === 1 ? "" : "s"}`;
+
+/** @param {number} nanoseconds */
+function timeText(nanoseconds) {
+  /** @type {[number, string][]} */
+  const units = [[1e9, "s"], [1e6, "ms"], [1e3, "µs"]];
+  const unit = units.find(([scale]) => nanoseconds >= scale);
+  return unit ? `${(nanoseconds / unit[0]).toFixed(2)} ${unit[1]}` : `${nanoseconds} ns`;
+}
+
+/** Puts weights in proportion to the totals of one event. */
+class Measure {
+  /**
+   * @param {SampledEvent} event
+   * @param {Scale | null} scale
+   * @param {number} side The one whose widths are drawn.
+   */
+  constructor(event, scale, side) {
+    this.event = event;
+    this.scale = scale;
+    this.side = side;
+  }
+
+  /** @param {Weights} weights */
+  share(weights, side = this.side) {
+    return percent(weights[side], this.event.totals[side]);
+  }
+
+  /** @param {Weights} weights */
+  amount(weights, side = this.side) {
+    const period = weights[side], samples = counted(weights[side + 1], "sample");
+    if (this.event.isTime) return `${samples}, ${timeText(period)}`;
+    return period === weights[side + 1] ? samples : `${samples}, ${counted(period, "event")}`;
+  }
+
+  /** @param {Weights} weights */
+  text(weights, side = this.side) {
+    return `${percentText(this.share(weights, side))}, ${this.amount(weights, side)}`;
+  }
+
+  /**
+   * In percentage points.
+   * @param {Weights} weights
+   */
+  change(weights) {
+    return this.share(weights, AFTER) - this.share(weights, BEFORE);
+  }
+
+  /**
+   * The change, or 0 if a two-proportion z-test takes it for noise.
+   * @param {Weights} weights
+   */
+  realChange(weights) {
+    const [, after, , before] = weights, [, allAfter, , allBefore] = this.event.totals;
+    const pooled = (after + before) / (allAfter + allBefore);
+    const error = Math.sqrt(pooled * (1 - pooled) * (1 / allAfter + 1 / allBefore));
+    const z = (after / allAfter - before / allBefore) / error;
+    return this.scale && Math.abs(z) >= this.scale.noise ? this.change(weights) : 0;
+  }
+
+  /** @param {Weights} weights */
+  changeText(weights) {
+    const points = this.change(weights);
+    return `${points < 0 ? "−" : "+"}${Math.abs(points).toFixed(2)}`;
+  }
+
+  /**
+   * One line, which in a comparison has both sides.
+   * @param {Weights} weights
+   */
+  brief(weights) {
+    if (!this.scale) return this.text(weights);
+    const [before, after] = [BEFORE, AFTER].map((side) => percentText(this.share(weights, side)));
+    return `${before} → ${after}, ${this.verdict(weights)}`;
+  }
+
+  /** @param {Weights} weights */
+  verdict(weights) {
+    return `${this.changeText(weights)} points${this.realChange(weights) ? "" : ", within sampling noise"}`;
+  }
+}

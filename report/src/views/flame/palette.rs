@@ -1,0 +1,54 @@
+//! The colours of boxes, which the page and the picture share. Dark text reads well on all of them.
+
+use serde::Serialize;
+
+use super::names::Function;
+use super::{AFTER, BEFORE};
+use crate::profile::Weight;
+use crate::views::percent;
+
+pub const USER: [&str; 8] =
+    ["#f9b256", "#f7a05b", "#fbc55e", "#f4906a", "#fad46e", "#f6ab74", "#f0bc4c", "#f39a4e"];
+pub const KERNEL: [&str; 4] = ["#7ccbc0", "#8fd3b4", "#74c2cc", "#9ad8cc"];
+
+/// How a change in share is coloured. Red and blue stay apart in every common form of colour blindness.
+#[derive(Serialize)]
+pub struct Scale {
+    /// The changes, in percentage points, at which the next stronger colour begins.
+    pub steps: [f64; 2],
+    pub grew: [&'static str; 3],
+    pub shrank: [&'static str; 3],
+    /// A change of fewer standard errors than this is sampling noise.
+    pub noise: f64,
+}
+
+pub const SCALE: Scale = Scale {
+    steps: [1.0, 5.0],
+    grew: ["#fbd0bd", "#f5a184", "#ec7160"],
+    shrank: ["#c9e0f3", "#94c2e6", "#5ba0d9"],
+    noise: 3.0,
+};
+
+/// It follows from the name, so a function looks the same in every graph.
+pub fn colour(function: &Function) -> &'static str {
+    let hash =
+        function.name.bytes().fold(0_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x9e37_79b1));
+    let colours: &[&str] = if function.is_kernel { &KERNEL } else { &USER };
+    colours[(hash >> 24) as usize % colours.len()]
+}
+
+/// The change in share in percentage points, unless a two-proportion z-test takes it for noise.
+pub fn real_change(weights: [Weight; 2], totals: [Weight; 2]) -> Option<f64> {
+    let [after, before] = weights.map(|weight| weight.samples as f64);
+    let [all_after, all_before] = totals.map(|total| total.samples as f64);
+    let pooled = (after + before) / (all_after + all_before);
+    let error = (pooled * (1.0 - pooled) * (1.0 / all_after + 1.0 / all_before)).sqrt();
+    let z = (after / all_after - before / all_before) / error;
+    let share = |side: usize| percent(weights[side].period, totals[side].period);
+    (z.abs() >= SCALE.noise).then(|| share(AFTER) - share(BEFORE))
+}
+
+pub fn colour_of_change(points: f64) -> &'static str {
+    let strength = SCALE.steps.iter().filter(|step| points.abs() >= **step).count();
+    if points > 0.0 { SCALE.grew[strength] } else { SCALE.shrank[strength] }
+}
