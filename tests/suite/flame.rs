@@ -5,8 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 
 use perfpipe_tests::{Scratch, needs};
 
-const BEFORE: &str =
-    "main;parse 1000\nmain;parse;hash 5000\nmain;eval 1000\nmain;eval;eval;hash 2000\nmain;old() 1000\n";
+/// A line with one name shows that the stacks do not begin with commands.
+const BEFORE: &str = "main 0\nmain;parse 1000\nmain;parse;hash 5000\nmain;eval 1000\nmain;eval;eval;hash 2000\nmain;old() 1000\n";
 const AFTER: &str = "main;parse 1000\nmain;parse;hash 5050\nmain;eval 1950\nmain;eval;eval;hash 2000\n";
 const NAMES: [&str; 9] = [
     "</script>",
@@ -38,9 +38,12 @@ fn write_real_pages(scratch: &Scratch) {
         scratch.job("objcopy", "threads --redefine-sym").arg(OsStr::from_bytes(renaming)).succeeds();
     }
     scratch.perfpipe("record -N -g -e cpu-clock:u,task-clock:u -c 1000000 ./threads").succeeds();
-    for arguments in
-        ["-o real.html", "-o functions.json -s dso,sym", "-o commands.json -s comm", "-o empty.html -c nobody"]
-    {
+    for arguments in [
+        "-o real.html",
+        "-o functions.json -s dso,sym",
+        "-o commands.json -s comm",
+        "-o empty.html -c nobody",
+    ] {
         scratch.perfpipe("report").args(arguments).succeeds();
     }
 }

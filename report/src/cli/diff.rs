@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use perfpipe_common::abi::SampleFormat;
 
-use super::flame::FlameArgs;
+use super::flame::{FlameArgs, FlameForm};
 use super::load::LoadArgs;
 use super::shared::{InputArgs, RunArgs};
 use super::source::Source;
@@ -119,7 +119,7 @@ impl DiffArgs {
         let method = self.method(&sources, &names)?;
         let is_picture = matches!(format, Format::Html | Format::Svg);
         let dimensions = if is_picture {
-            Dimensions { callchain: true, ..Dimensions::default() }
+            FlameArgs::dimensions()
         } else {
             Dimensions { callchain: method.children || method.innermost, ..Dimensions::default() }
         };
@@ -165,7 +165,10 @@ impl DiffArgs {
                 text::write(&comparisons, &style, out)
             }
             Format::Json => json::write(&comparisons, &method.keys, &failures, &warnings, out),
-            Format::Html | Format::Svg => Err(std::io::Error::other("flame graphs are not supported")),
+            Format::Html | Format::Svg => {
+                let form = if format == Format::Html { FlameForm::Page } else { FlameForm::Picture };
+                self.flame.write_difference(form, [before, after], &names, &pairs, workers, out)
+            }
         };
         self.run.warn(&warnings);
         let written = written.and_then(|()| destination.publish().map(drop));

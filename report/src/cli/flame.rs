@@ -1,7 +1,7 @@
 //! The flags of flame graphs.
 
 use std::ffi::OsString;
-use std::io::{BufWriter, Write};
+use std::io::{self, BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Context, Result};
@@ -58,7 +58,8 @@ impl FlameArgs {
         let sampled =
             (0..).zip(&profile.events).filter(|(_, event)| !event.is_hidden && event.total.samples > 0);
         let events: Vec<EventIndex> = sampled.map(|(index, _)| EventIndex(index)).collect();
-        self.write(FlameForm::Page, &Graph::new(&profile, &events, workers), name, workers, out)?;
+        self.write(FlameForm::Page, &Graph::new(&profile, &events, workers), name, workers, out)
+            .context("cannot write the output")?;
         Ok(profile.into_warnings())
     }
 
@@ -66,20 +67,22 @@ impl FlameArgs {
         let (name, workers, event) = (input_name(&job), job.run.workers(), job.event);
         let mut profile = job.profile(Self::dimensions())?;
         let event = event.unwrap_or_else(|| busiest_event(&mut profile));
-        self.write(FlameForm::Picture, &Graph::new(&profile, &[event], workers), name, workers, out)?;
+        self.write(FlameForm::Picture, &Graph::new(&profile, &[event], workers), name, workers, out)
+            .context("cannot write the output")?;
         Ok(profile.into_warnings())
     }
 
-    /// The profiles are before and after, each with the name of its input. Each of `pairs` is an event
+    /// The profiles and the names of their inputs are before and after. Each of `pairs` is an event
     /// of the first and the same event of the second. The profiles' warnings are drawn too.
     pub fn write_difference(
         &self,
         form: FlameForm,
-        [(old_name, before), (new_name, after)]: [(&str, &Profile); 2],
-        pairs: &[(EventIndex, EventIndex)],
+        [before, after]: [&Profile; 2],
+        [old_name, new_name]: &[String; 2],
+        pairs: &[[EventIndex; 2]],
         workers: Workers,
         out: &mut dyn Write,
-    ) -> Result<()> {
+    ) -> io::Result<()> {
         let graph = Graph::difference(before, after, pairs, workers);
         self.write(form, &graph, format!("{old_name} → {new_name}"), workers, out)
     }
@@ -91,17 +94,16 @@ impl FlameArgs {
         name: String,
         workers: Workers,
         out: &mut dyn Write,
-    ) -> Result<()> {
+    ) -> io::Result<()> {
         let title = self.title.as_ref().map_or(name, |title| printable(title.as_bytes()).into_owned());
         let style = Style { title, icicle: self.icicle, reverse: self.reverse };
         let size = Size { width: self.width, narrowest_box: self.min_width };
         let mut out = BufWriter::new(out);
         match form {
-            FlameForm::Page => page::write(graph, &style, workers, &mut out),
-            FlameForm::Picture => picture::write(graph, &style, size, &mut out),
+            FlameForm::Page => page::write(graph, &style, workers, &mut out)?,
+            FlameForm::Picture => picture::write(graph, &style, size, &mut out)?,
         }
-        .and_then(|()| out.flush())
-        .context("cannot write the output")
+        out.flush()
     }
 }
 

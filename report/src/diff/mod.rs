@@ -15,7 +15,7 @@ use crate::views::percent;
 use crate::workers::{Workers, share_out};
 
 /// A table has hundreds of rows, so at two standard errors some would always pass by chance.
-const STANDARD_ERRORS: f64 = 3.0;
+pub const STANDARD_ERRORS: f64 = 3.0;
 
 /// What makes a row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

@@ -50,7 +50,10 @@ fn boxes_are_as_wide_as_their_shares() {
     let [main, parse, eval, kernel] = ["main", "parse", "eval", "sys_read"].map(|name| find(&boxes, name));
     assert_eq!(boxes.len(), 6);
     assert_eq!(parse.tooltip, "parse (app)\n75.00%, 3 samples, 3.00 ms");
-    assert_eq!([main, parse, eval].map(|drawn| (drawn.x, drawn.width)), [(12.0, 399.0), (12.0, 299.0), (312.0, 99.0)]);
+    assert_eq!(
+        [main, parse, eval].map(|drawn| (drawn.x, drawn.width)),
+        [(12.0, 399.0), (12.0, 299.0), (312.0, 99.0)]
+    );
     assert!(kernel.y < parse.y && parse.y == eval.y && eval.y < main.y);
     assert!(kernel.tooltip.contains(", kernel)") && kernel.markup.contains("#stripes"));
     assert!(!parse.markup.contains("#stripes"));
@@ -104,14 +107,20 @@ fn names_stay_text() {
     scene.program("odd", &names).exec(1, "odd").name(1, 1, b"</title>\xff", false);
     scene.sample(1, &[4, 3, 2, 1, 0].map(|number| at(PROGRAM, number)));
     let boxes = boxes(&scene.show("--format svg"));
-    for name in
-        ["&lt;/script&gt;&lt;!--", "]]&gt;&amp;&quot;", "a;b", r"\x1b[31m", r"\u{ffff}", r"&lt;/title&gt;\xff"]
-    {
+    for name in [
+        "&lt;/script&gt;&lt;!--",
+        "]]&gt;&amp;&quot;",
+        "a;b",
+        r"\x1b[31m",
+        r"\u{ffff}",
+        r"&lt;/title&gt;\xff",
+    ] {
         assert!(find(&boxes, name).markup.contains(&format!(">{name}</text>")));
     }
     let page = scene.show("--format html");
     let description = description(&page);
-    let functions: Vec<_> = description["functions"].as_array().unwrap().iter().map(|entry| &entry[0]).collect();
+    let functions: Vec<_> =
+        description["functions"].as_array().unwrap().iter().map(|entry| &entry[0]).collect();
     assert_eq!(functions, ["</script><!--", r"\x1b[31m", "]]>&\"", "a;b", "\u{ffff}", r"</title>\xff"]);
     assert!(!page.contains("<!--"));
 }
@@ -123,7 +132,8 @@ fn both_forms_are_the_same_at_any_number_of_jobs() {
         scene.exec(pid, "app").map(pid, LIBRARY, "absent");
     }
     for number in 0..6000_u64 {
-        let frame = |shift: u64| at([PROGRAM, LIBRARY][(number >> shift & 1) as usize], (number >> shift) % 3);
+        let frame =
+            |shift: u64| at([PROGRAM, LIBRARY][(number >> shift & 1) as usize], (number >> shift) % 3);
         scene.sample(1 + (number % 5) as i32, &[0, 2, 4, 6, 8].map(frame));
     }
     scene.save();
@@ -161,7 +171,10 @@ fn a_difference_matches_by_name_across_a_rebuild() {
     let (picture, _) = after.outputs("diff old.data perf.data --format svg");
     let boxes = boxes(&picture);
     let [steady, grows, fresh] = ["steady", "grows", "fresh"].map(|name| find(&boxes, name));
-    assert!(grows.tooltip.contains("before: 20.00%") && grows.tooltip.ends_with("+27.80 points"), "{grows:?}");
+    assert!(
+        grows.tooltip.contains("before: 20.00%") && grows.tooltip.ends_with("+27.80 points"),
+        "{grows:?}"
+    );
     assert!(grows.markup.contains("▲ grows"));
     for noise in [steady, fresh, find(&boxes, "old → new")] {
         assert!(noise.tooltip.ends_with("within sampling noise"), "{noise:?}");

@@ -161,7 +161,7 @@ async function namesStayText() {
   await shows("#title", names.join(" "));
   assert.deepEqual((await table()).map((row) => row[4]).sort(), [...names].sort());
   for (const [index, name] of [...names].sort().entries()) {
-    assert.ok((await tooltip((index + 0.5) / names.length, 1)).startsWith(`${name} Total`), name);
+    assert.ok((await tooltip((index + 0.5) / names.length, 2)).startsWith(`${name} Total`), name);
   }
   assert.equal(await browser.evaluate("document.images.length"), 0);
 }

@@ -61,10 +61,10 @@ impl Graph {
     pub fn difference(
         before: &Profile,
         after: &Profile,
-        pairs: &[(EventIndex, EventIndex)],
+        pairs: &[[EventIndex; 2]],
         workers: Workers,
     ) -> Graph {
-        let (old, new): (Vec<_>, Vec<_>) = pairs.iter().copied().unzip();
+        let (old, new): (Vec<_>, Vec<_>) = pairs.iter().map(|&[old, new]| (old, new)).unzip();
         let warnings = [("before", before), ("after", after)]
             .into_iter()
             .flat_map(|(side, profile)| profile.warnings.iter().map(move |text| format!("{side}: {text}")));

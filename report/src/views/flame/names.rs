@@ -61,8 +61,10 @@ impl Names {
     pub fn new(sides: &[Side<'_>]) -> Names {
         let mut spelled: Vec<Spelled> = sides.iter().map(|side| Spelled::new(side.profile)).collect();
         let is_difference = sides.len() > 1;
+        let lacks_commands =
+            spelled.iter().any(|side| side.threads.iter().all(|thread| thread.command.is_empty()));
         if is_difference {
-            match_commands(&mut spelled);
+            match_commands(&mut spelled, lacks_commands);
             match_unnamed_code(sides, &mut spelled);
         }
         let threads: Vec<&Thread> = spelled.iter().flat_map(|side| &side.threads).collect();
@@ -75,7 +77,9 @@ impl Names {
         let functions: Vec<&Function> =
             spelled.iter().flat_map(|side| &side.functions).chain(&commands).collect();
         let function_classes = if is_difference {
-            Classes::new(functions.iter().map(|function| (function.is_command, &function.name)))
+            Classes::new(
+                functions.iter().map(|function| (function.is_command && !lacks_commands, &function.name)),
+            )
         } else {
             Classes::new(functions.iter())
         };
@@ -140,17 +144,21 @@ fn unite(members: &[&Function], classes: &Classes, newer: usize) -> Vec<Function
     united
 }
 
-/// Two runs share no thread ids, and folded stacks may have no commands.
-fn match_commands(sides: &mut [Spelled]) {
-    let lacks_commands = sides.iter().any(|side| side.threads.iter().all(|thread| thread.command.is_empty()));
-    for thread in sides.iter_mut().flat_map(|side| &mut side.threads) {
-        thread.task = None;
-        if lacks_commands {
-            thread.command.clear();
-        }
+/// Two runs share no thread ids. Folded stacks may have no commands, and then those of the other side go
+/// too, but for any that is really an outermost function.
+fn match_commands(sides: &mut [Spelled], lacks_commands: bool) {
+    sides.iter_mut().flat_map(|side| &mut side.threads).for_each(|thread| thread.task = None);
+    if lacks_commands {
+        let functions: BTreeSet<String> =
+            sides.iter().flat_map(|side| &side.functions).map(|function| function.name.clone()).collect();
+        let threads = sides.iter_mut().flat_map(|side| &mut side.threads);
+        threads
+            .filter(|thread| !functions.contains(&thread.command))
+            .for_each(|thread| thread.command.clear());
+    } else {
+        let commands = sides.iter_mut().map(|side| side.threads.iter_mut().map(|thread| &mut thread.command));
+        join_strangers(commands.map(Iterator::collect).collect(), "[other commands]");
     }
-    let commands = sides.iter_mut().map(|side| side.threads.iter_mut().map(|thread| &mut thread.command));
-    join_strangers(commands.map(Iterator::collect).collect(), "[other commands]");
 }
 
 /// Code with no symbol goes by its binary, which a rebuild may have renamed.

@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::names::Function;
 use super::{AFTER, BEFORE};
+use crate::diff::{STANDARD_ERRORS, margin};
 use crate::profile::Weight;
 use crate::views::percent;
 
@@ -26,7 +27,7 @@ pub const SCALE: Scale = Scale {
     steps: [1.0, 5.0],
     grew: ["#fbd0bd", "#f5a184", "#ec7160"],
     shrank: ["#c9e0f3", "#94c2e6", "#5ba0d9"],
-    noise: 3.0,
+    noise: STANDARD_ERRORS,
 };
 
 /// It follows from the name, so a function looks the same in every graph.
@@ -37,15 +38,11 @@ pub fn colour(function: &Function) -> &'static str {
     colours[(hash >> 24) as usize % colours.len()]
 }
 
-/// The change in share in percentage points, unless a two-proportion z-test takes it for noise.
+/// The change in share in percentage points, unless `diff` takes it for noise.
 pub fn real_change(weights: [Weight; 2], totals: [Weight; 2]) -> Option<f64> {
-    let [after, before] = weights.map(|weight| weight.samples as f64);
-    let [all_after, all_before] = totals.map(|total| total.samples as f64);
-    let pooled = (after + before) / (all_after + all_before);
-    let error = (pooled * (1.0 - pooled) * (1.0 / all_after + 1.0 / all_before)).sqrt();
-    let z = (after / all_after - before / all_before) / error;
-    let share = |side: usize| percent(weights[side].period, totals[side].period);
-    (z.abs() >= SCALE.noise).then(|| share(AFTER) - share(BEFORE))
+    let shares = [BEFORE, AFTER].map(|side| percent(weights[side].period, totals[side].period));
+    let (change, samples) = (shares[1] - shares[0], [BEFORE, AFTER].map(|side| totals[side].samples));
+    (samples[0] > 0 && change.abs() > margin(shares, samples)).then_some(change)
 }
 
 pub fn colour_of_change(points: f64) -> &'static str {

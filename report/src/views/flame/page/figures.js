@@ -64,15 +64,14 @@ class Measure {
   }
 
   /**
-   * The change, or 0 if a two-proportion z-test takes it for noise.
+   * The change, or 0 if it is noise by the test of `margin` in diff/mod.rs.
    * @param {Weights} weights
    */
   realChange(weights) {
-    const [, after, , before] = weights, [, allAfter, , allBefore] = this.event.totals;
-    const pooled = (after + before) / (allAfter + allBefore);
-    const error = Math.sqrt(pooled * (1 - pooled) * (1 / allAfter + 1 / allBefore));
-    const z = (after / allAfter - before / allBefore) / error;
-    return this.scale && Math.abs(z) >= this.scale.noise ? this.change(weights) : 0;
+    const [, after, , before] = this.event.totals, change = this.change(weights);
+    const pooled = (this.share(weights, AFTER) * after + this.share(weights, BEFORE) * before) / (after + before);
+    const error = Math.sqrt(pooled * (100 - pooled) * (1 / after + 1 / before));
+    return this.scale && Math.abs(change) > this.scale.noise * error ? change : 0;
   }
 
   /** @param {Weights} weights */

@@ -198,7 +198,11 @@ class Tree {
 function search(functions, query) {
   const isExact = query !== query.toLowerCase();
   /** @type {(fits: (name: string) => boolean) => Uint8Array} */
-  const mark = (fits) => Uint8Array.from(functions, (func) => Number(!func.isCommand && fits(func.name)));
+  const mark = (fits) => {
+    const marked = Uint8Array.from(functions, (func) => Number(!func.isCommand && fits(func.name)));
+    // A command would bring all of its samples into the share, so it matches only if no function does.
+    return marked.includes(1) ? marked : Uint8Array.from(functions, (func) => Number(fits(func.name)));
+  };
   const literal = mark((name) => (isExact ? name : name.toLowerCase()).includes(query));
   if (literal.includes(1)) return literal;
   try {
