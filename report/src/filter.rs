@@ -113,9 +113,22 @@ impl Window {
     /// A record with no time passes the filter on time, as in perf.
     #[inline]
     pub fn admits(&self, time: Option<Timestamp>, cpu: Option<Cpu>) -> bool {
-        (self.times.is_empty()
-            || time.is_none_or(|time| time.0 == 0 || self.times.iter().any(|span| span.contains(time))))
-            && self.admits_cpu(cpu)
+        self.admits_time(time) && self.admits_cpu(cpu)
+    }
+
+    #[inline]
+    pub fn admits_time(&self, time: Option<Timestamp>) -> bool {
+        self.times.is_empty()
+            || time.is_none_or(|time| time.0 == 0 || self.times.iter().any(|span| span.contains(time)))
+    }
+}
+
+/// The warning for a result that has no samples.
+pub fn why_empty(is_filtered: bool) -> &'static str {
+    if is_filtered {
+        "no sample passes the filters"
+    } else {
+        "the recording has no samples: record for longer, or with a higher -F"
     }
 }
 

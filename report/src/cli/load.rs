@@ -7,7 +7,7 @@ use perfpipe_common::{EventIndex, Metadata};
 
 use super::shared::{FilterArgs, InputArgs, RunArgs, SymbolArgs};
 use super::source::Source;
-use crate::filter::Selection;
+use crate::filter::{Selection, why_empty};
 use crate::profile::{self, Dimensions, Frame, Profile, Recipe};
 use crate::progress::Progress;
 
@@ -83,13 +83,7 @@ impl LoadArgs {
             (0..).zip(&mut profile.events).for_each(|(index, summary)| summary.is_hidden = index != event.0);
         }
         if profile.shards.iter().all(|shard| shard.stacks.is_empty()) {
-            let is_filtered = had_samples || selection.narrows_window();
-            let cause = if is_filtered {
-                "no sample passes the filters"
-            } else {
-                "the recording has no samples: record for longer, or with a higher -F"
-            };
-            profile.warnings.push(cause.to_owned());
+            profile.warnings.push(why_empty(had_samples || selection.narrows_window()).to_owned());
         }
     }
 }

@@ -14,7 +14,7 @@ use super::worker::{Shared, Worker};
 use super::{Addresses, EventSummary, Module, Profile, Weight};
 use crate::filter::Selection;
 use crate::index::{Batch, Index, Sequence};
-use crate::model::BinaryId;
+use crate::model::{Binary, BinaryId};
 use crate::progress::Progress;
 use crate::resolve::{Library, SampleReader, StackEnds, Walker};
 use crate::warnings::{self, Unnamed};
@@ -111,12 +111,7 @@ pub fn build(
     let binaries = index.model.binaries().iter();
     let mut profile = Profile {
         events: summarize_events(&index),
-        modules: binaries
-            .map(|binary| Module {
-                name: printable(&binary.short_name()).into(),
-                path: printable(&binary.path).into(),
-            })
-            .collect(),
+        modules: binaries.map(Module::of).collect(),
         frames: frames.into_frames(),
         contexts: contexts.values().iter().map(|key| key.label(&index.model)).collect(),
         addresses: recipe.dimensions.keeps_addresses().then(|| Addresses {
@@ -124,6 +119,7 @@ pub fn build(
             code: library.code(&index.model),
         }),
         shards: StackTable::reduce(workers.into_iter().map(|worker| worker.stacks).collect(), recipe.workers),
+        sample_times: index.tally.sample_times,
         warnings: Vec::new(),
     };
     profile.recount();
@@ -140,7 +136,13 @@ pub fn build(
     Ok(profile)
 }
 
-fn summarize_events(index: &Index) -> Vec<EventSummary> {
+impl Module {
+    pub fn of(binary: &Binary) -> Module {
+        Module { name: printable(&binary.short_name()).into(), path: printable(&binary.path).into() }
+    }
+}
+
+pub fn summarize_events(index: &Index) -> Vec<EventSummary> {
     let events = &index.metadata.events;
     let lost = index.tally.lost(events);
     let summaries = events.iter().map(|(number, event)| EventSummary {

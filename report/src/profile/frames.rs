@@ -91,6 +91,11 @@ impl FrameTable {
         }))
     }
 
+    /// Looks at the frames so far. Workers that meet a new one wait meanwhile.
+    pub fn read<R>(&self, look: impl FnOnce(&[Frame]) -> R) -> R {
+        look(lock(&self.frames).values())
+    }
+
     pub fn into_frames(self) -> Vec<Frame> {
         self.frames.into_inner().unwrap_or_else(PoisonError::into_inner).into_values()
     }

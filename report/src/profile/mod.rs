@@ -12,11 +12,14 @@ mod worker;
 use std::ops::AddAssign;
 
 pub use addresses::Addresses;
-pub use build::{Dimensions, Recipe, build};
+pub use build::{Dimensions, Recipe, build, summarize_events};
+pub use frames::FrameTable;
 use perfpipe_common::abi::CpuMode;
 use perfpipe_common::{Cpu, EventIndex, Pid, Tid, Timestamp};
 pub use stacks::{Shard, Stack};
+pub use worker::{FrameCache, Shared};
 
+use crate::index::TimeSpan;
 use crate::resolve::SourceLine;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -54,6 +57,8 @@ pub struct Profile {
     pub shards: Vec<Shard>,
     /// Only with [`Dimensions::addresses`].
     pub addresses: Option<Addresses>,
+    /// Empty if the times are not known.
+    pub sample_times: TimeSpan,
     /// What was lost, cut or left unnamed, a sentence each.
     pub warnings: Vec<String>,
 }

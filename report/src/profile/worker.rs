@@ -160,9 +160,9 @@ impl Worker {
 
 /// The frames of the places that a worker has met.
 #[derive(Default)]
-struct FrameCache {
+pub struct FrameCache {
     /// A frame's id, or with [`Self::LISTED`] a position in `lists`.
-    cache: AddressCache,
+    pub cache: AddressCache,
     /// For each place that is not simply one frame: how many frames it has, its leaf, and the frames.
     lists: Vec<FrameId>,
     /// The cache forgets, and a list that is made again must not be stored again.
@@ -189,13 +189,13 @@ impl FrameCache {
     }
 
     #[inline(always)]
-    fn leaf(&mut self, code: CodeAddress, shared: &Shared<'_>) -> FrameId {
+    pub fn leaf(&mut self, code: CodeAddress, shared: &Shared<'_>) -> FrameId {
         let found = self.find(code, shared);
         found.checked_sub(Self::LISTED).map_or(FrameId(found), |position| self.lists[position as usize + 1])
     }
 
     #[inline(always)]
-    fn extend(&mut self, code: CodeAddress, shared: &Shared<'_>, chain: &mut Vec<FrameId>) {
+    pub fn extend(&mut self, code: CodeAddress, shared: &Shared<'_>, chain: &mut Vec<FrameId>) {
         let found = self.find(code, shared);
         match found.checked_sub(Self::LISTED).map(|position| &self.lists[position as usize..]) {
             None => chain.push(FrameId(found)),

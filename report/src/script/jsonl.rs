@@ -98,7 +98,7 @@ fn end_list(out: &mut Vec<u8>) {
     out.put("]");
 }
 
-fn mode_name(mode: CpuMode) -> &'static str {
+pub fn mode_name(mode: CpuMode) -> &'static str {
     match mode {
         CpuMode::User => "user",
         CpuMode::Kernel => "kernel",

@@ -13,6 +13,8 @@ use anyhow::{Context, Result};
 use code::CodeTexts;
 pub use fields::FieldOption;
 use fields::Layouts;
+pub use jsonl::mode_name;
+pub use text::weights;
 use perfpipe_common::abi::RecordType;
 use perfpipe_common::records::SampleId;
 use perfpipe_common::text::printable;
