@@ -123,9 +123,11 @@ impl Column {
     ) -> Result<(Bytes, ColumnCloseResult)> {
         let mut bytes = TrackedWrite::new(Vec::new());
         let writer = get_column_writer(description, properties, Box::new(SerializedPageWriter::new(&mut bytes)));
-        let mut cells = Cells { group, names, writer };
-        (self.fill)(&mut cells)?;
-        let summary = cells.writer.close()?;
+        let summary = {
+            let mut cells = Cells { group, names, writer };
+            (self.fill)(&mut cells)?;
+            cells.writer.close()?
+        };
         Ok((bytes.into_inner()?.into(), summary))
     }
 }
