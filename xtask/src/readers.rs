@@ -51,7 +51,8 @@ fn firefox_profiler() -> Result<PathBuf> {
     let program = folder.join("node_modules/.bin/profiler-cli");
     if !program.exists() {
         let mut npm = Command::new("npm");
-        npm.args(["install", "--no-save", "--no-audit", "--no-fund", "--ignore-scripts", "--prefix"]).arg(&folder);
+        npm.args(["install", "--no-save", "--no-audit", "--no-fund", "--ignore-scripts", "--prefix"])
+            .arg(&folder);
         npm.arg(format!("@firefox-devtools/profiler-cli@{FIREFOX_PROFILER_VERSION}")).read()?;
     }
     Ok(program)

@@ -17,7 +17,8 @@ pub fn pprof(job: Job<'_>, out: &mut (dyn Write + Send)) -> Result<Vec<String>> 
     refuse_terminal(&job, "pprof", "profile.pb.gz")?;
     let (metadata, workers) = (job.source.metadata().clone(), job.run.workers());
     let is_excerpt = job.selection.narrows_window();
-    let mut profile = job.profile(Dimensions { callchain: true, lines: true, thread: true, ..Dimensions::default() })?;
+    let mut profile =
+        job.profile(Dimensions { callchain: true, lines: true, thread: true, ..Dimensions::default() })?;
     if is_excerpt {
         // pprof would set a part of the samples against all of the time.
         profile.sample_times = TimeSpan::default();
@@ -56,7 +57,8 @@ fn with_samples(
     dimensions: Dimensions,
     write: impl FnOnce(Recording, Library, &Request<'_>) -> Result<Vec<String>>,
 ) -> Result<Vec<String>> {
-    let (recording, workers, symbols) = (job.source.into_recording(purpose)?, job.run.workers(), &job.args.symbols);
+    let (recording, workers, symbols) =
+        (job.source.into_recording(purpose)?, job.run.workers(), &job.args.symbols);
     let library = symbols.library(job.input, &recording.metadata, workers)?;
     let request = Request {
         recipe: Recipe { dimensions, max_stack: symbols.max_stack(), selection: &job.selection, workers },

@@ -32,7 +32,9 @@ pub fn write(parts: &[Vec<u8>], workers: Workers, out: &mut dyn Write) -> io::Re
         total.combine(&checksum);
         out.write_all(&blocks)?;
     }
-    out.write_all(&[&EMPTY_LAST_BLOCK[..], &total.sum().to_le_bytes(), &(whole.len() as u32).to_le_bytes()].concat())
+    out.write_all(
+        &[&EMPTY_LAST_BLOCK[..], &total.sum().to_le_bytes(), &(whole.len() as u32).to_le_bytes()].concat(),
+    )
 }
 
 #[cfg(test)]
@@ -44,7 +46,8 @@ mod tests {
     #[test]
     fn pieces_make_one_member() -> io::Result<()> {
         for length in [0, 1, PIECE_SIZE, 2 * PIECE_SIZE + 1] {
-            let noise = (0..length as u64).map(|at| (at.wrapping_mul(at).wrapping_mul(0x9e37_79b9) >> 20) as u8);
+            let noise =
+                (0..length as u64).map(|at| (at.wrapping_mul(at).wrapping_mul(0x9e37_79b9) >> 20) as u8);
             let (parts, mut packed, mut unpacked) = ([noise.collect()], Vec::new(), Vec::new());
             write(&parts, Workers::new(None), &mut packed)?;
             flate2::read::GzDecoder::new(&packed[..]).read_to_end(&mut unpacked)?;

@@ -6,9 +6,9 @@ pub mod parquet;
 pub mod pprof;
 mod samples;
 
+use perfpipe_common::abi::event_type;
 use perfpipe_common::text::printable;
 use perfpipe_common::{EventAttr, FeatureId, Metadata, Timestamp};
-use perfpipe_common::abi::event_type;
 pub use samples::Request;
 
 /// What an event's period counts.
@@ -36,7 +36,9 @@ impl Unit {
 /// Nanoseconds since 1970. Only a recording that was made with `-k` ties its clock to the calendar.
 fn wall_clock(metadata: &Metadata, time: Timestamp) -> Option<i64> {
     let reference = metadata.features.clock_reference()?;
-    (i128::from(reference.unix_nanoseconds) + i128::from(time.0) - i128::from(reference.time.0)).try_into().ok()
+    (i128::from(reference.unix_nanoseconds) + i128::from(time.0) - i128::from(reference.time.0))
+        .try_into()
+        .ok()
 }
 
 /// A text of the recording's header.

@@ -84,7 +84,8 @@ pub fn read(
         library.catch_up(model);
         frames.catch_up(model);
         let window = recipe.selection.window(&batch)?;
-        let shared = Shared { recipe, window, model, library: &library, frames: &frames, contexts: &contexts };
+        let shared =
+            Shared { recipe, window, model, library: &library, frames: &frames, contexts: &contexts };
         consume(&batch, &Scope { request, shared, is_whole: batch.is_whole }, &mut resolvers)
     };
     let index =

@@ -14,11 +14,11 @@ use code::CodeTexts;
 pub use fields::FieldOption;
 use fields::Layouts;
 pub use jsonl::mode_name;
-pub use text::weights;
 use perfpipe_common::abi::RecordType;
 use perfpipe_common::records::SampleId;
 use perfpipe_common::text::printable;
 use perfpipe_common::{Record, Recording, Timestamp};
+pub use text::weights;
 
 use crate::filter::{Selection, Window};
 use crate::index::{Batch, Chunk, Index, Sequence};

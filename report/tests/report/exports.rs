@@ -35,7 +35,8 @@ fn list(value: &Value) -> &[Value] {
 /// The frames of a row of Firefox's table of stacks, outermost first, each with its category.
 fn frames(profile: &Value, stack: &Value) -> String {
     let shared = &profile["shared"];
-    let cell = |table: &str, column: &str, row: &Value| &shared[table][column][row.as_u64().unwrap() as usize];
+    let cell =
+        |table: &str, column: &str, row: &Value| &shared[table][column][row.as_u64().unwrap() as usize];
     let outward = std::iter::successors(Some(stack), |stack| {
         Some(cell("stackTable", "prefix", stack)).filter(|prefix| !prefix.is_null())
     });
@@ -43,7 +44,10 @@ fn frames(profile: &Value, stack: &Value) -> String {
         let frame = cell("stackTable", "frame", stack);
         let name = cell("funcTable", "name", cell("frameTable", "func", frame)).as_u64().unwrap();
         let category = cell("frameTable", "category", frame).as_u64().unwrap();
-        let texts = [&shared["stringArray"][name as usize], &profile["meta"]["categories"][category as usize]["name"]];
+        let texts = [
+            &shared["stringArray"][name as usize],
+            &profile["meta"]["categories"][category as usize]["name"],
+        ];
         texts.map(|text| text.as_str().unwrap()).join("/")
     };
     let mut frames: Vec<String> = outward.map(describe).collect();
@@ -52,7 +56,8 @@ fn frames(profile: &Value, stack: &Value) -> String {
 }
 
 fn marker_names<'a>(profile: &'a Value, thread: &Value) -> Vec<&'a str> {
-    let name = |name: &Value| profile["shared"]["stringArray"][name.as_u64().unwrap() as usize].as_str().unwrap();
+    let name =
+        |name: &Value| profile["shared"]["stringArray"][name.as_u64().unwrap() as usize].as_str().unwrap();
     list(&thread["markers"]["name"]).iter().map(name).collect()
 }
 
@@ -103,14 +108,19 @@ fn parquet_cuts_its_rows_into_groups_that_follow_each_other_in_time() {
 #[test]
 fn every_filter_leaves_the_samples_that_it_leaves_in_a_table() {
     let scene = crowd(300);
-    let filters = "--comms helper|--pid 2|--tid 1|--dsos lib.so|-S parse|--cpu 1|--time 0%-30%|--event page-faults|-U";
+    let filters =
+        "--comms helper|--pid 2|--tid 1|--dsos lib.so|-S parse|--cpu 1|--time 0%-30%|--event page-faults|-U";
     for filter in filters.split('|') {
         let table: Value =
             serde_json::from_str(&scene.outputs(&format!("--format json --no-children {filter}")).0).unwrap();
         let rows = list(&table["events"]).iter().flat_map(|event| list(&event["rows"]));
         let expected: u64 = rows.map(|row| row["samples"].as_u64().unwrap()).sum();
         assert!((1..300).contains(&expected), "{filter}");
-        assert_eq!(parquet(&scene, filter).metadata().file_metadata().num_rows() as u64, expected, "{filter}");
+        assert_eq!(
+            parquet(&scene, filter).metadata().file_metadata().num_rows() as u64,
+            expected,
+            "{filter}"
+        );
         let profile = firefox(&scene, filter);
         let count = |thread: &Value| {
             let markers = list(&thread["markers"]["data"]).iter().filter(|data| data["type"] == "Sample");
@@ -179,7 +189,8 @@ fn every_format_carries_its_warnings() {
     scene.exec(1, "app").sample(1, &[at(PROGRAM, 0)]).lose(7).save();
     for format in FORMATS {
         let (bytes, warnings) = export(&scene, format, "");
-        let text = String::from_utf8_lossy(&if format == "pprof" { gunzip(&bytes) } else { bytes }).into_owned();
+        let text =
+            String::from_utf8_lossy(&if format == "pprof" { gunzip(&bytes) } else { bytes }).into_owned();
         for said in [text, warnings] {
             assert!(said.contains("7 samples of cpu-clock were lost"), "{format}");
         }

@@ -29,13 +29,24 @@ pub struct Incident {
 #[derive(Clone, Copy, Debug)]
 pub enum Kind {
     /// `stack` is the collector's number, until it is replaced with a row of the table of stacks.
-    Sample { event: EventIndex, period: u64, stack: u32 },
+    Sample {
+        event: EventIndex,
+        period: u64,
+        stack: u32,
+    },
     Born,
-    Renamed { by_exec: bool },
+    Renamed {
+        by_exec: bool,
+    },
     Exited,
-    LeftCpu { preempted: bool },
+    LeftCpu {
+        preempted: bool,
+    },
     EnteredCpu,
-    Lost { event: EventIndex, count: u64 },
+    Lost {
+        event: EventIndex,
+        count: u64,
+    },
 }
 
 /// What one worker has found.
@@ -46,7 +57,12 @@ pub struct Collector {
     pub stacks: HashMap<Box<[FrameId]>, u32>,
 }
 
-pub fn collect(batch: &Batch<'_>, scope: &Scope<'_>, resolvers: &mut [Resolver], collectors: &mut [Collector]) {
+pub fn collect(
+    batch: &Batch<'_>,
+    scope: &Scope<'_>,
+    resolvers: &mut [Resolver],
+    collectors: &mut [Collector],
+) {
     let mut states: Vec<_> = (collectors.iter_mut().zip(resolvers))
         .map(|(collector, resolver)| (collector, resolver, SampleReader::new(batch.index), Vec::new()))
         .collect();
@@ -66,7 +82,9 @@ pub fn collect(batch: &Batch<'_>, scope: &Scope<'_>, resolvers: &mut [Resolver],
     });
     let put_off: Vec<_> = states.iter_mut().flat_map(|state| std::mem::take(&mut state.3)).collect();
     share_out(&mut states, put_off.chunks(SAMPLES_PER_JOB), |(collector, resolver, reader, _), samples| {
-        samples.iter().for_each(|(record, chunk)| collector.add_sample(record, chunk, reader, resolver, scope));
+        samples
+            .iter()
+            .for_each(|(record, chunk)| collector.add_sample(record, chunk, reader, resolver, scope));
     });
 }
 
@@ -124,7 +142,9 @@ fn side_band(
         }
         // The recorder's final count, which repeats the LOST records and belongs to no moment.
         T::LOST_SAMPLES if events[note.event].attr.read_format.contains(ReadFormat::LOST) => return None,
-        T::LOST | T::LOST_SAMPLES => Kind::Lost { event: note.event, count: Lost::decode(record, fields)?.count },
+        T::LOST | T::LOST_SAMPLES => {
+            Kind::Lost { event: note.event, count: Lost::decode(record, fields)?.count }
+        }
         _ => match Switch::decode(record, fields)? {
             Switch { out: true, preempted, .. } => Kind::LeftCpu { preempted },
             _ => Kind::EnteredCpu,
@@ -132,7 +152,8 @@ fn side_band(
     };
     let moment = batch.index.model.clock().moment(note.origin.time, chunk.section, record.offset);
     // A thread's birth and death count whatever part of its life is shown.
-    let is_shown = matches!(kind, Kind::Born | Kind::Exited) || scope.shared.window.admits_time(Some(moment.time));
+    let is_shown =
+        matches!(kind, Kind::Born | Kind::Exited) || scope.shared.window.admits_time(Some(moment.time));
     let (pid, tid) = task.unwrap_or((Pid::NONE, Tid::NONE));
     is_shown.then_some(Incident { time: moment.time, moment, pid, tid, name: note.name, kind })
 }

@@ -82,20 +82,27 @@ pub fn write(
             size >> 20
         ));
     }
-    if is_gzipped { gzip::write(&parts, workers, out) } else { parts.iter().try_for_each(|part| out.write_all(part)) }
-        .context("cannot write the output")?;
+    if is_gzipped {
+        gzip::write(&parts, workers, out)
+    } else {
+        parts.iter().try_for_each(|part| out.write_all(part))
+    }
+    .context("cannot write the output")?;
     Ok(warnings)
 }
 
 fn in_order(collectors: Vec<Collector>, workers: Workers, warnings: &mut Vec<String>) -> Vec<Incident> {
-    let mut incidents = collectors.into_iter().map(|collector| collector.incidents).collect::<Vec<_>>().concat();
+    let mut incidents =
+        collectors.into_iter().map(|collector| collector.incidents).collect::<Vec<_>>().concat();
     let is_sample = |incident: &Incident| matches!(incident.kind, Kind::Sample { .. });
     let is_untimed = incidents.iter().any(|incident| is_sample(incident) && incident.time.0 == 0);
     // The counters that one sample read share a moment. They are in order already, and the sort is stable.
     let key = |incident: &Incident| (if is_untimed { Timestamp(0) } else { incident.time }, incident.moment);
     workers.sort_by(&mut incidents, |a, b| key(a).cmp(&key(b)));
     if is_untimed {
-        warnings.push("the samples have no times, so they are shown a millisecond apart: record with -T".to_owned());
+        warnings.push(
+            "the samples have no times, so they are shown a millisecond apart: record with -T".to_owned(),
+        );
         let mut now = 0;
         for incident in &mut incidents {
             now += MILLISECOND * u64::from(is_sample(incident));
@@ -107,7 +114,12 @@ fn in_order(collectors: Vec<Collector>, workers: Workers, warnings: &mut Vec<Str
 
 impl Sampled {
     /// An event that measures time comes first, and then the one with the most samples.
-    fn choose(incidents: &[Incident], metadata: &Metadata, catalog: &Profile, warnings: &mut Vec<String>) -> Sampled {
+    fn choose(
+        incidents: &[Incident],
+        metadata: &Metadata,
+        catalog: &Profile,
+        warnings: &mut Vec<String>,
+    ) -> Sampled {
         let mut totals = vec![(Weight::default(), 0); metadata.events.len()];
         for incident in incidents {
             if let Kind::Sample { event, period, .. } = incident.kind {
@@ -118,9 +130,15 @@ impl Sampled {
         }
         let units = metadata.events.iter().map(|(index, event)| (index, Unit::of(&event.attr)));
         let seen: Vec<_> = units.zip(totals).filter(|(_, (total, _))| total.samples > 0).collect();
-        let best = seen.iter().min_by_key(|((_, unit), (total, _))| (*unit == Unit::Events, Reverse(total.samples)));
+        let best =
+            seen.iter().min_by_key(|((_, unit), (total, _))| (*unit == Unit::Events, Reverse(total.samples)));
         let Some(&((event, unit), (total, longest))) = best else {
-            return Sampled { event: EventIndex(0), unit: Unit::Events, mean_period: 1.0, periods_differ: false };
+            return Sampled {
+                event: EventIndex(0),
+                unit: Unit::Events,
+                mean_period: 1.0,
+                periods_differ: false,
+            };
         };
         if seen.len() > 1 {
             warnings.push(format!(
@@ -130,7 +148,12 @@ impl Sampled {
             ));
         }
         let mean_period = total.period as f64 / total.samples as f64;
-        Sampled { event, unit, mean_period, periods_differ: longest.saturating_mul(total.samples) != total.period }
+        Sampled {
+            event,
+            unit,
+            mean_period,
+            periods_differ: longest.saturating_mul(total.samples) != total.period,
+        }
     }
 
     /// The weights add up to the number of samples, and their shares are those of the periods.
@@ -141,9 +164,15 @@ impl Sampled {
 }
 
 impl<'a> Timeline<'a> {
-    fn new(incidents: Vec<Incident>, sampled: Sampled, model: &'a Model, catalog: &'a Profile) -> Timeline<'a> {
+    fn new(
+        incidents: Vec<Incident>,
+        sampled: Sampled,
+        model: &'a Model,
+        catalog: &'a Profile,
+    ) -> Timeline<'a> {
         let first = incidents.iter().find(|incident| matches!(incident.kind, Kind::Sample { .. }));
-        let (start, threads) = (first.map(|first| first.time).unwrap_or_default(), threads::deal_out(&incidents));
+        let (start, threads) =
+            (first.map(|first| first.time).unwrap_or_default(), threads::deal_out(&incidents));
         let mut process_ends: Vec<_> = threads.iter().map(|thread| thread.exited).collect();
         for thread in &threads {
             let end = &mut process_ends[thread.leader];
@@ -169,7 +198,8 @@ impl<'a> Timeline<'a> {
             gaps.push(self.sampled.mean_period as u64);
         } else if let Some(busiest) = self.threads.iter().max_by_key(|thread| thread.samples) {
             let incidents = busiest.incidents.iter().map(|&position| &self.incidents[position]);
-            let samples = incidents.filter(|one| matches!(one.kind, Kind::Sample { event, .. } if event == self.sampled.event));
+            let samples = incidents
+                .filter(|one| matches!(one.kind, Kind::Sample { event, .. } if event == self.sampled.event));
             gaps.extend(samples.clone().zip(samples.skip(1)).map(|(one, next)| next.time.0 - one.time.0));
         }
         gaps.sort_unstable();
@@ -182,7 +212,8 @@ impl<'a> Timeline<'a> {
         let product = busiest.map(|position| self.threads[shown[position].leader].name(self.model));
         let entry = |label: &str, value: &str| json!({"label": label, "format": "string", "value": value});
         let event = self.catalog.events.get(self.sampled.event.0 as usize).map(|event| event.name.clone());
-        let facts = [("Event", event), ("Host", text(FeatureId::HOSTNAME)), ("Command", command_line(metadata))];
+        let facts =
+            [("Event", event), ("Host", text(FeatureId::HOSTNAME)), ("Command", command_line(metadata))];
         let facts = facts.iter().filter_map(|(label, value)| Some(entry(label, value.as_ref()?)));
         let entries = facts.chain(warnings.iter().map(|warning| entry("Warning", warning)));
         let cpu_unit = if self.sampled.unit == Unit::Cycles { "variable CPU cycles" } else { "ns" };
@@ -210,20 +241,28 @@ impl<'a> Timeline<'a> {
             ("abi", text(FeatureId::ARCH)),
             ("CPUName", text(FeatureId::CPUDESC)),
         ];
-        machine.into_iter().for_each(|(key, value)| value.into_iter().for_each(|value| meta[key] = value.into()));
+        machine
+            .into_iter()
+            .for_each(|(key, value)| value.into_iter().for_each(|value| meta[key] = value.into()));
         meta
     }
 }
 
 /// The JSON, in parts that are made side by side.
-fn serialize(timeline: &Timeline<'_>, tables: &Tables<'_>, meta: Value, workers: Workers) -> Result<Vec<Vec<u8>>> {
+fn serialize(
+    timeline: &Timeline<'_>,
+    tables: &Tables<'_>,
+    meta: Value,
+    workers: Workers,
+) -> Result<Vec<Vec<u8>>> {
     enum Part<'a> {
         Head,
         Stacks,
         Thread(usize, Option<&'a Thread>),
     }
     let shown = timeline.shown_threads();
-    let threads = (0..shown.len().max(1)).map(|position| Part::Thread(position, shown.get(position).copied()));
+    let threads =
+        (0..shown.len().max(1)).map(|position| Part::Thread(position, shown.get(position).copied()));
     let parts = workers.map(Vec::from_iter([Part::Head, Part::Stacks].into_iter().chain(threads)), |part| {
         let mut out = Vec::new();
         match part {

@@ -27,12 +27,16 @@ impl Category {
     /// In the order of the variants. The grey one is the viewer's default.
     pub fn all() -> Value {
         let all = [("Other", "grey"), ("User", "yellow"), ("Kernel", "orange"), ("JIT", "green")];
-        all.iter().map(|(name, color)| json!({"name": name, "color": color, "subcategories": ["Other"]})).collect()
+        all.iter()
+            .map(|(name, color)| json!({"name": name, "color": color, "subcategories": ["Other"]}))
+            .collect()
     }
 
     fn of(frame: &Frame, model: &Model) -> Category {
         match (frame.module.map(|module| &model.binaries()[module.0 as usize].kind), frame.mode) {
-            (Some(BinaryKind::Jit { .. } | BinaryKind::JitDump { .. } | BinaryKind::JitAmbiguous), _) => Category::Jit,
+            (Some(BinaryKind::Jit { .. } | BinaryKind::JitDump { .. } | BinaryKind::JitAmbiguous), _) => {
+                Category::Jit
+            }
             (_, CpuMode::User | CpuMode::GuestUser) => Category::User,
             (_, CpuMode::Kernel | CpuMode::GuestKernel) => Category::Kernel,
             (_, CpuMode::Hypervisor | CpuMode::Unknown) => Category::Other,
@@ -66,14 +70,26 @@ pub struct Tables<'a> {
 
 impl<'a> Tables<'a> {
     /// Takes the collectors' stacks, and points their samples at the rows that those become.
-    pub fn new(collectors: &mut [Collector], catalog: &'a Profile, model: &'a Model, workers: Workers) -> Self {
+    pub fn new(
+        collectors: &mut [Collector],
+        catalog: &'a Profile,
+        model: &'a Model,
+        workers: Workers,
+    ) -> Self {
         let classes = Classes::new(catalog.frames.iter().map(|frame| {
-            (binary_of(catalog, frame), frame_name(catalog, frame), Category::of(frame, model), frame.is_inlined)
+            (
+                binary_of(catalog, frame),
+                frame_name(catalog, frame),
+                Category::of(frame, model),
+                frame.is_inlined,
+            )
         }));
-        let mut rows: Vec<Vec<u32>> = collectors.iter().map(|collector| vec![0; collector.stacks.len()]).collect();
+        let mut rows: Vec<Vec<u32>> =
+            collectors.iter().map(|collector| vec![0; collector.stacks.len()]).collect();
         let spelled = workers.map(collectors.iter_mut().enumerate(), |(worker, collector)| {
             let stacks = std::mem::take(&mut collector.stacks).into_iter().map(|(stack, number)| {
-                let mut stack: Vec<u32> = stack.into_iter().map(|frame| classes.of[frame.0 as usize]).collect();
+                let mut stack: Vec<u32> =
+                    stack.into_iter().map(|frame| classes.of[frame.0 as usize]).collect();
                 stack.reverse();
                 (stack, worker, number)
             });
@@ -82,7 +98,8 @@ impl<'a> Tables<'a> {
         let mut stacks: Vec<_> = spelled.into_iter().flatten().collect();
         workers.sort_by(&mut stacks, |a, b| a.0.cmp(&b.0));
 
-        let mut tables = Tables { catalog, model, classes, frames: Interner::default(), stacks: StackTable::default() };
+        let mut tables =
+            Tables { catalog, model, classes, frames: Interner::default(), stacks: StackTable::default() };
         let mut path = Vec::new();
         for (stack, worker, number) in &stacks {
             rows[*worker][*number as usize] = tables.add(stack, &mut path);
@@ -124,7 +141,8 @@ impl<'a> Tables<'a> {
     pub fn describe(&self, first: &[String]) -> (Value, Value) {
         let mut strings = Interner::default();
         let mut string = |text: &str| first.len() + strings.intern(text.to_owned()) as usize;
-        let (mut binaries, mut functions, mut symbols) = (Interner::default(), Interner::default(), Interner::default());
+        let (mut binaries, mut functions, mut symbols) =
+            (Interner::default(), Interner::default(), Interner::default());
         let mut function = |class| {
             let frame = self.frame(class);
             (string(&frame_name(self.catalog, frame)), binaries.intern(binary_of(self.catalog, frame)))

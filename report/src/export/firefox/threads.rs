@@ -87,11 +87,23 @@ impl Threads {
     }
 
     fn start(&mut self, pid: Pid, tid: Tid, born: Timestamp) -> usize {
-        let leader = if tid == pid.main_thread() { self.all.len() } else { self.find(pid, pid.main_thread()) };
+        let leader =
+            if tid == pid.main_thread() { self.all.len() } else { self.find(pid, pid.main_thread()) };
         let number = self.all.len();
-        let generation = self.living.insert(tid, number).map_or(0, |earlier| self.all[earlier].generation + 1);
+        let generation =
+            self.living.insert(tid, number).map_or(0, |earlier| self.all[earlier].generation + 1);
         let (name, incidents) = (ThreadName::Unknown(tid), Vec::new());
-        self.all.push(Thread { pid, tid, generation, leader, name, born, exited: None, incidents, samples: 0 });
+        self.all.push(Thread {
+            pid,
+            tid,
+            generation,
+            leader,
+            name,
+            born,
+            exited: None,
+            incidents,
+            samples: 0,
+        });
         number
     }
 }

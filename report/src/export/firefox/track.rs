@@ -32,7 +32,8 @@ pub fn marker_names(catalog: &Profile) -> Vec<String> {
 pub fn marker_schemas() -> Value {
     let schema = |name: &str, label: &str, is_on_timeline: bool, fields: &[[&str; 3]]| {
         let places = ["marker-chart", "marker-table", "timeline-overview"];
-        let fields = fields.iter().map(|[key, label, format]| json!({"key": key, "label": label, "format": format}));
+        let fields =
+            fields.iter().map(|[key, label, format]| json!({"key": key, "label": label, "format": format}));
         json!({
             "name": name,
             "tableLabel": label,
@@ -158,8 +159,14 @@ impl<'a> Track<'a> {
                     markers.add(LABELS.len() + event.0 as usize, time, None, Some(details));
                 }
                 Kind::Lost { event, count } => {
-                    let label = if summary(event).is_hidden { Label::LostRecords } else { Label::LostSamples };
-                    markers.add(label as usize, time, None, Some(Details::Lost { count, event: &summary(event).name }));
+                    let label =
+                        if summary(event).is_hidden { Label::LostRecords } else { Label::LostSamples };
+                    markers.add(
+                        label as usize,
+                        time,
+                        None,
+                        Some(Details::Lost { count, event: &summary(event).name }),
+                    );
                 }
                 Kind::Renamed { by_exec } if incident.time != Timestamp(0) => {
                     let label = if by_exec { Label::Exec } else { Label::Renamed };
@@ -178,7 +185,8 @@ impl<'a> Track<'a> {
             }
         }
         samples.length = periods.len();
-        samples.weight = sampled.periods_differ.then(|| periods.iter().map(|&period| sampled.weight(period)).collect());
+        samples.weight =
+            sampled.periods_differ.then(|| periods.iter().map(|&period| sampled.weight(period)).collect());
         samples.cpu_delta = (sampled.unit != Unit::Events).then_some(periods);
     }
 }

@@ -7,7 +7,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use foldhash::HashMap;
 use parquet::basic::{Compression, Encoding, ZstdLevel};
-use parquet::column::writer::{ColumnCloseResult, ColumnWriter, get_column_writer, get_typed_column_writer_mut};
+use parquet::column::writer::{
+    ColumnCloseResult, ColumnWriter, get_column_writer, get_typed_column_writer_mut,
+};
 use parquet::data_type::{ByteArray, ByteArrayType, DataType, Int32Type, Int64Type};
 use parquet::errors::Result;
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesPtr};
@@ -53,7 +55,10 @@ pub const COLUMNS: &[Column] = &[
         cells.write::<Int64Type>(|row| Some(wall_clock(metadata, row.time?)? / 1000))
     }),
     column("optional binary event (STRING);", |cells| {
-        cells.texts(|row| row.event, |names, event| Some(printable(&names.index.metadata.events[event].name()).into()))
+        cells.texts(
+            |row| row.event,
+            |names, event| Some(printable(&names.index.metadata.events[event].name()).into()),
+        )
     }),
     column("optional int32 pid;", |cells| cells.write::<Int32Type>(|row| row.task.map(|(pid, _)| pid.0))),
     column("optional int32 tid;", |cells| cells.write::<Int32Type>(|row| row.task.map(|(_, tid)| tid.0))),
@@ -85,9 +90,10 @@ pub const COLUMNS: &[Column] = &[
     column("optional binary cgroup (STRING);", |cells| {
         cells.texts(|row| row.cgroup, |names, id| Some(names.index.model.cgroup(id?)?.into()))
     }),
-    column("required group stack (LIST) { repeated group list { required binary element (STRING); } }", |cells| {
-        cells.stacks()
-    }),
+    column(
+        "required group stack (LIST) { repeated group list { required binary element (STRING); } }",
+        |cells| cells.stacks(),
+    ),
 ];
 
 pub fn schema() -> Result<TypePtr> {
@@ -122,7 +128,8 @@ impl Column {
         properties: WriterPropertiesPtr,
     ) -> Result<(Bytes, ColumnCloseResult)> {
         let mut bytes = TrackedWrite::new(Vec::new());
-        let writer = get_column_writer(description, properties, Box::new(SerializedPageWriter::new(&mut bytes)));
+        let writer =
+            get_column_writer(description, properties, Box::new(SerializedPageWriter::new(&mut bytes)));
         let summary = {
             let mut cells = Cells { group, names, writer };
             (self.fill)(&mut cells)?;

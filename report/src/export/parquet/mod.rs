@@ -75,7 +75,8 @@ pub fn write(
     let file = SerializedFileWriter::new(out, columns::schema()?, columns::properties()?)?;
     let mut table = Table { file, full: Vec::new(), growing: Group::default(), workers };
     let consume = |batch: &Batch<'_>, scope: &Scope<'_>, resolvers: &mut [Resolver]| {
-        let mut states: Vec<_> = resolvers.iter_mut().map(|own| (own, SampleReader::new(batch.index))).collect();
+        let mut states: Vec<_> =
+            resolvers.iter_mut().map(|own| (own, SampleReader::new(batch.index))).collect();
         ordered::sweep(
             batch,
             &mut states,
@@ -108,19 +109,23 @@ fn resolve(
     scope: &Scope<'_>,
 ) -> Vec<Group> {
     let mut found: Vec<Group> = entries.chunks(RECORDS_PER_JOB).map(|_| Group::default()).collect();
-    share_out(states, entries.chunks(RECORDS_PER_JOB).zip(&mut found), |(resolver, reader), (entries, found)| {
-        let mut bytes = 0;
-        found.rows.reserve(entries.len());
-        for (record, chunk) in entries.iter().filter_map(|entry| entry.record(batch)) {
-            bytes += record.bytes.len();
-            reader.read(&record, chunk, |hit| {
-                if let Some(resolved) = resolver.resolve(hit, scope) {
-                    found.push(Row::new(hit, &resolved), resolved.stack);
-                }
-            });
-        }
-        scope.request.progress.advance(bytes);
-    });
+    share_out(
+        states,
+        entries.chunks(RECORDS_PER_JOB).zip(&mut found),
+        |(resolver, reader), (entries, found)| {
+            let mut bytes = 0;
+            found.rows.reserve(entries.len());
+            for (record, chunk) in entries.iter().filter_map(|entry| entry.record(batch)) {
+                bytes += record.bytes.len();
+                reader.read(&record, chunk, |hit| {
+                    if let Some(resolved) = resolver.resolve(hit, scope) {
+                        found.push(Row::new(hit, &resolved), resolved.stack);
+                    }
+                });
+            }
+            scope.request.progress.advance(bytes);
+        },
+    );
     found
 }
 
@@ -172,7 +177,8 @@ impl Table<'_> {
         let (schema, properties) = (self.file.schema_descr(), self.file.properties());
         let mut encoded: Vec<Vec<_>> = groups.iter().map(|_| Vec::new()).collect();
         // The last column is the stack, which takes longest and so starts first.
-        let jobs = (0..COLUMNS.len()).rev().flat_map(|column| (0..groups.len()).map(move |group| (group, column)));
+        let jobs =
+            (0..COLUMNS.len()).rev().flat_map(|column| (0..groups.len()).map(move |group| (group, column)));
         let done = self.workers.map(Vec::from_iter(jobs), |(group, column)| {
             (group, COLUMNS[column].encode(&groups[group], &names, schema.column(column), properties.clone()))
         });

@@ -68,7 +68,8 @@ impl<'a> Locations<'a> {
             out.location.push(proto::Location { id, mapping_id, line: line.collect() });
         }
         let functions = (1..).zip(functions.into_values());
-        out.function = functions.map(|(id, (name, filename))| proto::Function { id, name, filename }).collect();
+        out.function =
+            functions.map(|(id, (name, filename))| proto::Function { id, name, filename }).collect();
         // The claims keep pprof from looking the addresses up again.
         let mapping = |(id, path)| proto::Mapping {
             id,

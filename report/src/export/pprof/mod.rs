@@ -41,11 +41,17 @@ struct Trace<'a> {
 }
 
 /// `metadata` is that of the input which the profile was made of.
-pub fn write(profile: &Profile, metadata: &Metadata, workers: Workers, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(
+    profile: &Profile,
+    metadata: &Metadata,
+    workers: Workers,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let (mut strings, mut head) = (Strings::new(), proto::Profile::default());
     let columns = describe_events(profile, metadata, &mut strings, &mut head);
     describe_time(profile, metadata, &mut head);
-    head.comment = profile.warnings.iter().map(|warning| strings.of(&format!("warning: {warning}"))).collect();
+    head.comment =
+        profile.warnings.iter().map(|warning| strings.of(&format!("warning: {warning}"))).collect();
     let locations = Locations::new(profile, workers);
     locations.describe(&mut strings, &mut head);
 
@@ -122,7 +128,8 @@ fn describe_events(
             Some(Unit::Nanoseconds) => "nanoseconds",
             _ => "count",
         };
-        let count = if shown.len() == 1 && name != "samples" { "samples" } else { &format!("{name}_samples") };
+        let count =
+            if shown.len() == 1 && name != "samples" { "samples" } else { &format!("{name}_samples") };
         let [count, period] = [(count, "count"), (name, unit)]
             .map(|(name, unit)| proto::ValueType { name: strings.of(name), unit: strings.of(unit) });
         columns[event] = head.sample_type.len();
