@@ -168,13 +168,11 @@ async function namesStayText() {
 
 async function deepStacksScroll() {
   await browser.open("deep.html");
-  await browser.evaluate(`document.querySelector("#graph").scrollTop = 0`);
   const { top, left } = await browser.bounds("#graph");
-  await browser.evaluate("new Promise((done) => requestAnimationFrame(() => setTimeout(done)))");
   await browser.clickAt({ x: left + 50, y: top + ROW / 2 });
   await shows("#status", "tip: 100.00%, 7 samples");
-  await browser.press("i");
-  assert.match(await tooltip(0.5, 1), /^tip/);
+  await browser.evaluate(`new Promise((done) => Object.assign(document.querySelector("#graph"), { onscroll: () => done(), scrollTop: 1e6 }))`);
+  assert.match(await tooltip(0.5, 0), /^all/);
 }
 
 async function differenceTellsChangeFromNoise() {

@@ -169,7 +169,8 @@ class App {
     } else {
       lines.push(line("Total", measure.text(weights)));
     }
-    if (!this.view.inverted) lines.push(line("Self", measure.brief(tree.own(box))));
+    const own = tree.own(box);
+    if (!this.view.inverted && own.some(Boolean)) lines.push(line("Self", measure.brief(own)));
     if (zoom.depth > 0 && box.depth > zoom.depth) {
       lines.push(line("Zoom", percentText(percent(weights[measure.side], zoom.weights[measure.side]))));
     }

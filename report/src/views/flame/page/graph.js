@@ -1,7 +1,7 @@
 // Places the boxes of a tree, scrolls them, and finds the one under the mouse or beside the cursor.
 
 /** Boxes of fewer CSS pixels are drawn together as one. */
-const NARROWEST = 1;
+const NARROWEST = 0.5;
 /** So many rows are laid out beyond those in sight. */
 const ROWS_AHEAD = 200;
 
@@ -48,15 +48,25 @@ class Graph {
 
   /** @param {Scene} scene */
   show(scene) {
-    const hasMoved = scene.zoom !== this.scene.zoom;
+    const hasMoved = scene.zoom !== this.scene.zoom || this.rows.length === 0;
     this.scene = scene;
     if (hasMoved) {
       this.cursor = scene.zoom;
-      // A few callers stay in sight, and the rest of the room goes to the callees.
-      const rowsInSight = this.frame.clientHeight / ROW;
-      this.offset = scene.zoom.depth < rowsInSight / 2 ? 0 : (scene.zoom.depth - 3) * ROW;
+      // The end of a long trunk stays in sight, and the rest of the room goes to its branches.
+      const trunk = this.endOfTrunk().depth;
+      this.offset = trunk * ROW < this.frame.clientHeight / 3 ? 0 : Math.max(0, trunk - 3) * ROW;
     }
     this.refresh();
+  }
+
+  /** The last box that is nearly as wide as the graph. */
+  endOfTrunk() {
+    const { tree, zoom, measure: { side } } = this.scene;
+    for (let box = zoom; ; ) {
+      const next = tree.children(box).find((child) => child.weights[side] > 0.95 * zoom.weights[side]);
+      if (!next) return box;
+      box = next;
+    }
   }
 
   lastRowInSight() {

@@ -26,9 +26,9 @@ class Painter {
 
   static readTheme() {
     const style = getComputedStyle(document.documentElement);
-    const [ink, faint, plain, narrow, accent, match] =
-      ["ink", "faint", "plain", "narrow", "accent", "match"].map((name) => style.getPropertyValue(`--${name}`));
-    return { ink, faint, plain, narrow, accent, match };
+    const [ink, faint, plain, narrow, match] =
+      ["ink", "faint", "plain", "narrow", "match"].map((name) => style.getPropertyValue(`--${name}`));
+    return { ink, faint, plain, narrow, match, inlinedAlpha: Number(style.getPropertyValue("--inlined-alpha")) };
   }
 
   makeStripes() {
@@ -83,7 +83,7 @@ class Painter {
       colour = theme.match;
     }
     const edges = Painter.edges(placed, y), [left, top, width, height] = edges;
-    context.globalAlpha = isFaded ? 0.3 : func?.isInlined ? 0.75 : 1;
+    context.globalAlpha = isFaded ? 0.3 : func?.isInlined ? theme.inlinedAlpha : 1;
     context.fillStyle = colour ?? theme.plain;
     context.fillRect(...edges);
     if (func?.isKernel) {
@@ -91,7 +91,7 @@ class Painter {
       context.fillRect(...edges);
     }
     if (func?.isInlined && width > 3) {
-      context.strokeStyle = colour ? "#0009" : theme.faint;
+      context.strokeStyle = colour ? "#0007" : theme.faint;
       context.setLineDash([2, 2]);
       context.strokeRect(left + 0.5, top + 0.5, width - 1, height - 1);
     }

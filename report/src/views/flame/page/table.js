@@ -62,7 +62,7 @@ function tableColumns(measure) {
       kind: "name",
       key: ({ func }) => func.name,
       fill({ func }, cell) {
-        cell.append(...nameWithTags(func));
+        cell.append(element("div", "", ...nameWithTags(func)));
         cell.title = func.name;
       },
     },
