@@ -21,7 +21,7 @@ pub enum FlameForm {
     Picture,
 }
 
-#[derive(Args, Debug)]
+#[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Flame graph")]
 pub struct FlameArgs {
     /// The heading [default: the input's name]
@@ -50,6 +50,11 @@ impl FlameArgs {
     /// What a profile must tell apart to be drawn.
     pub fn dimensions() -> Dimensions {
         Dimensions { callchain: true, ..Dimensions::default() }
+    }
+
+    /// `--inverted` starts from the callers in perf, and hangs the graph from its root in flamegraph.pl.
+    pub fn hanging_if(&self, is_inverted: bool) -> FlameArgs {
+        FlameArgs { icicle: self.icicle || is_inverted, ..self.clone() }
     }
 
     pub fn write_page(&self, job: Job<'_>, out: &mut (dyn Write + Send)) -> Result<Vec<String>> {

@@ -99,8 +99,8 @@ impl ReportArgs {
         let job = self.load.job(source, &self.input, &self.run)?;
         match format {
             Format::Text | Format::Json | Format::Folded => self.write_text(format, job, out),
-            Format::Html => self.flame.write_page(job, out),
-            Format::Svg => self.flame.write_picture(job, out),
+            Format::Html => self.flame.hanging_if(self.table.inverted).write_page(job, out),
+            Format::Svg => self.flame.hanging_if(self.table.inverted).write_picture(job, out),
             Format::Pprof => export::pprof(job, out),
             Format::Firefox => export::firefox(job, out),
             Format::Parquet => export::parquet(job, out),

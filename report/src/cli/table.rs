@@ -44,7 +44,7 @@ pub struct TableArgs {
     call_graph: Option<GraphOption>,
     /// Start call graphs from the callers
     #[arg(short = 'G', long)]
-    inverted: bool,
+    pub inverted: bool,
     /// Show the number of samples
     #[arg(short = 'n', long)]
     show_nr_samples: bool,

@@ -65,6 +65,7 @@ fn flags_turn_the_picture_and_name_it() {
     let hanging = scene.show("--format svg --icicle --title a<b");
     assert!(hanging.contains(">a&lt;b</text>"));
     assert!(find(&boxes(&hanging), "main").y < find(&boxes(&hanging), "parse").y);
+    assert_eq!(hanging, scene.show("--format svg --inverted --title a<b"));
     let reversed = boxes(&scene.show("--format svg --reverse"));
     assert_eq!(find(&reversed, "eval").y, find(&reversed, "sys_read").y);
     assert_eq!(reversed.iter().filter(|drawn| drawn.tooltip.starts_with("main")).count(), 3);
@@ -176,8 +177,33 @@ fn a_difference_matches_by_name_across_a_rebuild() {
         "{grows:?}"
     );
     assert!(grows.markup.contains("▲ grows"));
-    for noise in [steady, fresh, find(&boxes, "old → new")] {
+    for noise in [steady, fresh, find(&boxes, "new (command)")] {
         assert!(noise.tooltip.ends_with("within sampling noise"), "{noise:?}");
     }
     assert!(picture.contains("The stacks of 300 samples (30.00%) of before are gone"));
+}
+
+#[test]
+fn a_difference_joins_what_has_no_symbols_to_match_by() {
+    let [before, after] = [("old", 1), ("new", 2)].map(|(program, place)| {
+        let mut scene = Scene::new();
+        scene.exec(1, program).sample(1, &[at(PROGRAM, place)]).save();
+        scene
+    });
+    fs::copy(before.path("perf.data"), after.path("old.data")).unwrap();
+    let boxes = boxes(&after.outputs("diff old.data perf.data --format svg").0);
+    for name in ["old → new (command)", "[old] → [new]"] {
+        assert!(find(&boxes, name).tooltip.contains("before: 100.00%"), "{boxes:?}");
+    }
+}
+
+#[test]
+fn a_difference_matches_stacks_with_commands_to_those_without() {
+    let scene = small_scene();
+    fs::write(scene.save().path("bare.folded"), "main 1\nmain;parse 3\n").unwrap();
+    fs::write(scene.path("unclear.folded"), "main;parse 1\n").unwrap();
+    for after in ["perf.data", "unclear.folded"] {
+        let boxes = boxes(&scene.outputs(&format!("diff bare.folded {after} --format svg")).0);
+        assert!(find(&boxes, "parse").tooltip.contains("before: 75.00%"), "{boxes:?}");
+    }
 }

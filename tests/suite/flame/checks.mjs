@@ -27,8 +27,11 @@ async function tooltip(across, depth) {
 
 /** @type {(across: number, depth: number) => Promise<number[]>} */
 function colour(across, depth) {
-  return browser.evaluate(`((canvas) => [...canvas.getContext("2d").getImageData(${across} * canvas.width,
-    canvas.height - ${(depth + 1) * ROW - 2} * devicePixelRatio, 1, 1).data])(document.querySelector("#canvas"))`);
+  // Through a copy, because Chromium complains when one canvas is read twice.
+  return browser.evaluate(`((canvas, copy) => {
+    copy.drawImage(canvas, -Math.round(${across} * canvas.width), ${(depth + 1) * ROW - 2} - canvas.height);
+    return [...copy.getImageData(0, 0, 1, 1).data];
+  })(document.querySelector("#canvas"), new OffscreenCanvas(1, 1).getContext("2d"))`);
 }
 
 /** @type {() => Promise<string[][]>} */
@@ -90,7 +93,8 @@ async function keysReachEverything() {
   await shows("#status", "hash: 70.00%, 7,000 samples");
   await browser.press("u", "ArrowDown");
   await shows("#status", "parse: 50.00%, 5,000 samples");
-  await browser.press("i", "Tab");
+  // Past the six headings, to the first row.
+  await browser.press("i", ...Array(7).fill("Tab"));
   await shows("#matches", "Matched: 70.00%, 7,000 samples");
   await browser.press("Enter");
   await shows("#crumbs", "all › all calls of hash");
@@ -135,7 +139,7 @@ async function figuresAreThoseOfReport() {
     const rows = await table(), expected = event.rows.filter((row) => row.dso === "threads" && !row.sym.startsWith("0x"));
     for (const name of ["</script><!--a;b", "\\x1b[31m\\xff#hash"]) assert.ok(expected.some((row) => row.sym === name), name);
     for (const row of expected) {
-      const cells = rows.find((cells) => cells[4] === row.sym.replace(" (inlined)", "") && cells[5] === row.dso);
+      const cells = rows.find(([self, , , , name, binary]) => binary === row.dso && row.sym === (self.startsWith("(") ? `${name} (inlined)` : name));
       assert.ok(cells, row.sym);
       assert.equal(number(cells[3]), row.children_samples, row.sym);
       assert.ok(Math.abs(number(cells[2]) - (100 * row.children_period) / event.period) < 0.006, row.sym);
@@ -153,6 +157,15 @@ async function figuresAreThoseOfReport() {
   await browser.type("second name (tid");
   await browser.click("#choices button");
   assert.match(await browser.text("#status"), new RegExp(`^all: .*, ${samples("first name") + samples("second name")} samples`));
+}
+
+async function inlinedFramesCanBeHidden() {
+  await browser.open("real.html");
+  const all = await table(), real = all.filter((row) => !row[0].startsWith("("));
+  assert.match(await browser.text("#rows"), /inlined/);
+  await browser.press("l");
+  assert.doesNotMatch(await browser.text("#rows"), /inlined/);
+  assert.deepEqual(await table(), real);
 }
 
 async function namesStayText() {
@@ -199,7 +212,7 @@ try {
   for (const check of [
     mouseZoomsAndGoesBack, searchCountsEachSampleOnce, keysReachEverything, tableSortsAndPointsIntoTheGraph,
     canvasFollowsTheWindow, figuresAreThoseOfReport, namesStayText, deepStacksScroll, emptyProfileSaysSo,
-    differenceTellsChangeFromNoise,
+    inlinedFramesCanBeHidden, differenceTellsChangeFromNoise,
   ]) {
     await check();
     assert.deepEqual(browser.complaints, [], check.name);

@@ -10,7 +10,9 @@ class App {
   constructor(profile) {
     this.profile = profile;
     /** @type {View} */
-    this.view = { event: profile.firstEvent, choice: null, inverted: profile.reverse, merged: ALL, path: [] };
+    this.view = {
+      event: profile.firstEvent, choice: null, inverted: profile.reverse, showsInlined: true, merged: ALL, path: [],
+    };
     /** @type {View[]} */
     this.history = [];
     this.side = profile.events[profile.firstEvent].totals[AFTER] > 0 || !profile.scale ? AFTER : BEFORE;
@@ -37,7 +39,7 @@ class App {
 
   /** @param {View} view */
   enter(view) {
-    const shape = /** @type {const} */ (["event", "choice", "inverted", "merged"]);
+    const shape = /** @type {const} */ (["event", "choice", "inverted", "showsInlined", "merged"]);
     if (shape.some((key) => view[key] !== this.view[key])) this.tree = new Tree(this.profile, view);
     this.view = view;
     this.show();
@@ -54,6 +56,14 @@ class App {
     this.picked = ALL;
     this.go({ merged: func, path: [func] });
     this.graph.frame.focus();
+  }
+
+  toggleInlined() {
+    const { showsInlined, merged, path } = this.view;
+    /** @type {(func: number) => boolean} */
+    const stays = (func) => !this.profile.functions[func]?.isInlined;
+    if (!stays(this.picked)) this.picked = ALL;
+    this.go({ showsInlined: !showsInlined, merged: stays(merged) ? merged : ALL, path: path.filter(stays) });
   }
 
   /** @param {number} func */
@@ -105,8 +115,10 @@ class App {
     byId("threads").textContent = `${view.choice?.label ?? "All threads"} ▾`;
     inputById("event").value = String(view.event);
     inputById("back").disabled = this.history.length === 0;
-    const list = !byId("functions").hidden;
-    const pressed = { invert: view.inverted, icicle: this.icicle, before: side === BEFORE, after: side === AFTER, list };
+    const pressed = {
+      invert: view.inverted, inlined: view.showsInlined, icicle: this.icicle,
+      before: side === BEFORE, after: side === AFTER, list: !byId("functions").hidden,
+    };
     for (const [id, isOn] of Object.entries(pressed)) byId(id).setAttribute("aria-pressed", String(isOn));
   }
 
@@ -154,7 +166,7 @@ class App {
   describe({ box, narrow }) {
     const { measure, zoom, tree } = this.graph.scene, { weights } = box;
     /** @type {(label: string, text: Node | string) => HTMLElement} */
-    const line = (label, text) => element("div", "", element("span", "faint", `${label} `), text);
+    const line = (label, text) => element("div", "", element("span", "faint", label), " ", text);
     if (narrow) {
       const sum = noWeights();
       for (const child of narrow) child.weights.forEach((weight, index) => (sum[index] += weight));

@@ -13,6 +13,7 @@ function makeCommands(app) {
   return {
     back: () => app.back(),
     invert: () => app.go({ inverted: !app.view.inverted, path: app.view.merged === ALL ? [] : [app.view.merged] }),
+    inlined: () => app.toggleInlined(),
     icicle: showing(() => (app.icicle = !app.icicle)),
     before: showing(() => (app.side = app.profile.scale ? BEFORE : AFTER)),
     after: showing(() => (app.side = AFTER)),
@@ -61,6 +62,7 @@ function connectKeys(app, commands) {
     e: () => profile.events.length > 1 && app.go({ event: (app.view.event + 1) % profile.events.length }),
     f: commands.list,
     i: commands.invert,
+    l: () => byId("inlined").hidden || commands.inlined(),
     m: () => app.merge(pointedAt().func),
     t: () => byId("threads").hidden || commands.threads(),
     u: commands.icicle,
@@ -140,6 +142,7 @@ function run(profile) {
   byId("message").hidden = true;
   byId("event").hidden = profile.events.length < 2;
   byId("threads").hidden = profile.threads.length < 2;
+  byId("inlined").hidden = !profile.functions.some((func) => func.isInlined);
   byId("sides").hidden = !profile.scale;
   byId("event").append(...profile.events.map(({ name }, number) => new Option(name, String(number))));
   showLegend(profile);

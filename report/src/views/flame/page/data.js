@@ -30,7 +30,7 @@ const AFTER = 0, BEFORE = 2;
 
 /** A column for each fact about a stack. */
 class Stacks {
-  /** @param {Description} description */
+  /** @param {{stackCount: number, frameCount: number}} sizes */
   constructor({ stackCount, frameCount }) {
     this.count = 0;
     /** The functions of all stacks, each stack from its root to its leaf. */
@@ -76,13 +76,33 @@ class Stacks {
   }
 
   /**
-   * Adds a stack to the four sums that begin at `at`.
-   * @param {number} stack
-   * @param {Weights | Float64Array} sums
+   * The same stacks without their inlined frames.
+   * @param {Func[]} functions
+   * @returns {Stacks}
    */
-  addTo(stack, sums, at = 0) {
-    sums[at + this.side[stack]] += this.period[stack];
-    sums[at + this.side[stack] + 1] += this.samples[stack];
+  withoutInlined(functions) {
+    const { count } = this, { frames, start, inlined } = new Stacks({ stackCount: count, frameCount: this.frames.length });
+    for (let stack = 0, end = 0; stack < count; stack++) {
+      const real = this.start[stack + 1] - 1 - this.inlined[stack];
+      for (let frame = this.start[stack]; frame < this.start[stack + 1]; frame++) {
+        if (frame !== real && functions[this.frames[frame]].isInlined) continue;
+        frames[end++] = this.frames[frame];
+        // In a comparison, a function that is inlined only in some places stays.
+        if (frame > real) inlined[stack]++;
+      }
+      start[stack + 1] = end;
+    }
+    return Object.assign(new Stacks({ stackCount: 0, frameCount: 0 }), this, { frames, start, inlined });
+  }
+
+  /**
+   * @param {number} stack
+   * @param {Weights} weights
+   */
+  addTo(stack, weights) {
+    const side = this.side[stack];
+    weights[side] += this.period[stack];
+    weights[side + 1] += this.samples[stack];
   }
 }
 

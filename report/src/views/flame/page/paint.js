@@ -83,7 +83,8 @@ class Painter {
       colour = theme.match;
     }
     const edges = Painter.edges(placed, y), [left, top, width, height] = edges;
-    context.globalAlpha = isFaded ? 0.3 : func?.isInlined ? theme.inlinedAlpha : 1;
+    // In a comparison the shade is a figure, so it must not pale.
+    context.globalAlpha = isFaded ? 0.3 : func?.isInlined && !scale ? theme.inlinedAlpha : 1;
     context.fillStyle = colour ?? theme.plain;
     context.fillRect(...edges);
     if (func?.isKernel) {
@@ -100,7 +101,8 @@ class Painter {
     context.font = func?.isInlined ? `italic ${FONT}` : FONT;
     context.fillStyle = colour && !isFaded ? DARK_INK : theme.ink;
     const arrow = change > 0 ? "▲ " : change < 0 ? "▼ " : "";
-    this.caption(arrow + (func?.name ?? "all"), arrow + (func?.short ?? "all"), percentText(measure.share(box.weights)), edges);
+    const figure = change ? measure.changeText(box.weights) : percentText(measure.share(box.weights));
+    this.caption(arrow + (func?.name ?? "all"), arrow + (func?.short ?? "all"), figure, edges);
   }
 
   /**
@@ -109,6 +111,7 @@ class Painter {
    * @param {number} matching The part of it that leads to a match, from 0 to 1.
    */
   narrow(placed, y, matching) {
+    if (placed.width < NARROWEST && matching === 0) return;
     const { context, theme } = this, edges = Painter.edges(placed, y), [left, top, width, height] = edges;
     context.globalAlpha = 1;
     context.fillStyle = theme.narrow;
@@ -117,7 +120,7 @@ class Painter {
     if (matching > 0) context.fillRect(left, top, Math.max(1, width * matching), height);
     context.font = FONT;
     context.fillStyle = theme.faint;
-    if (width > 50) this.caption(`${placed.narrow?.length} more`, "…", "", edges);
+    if (width > 50) this.caption(`${COUNT_FORMAT.format(placed.narrow?.length ?? 0)} more`, "…", "", edges);
   }
 
   /**

@@ -11,9 +11,9 @@ const CHOICES_LISTED = 12, CHOICES_LISTED_OF_LAST_KIND = 100;
  * @param {number} event
  */
 function gatherChoices({ threads, stacks }, event) {
-  const sums = new Float64Array(4 * threads.length);
+  const sums = threads.map(noWeights);
   for (let stack = 0; stack < stacks.count; stack++) {
-    if (stacks.event[stack] === event) stacks.addTo(stack, sums, 4 * stacks.thread[stack]);
+    if (stacks.event[stack] === event) stacks.addTo(stack, sums[stacks.thread[stack]]);
   }
   /** @type {[string, (thread: Thread) => string | null][]} */
   const kinds = [
@@ -25,7 +25,7 @@ function gatherChoices({ threads, stacks }, event) {
     /** @type {Map<string, Choice>} */
     const choices = new Map();
     threads.forEach((thread, number) => {
-      const label = labelOf(thread), weights = weightsAt(sums, number);
+      const label = labelOf(thread), weights = sums[number];
       if (!label || !weights.some(Boolean)) return;
       const choice = choices.get(label) ?? { label, threads: [], weights: noWeights() };
       choices.set(label, choice);

@@ -41,6 +41,7 @@ class Box {
  * @property {number} event
  * @property {Choice | null} choice
  * @property {boolean} inverted
+ * @property {boolean} showsInlined
  * @property {number} merged The function that every stack begins at, or ALL.
  */
 
@@ -49,9 +50,10 @@ class Tree {
    * @param {Profile} profile
    * @param {Shape} shape
    */
-  constructor(profile, { event, choice, inverted, merged }) {
-    const { stacks } = profile, { frames, start, count } = stacks;
-    this.profile = profile;
+  constructor(profile, { event, choice, inverted, showsInlined, merged }) {
+    const stacks = showsInlined ? profile.stacks : profile.stacks.withoutInlined(profile.functions);
+    const { frames, start, count } = stacks;
+    this.profile = { ...profile, stacks };
     this.totals = profile.events[event].totals;
     this.step = inverted ? -1 : 1;
     /** For each stack, where in `frames` the tree begins to read it, and how many frames it reads. */
@@ -177,11 +179,18 @@ class Tree {
     const lastSeen = new Int32Array(functions.length).fill(-1);
     for (let at = box.start; at < box.end; at++) {
       const stack = order[at], leaf = start[stack + 1] - 1, real = leaf - stacks.inlined[stack];
+      const side = stacks.side[stack], period = stacks.period[stack], samples = stacks.samples[stack];
       for (let frame = first[stack], left = length[stack]; left > 0; left--, frame += step) {
-        const func = frames[frame];
-        if (frame === real) stacks.addTo(stack, self, 4 * func);
-        else if (frame === leaf) stacks.addTo(stack, inlinedSelf, 4 * func);
-        if (lastSeen[func] !== stack) stacks.addTo(stack, total, 4 * func);
+        const func = frames[frame], slot = 4 * func + side;
+        const own = frame === real ? self : frame === leaf ? inlinedSelf : null;
+        if (own) {
+          own[slot] += period;
+          own[slot + 1] += samples;
+        }
+        if (lastSeen[func] !== stack) {
+          total[slot] += period;
+          total[slot + 1] += samples;
+        }
         lastSeen[func] = stack;
       }
     }

@@ -50,16 +50,15 @@ pub fn write(graph: &Graph, style: &Style, size: Size, out: &mut dyn Write) -> i
     let shown = graph.busiest_event();
     let rows = graph.stacks.rows().filter(|row| row.origin.event as usize == shown).collect();
     let layout = layout::lay_out(rows, style.reverse, size.narrowest_box / sheet.width);
-    match graph.events.get(shown).filter(|_| layout.boxes[0].weights[AFTER].period > 0) {
-        Some(event) => {
-            sheet.paragraph("note", &summary(graph, event, style));
-            sheet.legend(graph);
-            sheet.boxes(graph, event, &layout, style);
-            omissions(&layout, event, size).for_each(|note| sheet.paragraph("note", &note));
-        }
-        None => sheet.paragraph("note", "There are no samples to draw."),
-    }
+    let event = graph.events.get(shown).filter(|_| layout.boxes[0].weights[AFTER].period > 0);
+    let absence = || "There are no samples to draw.".to_owned();
+    sheet.paragraph("note", &event.map_or_else(absence, |event| summary(graph, event, style)));
     graph.warnings.iter().for_each(|warning| sheet.paragraph("warning", &format!("Warning: {warning}")));
+    if let Some(event) = event {
+        omissions(&layout, event, size).for_each(|note| sheet.paragraph("note", &note));
+        sheet.legend(graph);
+        sheet.boxes(graph, event, &layout, style);
+    }
 
     let (width, height, title) = (size.width, sheet.bottom + MARGIN, escape(&style.title));
     let style_sheet = include_str!("picture.css");
@@ -182,7 +181,12 @@ impl Sheet {
                     (full_name(function), caption, look)
                 }
             };
-            let class = if look.is_inlined { r#" class="inlined""# } else { "" };
+            // In a comparison the shade is a figure, so it must not pale.
+            let class = match (look.is_inlined, graph.is_difference) {
+                (true, false) => r#" class="inlined pale""#,
+                (true, true) => r#" class="inlined""#,
+                (false, _) => "",
+            };
             _ = write!(
                 self.text,
                 "<g{class}><title>{}</title>",
@@ -198,11 +202,11 @@ impl Sheet {
         self.bottom += (deepest + 1) as f64 * ROW + 6.0;
     }
 
-    /// Inlined code is pale within an outline, and the kernel's is striped.
+    /// Inlined code has a dashed outline, and the kernel's is striped.
     fn rectangle(&mut self, x: f64, y: f64, width: f64, Look { colour, is_kernel, is_inlined }: Look) {
         let place = format!(r#"x="{x:.2}" y="{y}" width="{width:.2}" height="{}""#, ROW - 1.0);
         let outline = if is_inlined && width > 3.0 {
-            r##" fill-opacity=".6" stroke="#0006" stroke-width=".6" stroke-dasharray="2 2""##
+            r##" stroke="#0008" stroke-width=".6" stroke-dasharray="2 2""##
         } else {
             ""
         };
