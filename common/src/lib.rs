@@ -17,6 +17,7 @@ mod ids;
 mod metadata;
 mod read;
 pub mod records;
+pub mod siblings;
 pub mod text;
 mod wire;
 mod write;

@@ -11,6 +11,7 @@ use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, bail};
 use perfpipe_common::abi::AttrFlags;
+use perfpipe_common::siblings;
 use perfpipe_common::text::{printable, printable_path};
 use perfpipe_common::{BuildIdEntry, Encoder, Event, Metadata, Recording, Writer};
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -18,7 +19,6 @@ use rustix::io::{FdFlags, fcntl_setfd};
 
 use crate::cache::Inbox;
 use crate::output::Sink;
-use crate::siblings;
 use crate::target::Target;
 
 /// The pipeline `synth | merge`, ready to run.

@@ -18,7 +18,6 @@ mod plan;
 mod readers;
 mod ring;
 mod session;
-pub mod siblings;
 mod signals;
 mod target;
 mod workload;

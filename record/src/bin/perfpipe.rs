@@ -7,8 +7,9 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
+use perfpipe_common::siblings;
 use perfpipe_common::text::{printable, printable_path};
-use perfpipe_record::{list, siblings};
+use perfpipe_record::list;
 
 /// Each command, the stage that implements it, and what it does. A command that is not named after
 /// its stage is a subcommand of that stage.

@@ -46,6 +46,8 @@ pub struct Output {
     sink: Sink,
     /// Where the last round ended.
     round_end: u64,
+    /// A pipe's reader holds the last round back until another marker comes.
+    owes_marker: bool,
     committed: u64,
 }
 
@@ -126,6 +128,7 @@ impl Output {
             shards: shards.into_iter().map(|shard| Store::new(shard, Some(0))).collect(),
             compression: flow.compression,
             round_end: 0,
+            owes_marker: false,
             committed: 0,
         };
         if is_stream {
@@ -184,7 +187,9 @@ impl Output {
     /// Marks the end of a round. Every ring must have been drained since the last call. The files of
     /// a folder have no order among them, and so no rounds.
     pub fn end_round(&mut self) {
-        if self.shards.is_empty() && self.store.reserved() != self.round_end {
+        let has_grown = self.store.reserved() != self.round_end;
+        if self.shards.is_empty() && (has_grown || self.owes_marker) {
+            self.owes_marker = has_grown && self.layout.is_none();
             let marker = finished_round(ByteOrder::NATIVE);
             // Records that slip in meanwhile make the count differ, and so get a marker next time.
             self.round_end = self.store.reserved() + marker.len() as u64;

@@ -1,1 +1,123 @@
-//! The terminal browser.
+//! The terminal browser, which shows a recording or, for `top`, one profile after another.
+//!
+//! [`State`] is all that the user has chosen. The rest is worked out from it and the profile, when it is
+//! first looked at.
+
+mod annotate;
+mod app;
+mod chrome;
+mod commands;
+mod feed;
+mod flame;
+mod keys;
+mod listing;
+mod outline;
+mod overlay;
+mod paint;
+mod sheet;
+mod state;
+mod table;
+mod terminal;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use app::{Browser, Request};
+use crossbeam::channel::{never, select_biased};
+pub use feed::{Feed, Recorder};
+use sheet::Data;
+use signal_hook::consts::SIGHUP;
+use state::State;
+use terminal::{Notice, Screen};
+
+use crate::profile::Profile;
+use crate::views::Grouping;
+use crate::views::text::TableStyle;
+use crate::workers::Workers;
+
+/// What the command line has decided.
+#[derive(Debug)]
+pub struct Setup {
+    pub grouping: Grouping,
+    pub style: TableStyle,
+    pub workers: Workers,
+    /// What is being shown, such as the name of the file.
+    pub title: String,
+    /// The lines that `i` shows.
+    pub header: String,
+    pub is_relative: bool,
+    pub has_colour: bool,
+}
+
+/// How the browser was left. The terminal is as it was found.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub enum Ending {
+    Quit,
+    Signal(i32),
+}
+
+impl Ending {
+    /// Dying of the signal tells a shell what happened.
+    pub fn carry_out(self) -> Result<()> {
+        match self {
+            Ending::Quit => Ok(()),
+            Ending::Signal(signal) => Ok(signal_hook::low_level::emulate_default_handler(signal)?),
+        }
+    }
+}
+
+pub fn run(setup: &Setup, mut profile: Arc<Profile>, mut feed: Option<&mut Feed>) -> Result<Ending> {
+    let mut screen = Screen::take().context("cannot use the terminal: pass --stdio")?;
+    let mut state = State { is_relative: setup.is_relative, ..State::default() };
+    loop {
+        let data = Data::new(&profile, setup);
+        let mut browser = Browser::new(&data, state, feed.as_deref_mut());
+        let next = show(&mut browser, &mut screen)?;
+        state = browser.state;
+        match next {
+            Next::Profile(next) => profile = next,
+            Next::End(ending) => return Ok(ending),
+        }
+    }
+}
+
+enum Next {
+    Profile(Arc<Profile>),
+    End(Ending),
+}
+
+fn show(browser: &mut Browser<'_, '_>, screen: &mut Screen) -> Result<Next> {
+    loop {
+        if let Some(profile) = browser.feed.as_mut().and_then(|feed| feed.take_due()) {
+            return Ok(Next::Profile(profile));
+        }
+        // Keys that came faster than they could be shown need no picture each.
+        if screen.notices.is_empty() && screen.draw(|frame| browser.draw(frame.buffer_mut())).is_err() {
+            return Ok(Next::End(Ending::Signal(SIGHUP)));
+        }
+        let profiles = browser.feed.as_ref().map_or_else(never, |feed| feed.profiles());
+        let done = select_biased! {
+            recv(screen.notices) -> notice => match notice.unwrap_or(Notice::End(SIGHUP)) {
+                Notice::Key(key) => match browser.press(key) {
+                    None => Ok(()),
+                    Some(Request::Quit) => return Ok(Next::End(Ending::Quit)),
+                    Some(Request::Stop) => screen.stop_job(),
+                    Some(Request::Redraw) => screen.retake(),
+                },
+                Notice::Resized => Ok(()),
+                Notice::Stop => screen.stop(),
+                Notice::Continued => screen.retake(),
+                Notice::End(signal) => return Ok(Next::End(Ending::Signal(signal))),
+            },
+            recv(profiles) -> profile => {
+                browser.feed.as_mut().map_or(Ok(()), |feed| feed.receive(profile.ok()))?;
+                Ok(())
+            }
+        };
+        done.context("cannot use the terminal")?;
+    }
+}

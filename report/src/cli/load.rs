@@ -60,6 +60,10 @@ impl LoadArgs {
         Ok(Job { source, input, run, args: self, selection, event })
     }
 
+    pub fn is_relative(&self) -> bool {
+        self.percentage == Percentage::Relative
+    }
+
     pub fn filter(&self, profile: &mut Profile, selection: &Selection, event: Option<EventIndex>) {
         let had_samples = profile.events.iter().any(|event| event.total.samples > 0);
         let in_context = |context: &profile::Context| {

@@ -21,6 +21,8 @@ mod unwind;
 use annotate::AnnotateArgs;
 use anyhow::Result;
 use archive::ArchiveArgs;
+#[cfg(test)]
+pub use browse::browser_for_test;
 use buildid_list::BuildidListArgs;
 use clap::{Parser, Subcommand};
 use diff::DiffArgs;

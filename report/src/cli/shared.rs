@@ -6,8 +6,8 @@ use std::num::NonZeroUsize;
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
@@ -25,6 +25,8 @@ use crate::workers::Workers;
 /// More threads than this only get in each other's way.
 const MOST_WORKERS: usize = 1024;
 
+static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+
 #[derive(Args, Debug)]
 pub struct InputArgs {
     /// The recording: a file, a folder, or - for standard input [default: perf.data, or a pipe on standard input]
@@ -39,6 +41,11 @@ pub struct InputArgs {
 }
 
 impl InputArgs {
+    /// For a recording that comes from a child.
+    pub fn of_pipe() -> InputArgs {
+        InputArgs { input: None, force: false, is_piped: Cell::new(true) }
+    }
+
     /// The name of what [`open`](Self::open) gave.
     pub fn path(&self) -> &Path {
         self.input.as_deref().unwrap_or(Path::new(if self.is_piped.get() { "-" } else { "perf.data" }))
@@ -128,11 +135,15 @@ fn stdin_is_pipe() -> bool {
 fn open_standard_input() -> Result<Input, ReadError> {
     let input = Input::open(Path::new("-"))?;
     if matches!(input, Input::Recording(Recording { body: Body::Streamed(_), .. })) && stdin_is_pipe() {
-        let interrupted = Arc::new(AtomicBool::new(false));
-        signal_hook::flag::register_conditional_default(SIGINT, interrupted.clone())?;
-        signal_hook::flag::register(SIGINT, interrupted)?;
+        signal_hook::flag::register_conditional_default(SIGINT, INTERRUPTED.clone())?;
+        signal_hook::flag::register(SIGINT, INTERRUPTED.clone())?;
     }
     Ok(input)
+}
+
+/// Keeps the next SIGINT from being a second one, for a caller that has to tidy up first.
+pub fn forget_interrupt() {
+    INTERRUPTED.store(false, Ordering::SeqCst);
 }
 
 #[derive(Args, Debug)]

@@ -20,8 +20,9 @@ const USUAL_KEYS: [Key; 3] = [Key::Comm, Key::Dso, Key::Symbol];
 const BRANCH_KEYS: [Key; 5] = [Key::Comm, Key::DsoFrom, Key::SymbolFrom, Key::SymbolTo, Key::Cycles];
 const USUAL_PARENT: &str = "^sys_|^do_page_fault";
 const USUAL_THRESHOLD: f64 = 0.5;
+const USUAL_QUANTUM: u64 = 100_000_000;
 
-#[derive(Args, Debug)]
+#[derive(Args, Debug, Default)]
 #[command(next_help_heading = "Table")]
 pub struct TableArgs {
     /// What makes a row: comm, pid, tid, tgid, dso, sym, srcline, srcfile, cpu, parent, time, cgroup; with -b also dso_from,
@@ -81,12 +82,78 @@ pub struct TableArgs {
     /// Leave out samples that have no parent
     #[arg(short = 'x', long)]
     exclude_other: bool,
-    /// The length of a slice of the time key, in s, ms, us or ns
-    #[arg(long, value_name = "TIME", default_value = "100ms", value_parser = parse_quantum)]
-    time_quantum: NonZeroU64,
+    /// The length of a slice of the time key, in s, ms, us or ns [default: 100ms]
+    #[arg(long, value_name = "TIME", value_parser = parse_quantum)]
+    time_quantum: Option<NonZeroU64>,
     /// Show times in nanoseconds
     #[arg(long)]
     ns: bool,
+}
+
+/// Those of the table's flags that `top` has. It uses the letters of the others for sampling.
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Table")]
+pub struct LiveTableArgs {
+    /// What makes a row: comm, pid, tid, tgid, dso, sym, srcline, srcfile, cpu
+    #[arg(short, long, value_name = "KEY,…", value_parser = Columns::parse, default_value = "dso,sym")]
+    sort: Columns,
+    /// The columns, as for report
+    #[arg(long, value_name = "FIELD,…", value_parser = Columns::parse)]
+    fields: Option<Columns>,
+    /// Count only the samples that hit a row's own code, not those in what it called
+    #[arg(long, overrides_with = "children")]
+    no_children: bool,
+    #[arg(long, hide = true)]
+    children: bool,
+    /// Show the number of samples
+    #[arg(short = 'n', long)]
+    show_nr_samples: bool,
+    /// Show the sum of the periods
+    #[arg(long)]
+    show_total_period: bool,
+    /// Leave out rows and branches below this share
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
+    percent_limit: Option<f64>,
+    /// Show each sort key as a level of its own
+    #[arg(short = 'H', long, conflicts_with = "fields")]
+    hierarchy: bool,
+    /// Show all events side by side
+    #[arg(long)]
+    group: bool,
+}
+
+impl LiveTableArgs {
+    /// The flags without which the samples would lack what a key is about.
+    pub fn needs_of_recorder(&self) -> impl Iterator<Item = &'static str> {
+        let columns = self.fields.iter().chain([&self.sort]).flat_map(|columns| &columns.list);
+        columns.filter_map(|column| match column.key()? {
+            Key::Cpu => Some("--sample-cpu"),
+            Key::Cgroup => Some("--all-cgroups"),
+            _ => None,
+        })
+    }
+
+    pub fn table(
+        &self,
+        call_graph: Option<GraphOption>,
+        metadata: &Metadata,
+        selection: &Selection,
+    ) -> Result<Table> {
+        let usual = [Key::Dso, Key::Symbol].map(Column::Key).into_iter().filter(|_| self.sort.adds);
+        let all = TableArgs {
+            sort: Some(Columns { adds: false, list: usual.chain(self.sort.list.iter().copied()).collect() }),
+            fields: self.fields.clone(),
+            no_children: self.no_children,
+            call_graph,
+            show_nr_samples: self.show_nr_samples,
+            show_total_period: self.show_total_period,
+            percent_limit: self.percent_limit,
+            hierarchy: self.hierarchy,
+            group: self.group,
+            ..TableArgs::default()
+        };
+        all.table(metadata, selection, true, false)
+    }
 }
 
 /// A list of columns, which may add to the default one.
@@ -178,7 +245,8 @@ impl TableArgs {
             Dimensions { callchain: children || graph.is_some(), branches, ..Dimensions::default() };
         dimensions.lines = graph.is_some_and(|graph| graph.by_line);
         grouping.keys().for_each(|key| key.require(&mut dimensions));
-        dimensions.time = grouping.keys().any(|key| key == Key::Time).then_some(self.time_quantum);
+        let quantum = self.time_quantum.or(NonZeroU64::new(USUAL_QUANTUM));
+        dimensions.time = quantum.filter(|_| grouping.keys().any(|key| key == Key::Time));
         if !has_callchains && grouping.keys().any(|key| key == Key::Parent) {
             bail!("the parent key needs callchains, which this recording lacks: record with -g");
         }
@@ -187,6 +255,7 @@ impl TableArgs {
             columns,
             graph,
             percent_limit: self.percent_limit.unwrap_or(0.0),
+            most_rows: usize::MAX,
             separator: self.field_separator.clone(),
             groups: self.groups(metadata),
             hierarchy: self.hierarchy,

@@ -73,6 +73,8 @@ pub enum Sequence {
     Any,
     /// No record of a batch is older than any of an earlier batch.
     ByTime,
+    /// As `Any`, for a consumer that is being watched. While nothing arrives, it gets empty batches.
+    Live,
 }
 
 /// All that the first step has learnt so far.

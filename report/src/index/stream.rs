@@ -19,6 +19,7 @@ use crate::workers::Workers;
 const BATCH_BYTES_PER_WORKER: usize = 1 << 20;
 /// A slow pipe gets smaller batches, so that its output keeps flowing.
 const PATIENCE: Duration = Duration::from_millis(20);
+const HEARTBEAT: Duration = Duration::from_millis(100);
 /// A thread that stays in the kernel never sends its deferred frames. So much input is held for it.
 const MOST_HELD_FOR_DEFERRED: usize = 256 << 20;
 /// A JIT may name its code late, or never. So much input is held for it.
@@ -74,8 +75,11 @@ pub fn index(
         Backlog { spares, waiting: Vec::new(), latest: Timestamp(0), at_last_round: None, promised: None };
     let mut fresh = 0;
     loop {
-        let arrival =
-            if fresh == 0 { arrivals.recv().map_err(Into::into) } else { arrivals.recv_timeout(PATIENCE) };
+        let arrival = match (fresh, sequence) {
+            (0, Sequence::Live) => arrivals.recv_timeout(HEARTBEAT),
+            (0, _) => arrivals.recv().map_err(Into::into),
+            _ => arrivals.recv_timeout(PATIENCE),
+        };
         match arrival {
             Ok(Ok((waiting, metadata))) => {
                 if let Some(metadata) = metadata {
@@ -174,7 +178,7 @@ impl Backlog {
         index.model.follow_jits(match sequence {
             _ if until == END_OF_TIME || self.held() > MOST_HELD_FOR_JITS => Patience::None,
             // Its output is being watched.
-            Sequence::ByTime => Patience::ForBuffers,
+            Sequence::ByTime | Sequence::Live => Patience::ForBuffers,
             Sequence::Any => Patience::ForExits,
         });
         let until = index.model.jit_horizon().map_or(until, |horizon| horizon.min(until));

@@ -1,5 +1,6 @@
 //! Index, resolve, reduce: from a recording to a [`Profile`].
 
+use std::mem::take;
 use std::num::NonZeroU64;
 use std::sync::{Mutex, PoisonError};
 
@@ -10,10 +11,11 @@ use perfpipe_common::{EventAttr, Recording};
 
 use super::frames::FrameTable;
 use super::stacks::StackTable;
-use super::worker::{Shared, Worker};
+use super::worker::{ContextKey, Shared, Worker};
 use super::{Addresses, EventSummary, Module, Profile, Weight};
 use crate::filter::Selection;
 use crate::index::{Batch, Index, Sequence};
+use crate::interner::Interner;
 use crate::model::{Binary, BinaryId};
 use crate::progress::Progress;
 use crate::resolve::{Library, SampleReader, StackEnds, Walker};
@@ -56,28 +58,47 @@ pub struct Recipe<'a> {
 
 pub fn build(
     recording: Recording,
-    mut library: Library,
+    library: Library,
     recipe: &Recipe<'_>,
     progress: &Progress,
 ) -> Result<Profile> {
-    let (mut frames, contexts) = (FrameTable::default(), Mutex::default());
-    let mut workers = recipe.workers.states(Worker::default);
-    let jits = library.jit_search();
-    let mut consume = |batch: Batch<'_>| {
+    let (jits, mut builder) = (library.jit_search(), Builder::new(library, recipe));
+    let mut consume = |batch: Batch<'_>| builder.add(&batch, progress);
+    let index =
+        Index::build_with_jits(recording, jits, recipe.workers, Sequence::Any, progress, &mut consume)?;
+    Ok(builder.take(&index))
+}
+
+/// Resolves batches, and adds their samples up.
+pub(super) struct Builder<'a> {
+    recipe: &'a Recipe<'a>,
+    library: Library,
+    frames: FrameTable,
+    contexts: Mutex<Interner<ContextKey>>,
+    workers: Vec<Worker>,
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(library: Library, recipe: &'a Recipe<'a>) -> Builder<'a> {
+        Builder {
+            recipe,
+            library,
+            frames: FrameTable::default(),
+            contexts: Mutex::default(),
+            workers: Vec::new(),
+        }
+    }
+
+    pub fn add(&mut self, batch: &Batch<'_>, progress: &Progress) -> Result<()> {
+        let Builder { recipe, library, frames, contexts, workers } = self;
+        workers.resize_with(recipe.workers.count(), Worker::default);
         if library.follow_perf_maps(&batch.index.model) {
             workers.iter_mut().for_each(Worker::forget_names);
         }
         library.catch_up(&batch.index.model);
         frames.catch_up(&batch.index.model);
-        let window = recipe.selection.window(&batch)?;
-        let shared = Shared {
-            recipe,
-            window,
-            model: &batch.index.model,
-            library: &library,
-            frames: &frames,
-            contexts: &contexts,
-        };
+        let window = recipe.selection.window(batch)?;
+        let shared = Shared { recipe, window, model: &batch.index.model, library, frames, contexts };
         let mut states: Vec<_> =
             workers.iter_mut().map(|worker| (worker, SampleReader::new(batch.index), Vec::new())).collect();
         share_out(&mut states, &batch.chunks, |(worker, reader, put_off), chunk| {
@@ -93,7 +114,7 @@ pub fn build(
             worker.flush(&shared);
             progress.advance(chunk.bytes.len());
         });
-        let put_off: Vec<_> = states.iter_mut().flat_map(|state| std::mem::take(&mut state.2)).collect();
+        let put_off: Vec<_> = states.iter_mut().flat_map(|state| take(&mut state.2)).collect();
         share_out(&mut states, put_off.chunks(SAMPLES_PER_JOB), |(worker, reader, _), samples| {
             samples
                 .iter()
@@ -101,39 +122,46 @@ pub fn build(
             worker.flush(&shared);
         });
         Ok(())
-    };
-    let index =
-        Index::build_with_jits(recording, jits, recipe.workers, Sequence::Any, progress, &mut consume)?;
-
-    let mut ends = StackEnds::default();
-    workers.iter().for_each(|worker| ends.add(&worker.walker.ends));
-    let contexts = contexts.into_inner().unwrap_or_else(PoisonError::into_inner);
-    let binaries = index.model.binaries().iter();
-    let mut profile = Profile {
-        events: summarize_events(&index),
-        modules: binaries.map(Module::of).collect(),
-        frames: frames.into_frames(),
-        contexts: contexts.values().iter().map(|key| key.label(&index.model)).collect(),
-        addresses: recipe.dimensions.keeps_addresses().then(|| Addresses {
-            sampled: workers.iter().flat_map(|worker| worker.sampled_addresses.iter()).collect(),
-            code: library.code(&index.model),
-        }),
-        shards: StackTable::reduce(workers.into_iter().map(|worker| worker.stacks).collect(), recipe.workers),
-        sample_times: index.tally.sample_times,
-        warnings: Vec::new(),
-    };
-    profile.recount();
-    profile.warnings = warnings::gather(&index, &library, &ends, &count_unnamed(&profile));
-    let by_frame_pointers =
-        |attr: &EventAttr| attr.sample_type.contains(SampleFormat::CALLCHAIN) && !Walker::unwinds(attr);
-    let Dimensions { callchain, branches, .. } = recipe.dimensions;
-    if callchain && !branches && recipe.max_stack == usize::MAX {
-        let events: Vec<bool> =
-            index.metadata.events.iter().map(|(_, event)| by_frame_pointers(&event.attr)).collect();
-        let (orphans, all) = count_without_callers(&profile, &events, recipe.workers);
-        profile.warnings.extend(warnings::about_frame_pointers(orphans, all));
     }
-    Ok(profile)
+
+    /// The profile of what has been added since the last call. Only the library keeps what it has learnt.
+    pub fn take(&mut self, index: &Index) -> Profile {
+        let (recipe, library) = (self.recipe, &self.library);
+        let (frames, contexts, workers) =
+            (take(&mut self.frames), take(&mut self.contexts), take(&mut self.workers));
+        let mut ends = StackEnds::default();
+        workers.iter().for_each(|worker| ends.add(&worker.walker.ends));
+        let contexts = contexts.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let binaries = index.model.binaries().iter();
+        let mut profile = Profile {
+            events: summarize_events(index),
+            modules: binaries.map(Module::of).collect(),
+            frames: frames.into_frames(),
+            contexts: contexts.values().iter().map(|key| key.label(&index.model)).collect(),
+            addresses: recipe.dimensions.keeps_addresses().then(|| Addresses {
+                sampled: workers.iter().flat_map(|worker| worker.sampled_addresses.iter()).collect(),
+                code: library.code(&index.model),
+            }),
+            shards: StackTable::reduce(
+                workers.into_iter().map(|worker| worker.stacks).collect(),
+                recipe.workers,
+            ),
+            sample_times: index.tally.sample_times,
+            warnings: Vec::new(),
+        };
+        profile.recount();
+        profile.warnings = warnings::gather(index, library, &ends, &count_unnamed(&profile));
+        let by_frame_pointers =
+            |attr: &EventAttr| attr.sample_type.contains(SampleFormat::CALLCHAIN) && !Walker::unwinds(attr);
+        let Dimensions { callchain, branches, .. } = recipe.dimensions;
+        if callchain && !branches && recipe.max_stack == usize::MAX {
+            let events: Vec<bool> =
+                index.metadata.events.iter().map(|(_, event)| by_frame_pointers(&event.attr)).collect();
+            let (orphans, all) = count_without_callers(&profile, &events, recipe.workers);
+            profile.warnings.extend(warnings::about_frame_pointers(orphans, all));
+        }
+        profile
+    }
 }
 
 impl Module {

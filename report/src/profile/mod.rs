@@ -6,6 +6,7 @@ mod addresses;
 mod build;
 pub mod folded;
 mod frames;
+pub mod live;
 mod stacks;
 mod worker;
 
@@ -95,7 +96,7 @@ pub struct Frame {
 }
 
 /// What sets samples apart besides their stack. Only the [`Dimensions`] that were asked for are filled in.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Context {
     pub event: EventIndex,
     pub comm: String,
@@ -107,7 +108,7 @@ pub struct Context {
     pub branch: BranchOutcome,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ThreadLabel {
     pub pid: Pid,
     pub tid: Tid,

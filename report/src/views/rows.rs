@@ -165,7 +165,17 @@ impl<'a> Rows<'a> {
 
     #[inline]
     pub fn key(&self, scope: Scope, frame: FrameId) -> RowKey {
-        RowKey { scope, frame: self.frames.of[frame.0 as usize] }
+        RowKey { scope, frame: self.class_of(frame) }
+    }
+
+    #[inline]
+    pub fn class_of(&self, frame: FrameId) -> u32 {
+        self.frames.of[frame.0 as usize]
+    }
+
+    /// One of the frames that a row is about.
+    pub fn example(&self, row: RowKey) -> FrameId {
+        FrameId(self.frames.examples[row.frame as usize])
     }
 
     pub fn frame_classes(&self) -> usize {
@@ -174,8 +184,13 @@ impl<'a> Rows<'a> {
 
     /// All rows, in no order.
     pub fn gather(&self, workers: Workers) -> Vec<Row> {
+        self.gather_within(&vec![true; self.profile.contexts.len()], workers)
+    }
+
+    /// The rows of the stacks whose context is marked in `contexts`.
+    pub fn gather_within(&self, contexts: &[bool], workers: Workers) -> Vec<Row> {
         let mut tables = workers.states(|| RowTable::new(self.frame_classes()));
-        share_out(&mut tables, &self.profile.shards, |table, shard| self.add_shard(shard, table));
+        share_out(&mut tables, &self.profile.shards, |table, shard| self.add_shard(shard, contexts, table));
         while tables.len() > 1 {
             let others = tables.split_off(tables.len().div_ceil(2));
             workers.map(tables.iter_mut().zip(others), |(table, other)| table.absorb(&other));
@@ -183,8 +198,8 @@ impl<'a> Rows<'a> {
         tables.pop().map(|table| table.rows).unwrap_or_default()
     }
 
-    fn add_shard(&self, shard: &Shard, table: &mut RowTable) {
-        for stack in &shard.stacks {
+    fn add_shard(&self, shard: &Shard, contexts: &[bool], table: &mut RowTable) {
+        for stack in shard.stacks.iter().filter(|stack| contexts[stack.context.0 as usize]) {
             let chain = shard.chain(stack);
             let Some(scope) = self.scope(stack, chain) else { continue };
             table.stacks += 1;

@@ -5,12 +5,13 @@ mod style;
 mod tree;
 
 use foldhash::HashMap;
-pub use style::{GraphOption, GraphStyle, Mode, Order};
-use tree::{Path, TreeBuilder};
+pub use style::{GraphOption, GraphStyle, Mode, Order, Value};
+pub use tree::Path;
+use tree::TreeBuilder;
 
 use super::classes::Classes;
 use super::rows::{RowCache, RowKey, Rows};
-use crate::profile::Shard;
+use crate::profile::{Profile, Shard};
 use crate::workers::{Workers, share_out};
 
 /// A stack that a row counts, and where in its callchain the row's frame is.
@@ -40,6 +41,12 @@ struct Finder {
     cache: RowCache,
 }
 
+/// The frames that a call tree takes for one.
+pub fn node_classes(profile: &Profile, by_line: bool) -> Classes {
+    let functions = Classes::of_functions(profile);
+    if by_line { functions.split(profile.frames.iter().map(|frame| &frame.line)) } else { functions }
+}
+
 impl<'a> Graphs<'a> {
     /// Finds the stacks of the `wanted` rows, in one pass over the profile.
     pub fn new(
@@ -52,12 +59,7 @@ impl<'a> Graphs<'a> {
         let mut graphs = Graphs {
             rows,
             style,
-            functions: match Classes::of_functions(rows.profile) {
-                functions if style.by_line => {
-                    functions.split(rows.profile.frames.iter().map(|frame| &frame.line))
-                }
-                functions => functions,
-            },
+            functions: node_classes(rows.profile, style.by_line),
             numbers,
             found: Vec::new(),
         };

@@ -16,6 +16,17 @@ pub struct Path<'a> {
     pub weight: Weight,
 }
 
+impl Path<'_> {
+    /// Takes off the frame that comes next in `order`.
+    #[inline]
+    pub fn advance(&mut self, order: Order) -> Option<FrameId> {
+        match order {
+            Order::Caller => self.frames.split_off_last().copied(),
+            Order::Callee => self.frames.split_off_first().copied(),
+        }
+    }
+}
+
 /// A run of frames with no fork in it. The root has no frames.
 #[derive(Debug, Default)]
 pub struct Node {
@@ -118,12 +129,7 @@ impl<'a> TreeBuilder<'a> {
         functions.clear();
         met.clear();
         paths.retain_mut(|path| {
-            let next = if self.style.order == Order::Caller {
-                path.frames.split_off_last()
-            } else {
-                path.frames.split_off_first()
-            };
-            let Some(frame) = next else {
+            let Some(frame) = path.advance(self.style.order) else {
                 node.own += path.weight;
                 return false;
             };

@@ -1,8 +1,8 @@
 //! The table of `perf report --stdio`.
 
-mod hierarchy;
+pub mod hierarchy;
 mod layout;
-mod sections;
+pub mod sections;
 
 use std::io::{self, Write};
 
@@ -28,6 +28,7 @@ pub struct TableStyle {
     pub fixed: Vec<(Key, String)>,
     pub graph: Option<GraphStyle>,
     pub percent_limit: f64,
+    pub most_rows: usize,
     /// Stands between the columns, in place of padding.
     pub separator: Option<String>,
     /// Events to show side by side.
@@ -58,6 +59,7 @@ pub fn write(
                 percent(line.figures[0].measure(Measure::Children), total) >= style.percent_limit
             });
         }
+        section.lines.truncate(style.most_rows);
     }
     let graphs = style.graph.map(|graph| {
         let wanted = sections

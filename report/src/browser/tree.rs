@@ -1,0 +1,120 @@
+//! Call trees that grow as they are looked at. A node holds its stacks until its children are asked for.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use foldhash::HashMap;
+
+use super::sheet::Data;
+use super::state::Identity;
+use crate::profile::{FrameId, Weight};
+use crate::views::graph::{Order, Path};
+
+pub struct Node<'a> {
+    /// `None` for a root.
+    pub frame: Option<FrameId>,
+    pub weight: Weight,
+    order: Order,
+    /// The paths that go on from here.
+    paths: Vec<Path<'a>>,
+    children: Option<Range<usize>>,
+}
+
+/// Nodes are known by their position. The children of one are neighbours, heaviest first.
+pub struct Forest<'a> {
+    data: &'a Data<'a>,
+    nodes: Vec<Node<'a>>,
+    /// For each function, one more than its branch at the fork that is being split. Else all zeros.
+    branches: Vec<u32>,
+}
+
+impl<'a> Forest<'a> {
+    pub fn new(data: &'a Data<'a>) -> Forest<'a> {
+        Forest { data, nodes: Vec::new(), branches: vec![0; data.functions.examples.len()] }
+    }
+
+    pub fn node(&self, node: usize) -> &Node<'a> {
+        &self.nodes[node]
+    }
+
+    pub fn plant(&mut self, mut paths: Vec<Path<'a>>, order: Order) -> usize {
+        let mut weight = Weight::default();
+        paths.iter().for_each(|path| weight += path.weight);
+        paths.retain(|path| !path.frames.is_empty());
+        self.nodes.push(Node { frame: None, weight, order, paths, children: None });
+        self.nodes.len() - 1
+    }
+
+    pub fn has_children(&self, node: usize) -> bool {
+        let node = &self.nodes[node];
+        node.children.as_ref().map_or(!node.paths.is_empty(), |children| !children.is_empty())
+    }
+
+    /// What tells a node from its siblings.
+    pub fn identity(&self, node: usize) -> Identity {
+        let Some(frame) = self.nodes[node].frame.map(|frame| self.data.profile.frame(frame)) else {
+            return Identity::default();
+        };
+        let by_line = self.data.setup.style.graph.is_some_and(|graph| graph.by_line);
+        Identity::of_function(frame, self.data.profile).and(frame.line.as_ref().filter(|_| by_line))
+    }
+
+    pub fn children(&mut self, node: usize) -> Range<usize> {
+        if let Some(children) = &self.nodes[node].children {
+            return children.clone();
+        }
+        let (mut paths, order) = (std::mem::take(&mut self.nodes[node].paths), self.nodes[node].order);
+        let functions = &self.data.functions;
+        let mut children: Vec<(u32, Node<'a>)> = Vec::new();
+        // The first branch keeps the memory, so a run of calls with no fork copies nothing.
+        paths.retain_mut(|path| {
+            let Some(frame) = path.advance(order) else { return false };
+            let function = functions.of[frame.0 as usize];
+            let branch = &mut self.branches[function as usize];
+            if *branch == 0 {
+                let (frame, weight) =
+                    (Some(FrameId(functions.examples[function as usize])), Weight::default());
+                children.push((function, Node { frame, weight, order, paths: Vec::new(), children: None }));
+                *branch = children.len() as u32;
+            }
+            let child = &mut children[*branch as usize - 1].1;
+            child.weight += path.weight;
+            if *branch > 1 && !path.frames.is_empty() {
+                child.paths.push(*path);
+            }
+            *branch == 1 && !path.frames.is_empty()
+        });
+        if paths.len() < paths.capacity() / 4 {
+            paths.shrink_to_fit();
+        }
+        if let Some((_, first)) = children.first_mut() {
+            first.paths = paths;
+        }
+        children.iter().for_each(|&(function, _)| self.branches[function as usize] = 0);
+        children.sort_unstable_by_key(|(function, child)| (Reverse(child.weight), *function));
+        let start = self.nodes.len();
+        self.nodes.extend(children.into_iter().map(|(_, child)| child));
+        self.nodes[node].children = Some(start..self.nodes.len());
+        start..self.nodes.len()
+    }
+
+    /// Gives a root a child for each distinct path, whatever they have in common.
+    pub fn split_into_chains(&mut self, root: usize) {
+        let (paths, order) = (std::mem::take(&mut self.nodes[root].paths), self.nodes[root].order);
+        let functions = &self.data.functions;
+        let mut distinct: HashMap<Vec<u32>, Path<'a>> = HashMap::default();
+        for path in paths {
+            let key = path.frames.iter().map(|frame| functions.of[frame.0 as usize]).collect();
+            distinct.entry(key).and_modify(|known| known.weight += path.weight).or_insert(path);
+        }
+        let mut chains = Vec::from_iter(distinct);
+        chains.sort_unstable_by(|a, b| (b.1.weight, &a.0).cmp(&(a.1.weight, &b.0)));
+        let start = self.nodes.len();
+        self.nodes.extend(chains.into_iter().map(|(_, mut path)| {
+            let frame = path.advance(order);
+            let paths = if path.frames.is_empty() { Vec::new() } else { vec![path] };
+            Node { frame, weight: path.weight, order, paths, children: None }
+        }));
+        self.nodes[root].children = Some(start..self.nodes.len());
+    }
+}
