@@ -168,6 +168,15 @@ async function inlinedFramesCanBeHidden() {
   assert.deepEqual(await table(), real);
 }
 
+async function commandsCanBeJoined() {
+  await browser.open("real.html");
+  assert.match(await tooltip(0.1, 1), /command/);
+  const functions = await table();
+  await browser.press("g");
+  assert.doesNotMatch(await tooltip(0.1, 1), /command/);
+  assert.deepEqual(await table(), functions);
+}
+
 async function namesStayText() {
   const names = readFileSync("names.txt", "utf8").split("\n");
   await browser.open("names.html");
@@ -212,7 +221,7 @@ try {
   for (const check of [
     mouseZoomsAndGoesBack, searchCountsEachSampleOnce, keysReachEverything, tableSortsAndPointsIntoTheGraph,
     canvasFollowsTheWindow, figuresAreThoseOfReport, namesStayText, deepStacksScroll, emptyProfileSaysSo,
-    inlinedFramesCanBeHidden, differenceTellsChangeFromNoise,
+    inlinedFramesCanBeHidden, commandsCanBeJoined, differenceTellsChangeFromNoise,
   ]) {
     await check();
     assert.deepEqual(browser.complaints, [], check.name);

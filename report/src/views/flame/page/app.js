@@ -11,7 +11,8 @@ class App {
     this.profile = profile;
     /** @type {View} */
     this.view = {
-      event: profile.firstEvent, choice: null, inverted: profile.reverse, showsInlined: true, merged: ALL, path: [],
+      event: profile.firstEvent, choice: null, inverted: profile.reverse,
+      showsInlined: true, showsCommands: true, merged: ALL, path: [],
     };
     /** @type {View[]} */
     this.history = [];
@@ -39,7 +40,7 @@ class App {
 
   /** @param {View} view */
   enter(view) {
-    const shape = /** @type {const} */ (["event", "choice", "inverted", "showsInlined", "merged"]);
+    const shape = /** @type {const} */ (["event", "choice", "inverted", "showsInlined", "showsCommands", "merged"]);
     if (shape.some((key) => view[key] !== this.view[key])) this.tree = new Tree(this.profile, view);
     this.view = view;
     this.show();
@@ -114,6 +115,7 @@ class App {
     byId("summary").textContent = `${name}: ${amounts.map((each) => measure.amount(totals, each)).join(" → ")}`;
     byId("threads").textContent = `${view.choice?.label ?? "All threads"} ▾`;
     inputById("event").value = String(view.event);
+    inputById("commands").checked = view.showsCommands;
     inputById("back").disabled = this.history.length === 0;
     const pressed = {
       invert: view.inverted, inlined: view.showsInlined, icicle: this.icicle,

@@ -4,6 +4,8 @@
 const NARROWEST = 0.5;
 /** So many rows are laid out beyond those in sight. */
 const ROWS_AHEAD = 200;
+/** A box that takes more than this of the width belongs to the trunk. */
+const TRUNK = 0.8;
 
 /**
  * What a graph shows.
@@ -59,11 +61,10 @@ class Graph {
     this.refresh();
   }
 
-  /** The last box that is nearly as wide as the graph. */
   endOfTrunk() {
     const { tree, zoom, measure: { side } } = this.scene;
     for (let box = zoom; ; ) {
-      const next = tree.children(box).find((child) => child.weights[side] > 0.95 * zoom.weights[side]);
+      const next = tree.children(box).find((child) => child.weights[side] > TRUNK * zoom.weights[side]);
       if (!next) return box;
       box = next;
     }
@@ -195,7 +196,8 @@ class Graph {
   /** @param {boolean} isUp */
   moveVertically(isUp) {
     const { cursor } = this;
-    if (isUp === this.scene.icicle) this.moveTo(cursor.parent);
+    if (!this.showsCursor && cursor.depth * ROW < this.offset) this.moveTo(this.endOfTrunk());
+    else if (isUp === this.scene.icicle) this.moveTo(cursor.parent);
     else this.moveTo(this.boxesAt(cursor.depth + 1).find((box) => box.parent === cursor));
   }
 

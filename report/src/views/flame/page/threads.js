@@ -58,6 +58,7 @@ function openChooser(kinds, measure, choose) {
     list.replaceChildren(...(wanted ? [] : [offer(null)]));
     for (const kind of kinds) {
       const fitting = kind.choices.filter(({ label }) => label.toLowerCase().includes(wanted));
+      fitting.sort((a, b) => Number(b.label.toLowerCase() === wanted) - Number(a.label.toLowerCase() === wanted));
       const limit = kind === kinds.at(-1) ? CHOICES_LISTED_OF_LAST_KIND : CHOICES_LISTED, rest = fitting.length - limit;
       if (fitting.length > 0) list.append(element("h2", "", kind.title), ...fitting.slice(0, limit).map(offer));
       if (rest > 0) list.append(element("p", "faint", `and ${COUNT_FORMAT.format(rest)} more: type to find them`));
@@ -67,10 +68,11 @@ function openChooser(kinds, measure, choose) {
   filter.value = "";
   filter.oninput = fill;
   dialog.onkeydown = (press) => {
-    const stops = [filter, ...list.querySelectorAll("button")], at = stops.findIndex((stop) => stop === press.target);
+    const stops = [filter, ...list.querySelectorAll("button"), byId("commands")];
+    const at = stops.findIndex((stop) => stop === press.target);
     if (press.key === "ArrowDown") stops[at + 1]?.focus();
     else if (press.key === "ArrowUp") stops[at - 1]?.focus();
-    else if (press.key === "Enter" && at === 0) stops[1]?.click();
+    else if (press.key === "Enter" && at === 0) list.querySelector("button")?.click();
     else return;
     press.preventDefault();
   };

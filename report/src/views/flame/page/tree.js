@@ -42,6 +42,7 @@ class Box {
  * @property {Choice | null} choice
  * @property {boolean} inverted
  * @property {boolean} showsInlined
+ * @property {boolean} showsCommands
  * @property {number} merged The function that every stack begins at, or ALL.
  */
 
@@ -50,7 +51,7 @@ class Tree {
    * @param {Profile} profile
    * @param {Shape} shape
    */
-  constructor(profile, { event, choice, inverted, showsInlined, merged }) {
+  constructor(profile, { event, choice, inverted, showsInlined, showsCommands, merged }) {
     const stacks = showsInlined ? profile.stacks : profile.stacks.withoutInlined(profile.functions);
     const { frames, start, count } = stacks;
     this.profile = { ...profile, stacks };
@@ -69,7 +70,8 @@ class Tree {
     const threads = choice && new Set(choice.threads);
     for (let stack = 0; stack < count; stack++) {
       if (stacks.event[stack] !== event || (threads && !threads.has(stacks.thread[stack]))) continue;
-      let first = inverted ? start[stack + 1] - 1 : start[stack], length = start[stack + 1] - start[stack];
+      const end = start[stack + 1], isCommandLeftOut = !showsCommands && profile.functions[frames[start[stack]]].isCommand;
+      let length = end - start[stack] - Number(isCommandLeftOut), first = inverted ? end - 1 : end - length;
       for (; merged !== ALL && length > 0 && frames[first] !== merged; length--) first += this.step;
       if (length === 0) continue;
       this.first[stack] = first;
