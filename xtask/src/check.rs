@@ -26,7 +26,7 @@ pub fn everything() -> Result<()> {
     let inferno = tools::inferno(Build::Quick)?;
     let judges = [
         ("PERFPIPE_INFERNO", inferno),
-        ("PERFPIPE_SAMPLY", tools::samply()?),
+        ("PERFPIPE_SAMPLY", tools::samply(Build::Quick)?),
         ("PERFPIPE_FLAMEGRAPH", tools::flamegraph()?),
     ];
     cargo("test --workspace --locked --no-fail-fast")

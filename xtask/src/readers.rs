@@ -9,11 +9,11 @@ use anyhow::{Context, Result};
 
 use crate::process::Run;
 use crate::tools::{self, NODE, Tool};
+use crate::web::NPM;
 use crate::workspace;
 
 const GO: Tool = Tool { program: "go", package: "golang-go" };
 const PIP: Tool = Tool { program: "pip3", package: "python3-pip" };
-const NPM: Tool = Tool { program: "npm", package: "npm" };
 const DUCKDB_VERSION: &str = "2.0.1";
 const FIREFOX_PROFILER_VERSION: &str = "0.10.0";
 

@@ -173,16 +173,20 @@ pub fn flamegraph() -> Result<PathBuf> {
 }
 
 /// Gives `samply`: conda-forge's build where micromamba can fetch it, because compiling it takes minutes.
-pub fn samply() -> Result<PathBuf> {
+pub fn samply(build: Build) -> Result<PathBuf> {
     const VERSION: &str = "0.13.1";
     let tools = workspace::output_folder("tools")?;
-    let (fetched, compiled) = (tools.join("samply"), tools.join("quick"));
+    let (folder, options) = match build {
+        Build::Quick => ("quick", "--debug"),
+        Build::Optimized => ("optimized", ""),
+    };
+    let (fetched, compiled) = (tools.join("samply"), tools.join(folder));
     let find =
         || [&fetched, &compiled].map(|root| root.join("bin/samply")).into_iter().find(|path| path.exists());
     let mut fetch = Command::new("micromamba");
     fetch.args(["create", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"]);
     if find().is_none() && !fetch.arg(&fetched).arg(format!("samply={VERSION}")).works() {
-        workspace::cargo(&format!("install --locked --debug samply@{VERSION} --root"))
+        workspace::cargo(&format!("install --locked {options} samply@{VERSION} --root"))
             .arg(&compiled)
             .run()?;
     }

@@ -11,7 +11,7 @@ use crate::tools::{self, NODE, Tool};
 use crate::workspace;
 
 const CHROMIUM: Tool = Tool { program: "chromium", package: "chromium" };
-const NPM: Tool = Tool { program: "npm", package: "npm" };
+pub const NPM: Tool = Tool { program: "npm", package: "npm" };
 const LINTERS: &str = "typescript@5.9.3 @types/node@20.19.25 eslint@9.39.1 @eslint/js@9.39.1";
 const PAGE: &str = "report/src/views/flame/page";
 const DRIVER: &str = "tests/suite/flame";

@@ -181,6 +181,7 @@ fn firefox_weighs_the_clock_and_makes_markers_of_all_else() {
     assert_eq!(frames(&profile, &markers["data"][1]["cause"]["stack"]), "eval/User");
     assert_eq!(json!([markers["startTime"][4], markers["endTime"][4]]), json!([0.005, 0.006]));
     assert_eq!(markers["data"][5]["count"], 7);
+    assert!(profile["meta"]["profilingEndTime"].as_f64() > markers["startTime"][5].as_f64());
 }
 
 #[test]

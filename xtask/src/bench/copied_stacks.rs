@@ -64,7 +64,7 @@ fn perf_record(arena: &Arena, output: &str) -> Job {
 }
 
 /// The compiler, optimizing a generated program.
-fn rustc(arena: &Arena) -> Result<&'static str> {
+pub fn rustc(arena: &Arena) -> Result<&'static str> {
     cached(arena, "rustc.data", |output| {
         fs::write(arena.folder.join("generic.rs"), generic_source(arena.seed, arena.size(GENERIC_TYPES))?)?;
         // Not through rustup, which needs the real home folder.

@@ -6,9 +6,9 @@ use anyhow::{Result, anyhow};
 
 use super::answer::Answer;
 use super::arena::Arena;
-use super::copied_stacks;
 use super::job::Job;
 use super::workloads::{self, deep, deep_compressed, deep_stream, forks};
+use super::{copied_stacks, firefox};
 use crate::tools;
 
 pub struct Row {
@@ -44,6 +44,7 @@ pub const ALL: &[Row] = &[
     row("deep-script", 5.0, 25.0, |arena| script(arena, deep(arena)?)),
     row("forks", 15.0, 50.0, |arena| table(arena, forks(arena)?, "-g none", SOME_OTHER_CALLERS)),
     row("dwarf-folded", 8.0, 25.0, copied_stacks::dwarf_folded),
+    row("dwarf-firefox", 1.5, 4.0, firefox::race),
     row("inlines", 20.0, 50.0, copied_stacks::inlines),
     row("synth", 2.5, 5.0, synth),
     row("record-true", 10.0, 30.0, record_true),

@@ -49,6 +49,12 @@ pub enum Kind {
     },
 }
 
+impl Incident {
+    pub fn is_sample(&self) -> bool {
+        matches!(self.kind, Kind::Sample { .. })
+    }
+}
+
 /// What one worker has found.
 #[derive(Default)]
 pub struct Collector {

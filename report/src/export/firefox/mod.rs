@@ -94,18 +94,19 @@ pub fn write(
 fn in_order(collectors: Vec<Collector>, workers: Workers, warnings: &mut Vec<String>) -> Vec<Incident> {
     let mut incidents =
         collectors.into_iter().map(|collector| collector.incidents).collect::<Vec<_>>().concat();
-    let is_sample = |incident: &Incident| matches!(incident.kind, Kind::Sample { .. });
-    let is_untimed = incidents.iter().any(|incident| is_sample(incident) && incident.time.0 == 0);
     // The counters that one sample read share a moment. They are in order already, and the sort is stable.
-    let key = |incident: &Incident| (if is_untimed { Timestamp(0) } else { incident.time }, incident.moment);
-    workers.sort_by(&mut incidents, |a, b| key(a).cmp(&key(b)));
-    if is_untimed {
+    workers.sort_by(&mut incidents, |a, b| (a.time, a.moment).cmp(&(b.time, b.moment)));
+    let samples = incidents.iter().filter(|incident| incident.is_sample());
+    let untimed = samples.clone().take_while(|sample| sample.time.0 == 0).count();
+    if untimed > 0 && untimed < samples.count() {
+        warnings.push(format!("the samples that have no time ({untimed}) are shown at the start"));
+    } else if untimed > 0 {
         warnings.push(
             "the samples have no times, so they are shown a millisecond apart: record with -T".to_owned(),
         );
         let mut now = 0;
         for incident in &mut incidents {
-            now += MILLISECOND * u64::from(is_sample(incident));
+            now += MILLISECOND * u64::from(incident.is_sample());
             incident.time = Timestamp(now);
         }
     }
@@ -170,7 +171,7 @@ impl<'a> Timeline<'a> {
         model: &'a Model,
         catalog: &'a Profile,
     ) -> Timeline<'a> {
-        let first = incidents.iter().find(|incident| matches!(incident.kind, Kind::Sample { .. }));
+        let first = incidents.iter().find(|incident| incident.is_sample() && incident.time.0 != 0);
         let (start, threads) =
             (first.map(|first| first.time).unwrap_or_default(), threads::deal_out(&incidents));
         let mut process_ends: Vec<_> = threads.iter().map(|thread| thread.exited).collect();
@@ -216,6 +217,8 @@ impl<'a> Timeline<'a> {
             [("Event", event), ("Host", text(FeatureId::HOSTNAME)), ("Command", command_line(metadata))];
         let facts = facts.iter().filter_map(|(label, value)| Some(entry(label, value.as_ref()?)));
         let entries = facts.chain(warnings.iter().map(|warning| entry("Warning", warning)));
+        let ends = shown.iter().filter_map(|thread| thread.incidents.last());
+        let (end, interval) = (ends.map(|&position| self.incidents[position].time).max(), self.interval());
         let cpu_unit = if self.sampled.unit == Unit::Cycles { "variable CPU cycles" } else { "ns" };
         let mut meta = json!({
             "version": GECKO_VERSION,
@@ -229,7 +232,10 @@ impl<'a> Timeline<'a> {
             "usesOnlyOneStackType": true,
             "sourceCodeIsNotOnSearchfox": true,
             "startTime": wall_clock(metadata, self.start).unwrap_or(0) as f64 / MILLISECOND as f64,
-            "interval": self.interval(),
+            "interval": interval,
+            // The viewer's own guess leaves out the markers before the first sample and after the last.
+            "profilingStartTime": 0,
+            "profilingEndTime": self.milliseconds(end.unwrap_or_default()) + interval,
             "sampleUnits": {"time": "ms", "eventDelay": "ms", "threadCPUDelta": cpu_unit},
             "categories": Category::all(),
             "markerSchema": track::marker_schemas(),

@@ -60,8 +60,8 @@ pub fn deal_out(incidents: &[Incident]) -> Vec<Thread> {
         match incident.kind {
             Kind::Born => {}
             Kind::Exited => thread.exited = Some(time).filter(|time| time.0 != 0),
-            kind => {
-                thread.samples += usize::from(matches!(kind, Kind::Sample { .. }));
+            _ => {
+                thread.samples += usize::from(incident.is_sample());
                 // A thread goes on for a moment after it says that it exits.
                 thread.exited = thread.exited.map(|exited| exited.max(time));
                 thread.incidents.push(position);
