@@ -61,7 +61,7 @@ fn assert_same_as_perf(scratch: &Scratch, flags: &str) {
 #[test]
 fn instructions_and_their_shares_are_those_of_perf() {
     let scratch = recorded("-pie -fPIE");
-    for flags in ["", "-n", "--show-total-period", "--percent-type global-hits"] {
+    for flags in ["", "-n", "--show-total-period", "--percent-type local-hits"] {
         assert_same_as_perf(&scratch, flags);
     }
     assert_hot_line(&scratch);
@@ -153,7 +153,7 @@ fn source_is_found_where_it_moved_and_stays_text_whatever_it_holds() {
     let (moved, hot_line) =
         ("--prefix . --prefix-strip 2", format!("hot_line.c:{}", line_with("the hot line")));
     let lost = run("");
-    assert!(lost.stderr.contains("/gone/away/hot_line.c was not found"), "{lost}");
+    assert!(lost.stderr.contains("/gone/away/hot_line.c (like 1 more) was not found"), "{lost}");
     assert!(lost.text().contains(&hot_line));
     assert!(!run("--no-source").stderr.contains("source file"));
 

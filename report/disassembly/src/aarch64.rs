@@ -26,7 +26,7 @@ fn describe(
     address: u64,
     pages: &mut Pages,
 ) -> (String, Option<(Use, u64)>) {
-    let text = instruction.to_string();
+    let text = mended(instruction.to_string(), word);
     let (mnemonic, operands) = text.split_once(' ').unwrap_or((&text, ""));
     let distance = instruction.operands.iter().find_map(|operand| match operand {
         Operand::PCOffset(distance) => Some(*distance),
@@ -47,6 +47,21 @@ fn describe(
         Opcode::BL => (text, Some((Use::Call, target))),
         _ if is_branch => (text, Some((Use::Jump, target))),
         _ => (format!("{text}{target:#x}"), Some((Use::Data, target))),
+    }
+}
+
+/// The decoder has no name for `bti`, drops a `uxtw` with no shift, and takes only four bits of `msr`'s register.
+fn mended(text: String, word: u32) -> String {
+    let is_msr = word >> 20 == 0xd51;
+    let extends_word = word & 0x9fe0_fc00 == 0x8b20_4000;
+    match text.rsplit_once(", ") {
+        _ if word & !0xc0 == 0xd503_241f => {
+            ["bti", "bti c", "bti j", "bti jc"][word as usize >> 6 & 3].to_owned()
+        }
+        Some((start, _)) if is_msr && register(word, 0) == 31 => format!("{start}, xzr"),
+        Some((start, _)) if is_msr => format!("{start}, x{}", register(word, 0)),
+        Some((_, last)) if extends_word && last.starts_with('w') => text + ", uxtw",
+        _ => text,
     }
 }
 

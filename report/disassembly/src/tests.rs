@@ -41,6 +41,9 @@ fn aarch64_joins_a_page_with_its_offset_until_the_register_changes() {
         (0xb4ff_ff80, "cbz x0, [Jump 1ff8]"),
         (0x54ff_ff61, "b.ne [Jump 1ff8]"),
         (0x9400_0004, "bl [Call 2020]"),
+        (0xd503_245f, "bti c"),
+        (0xd51b_d053, "msr tpidr_el0, x19"),
+        (0x8b22_42a2, "add x2, x21, w2, uxtw"),
         (0x0200_0000, ".inst 0x02000000"),
     ]
     .into_iter()

@@ -53,6 +53,8 @@ fn describe(instruction: &Instruction, formatter: &mut dyn Formatter) -> Decoded
         }
         _ => {
             formatter.format(instruction, &mut text);
+            // Through memory they get a suffix for the only size that they can have.
+            text = text.replacen("callq ", "call  ", 1).replacen("jmpq ", "jmp  ", 1);
             fixed_address(instruction).map(|address| (Use::Data, address))
         }
     };

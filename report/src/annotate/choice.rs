@@ -91,14 +91,20 @@ fn fit(sampled: &Sampled, wanted: &str) -> Option<Fit> {
 
 fn fit_of_name(name: &str, wanted: &str) -> Option<Fit> {
     const CLONES: [&str; 6] = [".cold", ".part.", ".constprop.", ".isra.", ".lto_priv.", ".llvm."];
+    /// With the marks by which V8 tells its compilers apart.
+    const BEFORE_A_NAME: [&str; 8] = [":", ".", "/", " ", "JS:*", "JS:^", "JS:~", "JS:+"];
     let original = &name[..CLONES.iter().filter_map(|suffix| name.find(suffix)).min().unwrap_or(name.len())];
     let ends_so = |path: &str| {
-        path.strip_suffix(wanted).is_some_and(|rest| rest.is_empty() || rest.ends_with([':', '.', '/', ' ']))
+        path.strip_suffix(wanted)
+            .is_some_and(|rest| rest.is_empty() || BEFORE_A_NAME.iter().any(|mark| rest.ends_with(mark)))
     };
     if name == wanted || original == wanted {
         return Some(Fit::Whole);
     }
-    (ends_so(original) || ends_so(&without_generics(original))).then_some(Fit::Ending)
+    let plain = without_generics(original);
+    // A JIT may add where the function is defined.
+    let first_word = plain.split(' ').next().unwrap_or_default();
+    [original, &plain, first_word].into_iter().any(ends_so).then_some(Fit::Ending)
 }
 
 /// `<app::Table<K> as Index>::get::<u8>` is `app::Table::get`.
@@ -231,6 +237,8 @@ mod tests {
             ("ns::run<ns::parse>", "parse", None),
             ("<app::Table<K> as core::ops::Index>::get::<u8>", "Table::get", Some(Fit::Ending)),
             ("main.(*Tree).Walk", "Walk", Some(Fit::Ending)),
+            ("JS:*hot /srv/app.js:1:13", "hot", Some(Fit::Ending)),
+            ("ns::Table::~Table", "Table", None),
             ("ns::operator<", "operator<", Some(Fit::Ending)),
         ] {
             assert_eq!(fit_of_name(name, wanted), fit, "{wanted} in {name}");

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use foldhash::{HashMap, HashSet};
 use perfpipe_common::EventIndex;
 
+use super::sources::NOT_FOUND;
 use super::text::{Page, Style};
 use super::{Annotator, Sampled, json};
 use crate::profile::{EventSummary, ModuleId, Profile};
@@ -127,7 +128,14 @@ impl Outcome {
             lines.extend((rest > 0).then(|| format!("{rest} more {what}")));
             lines
         };
-        let notes = shortened(self.notes.clone(), "files are missing or in doubt; --format json lists them");
+        // The source of system libraries is seldom at hand, and must not crowd out the rest.
+        let (absent, others): (Vec<_>, Vec<_>) =
+            self.notes.iter().cloned().partition(|note| note.ends_with(NOT_FOUND));
+        let mut notes = shortened(others, "files are missing or in doubt; --format json lists them");
+        notes.extend(absent.first().map(|first| match absent.len() - 1 {
+            0 => first.clone(),
+            more => first.replace(NOT_FOUND, &format!("(like {more} more) {NOT_FOUND}")),
+        }));
         [shortened(failures, "binaries have functions that cannot be annotated; -d picks one"), notes]
             .concat()
     }

@@ -29,7 +29,7 @@ pub struct Listing {
 }
 
 /// A position in [`Listing::lines`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LineIndex(pub usize);
 
 #[derive(Clone, Debug)]
@@ -39,7 +39,7 @@ pub struct Line {
     pub text: Option<String>,
     /// Of the instructions that come from it.
     pub weight: Weight,
-    /// That, and for a line of the function itself the weight of all that was inlined at it.
+    /// That, and the weight of all that was inlined at it.
     pub with_inlined: Weight,
 }
 
@@ -97,22 +97,21 @@ impl Listing {
         &self.lines[index.0]
     }
 
-    /// The instructions. `with_source`, each change of line comes before them: that of the function itself,
-    /// and then that of the inlined code.
+    /// The instructions. `with_source`, each change of line comes before them, from the function's own line
+    /// down to that of the inlined code. Of the calls in between, only those with source are shown.
     pub fn rows(&self, with_source: bool) -> Vec<Row<'_>> {
-        let (mut rows, mut last_outer, mut last_inner) = (Vec::new(), None, None);
+        let (mut rows, mut last) = (Vec::new(), Vec::new());
         for (position, instruction) in self.instructions.iter().enumerate() {
-            if let Some(line) = instruction.line.filter(|_| with_source) {
-                let inlined_from = instruction.inlined.first().map(|inlined| &inlined.function[..]);
-                let (outer, inner) = (instruction.outermost_line(), Some(Row::Source { line, inlined_from }));
-                let is_new_call = inlined_from.is_some() && outer != last_outer;
-                if is_new_call {
-                    rows.extend(outer.map(|line| Row::Source { line, inlined_from: None }));
-                }
-                if is_new_call || inner != last_inner {
-                    rows.extend(inner);
-                }
-                (last_outer, last_inner) = (outer, inner);
+            let mut chain = Vec::from_iter(instruction.lines().filter(|_| with_source));
+            chain.retain(|&(line, inlined_from)| {
+                inlined_from.is_none() || Some(line) == instruction.line || self.line(line).text.is_some()
+            });
+            chain.reverse();
+            if !chain.is_empty() && chain != last {
+                let same = chain.iter().zip(&last).take_while(|(now, before)| now == before).count();
+                let changed = &chain[same.min(chain.len() - 1)..];
+                rows.extend(changed.iter().map(|&(line, inlined_from)| Row::Source { line, inlined_from }));
+                last = chain;
             }
             rows.push(Row::Instruction(position));
         }
@@ -158,6 +157,13 @@ impl Instruction {
             Some(Target { usage: Use::Call | Use::Jump, .. }) => '→',
             _ => ' ',
         }
+    }
+
+    /// Its own line and then those that it was inlined at, each with the inlined function that it is in.
+    pub fn lines(&self) -> impl Iterator<Item = (LineIndex, Option<&str>)> {
+        let lines = [self.line].into_iter().chain(self.inlined.iter().map(|inlined| inlined.called_at));
+        let functions = self.inlined.iter().map(|inlined| Some(&inlined.function[..])).chain([None]);
+        lines.zip(functions).filter_map(|(line, function)| Some((line?, function)))
     }
 
     /// The line of the function itself.

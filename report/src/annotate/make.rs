@@ -1,6 +1,6 @@
 //! Puts a function's code, samples, debug information and source together.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -209,10 +209,9 @@ fn add_lines(listing: &mut Listing, image: &Image, code: &Code, sources: &Source
         }
         if let Some(LineIndex(inner)) = instruction.line {
             lines[inner].weight += instruction.weight;
-            lines[inner].with_inlined += instruction.weight;
         }
-        if let Some(outer) = instruction.outermost_line().filter(|&outer| Some(outer) != instruction.line) {
-            lines[outer.0].with_inlined += instruction.weight;
-        }
+        // A recursive function can be inlined at the same line several times over.
+        let places: BTreeSet<LineIndex> = instruction.lines().map(|(line, _)| line).collect();
+        places.into_iter().for_each(|line| lines[line.0].with_inlined += instruction.weight);
     }
 }

@@ -19,6 +19,9 @@ const LARGEST_FILE_MB: u64 = 256;
 const LONGEST_LINE: usize = 1000;
 const TAB_STOP: usize = 8;
 
+/// How the note on a missing file ends.
+pub const NOT_FOUND: &str = "was not found; if it has moved, use --prefix and --prefix-strip";
+
 /// Where source has moved since it was compiled.
 #[derive(Clone, Debug)]
 pub struct Relocation {
@@ -58,9 +61,7 @@ impl Sources {
         let file = lock(&self.files).entry(path.clone()).or_insert_with(|| Arc::new(read(&path))).clone();
         let note = |what: &str| Some(format!("the source file {} {what}", printable_path(&path)));
         match &*file {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                (None, note("was not found; if it has moved, use --prefix and --prefix-strip"))
-            }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => (None, note(NOT_FOUND)),
             Err(error) => (None, note(&format!("cannot be read: {error}"))),
             Ok(file) => match file.line(number) {
                 text if file.written_at.zip(built_at).is_some_and(|(written, built)| written > built) => {

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use clap::ValueEnum;
+use foldhash::HashMap;
 
 use super::{Instruction, Line, Listing, Row};
 use crate::profile::{EventSummary, Module, Weight};
@@ -101,7 +102,14 @@ impl Page<'_> {
 
     fn write_summary(&self, out: &mut impl Write) -> io::Result<()> {
         let mut lines = self.listing.hottest_lines();
-        lines.retain(|line| self.local_share(line.with_inlined) >= WARM);
+        // Without their text, the layers of a library's inlined calls say little.
+        let places = self.listing.instructions.iter().flat_map(Instruction::lines);
+        let inlined_from: HashMap<_, _> =
+            places.filter_map(|(line, function)| Some((&self.listing.line(line).place, function?))).collect();
+        lines.retain(|line| {
+            let counts_calls = line.text.is_some() || !inlined_from.contains_key(&line.place);
+            self.local_share(if counts_calls { line.with_inlined } else { line.weight }) >= WARM
+        });
         let Some(width) = lines.iter().map(|line| self.place(line).chars().count()).max() else {
             return Ok(());
         };
@@ -113,7 +121,11 @@ impl Page<'_> {
         }
         for line in lines {
             let both = if has_inlined { format!(" {}", self.cell(line.with_inlined)) } else { String::new() };
-            let text = line.text.as_deref().filter(|_| self.style.source).unwrap_or_default().trim_start();
+            let text =
+                match (line.text.as_deref().filter(|_| self.style.source), inlined_from.get(&line.place)) {
+                    (None, Some(function)) => &format!("// in {function}"),
+                    (text, _) => text.unwrap_or_default().trim_start(),
+                };
             let row = format!("{}{both} {:width$}  {text}", self.cell(line.weight), self.place(line));
             writeln!(out, "{}", row.trim_end())?;
         }
@@ -145,7 +157,7 @@ impl Page<'_> {
     }
 
     fn write_source(&self, line: &Line, inlined_from: Option<&str>, out: &mut impl Write) -> io::Result<()> {
-        let weight = if inlined_from.is_some() { line.weight } else { line.with_inlined };
+        let weight = line.with_inlined;
         let mut about = self.place(line);
         about.extend(inlined_from.map(|function| format!(", inlined from {function}")));
         if weight.samples > 0 {

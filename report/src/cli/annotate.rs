@@ -103,7 +103,7 @@ pub struct AnnotateArgs {
 
 impl AnnotateArgs {
     pub fn run(&self) -> Result<()> {
-        let source = Source::open(&self.input)?;
+        let source = Source::Recording(Source::open(&self.input)?.into_recording("annotate")?);
         let destination = self.run.destination(&self.input)?;
         let job = self.load.job(source, &self.input, &self.run)?;
         let profile = job.profile(Dimensions { addresses: true, ..Dimensions::default() })?;

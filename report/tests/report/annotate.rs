@@ -100,6 +100,10 @@ fn a_name_finds_its_clones_its_namesakes_and_the_ends_of_paths() {
     for name in ["sort", "ns::sort", "_ZN2ns4sortEv"] {
         assert_eq!(listed(&scene, name), ["cpu-clock app ns::sort.cold 6", "cpu-clock app ns::sort 5"]);
     }
+    for kind in ["global-hits", "global-period"] {
+        let text = scene.show(&format!("annotate ns::parse --percent-type {kind}"));
+        assert!(rows(&text, 3, 1)[0].starts_with("18.18 : "), "4 of 22 samples: {text}");
+    }
     assert_eq!(listed(&scene, "--percent-limit 25"), ["cpu-clock app ns::sort.cold 6"]);
     assert!(refusal(&scene, "srot").contains("close names: ns::sort"));
     assert!(refusal(&scene, "zzz").contains("the hottest: ns::sort, "));
@@ -128,6 +132,9 @@ fn what_has_no_code_is_counted_and_does_not_stop_the_rest() {
     assert!(text.contains("<main>:") && warnings.contains("2 functions, with 3 samples"), "{warnings}");
     assert!(refusal(&scene, "copy").contains("--vmlinux"));
     assert_eq!(scene.outputs("annotate copy --skip-missing"), Default::default());
+
+    fs::write(scene.path("stacks.folded"), "app;main 3\n").unwrap();
+    assert!(refusal(&scene, "main -i stacks.folded").contains("needs a recording"));
 
     let mut risc_v = program(&["main"]);
     risc_v[18] = 243;
