@@ -63,6 +63,16 @@ fn a_piped_recording_leads_to_its_hottest_line() {
 }
 
 #[test]
+fn annotate_opens_at_the_function_with_the_table_behind_it() {
+    let scratch = Scratch::new();
+    scratch.build("chain.c");
+    scratch.record(&Tool::perfpipe(), "./chain");
+    let terminal = Terminal::open(&scratch);
+    terminal.run("pp annotate inner").shows("hottest line: chain.c:8").shows("// The hot line.");
+    terminal.press("q").shows("Overhead").press("q").is_restored(0);
+}
+
+#[test]
 fn every_way_out_restores_the_terminal() {
     let scratch = Scratch::new();
     scratch.write("stacks", STACKS);

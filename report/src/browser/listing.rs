@@ -9,7 +9,7 @@ use ratatui::text::{Line, Span};
 use super::keys::Motion;
 use super::paint::{self, ACCENT, FAINT, STRONG, Strip};
 use super::state::Search;
-use crate::annotate::text::Column;
+use crate::annotate::text::{Column, PercentType, Style};
 use crate::annotate::{LineIndex, Listing, Row};
 use crate::profile::Weight;
 use crate::views::percent;
@@ -44,6 +44,18 @@ pub struct ListingStyle {
     pub hides_arrow: bool,
     pub hides_numbers: bool,
     pub full_paths: bool,
+}
+
+impl From<Style> for ListingStyle {
+    fn from(style: Style) -> ListingStyle {
+        ListingStyle {
+            content: if style.source { Content::Both } else { Content::Instructions },
+            column: Some(style.column).filter(|&column| column != Column::Percent),
+            is_global: style.percent_type == PercentType::GlobalPeriod,
+            full_paths: style.full_paths,
+            ..ListingStyle::default()
+        }
+    }
 }
 
 impl ListingStyle {

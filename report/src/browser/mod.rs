@@ -28,11 +28,14 @@ use anyhow::{Context, Result};
 use app::{Browser, Request};
 use crossbeam::channel::{never, select_biased};
 pub use feed::{Feed, Recorder};
+use listing::{ListingStyle, ListingView};
 use sheet::Data;
 use signal_hook::consts::SIGHUP;
 use state::State;
 use terminal::{Notice, Screen};
 
+use crate::annotate::text::Style;
+use crate::annotate::{Annotator, Listing};
 use crate::profile::Profile;
 use crate::views::Grouping;
 use crate::views::text::TableStyle;
@@ -70,9 +73,32 @@ impl Ending {
     }
 }
 
-pub fn run(setup: &Setup, mut profile: Arc<Profile>, mut feed: Option<&mut Feed>) -> Result<Ending> {
+pub fn run(setup: &Setup, profile: Arc<Profile>, feed: Option<&mut Feed>) -> Result<Ending> {
+    run_from(State::default(), setup, profile, feed)
+}
+
+/// Starts at the first of `listings`. Closing each leads to the next, and closing the last to the table.
+pub fn run_listings(
+    setup: &Setup,
+    profile: Arc<Profile>,
+    annotator: Annotator,
+    listings: Vec<Listing>,
+    style: Style,
+) -> Result<Ending> {
+    let listing_style = ListingStyle::from(style);
+    let listings =
+        listings.into_iter().rev().map(|listing| ListingView::new(listing, listing_style)).collect();
+    run_from(State { listings, listing_style, annotator, ..State::default() }, setup, profile, None)
+}
+
+fn run_from(
+    start: State,
+    setup: &Setup,
+    mut profile: Arc<Profile>,
+    mut feed: Option<&mut Feed>,
+) -> Result<Ending> {
     let mut screen = Screen::take().context("cannot use the terminal: pass --stdio")?;
-    let mut state = State { is_relative: setup.is_relative, ..State::default() };
+    let mut state = State { is_relative: setup.is_relative, ..start };
     loop {
         let data = Data::new(&profile, setup);
         let mut browser = Browser::new(&data, state, feed.as_deref_mut());

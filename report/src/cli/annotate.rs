@@ -1,18 +1,25 @@
 //! `perfpipe annotate`.
 
 use std::io::{BufWriter, IsTerminal};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
 
-use super::load::LoadArgs;
+use super::browse::{BrowseArgs, load_for_browser};
+use super::load::{Job, LoadArgs};
 use super::shared::{InputArgs, RunArgs};
 use super::source::Source;
+use super::table::TableArgs;
 use crate::annotate::document::{Document, Events};
 use crate::annotate::text::{Column, PercentType, Style};
 use crate::annotate::{self, Annotator, Relocation, Syntax};
+use crate::browser;
 use crate::profile::{Dimensions, Profile};
+
+/// So many functions of one name are opened in the browser. Its table leads to the rest.
+const LISTINGS_OPENED: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 enum Format {
@@ -54,6 +61,8 @@ pub struct AnnotateArgs {
     /// Write text with the browser's short jumps and labels
     #[arg(long)]
     stdio2: bool,
+    #[command(flatten)]
+    browse: BrowseArgs,
     /// Whether hot lines are coloured
     #[arg(long, value_name = "WHEN", default_value = "auto", num_args = 0..=1, default_missing_value = "always")]
     stdio_color: When,
@@ -104,8 +113,43 @@ pub struct AnnotateArgs {
 impl AnnotateArgs {
     pub fn run(&self) -> Result<()> {
         let source = Source::Recording(Source::open(&self.input)?.into_recording("annotate")?);
-        let destination = self.run.destination(&self.input)?;
         let job = self.load.job(source, &self.input, &self.run)?;
+        if self.browse.is_wanted(self.asks_for_text())? { self.open_browser(job) } else { self.write(job) }
+    }
+
+    /// Also by a flag that the browser has no counterpart for.
+    fn asks_for_text(&self) -> bool {
+        let by_hits = matches!(self.percent_type, PercentType::LocalHits | PercentType::GlobalHits);
+        let flags = [self.stdio, self.stdio2, self.print_line, self.asm_raw, by_hits, self.format.is_some()];
+        flags.contains(&true) || self.run.output != Path::new("-")
+    }
+
+    fn open_browser(&self, job: Job<'_>) -> Result<()> {
+        let (mut profile, setup) = load_for_browser(job, &TableArgs::default())?;
+        let (events, _) = self.choose(&profile)?;
+        let (annotator, mut listings) = (self.annotator(), Vec::new());
+        let busiest = events.iter().rev().max_by_key(|(_, functions)| functions[0].total.samples);
+        if let Some((event, functions)) = busiest {
+            let count = if self.name.is_some() || self.symbol.is_some() { LISTINGS_OPENED } else { 1 };
+            let listed =
+                functions.iter().filter_map(|function| annotator.listing_of(&profile, function).ok());
+            listings.extend(listed.take(count));
+            if listings.is_empty() && !self.skip_missing {
+                annotator.listing_of(&profile, &functions[0])?;
+            }
+            if profile.events.iter().filter(|event| event.total.samples > 0).count() > 1 {
+                let name = &profile.events[event.0 as usize].name;
+                profile.warnings.push(format!("this shows only {name}; --event picks another"));
+            }
+            profile.retain(|context| context.event == *event, |_, _| true);
+            (0..).zip(&mut profile.events).for_each(|(index, summary)| summary.is_hidden = index != event.0);
+        }
+        super::shared::forget_interrupt();
+        browser::run_listings(&setup, Arc::new(profile), annotator, listings, self.style(true))?.carry_out()
+    }
+
+    fn write(&self, job: Job<'_>) -> Result<()> {
+        let destination = self.run.destination(&self.input)?;
         let profile = job.profile(Dimensions { addresses: true, ..Dimensions::default() })?;
         let (events, too_light) = self.choose(&profile)?;
 

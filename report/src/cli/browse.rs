@@ -49,7 +49,7 @@ impl BrowseArgs {
     }
 }
 
-fn load_for_browser(job: Job<'_>, table: &TableArgs) -> Result<(Profile, Setup)> {
+pub fn load_for_browser(job: Job<'_>, table: &TableArgs) -> Result<(Profile, Setup)> {
     let table = table.table(job.source.metadata(), &job.selection, true, false)?;
     job.require(table.dimensions)?;
     let (dimensions, path) = (dimensions(&table), job.input.path());
