@@ -118,10 +118,11 @@ fn without_generics(name: &str) -> String {
             _ => {}
         }
     }
-    if let Some((own_type, rest)) = plain.split_once(" as ") {
-        plain = format!("{own_type}{}", rest.rfind("::").map_or("", |at| &rest[at..]));
+    let plain = plain.replace("::::", "::");
+    match plain.trim_end_matches("::").split_once(" as ") {
+        Some((own_type, rest)) => format!("{own_type}{}", rest.rfind("::").map_or("", |at| &rest[at..])),
+        None => plain.trim_end_matches("::").to_owned(),
     }
-    plain.replace("::::", "::").trim_end_matches("::").to_owned()
 }
 
 fn why_none(profile: &Profile, addresses: &Addresses, wanted: &str) -> String {
