@@ -27,9 +27,9 @@ fn ready_pid(text: &str) -> Option<i32> {
 fn the_browser_has_the_figures_of_the_text_table() {
     let scratch = Scratch::new();
     scratch.build("threads.c");
-    scratch.record(&Tool::perfpipe(), "-e page-faults -g ./threads");
+    scratch.record(&Tool::perfpipe(), "-e page-faults/period=1/ -g ./threads");
     let terminal = Terminal::open(&scratch);
-    let cases = ["", "--no-children -n -s pid,sym", "-d threads --percentage relative"];
+    let cases = ["", "--no-children -n -s pid,sym", "-d threads,libc.so.6 --percentage relative"];
     for (number, flags) in cases.into_iter().enumerate() {
         terminal.run(&format!("pp report {flags}")).shows("(1 of 2: Tab)");
         terminal.press("P").shows(&format!("perf.hist.{}", 2 * number));

@@ -4,6 +4,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 use ratatui::widgets::Widget;
+use unicode_width::UnicodeWidthStr;
 
 use super::app::Browser;
 use super::keys::{FLAME_HINTS, LISTING_HINTS, TABLE_HINTS};
@@ -103,8 +104,11 @@ impl Browser<'_, '_> {
             ));
         }
         left.extend(self.feed.as_ref().map(|feed| Span::styled(format!("  [{}]", feed.status()), STRONG)));
+        let left = Line::from(left);
         let right = format!("count {}   {} ", paint::grouped(self.whole().period), self.data.setup.title);
-        paint::two_sided(left.into(), right.into(), area, buffer);
+        let room = usize::from(area.width).saturating_sub(left.width() + 3);
+        let right = paint::fitted(&right, right.width().min(room));
+        paint::two_sided(left, right.into(), area, buffer);
         buffer.set_style(area, BAR);
     }
 

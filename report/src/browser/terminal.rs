@@ -131,3 +131,28 @@ fn await_hangup() -> Notice {
     _ = retry_on_intr(|| poll(&mut [PollFd::new(&stdout, PollFlags::empty())], None));
     Notice::End(SIGHUP)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::env;
+    use std::process::{Command, Stdio};
+
+    use super::Screen;
+
+    /// It runs itself again, in the terminal that `script` makes.
+    #[test]
+    fn a_panic_is_reported_on_a_restored_terminal() {
+        if env::var_os("TEST_THAT_PANICS").is_some() {
+            // A release build aborts, and drops nothing.
+            std::mem::forget(Screen::take().expect("there is a terminal"));
+            panic!("on purpose");
+        }
+        let command = r#""$TEST_THAT_PANICS" --nocapture a_panic_is_reported_on_a_restored; stty -a"#;
+        let mut script = Command::new("script");
+        script.args(["-qc", command, "/dev/null"]).env("SHELL", "/bin/sh").env("RUST_BACKTRACE", "0");
+        script.env("TEST_THAT_PANICS", env::current_exe().expect("the test has a path")).stdin(Stdio::null());
+        let text = String::from_utf8_lossy(&script.output().expect("script starts").stdout).into_owned();
+        let steps = ["\x1b[?1049h", "\x1b[?1049l", "on purpose", " icanon"].map(|step| text.find(step));
+        assert!(steps[0].is_some() && steps.is_sorted(), "{text:?}");
+    }
+}

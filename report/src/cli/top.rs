@@ -256,3 +256,28 @@ fn print_tables(feed: &mut Feed, table: &Table, workers: Workers) -> Result<Endi
     }
     feed.failure().map_or(Ok(Ending::Quit), Err)
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Flags {
+        #[command(flatten)]
+        top: TopArgs,
+    }
+
+    #[test]
+    fn every_cpu_is_sampled_only_without_another_target() {
+        let for_recorder = |flags: &str| {
+            let top = Flags::parse_from(["top"].into_iter().chain(flags.split_whitespace())).top;
+            top.sampling.for_recorder(&top.command).join(" ".as_ref())
+        };
+        assert_eq!(for_recorder("-K"), "--all-cpus --all-user");
+        assert_eq!(for_recorder("-p 7 --call-graph dwarf,512,callee"), "--pid 7 --call-graph dwarf,512");
+        assert_eq!(for_recorder("-u me --call-graph fractal"), "--uid me --call-graph fp");
+        assert_eq!(for_recorder("-F 99 ls -a"), "--freq 99 -- ls -a");
+    }
+}
