@@ -26,6 +26,8 @@ pub struct Browser<'a, 'f> {
     pub state: State,
     pub feed: Option<&'f mut Feed>,
     pub tables: Tables,
+    /// Those of all tasks, while some are zoomed into.
+    unzoomed: Option<Tables>,
     pub table: Table<'a>,
     /// Only while it is shown.
     pub flame: Option<Flame<'a>>,
@@ -35,7 +37,7 @@ impl<'a, 'f> Browser<'a, 'f> {
     pub fn new(data: &'a Data<'a>, mut state: State, feed: Option<&'f mut Feed>) -> Self {
         let tables = Tables::new(data, &state.zooms);
         let table = Table::new(data, Sheet::new(data, &tables, &state), &mut state);
-        let mut browser = Browser { data, state, feed, tables, table, flame: None };
+        let mut browser = Browser { data, state, feed, tables, unzoomed: None, table, flame: None };
         browser.rebuild_flame();
         browser.reweigh_listing();
         browser
@@ -70,7 +72,10 @@ impl<'a, 'f> Browser<'a, 'f> {
             }
         }
         if is_about_tasks {
-            self.tables = Tables::new(self.data, &self.state.zooms);
+            let known = self.unzoomed.take_if(|_| !self.state.zooms.iter().any(Zoom::is_about_tasks));
+            let tables = known.unwrap_or_else(|| Tables::new(self.data, &self.state.zooms));
+            let left = std::mem::replace(&mut self.tables, tables);
+            self.unzoomed = self.unzoomed.take().or((!left.contexts.contains(&false)).then_some(left));
         }
         self.rebuild();
     }

@@ -141,8 +141,8 @@ impl Browser<'_, '_> {
         let spans = hints.iter().flat_map(|(key, effect)| {
             [Span::styled(format!(" {key}"), STRONG), Span::styled(format!(" {effect} "), FAINT)]
         });
-        let right =
-            if hidden > 0 { format!("{} hidden ", counted(hidden as u64, "row")) } else { String::new() };
-        paint::two_sided(spans.collect(), Line::styled(right, FAINT), area, buffer);
+        let hidden = (hidden > 0).then(|| format!(" {} hidden ", counted(hidden as u64, "row")));
+        let line = hidden.into_iter().map(|text| Span::styled(text, ACCENT)).chain(spans).collect();
+        paint::two_sided(line, Line::default(), area, buffer);
     }
 }

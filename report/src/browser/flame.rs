@@ -137,6 +137,7 @@ impl<'a> Flame<'a> {
 
     pub fn zoom_in(&self, place: &mut FlamePlace) {
         place.zoom = self.trail.len() - 1;
+        place.top = place.zoom.saturating_sub(1);
     }
 
     fn remember(&self, place: &mut FlamePlace) {
@@ -182,6 +183,7 @@ impl<'a> Flame<'a> {
             let is_above_zoom = depth <= place.zoom;
             let mut next = Vec::new();
             let mut cursor = None;
+            self.forest.grow(level.iter().map(|&(node, _)| node));
             for &(node, before) in &level {
                 let column = |period: u64| ((period as f64 * scale).round() as u16).min(area.width);
                 let after = before.saturating_add(self.forest.node(node).weight.period);

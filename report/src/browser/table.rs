@@ -87,6 +87,7 @@ impl<'a> Table<'a> {
             state.folds.set(line, is_open);
         }
         self.select(item, state);
+        self.make_room_beneath(item, state);
         if is_open && self.outline.shown_children(item, &state.folds).is_empty() {
             let reason = match self.outline.graph {
                 Some(_) => "Nothing is beneath this line.",
@@ -94,6 +95,18 @@ impl<'a> Table<'a> {
             };
             state.message = Some(reason.to_owned());
         }
+    }
+
+    /// Scrolls until what has opened is in view, or fills most of it.
+    fn make_room_beneath(&mut self, item: usize, state: &mut State) {
+        let (outline, mut last, mut lines) = (&mut self.outline, item, 0);
+        while lines < state.page * 3 / 4
+            && let Some(next) = outline.next(last, &state.folds)
+            && outline.ancestry(next).any(|above| above == item)
+        {
+            (last, lines) = (next, lines + 1);
+        }
+        state.place.height = state.place.height.min(state.page.saturating_sub(lines + 1));
     }
 
     pub fn fold_everything(&mut self, is_open: bool, state: &mut State) {

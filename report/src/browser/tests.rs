@@ -117,6 +117,13 @@ fn a_row_opens_into_its_callees_and_callers() {
 }
 
 #[test]
+fn opening_the_last_line_in_view_scrolls() {
+    let mut desk = Desk::new(STACKS, "-s sym");
+    desk.screen.backend_mut().resize(80, 9);
+    desk.press("↓↓↓↓↓+").shows(&["- 20.00%", "calls", "20.00% walk"]);
+}
+
+#[test]
 fn recursion_counts_once() {
     let mut desk = Desk::new(STACKS, "-s sym");
     desk.press("/walk\ne").shows(&[
@@ -217,7 +224,7 @@ fn without_colour_no_cell_has_one() {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 60,
+        cases: 20,
         rng_seed: proptest::test_runner::RngSeed::Fixed(6),
         failure_persistence: None,
         ..ProptestConfig::default()

@@ -4,11 +4,19 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use foldhash::HashMap;
+use prefetch_index::prefetch_index;
 
 use super::sheet::Data;
 use super::state::Identity;
 use crate::profile::{FrameId, Weight};
+use crate::views::classes::Classes;
 use crate::views::graph::{Order, Path};
+use crate::workers::share_out;
+
+/// Fewer are not worth starting a thread for.
+const PATHS_PER_WORKER: usize = 16_384;
+/// Each path lies elsewhere in memory, so its frames are asked for this many paths early.
+const READ_AHEAD: usize = 16;
 
 pub struct Node<'a> {
     /// `None` for a root.
@@ -24,13 +32,13 @@ pub struct Node<'a> {
 pub struct Forest<'a> {
     data: &'a Data<'a>,
     nodes: Vec<Node<'a>>,
-    /// For each function, one more than its branch at the fork that is being split. Else all zeros.
-    branches: Vec<u32>,
+    /// For each worker and function, one more than its branch at the fork that is being split, or 0.
+    branches: Vec<Vec<u32>>,
 }
 
 impl<'a> Forest<'a> {
     pub fn new(data: &'a Data<'a>) -> Forest<'a> {
-        Forest { data, nodes: Vec::new(), branches: vec![0; data.functions.examples.len()] }
+        Forest { data, nodes: Vec::new(), branches: data.setup.workers.states(Vec::new) }
     }
 
     pub fn node(&self, node: usize) -> &Node<'a> {
@@ -60,42 +68,29 @@ impl<'a> Forest<'a> {
     }
 
     pub fn children(&mut self, node: usize) -> Range<usize> {
-        if let Some(children) = &self.nodes[node].children {
-            return children.clone();
+        self.grow([node]);
+        self.nodes[node].children.clone().unwrap_or_default()
+    }
+
+    /// Works out the children of several nodes at once.
+    pub fn grow(&mut self, nodes: impl IntoIterator<Item = usize>) {
+        let mut forks = Vec::new();
+        for node in nodes {
+            if let Node { children: None, paths, order, .. } = &mut self.nodes[node] {
+                forks.push((node, std::mem::take(paths), *order, Vec::new()));
+            }
         }
-        let (mut paths, order) = (std::mem::take(&mut self.nodes[node].paths), self.nodes[node].order);
         let functions = &self.data.functions;
-        let mut children: Vec<(u32, Node<'a>)> = Vec::new();
-        // The first branch keeps the memory, so a run of calls with no fork copies nothing.
-        paths.retain_mut(|path| {
-            let Some(frame) = path.advance(order) else { return false };
-            let function = functions.of[frame.0 as usize];
-            let branch = &mut self.branches[function as usize];
-            if *branch == 0 {
-                let (frame, weight) =
-                    (Some(FrameId(functions.examples[function as usize])), Weight::default());
-                children.push((function, Node { frame, weight, order, paths: Vec::new(), children: None }));
-                *branch = children.len() as u32;
-            }
-            let child = &mut children[*branch as usize - 1].1;
-            child.weight += path.weight;
-            if *branch > 1 && !path.frames.is_empty() {
-                child.paths.push(*path);
-            }
-            *branch == 1 && !path.frames.is_empty()
+        let paths: usize = forks.iter().map(|fork| fork.1.len()).sum();
+        let workers = self.branches.len().min(1 + paths / PATHS_PER_WORKER);
+        share_out(&mut self.branches[..workers], &mut forks, |branches, (_, paths, order, children)| {
+            branches.resize(functions.examples.len(), 0);
+            *children = split(std::mem::take(paths), *order, functions, branches);
         });
-        if paths.len() < paths.capacity() / 4 {
-            paths.shrink_to_fit();
+        for (node, .., children) in forks {
+            self.nodes[node].children = Some(self.nodes.len()..self.nodes.len() + children.len());
+            self.nodes.extend(children);
         }
-        if let Some((_, first)) = children.first_mut() {
-            first.paths = paths;
-        }
-        children.iter().for_each(|&(function, _)| self.branches[function as usize] = 0);
-        children.sort_unstable_by_key(|(function, child)| (Reverse(child.weight), *function));
-        let start = self.nodes.len();
-        self.nodes.extend(children.into_iter().map(|(_, child)| child));
-        self.nodes[node].children = Some(start..self.nodes.len());
-        start..self.nodes.len()
     }
 
     /// Gives a root a child for each distinct path, whatever they have in common.
@@ -117,4 +112,48 @@ impl<'a> Forest<'a> {
         }));
         self.nodes[root].children = Some(start..self.nodes.len());
     }
+}
+
+fn split<'a>(
+    mut paths: Vec<Path<'a>>,
+    order: Order,
+    functions: &Classes,
+    branches: &mut [u32],
+) -> Vec<Node<'a>> {
+    let (mut children, mut kept): (Vec<(u32, Node<'a>)>, _) = (Vec::new(), 0);
+    for position in 0..paths.len() {
+        if let Some(Path { frames, .. }) = paths.get(position + READ_AHEAD) {
+            prefetch_index(frames, if order == Order::Caller { frames.len().saturating_sub(1) } else { 0 });
+        }
+        let mut path = paths[position];
+        let Some(frame) = path.advance(order) else { continue };
+        let function = functions.of[frame.0 as usize];
+        let branch = &mut branches[function as usize];
+        if *branch == 0 {
+            let (frame, weight) = (Some(FrameId(functions.examples[function as usize])), Weight::default());
+            children.push((function, Node { frame, weight, order, paths: Vec::new(), children: None }));
+            *branch = children.len() as u32;
+        }
+        let child = &mut children[*branch as usize - 1].1;
+        child.weight += path.weight;
+        match *branch {
+            _ if path.frames.is_empty() => {}
+            // The first branch keeps the memory, so a run of calls with no fork needs no more.
+            1 => {
+                paths[kept] = path;
+                kept += 1;
+            }
+            _ => child.paths.push(path),
+        }
+    }
+    paths.truncate(kept);
+    if kept < paths.capacity() / 4 {
+        paths.shrink_to_fit();
+    }
+    if let Some((_, first)) = children.first_mut() {
+        first.paths = paths;
+    }
+    children.iter().for_each(|&(function, _)| branches[function as usize] = 0);
+    children.sort_unstable_by_key(|(function, child)| (Reverse(child.weight), *function));
+    children.into_iter().map(|(_, child)| child).collect()
 }
