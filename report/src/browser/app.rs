@@ -205,7 +205,7 @@ impl<'a, 'f> Browser<'a, 'f> {
             KeyCode::Right => flame.step_sideways(1, place),
             KeyCode::Enter | KeyCode::Char('+' | '=') => flame.zoom_in(place),
             KeyCode::Char('-') => place.zoom = place.zoom.saturating_sub(1),
-            KeyCode::Esc | KeyCode::Backspace if place.zoom > 0 => place.zoom = 0,
+            KeyCode::Esc | KeyCode::Backspace if place.zoom > 0 => (place.zoom, place.top) = (0, 0),
             KeyCode::Char('r') => {
                 place.starts_from_leaves ^= true;
                 place.trail.clear();

@@ -183,7 +183,7 @@ fn flames_are_as_wide_as_their_share() {
     desk.press("v").shows(&["▏all", "▏main ▏start", "▏parse ▏draw ▏walk"]);
     assert_eq!((starts(&desk, 2), starts(&desk, 3)), (vec![0, 64], vec![0, 40, 64]));
     desk.press("↓↓→\n").shows(&["30.00% 0.00% ends here 300 samples draw"]).lacks("parse");
-    assert_eq!(starts(&desk, 4)[..2], [0, 53]);
+    assert_eq!(starts(&desk, 3)[..2], [0, 53]);
     desk.press("⎋/lex\n").shows(&["80.00% of samples pass through"]);
     assert_eq!(desk.press("⎋g").cursor(), "+ 30.00% 0.00% [.] draw");
     desk.press("vr").shows(&["▏all", "▏lex"]);
