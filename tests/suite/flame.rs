@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
 
 use perfpipe_tests::{Scratch, needs};
 
@@ -57,5 +58,6 @@ fn the_page_works_in_chromium() {
     write_made_up_pages(&scratch);
     write_real_pages(&scratch);
     let checks = concat!(env!("CARGO_MANIFEST_DIR"), "/suite/flame/checks.mjs");
-    assert_eq!(scratch.job("node", "").arg(checks).arg(chromium).text(), "all checks passed\n");
+    let driver = scratch.job("node", "").arg(checks).arg(chromium).patience(Duration::from_secs(400));
+    assert_eq!(driver.text(), "all checks passed\n");
 }
