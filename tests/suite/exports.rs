@@ -23,7 +23,7 @@ fn exported(file: &str) -> Scratch {
     scratch.build("awkward.c");
     scratch.build("chain.c");
     scratch.write("both.sh", "./chain; ./awkward");
-    scratch.record(&Tool::perfpipe(), "-e page-faults/period=5/ -k monotonic -g sh both.sh");
+    scratch.record(&Tool::perfpipe(), "-c 250000 -e page-faults/period=5/ -k monotonic -g sh both.sh");
     scratch.perfpipe("report -o").arg(file).succeeds();
     scratch
 }
