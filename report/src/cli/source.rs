@@ -7,7 +7,6 @@ use perfpipe_common::{Event, EventAttr, Input, Metadata, Recording};
 use super::shared::InputArgs;
 use crate::profile::folded::{self, FoldedText};
 
-#[expect(clippy::large_enum_variant, reason = "a command has one or two")]
 pub enum Source {
     Recording(Recording),
     /// The metadata is that of a recording with one event that has callchains.
