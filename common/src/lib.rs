@@ -19,6 +19,7 @@ mod read;
 pub mod records;
 pub mod siblings;
 pub mod text;
+pub mod tracing;
 mod wire;
 mod write;
 

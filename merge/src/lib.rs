@@ -15,7 +15,6 @@ mod paths;
 mod plan;
 mod spool;
 mod survey;
-mod tracing_data;
 
 use std::env;
 use std::io::IsTerminal;

@@ -4,6 +4,7 @@
 //! the records into a `model`, `resolve` names the addresses of each sample, and `profile` adds them up
 //! for the `views`.
 
+mod analysis;
 mod annotate;
 mod archive;
 mod browser;

@@ -24,6 +24,14 @@ macro_rules! with_each_perf {
 mod aarch64;
 mod annotate;
 mod archive;
+mod kmem;
+mod kwork;
+mod lock;
+mod off_cpu;
+mod sched;
+mod trace;
+mod tracepoints;
+
 mod browser;
 mod clients;
 mod diff;

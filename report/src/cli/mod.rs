@@ -1,5 +1,6 @@
 //! The command line.
 
+mod analysis;
 mod annotate;
 mod archive;
 mod browse;
@@ -9,13 +10,18 @@ mod evlist;
 mod export;
 mod flame;
 mod inspect;
+mod kmem;
+mod kwork;
 mod load;
+mod lock;
 mod report;
+mod sched;
 mod script;
 mod shared;
 mod source;
 mod table;
 mod top;
+mod trace;
 mod unwind;
 
 use annotate::AnnotateArgs;
@@ -27,9 +33,14 @@ use buildid_list::BuildidListArgs;
 use clap::{Parser, Subcommand};
 use diff::DiffArgs;
 use evlist::EvlistArgs;
+use kmem::KmemArgs;
+use kwork::KworkArgs;
+use lock::LockArgs;
 use report::ReportArgs;
+use sched::SchedArgs;
 use script::ScriptArgs;
 use top::TopArgs;
+use trace::TraceArgs;
 use unwind::UnwindArgs;
 
 /// Shows where a recording's samples fell, and how they got there
@@ -85,6 +96,21 @@ enum Command {
         infer_long_args = true
     )]
     Top(Box<TopArgs>),
+    /// Shows how long threads waited for a CPU
+    #[command(hide = true, bin_name = "perfpipe sched", args_override_self = true, infer_long_args = true)]
+    Sched(Box<SchedArgs>),
+    /// Shows who waited for the kernel's locks
+    #[command(hide = true, bin_name = "perfpipe lock", args_override_self = true, infer_long_args = true)]
+    Lock(Box<LockArgs>),
+    /// Shows who allocated the kernel's memory
+    #[command(hide = true, bin_name = "perfpipe kmem", args_override_self = true, infer_long_args = true)]
+    Kmem(Box<KmemArgs>),
+    /// Shows the time spent on interrupts and work queues
+    #[command(hide = true, bin_name = "perfpipe kwork", args_override_self = true, infer_long_args = true)]
+    Kwork(Box<KworkArgs>),
+    /// Shows system calls with their arguments and durations
+    #[command(hide = true, bin_name = "perfpipe trace", args_override_self = true, infer_long_args = true)]
+    Trace(Box<TraceArgs>),
     /// Replaces the copied stacks of a recording with plain callchains
     #[command(hide = true, override_usage = "perfpipe unwind [OPTIONS]")]
     Unwind(UnwindArgs),
@@ -112,6 +138,11 @@ impl Cli {
             Some(Command::Annotate(annotate)) => annotate.run(),
             Some(Command::Diff(diff)) => diff.run(),
             Some(Command::Top(top)) => top.run(),
+            Some(Command::Sched(sched)) => sched.run(),
+            Some(Command::Lock(lock)) => lock.run(),
+            Some(Command::Kmem(kmem)) => kmem.run(),
+            Some(Command::Kwork(kwork)) => kwork.run(),
+            Some(Command::Trace(trace)) => trace.run(),
             Some(Command::Unwind(unwind)) => unwind.run(),
             Some(Command::Archive(archive)) => archive.run(),
             Some(Command::Evlist(evlist)) => evlist.run(),

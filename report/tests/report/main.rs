@@ -4,6 +4,14 @@
 
 mod annotate;
 mod attribution;
+mod kmem;
+mod kwork;
+mod lock;
+mod off_cpu;
+mod sched;
+mod trace;
+mod tracepoints;
+
 mod diff;
 mod exports;
 mod flame;

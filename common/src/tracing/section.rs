@@ -1,8 +1,8 @@
-//! The TRACING_DATA section, as far as is needed to unite the tracepoint formats of several parts.
+//! The TRACING_DATA section, which holds the text of each tracepoint's format.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use perfpipe_common::{ByteOrder, Cursor, Encoder};
+use crate::{ByteOrder, Cursor, Encoder};
 
 const MAGIC: &[u8] = b"\x17\x08\x44tracing";
 
@@ -36,6 +36,19 @@ impl<'a> TracingData<'a> {
             systems.entry(word(&mut fields)?).or_default().extend(decode_formats(&mut fields)?);
         }
         Some(TracingData { head, ftrace, systems, tail: fields.rest() })
+    }
+
+    /// Each format's system, and its text.
+    pub fn formats(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
+        let systems = self.systems.iter().map(|(system, formats)| (*system, formats));
+        let systems = [(b"ftrace".as_slice(), &self.ftrace)].into_iter().chain(systems);
+        systems.flat_map(|(system, formats)| formats.iter().map(move |text| (system, *text)))
+    }
+
+    /// The size of a `long` in the recorder. The byte order comes before it.
+    pub fn long_size(&self) -> Option<u8> {
+        let version = self.head.get(MAGIC.len()..)?;
+        version.iter().skip_while(|&&byte| byte != 0).nth(2).copied()
     }
 
     pub fn add(&mut self, other: TracingData<'a>) {

@@ -1,0 +1,14 @@
+//! The tools that follow the kernel's events in time order. Each is a state machine and a table.
+
+pub mod kmem;
+pub mod kwork;
+pub mod lock;
+mod probes;
+pub mod sched;
+mod stacks;
+mod stream;
+pub mod trace;
+
+pub use probes::{Probe, Probes};
+pub use stacks::{Site, StackId, Stacks};
+pub use stream::{Analysis, Decoder, Names, Occurrence, Stream, What};

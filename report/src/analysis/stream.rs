@@ -1,0 +1,233 @@
+//! Decodes events on every core, and hands them to a state machine in time order.
+
+use std::borrow::Cow;
+use std::sync::{Mutex, PoisonError};
+
+use anyhow::Result;
+use perfpipe_common::abi::{CpuMode, RecordType};
+use perfpipe_common::records::Lost;
+use perfpipe_common::{Cpu, Metadata, Pid, Record, Recording, Tid, Timestamp, VirtAddr};
+
+use super::stacks::{Site, StackCache, StackId, Stacks};
+use crate::index::{Batch, Chunk, Index, Sequence};
+use crate::model::{MachineId, Model, Moment, ThreadName};
+use crate::progress::Progress;
+use crate::resolve::{CodeAddress, Hit, Library, Place, SampleReader, StackEnds};
+use crate::warnings::{self, Unnamed};
+use crate::workers::{Workers, lock, share_out};
+
+const CHUNKS_PER_WORKER: usize = 4;
+
+/// The parallel half of a tool: it turns a sample into the few numbers that the tool needs.
+pub trait Decoder: Sync {
+    type Event: Send + Sync;
+
+    /// Whether the tool reads this sample.
+    fn wants(&self, hit: &Hit<'_>) -> bool;
+
+    /// `None` if `raw` is too short for its format, which is counted.
+    fn decode(&self, hit: &Hit<'_>, raw: &[u8]) -> Option<Self::Event>;
+
+    /// How many frames of its callchain the event needs.
+    fn depth(&self, event: &Self::Event) -> usize;
+}
+
+/// The serial half of a tool.
+pub trait Analysis {
+    type Decoder: Decoder;
+
+    /// Called before each batch, since a pipe may describe more events as it goes.
+    fn decoder(&mut self, metadata: &Metadata) -> Result<Self::Decoder>;
+
+    /// Each run follows the one before in time.
+    fn consume(
+        &mut self,
+        run: &[Occurrence<<Self::Decoder as Decoder>::Event>],
+        names: &Names<'_>,
+    ) -> Result<()>;
+
+    /// Writes what is left to write, and gives the tool's own warnings.
+    fn finish(self, warnings: &[String], names: &Names<'_>) -> Result<Vec<String>>;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Occurrence<E> {
+    pub moment: Moment,
+    pub cpu: Option<Cpu>,
+    /// The thread that ran.
+    pub pid: Pid,
+    pub tid: Tid,
+    pub name: ThreadName,
+    pub stack: StackId,
+    pub what: What<E>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum What<E> {
+    Event(E),
+    /// So many records of this CPU's ring were lost just before, so nothing that began earlier may be paired.
+    Lost(u64),
+}
+
+impl<E> Occurrence<E> {
+    #[inline]
+    pub fn time(&self) -> Timestamp {
+        self.moment.time
+    }
+}
+
+/// What turns the numbers in events into text.
+#[derive(Clone, Copy)]
+pub struct Names<'a> {
+    pub metadata: &'a Metadata,
+    pub model: &'a Model,
+    pub library: &'a Library,
+    pub stacks: &'a Stacks,
+}
+
+impl<'a> Names<'a> {
+    pub fn thread(&self, name: ThreadName) -> Cow<'a, str> {
+        self.model.name(name)
+    }
+
+    /// Names an address that a field holds. It is not cached.
+    pub fn kernel_site(&self, address: VirtAddr, moment: Moment) -> Site {
+        let space = self.model.kernel_at(MachineId::Host, moment, &mut (Moment::FIRST..Moment::LAST));
+        let code = CodeAddress { space, mode: CpuMode::Kernel, address, is_return: false };
+        Site::new(Place::of(code, self.model), self.model, self.library)
+    }
+}
+
+/// A recording, ready to be analysed.
+pub struct Stream {
+    pub recording: Recording,
+    pub library: Library,
+    pub workers: Workers,
+}
+
+struct Worker<E> {
+    stacks: StackCache,
+    found: Vec<Occurrence<E>>,
+    too_short: u64,
+}
+
+impl Stream {
+    /// Gives the warnings.
+    pub fn analyse<A: Analysis>(self, mut analysis: A) -> Result<Vec<String>> {
+        let Stream { recording, mut library, workers } = self;
+        // A pipe describes its tracepoints first, so a wrong input is refused before it is read.
+        analysis.decoder(&recording.metadata)?;
+        let mut states =
+            workers.states(|| Worker { stacks: StackCache::default(), found: Vec::new(), too_short: 0 });
+        let (stacks, jits) = (Mutex::<Stacks>::default(), library.jit_search());
+        let mut consume = |batch: Batch<'_>| {
+            let Index { metadata, model, .. } = batch.index;
+            library.follow_perf_maps(model);
+            library.catch_up(model);
+            let decoder = analysis.decoder(metadata)?;
+            let mut states: Vec<_> =
+                states.iter_mut().map(|worker| (worker, SampleReader::new(batch.index))).collect();
+            let start =
+                |chunk: &Chunk<'_>| model.clock().moment(Some(chunk.earliest), chunk.section, chunk.offset);
+            let mut queue: Vec<&Chunk<'_>> = batch.chunks.iter().collect();
+            queue.sort_by_key(|chunk| start(chunk));
+            let (mut held, mut rest) = (Vec::new(), queue.as_slice());
+            while !rest.is_empty() {
+                let wave;
+                (wave, rest) = rest.split_at(rest.len().min(CHUNKS_PER_WORKER * states.len()));
+                share_out(&mut states, wave, |(worker, reader), chunk| {
+                    for record in chunk.records().flatten() {
+                        chunk.read_ahead(&record);
+                        match record.kind {
+                            RecordType::SAMPLE => reader.read_record(&record, chunk, |hit| {
+                                if chunk.window.contains(hit.moment.time) && decoder.wants(hit) {
+                                    worker.add(hit, &decoder, &library, &stacks);
+                                }
+                            }),
+                            RecordType::LOST => worker.found.extend(loss(&record, chunk, batch.index)),
+                            _ => {}
+                        }
+                    }
+                });
+                states.iter_mut().for_each(|(worker, _)| held.append(&mut worker.found));
+                held.sort_by_key(|occurrence| occurrence.moment);
+                let horizon = rest.first().map_or(Moment::LAST, |chunk| start(chunk));
+                let complete = held.partition_point(|occurrence| occurrence.moment < horizon);
+                analysis.consume(
+                    &held[..complete],
+                    &Names { metadata, model, library: &library, stacks: &lock(&stacks) },
+                )?;
+                held.drain(..complete);
+            }
+            Ok(())
+        };
+        let index = Index::build_with_jits(
+            recording,
+            jits,
+            workers,
+            Sequence::ByTime,
+            &Progress::new(false),
+            &mut consume,
+        )?;
+
+        let mut ends = StackEnds::default();
+        states.iter().for_each(|worker| ends.add(&worker.stacks.walker.ends));
+        let mut warnings = warnings::gather(&index, &library, &ends, &Unnamed::default());
+        let too_short: u64 = states.iter().map(|worker| worker.too_short).sum();
+        warnings.extend((too_short > 0).then(|| {
+            format!("{too_short} events were left out, because they are shorter than their format")
+        }));
+        let stacks = stacks.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let own = analysis.finish(
+            &warnings,
+            &Names { metadata: &index.metadata, model: &index.model, library: &library, stacks: &stacks },
+        )?;
+        Ok([warnings, own].concat())
+    }
+}
+
+impl<E> Worker<E> {
+    #[inline]
+    fn add(
+        &mut self,
+        hit: &Hit<'_>,
+        decoder: &impl Decoder<Event = E>,
+        library: &Library,
+        stacks: &Mutex<Stacks>,
+    ) {
+        let Some(event) = decoder.decode(hit, hit.tail().raw) else { return self.too_short += 1 };
+        let stack = match decoder.depth(&event) {
+            0 => StackId::EMPTY,
+            depth => self.stacks.number(hit, library, depth, stacks),
+        };
+        let (pid, tid, name) = (hit.thread.pid, hit.thread.tid, hit.thread.name);
+        self.found.push(Occurrence {
+            moment: hit.moment,
+            cpu: hit.sample.origin.cpu,
+            pid,
+            tid,
+            name,
+            stack,
+            what: What::Event(event),
+        });
+    }
+}
+
+fn loss<E>(record: &Record<'_>, chunk: &Chunk<'_>, index: &Index) -> Option<Occurrence<E>> {
+    let events = &index.metadata.events;
+    let (fields, origin) = events.split(record).ok()?;
+    let lost = Lost::decode(record, fields)?;
+    let moment = index.model.clock().moment(origin.time, chunk.section, record.offset);
+    let (pid, tid) = origin.task.unwrap_or((Pid::NONE, Tid::NONE));
+    let name = ThreadName::Unknown(tid);
+    let what = What::Lost(lost.count);
+    chunk.window.contains(moment.time).then_some(Occurrence {
+        moment,
+        cpu: origin.cpu,
+        pid,
+        tid,
+        name,
+        stack: StackId::EMPTY,
+        what,
+    })
+}
