@@ -4,6 +4,7 @@
 //! Everything here reports trouble by panicking, which fails the test that called it.
 
 mod counts;
+pub mod guest;
 mod job;
 pub mod needs;
 mod outcome;

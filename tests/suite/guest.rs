@@ -1,20 +1,13 @@
 //! What needs a whole machine: a guest with 8 CPUs, two to a core and four to a package and a node. It
 //! boots once and runs `programs/guest.sh`, and these tests judge what that leaves behind.
 
-use std::collections::BTreeMap;
-use std::env;
-use std::path::Path;
-use std::sync::OnceLock;
-use std::time::Duration;
+use perfpipe_tests::{Counts, Scratch, Tool, guest};
 
-use perfpipe_tests::{Counts, Scratch, Tool, needs};
-
-/// The first boot also downloads a kernel.
-const PATIENCE: Duration = Duration::from_secs(600);
 const ALL_CPUS: &[u32] = &[0, 1, 2, 3, 4, 5, 6, 7];
 
 /// The files that the guest wrote, by name.
-struct Guest(BTreeMap<String, Vec<u8>>);
+#[derive(Clone, Copy)]
+struct Guest(&'static guest::Files);
 
 /// One run of record in the guest.
 struct Run {
@@ -26,35 +19,12 @@ struct Run {
     scratch: Scratch,
 }
 
-fn guest() -> Option<&'static Guest> {
-    static GUEST: OnceLock<Option<Guest>> = OnceLock::new();
-    let launcher = needs::testdata("run-in-vm").filter(|_| needs::x86_64())?;
-    // A failure is remembered too, or each test would boot again.
-    let guest = GUEST.get_or_init(|| std::panic::catch_unwind(|| Guest::boot(&launcher)).ok());
-    Some(guest.as_ref().expect("the guest failed: the first test that needed it shows why"))
+fn guest() -> Option<Guest> {
+    static GUEST: guest::Guest = guest::Guest::new("guest.sh", &["app.c", "flood.c"]);
+    GUEST.files().map(Guest)
 }
 
 impl Guest {
-    fn boot(launcher: &Path) -> Guest {
-        let (programs, results) = (Scratch::new(), Scratch::new());
-        programs.build("app.c");
-        programs.build("flood.c");
-        for stage in ["perfpipe", "perfpipe-record", "perfpipe-synth", "perfpipe-merge"] {
-            programs
-                .job("strip", "-o")
-                .arg(stage)
-                .arg(Tool::perfpipe().path().with_file_name(stage))
-                .succeeds();
-        }
-        // Jobs have a home of their own, and the kernel is to be downloaded only once.
-        let cache = env::var_os("XDG_CACHE_HOME").unwrap_or(env::home_dir().unwrap().join(".cache").into());
-        let job = programs.job("bash", "").arg(launcher).env("XDG_CACHE_HOME", cache).patience(PATIENCE);
-        let job = job.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/programs/guest.sh")).arg(results.folder());
-        let outcome = programs.files().iter().fold(job, |job, name| job.arg(programs.path(name))).run();
-        assert!(outcome.status.success(), "{outcome}{}", outcome.text());
-        Guest(results.files().into_iter().map(|name| (name.clone(), results.read(&name))).collect())
-    }
-
     fn run(&self, name: &str) -> Run {
         let text = |ending| String::from_utf8_lossy(&self.0[&format!("{name}.{ending}")]).trim().to_owned();
         let scratch = Scratch::new();
