@@ -11,6 +11,7 @@ mod off_cpu;
 mod sched;
 mod trace;
 mod tracepoints;
+mod tracing;
 
 mod diff;
 mod exports;
