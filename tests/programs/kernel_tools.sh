@@ -7,20 +7,26 @@ if [ "$PWD" != /out ] || [ "$0" != /script ]; then
   exit 2
 fi
 
-cat /proc/kallsyms >kallsyms
+# The kernel moves with each boot. With a name for each profiler, recordings of two boots can share a folder.
+cat /proc/kallsyms >perf-kallsyms
+ln perf-kallsyms perfpipe-kallsyms
 # Reading the disk gives interrupts, and refreshing the statistics gives the queues work.
 WORK='busy_kernel 40; dd if=/dev/nvme0n1 of=/dev/null bs=4096 count=8 iflag=direct 2>/dev/null; echo 1 >/proc/sys/vm/stat_refresh'
 
-# record PROFILER NAME TOOL FLAGS
+# record PROFILER NAME WORDS
 record() {
-  # shellcheck disable=SC2086 # The tool and the flags are lists of words.
-  "$1" $3 record -N -B --no-bpf-event $4 -o "$1-$2.data" -- sh -c "$WORK" 2>"$1-$2.stderr" || cat "$1-$2.stderr"
+  # shellcheck disable=SC2086 # These are several words.
+  "$1" $3 -N -B --no-bpf-event -o "$1-$2.data" -- sh -c "$WORK" 2>"$1-$2.stderr" || cat "$1-$2.stderr"
 }
 
-for profiler in perf perfpipe; do
-  record "$profiler" sched sched -g
-  record "$profiler" lock lock ''
-  record "$profiler" kmem 'kmem --slab --page' ''
-  record "$profiler" kwork kwork -g
-  record "$profiler" trace trace -g
-done
+record perf sched 'sched record -g'
+record perf lock 'lock record'
+record perf kmem 'kmem --slab --page record'
+record perf kwork 'kwork record -g'
+record perf trace 'trace record -g'
+
+record perfpipe sched 'record --preset sched -g'
+record perfpipe lock 'record --preset lock'
+record perfpipe kmem 'record --preset slab,page'
+record perfpipe kwork 'record --preset irq,softirq,workqueue -g'
+record perfpipe trace 'record --preset trace -g'

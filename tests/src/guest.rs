@@ -61,7 +61,9 @@ impl Guest {
 pub fn kernel_recording(profiler: &str, tool: &str) -> Option<Scratch> {
     static GUEST: Guest = Guest::new("kernel_tools.sh", &["busy_kernel.c", "perf"]);
     let scratch = Scratch::new();
-    for (name, source) in [("kallsyms", "kallsyms"), ("perf.data", &format!("{profiler}-{tool}.data"))] {
+    for (name, source) in
+        [("kallsyms", &format!("{profiler}-kallsyms")), ("perf.data", &format!("{profiler}-{tool}.data"))]
+    {
         match needs::path_in("PERFPIPE_GUEST_FILES") {
             Some(folder) => {
                 scratch.write(name, std::fs::read(folder.join(source)).expect("the folder has the file"))

@@ -12,6 +12,14 @@ pub struct Choices {
     pub before_cgroups: Option<usize>,
 }
 
+impl Choices {
+    /// Puts these before all that the user chose.
+    pub fn prepend(&mut self, choices: Vec<Choice>) {
+        self.before_cgroups = self.before_cgroups.map(|count| count + choices.len());
+        self.all.splice(..0, choices);
+    }
+}
+
 impl Args for Choices {
     fn augment_args(command: Command) -> Command {
         let flag = |name| Arg::new(name).long(name).action(ArgAction::Append).help_heading("How to sample");

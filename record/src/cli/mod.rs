@@ -2,6 +2,7 @@
 
 mod choices;
 mod flow;
+mod presets;
 pub mod sampling;
 mod target;
 mod unsupported;
@@ -14,12 +15,15 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{ArgAction, Parser, ValueEnum};
 use flow::FlowArgs;
+use presets::Preset;
 use sampling::SamplingArgs;
 use target::TargetArgs;
 
 use crate::events::Request;
+use crate::events::catalog::Catalog;
 use crate::messages::Verbosity;
 use crate::plan::Plan;
+use crate::target::Target;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -41,6 +45,9 @@ pub struct Cli {
     target: TargetArgs,
     #[command(flatten)]
     sampling: SamplingArgs,
+    /// Record the tracepoints that a kernel tool reads. All but lock and trace record every CPU by default
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', help_heading = "How to sample")]
+    preset: Vec<Preset>,
 
     #[command(flatten)]
     flow: FlowArgs,
@@ -101,11 +108,19 @@ impl Cli {
             .map_err(unsupported::explain)
     }
 
-    pub(crate) fn into_plan(self) -> Result<Plan> {
-        let (flow, request) = (self.flow.into_flow()?, self.sampling.into_request()?);
+    pub(crate) fn into_plan(mut self) -> Result<Plan> {
+        let all_by_default = self.command.is_empty()
+            || self.sampling.has_cgroups()
+            || self.preset.iter().any(|preset| preset.records_whole_system());
+        let (target, catalog) = (self.target.target(all_by_default)?, Catalog::of_this_machine());
+        if !self.preset.is_empty() {
+            let sees_recorder = matches!(target, Some(Target::Cpus(_) | Target::User(_)));
+            self.sampling.add_presets(&self.preset, sees_recorder, &catalog)?;
+        }
+        let (flow, request) = (self.flow.into_flow()?, self.sampling.request_from(&catalog)?);
         let request = Request { starts_off: flow.schedule.starts_off, overwrite: flow.overwrite, ..request };
         Ok(Plan {
-            target: self.target.target(!self.command.is_empty(), !request.cgroups.is_empty())?,
+            target,
             command: self.command,
             request,
             flow,
@@ -129,7 +144,6 @@ mod tests {
 
     use super::*;
     use crate::events::Rate;
-    use crate::target::Target;
 
     fn parse(line: &str) -> Result<Cli, clap::Error> {
         Cli::from_args(["perfpipe-record"].into_iter().chain(line.split_whitespace()))

@@ -5,9 +5,10 @@ use clap::Args;
 use perfpipe_common::abi::{BranchFormat, SampleFormat};
 
 use super::choices::Choices;
+use super::presets::{self, Preset};
 use super::values;
 use crate::events::catalog::Catalog;
-use crate::events::{CallGraph, Contents, Rate, Request, Side, cgroups, machine_sections, parse};
+use crate::events::{CallGraph, Choice, Contents, Rate, Request, Side, cgroups, machine_sections, parse};
 
 const CONTENTS: &str = "What each sample holds";
 
@@ -88,10 +89,6 @@ pub struct SamplingArgs {
 }
 
 impl SamplingArgs {
-    pub fn into_request(self) -> Result<Request> {
-        self.request_from(&Catalog::of_this_machine())
-    }
-
     pub fn request_from(self, catalog: &Catalog) -> Result<Request> {
         let mut events = parse::events(catalog, &self.events.all)?;
         let before_cgroups = match self.events.before_cgroups {
@@ -118,6 +115,21 @@ impl SamplingArgs {
             starts_off: false,
             overwrite: false,
         })
+    }
+
+    /// Adds what the presets record. `sees_recorder` says whether the target includes perfpipe itself.
+    pub fn add_presets(&mut self, presets: &[Preset], sees_recorder: bool, catalog: &Catalog) -> Result<()> {
+        let mut choices = vec![Choice::Events(presets::event_list(presets, catalog)?)];
+        // Writing out one system call takes another, without end.
+        choices
+            .extend((sees_recorder && presets.contains(&Preset::Trace)).then_some(Choice::ExcludeRecorder));
+        self.events.prepend(choices);
+        self.call_chains |= presets.iter().any(|preset| preset.needs_call_chains());
+        Ok(())
+    }
+
+    pub fn has_cgroups(&self) -> bool {
+        !self.events.cgroups.is_empty()
     }
 
     fn contents(&self) -> Contents {

@@ -31,8 +31,8 @@ pub struct TargetArgs {
 }
 
 impl TargetArgs {
-    /// `None` if it is the command.
-    pub fn target(&self, has_command: bool, has_cgroups: bool) -> Result<Option<Target>> {
+    /// `None` if it is the command. `all_by_default` chooses every CPU if no flag says otherwise.
+    pub fn target(&self, all_by_default: bool) -> Result<Option<Target>> {
         Ok(if !self.pid.is_empty() {
             // perf takes the id of any thread for its whole process.
             let pids = self.pid.iter().map(|&id| process_of(Tid(id)).unwrap_or(Pid(id)));
@@ -46,7 +46,7 @@ impl TargetArgs {
             ensure!(!cpus.is_empty(), "-C names no CPU: write a list such as 0,2-5");
             Some(Target::Cpus(Some(cpus)))
         } else {
-            (self.all_cpus || has_cgroups || !has_command).then_some(Target::Cpus(None))
+            (self.all_cpus || all_by_default).then_some(Target::Cpus(None))
         })
     }
 }

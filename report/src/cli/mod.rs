@@ -14,6 +14,7 @@ mod kmem;
 mod kwork;
 mod load;
 mod lock;
+mod preset;
 mod report;
 mod sched;
 mod script;

@@ -84,6 +84,11 @@ impl Tracefs {
         found
     }
 
+    pub fn has(&self, system: &str, name: &str) -> bool {
+        // One that may not be read is there all the same, and reading it explains what to do.
+        !matches!(self.0.join(format!("events/{system}/{name}")).try_exists(), Ok(false))
+    }
+
     /// Every tracepoint, as `SYSTEM:NAME`.
     pub fn names(&self) -> Vec<String> {
         let all = Pattern::new("*").map(|any| self.matches(&any, &any)).unwrap_or_default();
