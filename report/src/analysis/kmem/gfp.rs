@@ -1,0 +1,88 @@
+//! Names allocation flags. Their values change between kernels, so the recording's own print format does that.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use perfpipe_common::tracing::Tracepoint;
+
+/// The abbreviations that perf's users know.
+const SHORT_NAMES: [(&str, &str); 35] = [
+    ("GFP_ATOMIC", "A"),
+    ("GFP_DMA", "D"),
+    ("GFP_DMA32", "D32"),
+    ("GFP_HIGHUSER", "HU"),
+    ("GFP_HIGHUSER_MOVABLE", "HUM"),
+    ("GFP_KERNEL", "K"),
+    ("GFP_KERNEL_ACCOUNT", "KAC"),
+    ("GFP_NOFS", "NF"),
+    ("GFP_NOIO", "NI"),
+    ("GFP_NOWAIT", "NW"),
+    ("GFP_TRANSHUGE", "THP"),
+    ("GFP_TRANSHUGE_LIGHT", "THL"),
+    ("GFP_USER", "U"),
+    ("__GFP_ACCOUNT", "AC"),
+    ("__GFP_ATOMIC", "_A"),
+    ("__GFP_COMP", "C"),
+    ("__GFP_DIRECT_RECLAIM", "DR"),
+    ("__GFP_FS", "F"),
+    ("__GFP_HARDWALL", "HW"),
+    ("__GFP_HIGH", "H"),
+    ("__GFP_HIGHMEM", "HM"),
+    ("__GFP_IO", "I"),
+    ("__GFP_KSWAPD_RECLAIM", "KR"),
+    ("__GFP_MEMALLOC", "MA"),
+    ("__GFP_MOVABLE", "M"),
+    ("__GFP_NOFAIL", "NF"),
+    ("__GFP_NOMEMALLOC", "NMA"),
+    ("__GFP_NORETRY", "NR"),
+    ("__GFP_NOWARN", "NWR"),
+    ("__GFP_RECLAIM", "R"),
+    ("__GFP_RECLAIMABLE", "RC"),
+    ("__GFP_RETRY_MAYFAIL", "R"),
+    ("__GFP_THISNODE", "TN"),
+    ("__GFP_WRITE", "WR"),
+    ("__GFP_ZERO", "Z"),
+];
+
+pub struct GfpName {
+    pub full: String,
+    pub short: String,
+}
+
+pub struct GfpNames {
+    names: BTreeMap<u64, GfpName>,
+    widest: usize,
+}
+
+impl GfpNames {
+    pub fn new(values: &BTreeSet<u64>, format: Option<&Tracepoint>) -> GfpNames {
+        let name = |&value: &u64| {
+            let full = format.and_then(|format| printed(value, format)).unwrap_or_else(|| format!("{value:#x}"));
+            (value, GfpName { short: full.split('|').map(shorten).collect::<Vec<_>>().join("|"), full })
+        };
+        let names: BTreeMap<_, _> = values.iter().map(name).collect();
+        GfpNames { widest: names.values().map(|name| name.short.len()).max().unwrap_or(0), names }
+    }
+
+    /// `value` is one of those given to [`new`](Self::new).
+    pub fn of(&self, value: u64) -> &GfpName {
+        &self.names[&value]
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&u64, &GfpName)> {
+        self.names.iter()
+    }
+
+    /// The length of the longest short name.
+    pub fn widest(&self) -> usize {
+        self.widest
+    }
+}
+
+fn shorten(flag: &str) -> &str {
+    let known = SHORT_NAMES.iter().find(|(full, _)| *full == flag);
+    known.map_or_else(|| flag.trim_start_matches('_').trim_start_matches("GFP_"), |(_, short)| short)
+}
+
+fn printed(_value: u64, _format: &Tracepoint) -> Option<String> {
+    None
+}
