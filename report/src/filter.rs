@@ -136,6 +136,13 @@ pub fn why_empty(is_filtered: bool) -> &'static str {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TimeRanges(Vec<TimeRange>);
 
+impl TimeRanges {
+    /// `None` unless it is one range, in seconds.
+    pub fn only_span(&self) -> Option<TimeSpan> {
+        if let [TimeRange::Absolute(span)] = self.0[..] { Some(span) } else { None }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum TimeRange {
     Absolute(TimeSpan),

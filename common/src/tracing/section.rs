@@ -14,6 +14,7 @@ type Formats<'a> = BTreeSet<&'a [u8]>;
 pub struct TracingData<'a> {
     /// The version, the word and page sizes, and the layout of the kernel's trace buffer.
     head: &'a [u8],
+    pub page_size: u32,
     ftrace: Formats<'a>,
     systems: BTreeMap<&'a [u8], Formats<'a>>,
     /// Kernel symbols, printk formats and saved task names.
@@ -24,7 +25,7 @@ impl<'a> TracingData<'a> {
     pub fn decode(section: &'a [u8], order: ByteOrder) -> Option<TracingData<'a>> {
         let mut fields = Cursor::new(section.strip_prefix(MAGIC)?, order);
         let _version = word(&mut fields)?;
-        let (_order, _long_size, _page_size) = (fields.u8()?, fields.u8()?, fields.u32()?);
+        let (_order, _long_size, page_size) = (fields.u8()?, fields.u8()?, fields.u32()?);
         for name in [b"header_page".as_slice(), b"header_event"] {
             word(&mut fields).filter(|&found| found == name)?;
             sized(&mut fields)?;
@@ -35,7 +36,7 @@ impl<'a> TracingData<'a> {
         for _ in 0..fields.u32()? {
             systems.entry(word(&mut fields)?).or_default().extend(decode_formats(&mut fields)?);
         }
-        Some(TracingData { head, ftrace, systems, tail: fields.rest() })
+        Some(TracingData { head, page_size, ftrace, systems, tail: fields.rest() })
     }
 
     /// Each format's system, and its text.
@@ -96,7 +97,8 @@ pub fn stand_ins(ids: &BTreeSet<u64>, order: ByteOrder) -> Vec<u8> {
     let systems =
         BTreeMap::from([(b"tracepoint".as_slice(), formats.iter().map(String::as_bytes).collect())]);
     // The tail is the sizes of its three lists, all empty.
-    let data = TracingData { head: &head, ftrace: Formats::new(), systems, tail: &[0; 16] };
+    let data =
+        TracingData { head: &head, page_size: PAGE_SIZE, ftrace: Formats::new(), systems, tail: &[0; 16] };
     let mut section = Vec::new();
     data.encode(&mut Encoder::new(&mut section, order));
     section

@@ -1,6 +1,6 @@
 //! `perfpipe kmem`.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::parser::ValueSource;
 use clap::{ArgAction, ArgMatches, Args, Command, FromArgMatches, Subcommand, ValueEnum};
 
@@ -49,8 +49,8 @@ struct Flags {
     /// Show call sites as addresses
     #[arg(long)]
     raw_ip: bool,
-    /// Only these times: START,STOP in seconds, or shares such as 10%/2
-    #[arg(long, value_name = "RANGES")]
+    /// Only the events between these times, in seconds. Either may be left out
+    #[arg(long, value_name = "START,STOP")]
     time: Option<TimeRanges>,
     // In perf it only adds messages about perf itself.
     #[arg(short, long, hide = true, action = ArgAction::Count)]
@@ -104,7 +104,8 @@ impl KmemArgs {
     pub fn run(&self) -> Result<()> {
         let Flags { allocators: Allocators { slab, page }, analysis, .. } = &self.flags;
         if let Some(Record::Record { allocators, preset }) = &self.flags.record {
-            let mut given = self.matches.ids().map(|id| id.as_str()).filter(|id| self.positions(id).next().is_some());
+            let mut given =
+                self.matches.ids().map(|id| id.as_str()).filter(|id| self.positions(id).next().is_some());
             if given.any(|id| !["slab", "page"].contains(&id)) {
                 bail!("only --slab and --page go before `record`: put the recorder's flags after it");
             }
@@ -114,7 +115,11 @@ impl KmemArgs {
                 (_, false) => &["slab"],
             });
         }
+        let span = |time: &TimeRanges| {
+            time.only_span().context("--time takes one range here: START,STOP in seconds")
+        };
         let options = Options {
+            span: self.flags.time.as_ref().map(span).transpose()?,
             slab: (*slab || !page).then(|| self.tables("slab", SortKey::FOR_SLAB)).transpose()?,
             page: page.then(|| self.tables("page", SortKey::FOR_PAGES)).transpose()?,
             only_live: self.flags.live,
@@ -136,7 +141,11 @@ impl KmemArgs {
             let keys: Vec<_> = keys.map(|(&key, _)| key).collect();
             for key in &keys {
                 let valid = valid_keys.iter().map(name).collect::<Vec<_>>().join(", ");
-                ensure!(valid_keys.contains(key), "--{allocator} cannot sort by {}: choose from {valid}", name(key));
+                ensure!(
+                    valid_keys.contains(key),
+                    "--{allocator} cannot sort by {}: choose from {valid}",
+                    name(key)
+                );
             }
             let lines = self.flags.line.iter().zip(self.positions("line"));
             Ok(View { keys, most_rows: lines.filter(|&(_, at)| is_meant(at)).map(|(&most, _)| most).last() })

@@ -10,7 +10,8 @@ use super::preset::PresetArgs;
 use crate::analysis::lock::{Column, Contention, Grouping, Layout, LockKind, Options, Style};
 
 const USUAL_MAX_STACK: usize = 8;
-const RECORD_FIRST: &str = "run `perfpipe lock record [-a | -p PID] [COMMAND]`, then `perfpipe lock contention`";
+const RECORD_FIRST: &str =
+    "run `perfpipe lock record [-a | -p PID] [COMMAND]`, then `perfpipe lock contention`";
 
 // `contention` is a plain word and no subcommand, so that the flags may stand on either side of it.
 #[derive(Args, Debug)]
@@ -122,7 +123,11 @@ impl RefusedArgs {
     fn check(&self) -> Result<()> {
         let by_cgroup = "record one cgroup with `perfpipe lock record -a -G NAME`";
         for (is_given, flag, advice) in [
-            (self.lock_owner, "-o (--lock-owner)", "-t shows the threads that waited, and --output names a file"),
+            (
+                self.lock_owner,
+                "-o (--lock-owner)",
+                "-t shows the threads that waited, and --output names a file",
+            ),
             (self.lock_cgroup, "--lock-cgroup", by_cgroup),
             (self.cgroup_filter.is_some(), "-G (--cgroup-filter)", by_cgroup),
             (self.inject_delay.is_some(), "-J (--inject-delay)", "perfpipe only watches"),
@@ -131,7 +136,11 @@ impl RefusedArgs {
             (self.cpu.is_some(), "-C (--cpu)", "give it to `perfpipe lock record`"),
             (self.pid.is_some(), "-p (--pid)", RECORD_FIRST),
             (self.tid.is_some(), "--tid", "give it to `perfpipe lock record`"),
-            (self.map_nr_entries.is_some(), "-M (--map-nr-entries)", "leave it out, since the rows have no limit"),
+            (
+                self.map_nr_entries.is_some(),
+                "-M (--map-nr-entries)",
+                "leave it out, since the rows have no limit",
+            ),
         ] {
             ensure!(!is_given, "{flag} needs BPF, which perfpipe does not use: {advice}");
         }
@@ -154,10 +163,15 @@ impl LockArgs {
                 "`lock info` is for kernels built with lockdep, and is not supported: `perfpipe lock contention` \
                  lists the threads with -t, and the locks with -l"
             ),
-            Some(Action::Script) => bail!("`lock script` is not supported: `perfpipe script` prints the events"),
+            Some(Action::Script) => {
+                bail!("`lock script` is not supported: `perfpipe script` prints the events")
+            }
         }
         self.refused.check()?;
-        ensure!(self.command.is_empty(), "`lock contention` reads a recording, and runs no command: {RECORD_FIRST}");
+        ensure!(
+            self.command.is_empty(),
+            "`lock contention` reads a recording, and runs no command: {RECORD_FIRST}"
+        );
         let (options, layout) = (self.options()?, self.layout()?);
         self.analysis.run(|stream, out| stream.analyse(Contention::new(options, layout, out)))
     }
@@ -194,7 +208,8 @@ impl LockArgs {
             (Format::Text, None) => Style::Table,
             (Format::Text, Some(separator)) => {
                 ensure!(
-                    !separator.is_empty() && !separator.contains(|c: char| c.is_alphanumeric() || ":+.".contains(c)),
+                    !separator.is_empty()
+                        && !separator.contains(|c: char| c.is_alphanumeric() || ":+.".contains(c)),
                     "the columns hold letters, digits, `:`, `+` and `.`: give -x another separator, such as a comma"
                 );
                 Style::Separated(separator.clone())

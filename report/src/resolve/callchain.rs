@@ -50,7 +50,7 @@ impl Hit<'_> {
 
     /// Visits the frames that the kernel found, from the leaf outward, `limit` at most.
     #[inline]
-    pub(super) fn walk_recorded(&self, limit: usize, mut visit: impl FnMut(CodeAddress)) -> StackEnd {
+    pub(crate) fn walk_recorded(&self, limit: usize, mut visit: impl FnMut(CodeAddress)) -> StackEnd {
         let (mut chain, mut depth) = (self.sample.callchain, 0);
         let mut code = self.code(self.mode, VirtAddr(0));
         let mut words = chain.iter();
@@ -83,7 +83,7 @@ impl Hit<'_> {
                 code.space = self.space_during_exec(words.clone().next().map(VirtAddr).unwrap_or_default());
             }
         }
-        self.end_at_depth(depth)
+        if depth == limit { StackEnd::Whole } else { self.end_at_depth(depth) }
     }
 
     /// Why a chain that the kernel walked has this many frames and no more.

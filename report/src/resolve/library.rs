@@ -220,6 +220,11 @@ impl Library {
         printable(&name).into_owned()
     }
 
+    /// Where a binary that was hit has the symbol of exactly this name.
+    pub fn address_of(&self, binary: BinaryId, name: &str) -> Option<LinkAddr> {
+        self.hit(binary)?.table()?.address_of(name.as_bytes())
+    }
+
     /// Why a binary that was hit has no symbols at all.
     pub fn missing(&self, binary: BinaryId) -> Option<&Missing> {
         match self.hit(binary)? {

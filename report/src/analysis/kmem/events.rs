@@ -75,7 +75,9 @@ impl Layout {
                 gfp: probe.field("gfp_flags")?,
                 migrate_type: probe.field("migratetype")?,
             },
-            ("kmem", "mm_page_free") if pages => Layout::PageFree { page: page()?, order: probe.field("order")? },
+            ("kmem", "mm_page_free") if pages => {
+                Layout::PageFree { page: page()?, order: probe.field("order")? }
+            }
             _ => return Ok(None),
         }))
     }
@@ -99,10 +101,18 @@ impl KmemDecoder {
             );
         }
         if options.page.is_some() {
-            probes.require(|layout| matches!(layout, Layout::PageAlloc { .. }), "kmem:mm_page_alloc", "kmem --page")?;
+            probes.require(
+                |layout| matches!(layout, Layout::PageAlloc { .. }),
+                "kmem:mm_page_alloc",
+                "kmem --page",
+            )?;
         }
-        let has_tables = options.page.as_ref().is_some_and(|page| page.by_caller.is_some() || page.by_alloc.is_some());
-        Ok(KmemDecoder { probes, most_frames: if has_tables { options.max_stack.min(MOST_FRAMES) } else { 0 } })
+        let has_tables =
+            options.page.as_ref().is_some_and(|page| page.by_caller.is_some() || page.by_alloc.is_some());
+        Ok(KmemDecoder {
+            probes,
+            most_frames: if has_tables { options.max_stack.min(MOST_FRAMES) } else { 0 },
+        })
     }
 
     pub fn has_slab_frees(&self) -> bool {
@@ -129,16 +139,18 @@ impl Decoder for KmemDecoder {
 
     fn decode(&self, hit: &Hit<'_>, raw: &[u8]) -> Option<KmemEvent> {
         Some(match self.probes.get(hit.event)? {
-            Layout::SlabAlloc { site, object, requested, allocated, node } => KmemEvent::SlabAlloc(SlabAlloc {
-                site: VirtAddr(site.integer(raw)?),
-                object: VirtAddr(object.integer(raw)?),
-                requested: requested.integer(raw)?,
-                allocated: allocated.integer(raw)?,
-                node: match node {
-                    Some(node) => u32::try_from(node.integer(raw)? as i32).ok(),
-                    None => None,
-                },
-            }),
+            Layout::SlabAlloc { site, object, requested, allocated, node } => {
+                KmemEvent::SlabAlloc(SlabAlloc {
+                    site: VirtAddr(site.integer(raw)?),
+                    object: VirtAddr(object.integer(raw)?),
+                    requested: requested.integer(raw)?,
+                    allocated: allocated.integer(raw)?,
+                    node: match node {
+                        Some(node) => u32::try_from(node.integer(raw)? as i32).ok(),
+                        None => None,
+                    },
+                })
+            }
             Layout::SlabFree { object } => KmemEvent::SlabFree(VirtAddr(object.integer(raw)?)),
             Layout::PageAlloc { page, order, gfp, migrate_type } => {
                 let (number, order) = (page.integer(raw)?, order.integer(raw)?);

@@ -56,7 +56,8 @@ pub struct GfpNames {
 impl GfpNames {
     pub fn new(values: &BTreeSet<u64>, format: Option<&Tracepoint>) -> GfpNames {
         let name = |&value: &u64| {
-            let full = format.and_then(|format| printed(value, format)).unwrap_or_else(|| format!("{value:#x}"));
+            let full =
+                format.and_then(|format| printed(value, format)).unwrap_or_else(|| format!("{value:#x}"));
             (value, GfpName { short: full.split('|').map(shorten).collect::<Vec<_>>().join("|"), full })
         };
         let names: BTreeMap<_, _> = values.iter().map(name).collect();

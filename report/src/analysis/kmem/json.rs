@@ -89,7 +89,12 @@ fn entries<R, E>(table: &Option<Table<R>>, entry: impl Fn(&R) -> E) -> Option<Ve
     table.as_ref().map(|table| table.rows.iter().map(entry).collect())
 }
 
-pub fn write(report: &Report<'_>, warnings: &[String], names: &Names<'_>, mut out: impl Write) -> io::Result<()> {
+pub fn write(
+    report: &Report<'_>,
+    warnings: &[String],
+    names: &Names<'_>,
+    mut out: impl Write,
+) -> io::Result<()> {
     let slab = report.slab.as_ref().map(|slab| {
         let entry = |row: &SlabRow| SlabEntry {
             ptr: row.object.map(|object| format!("{:#x}", object.0)),
@@ -107,7 +112,10 @@ pub fn write(report: &Report<'_>, warnings: &[String], names: &Names<'_>, mut ou
     let page = report.pages.as_ref().map(|(pages, flags)| {
         let entry = |row: &PageRow| PageEntry {
             page: row.page.map(|page| format!("{page:#x}")),
-            callsite: CallSite::new(row.site.address, row.site.site(names.stacks).and_then(|site| site.function.clone())),
+            callsite: CallSite::new(
+                row.site.address,
+                row.site.site(names.stacks).and_then(|site| site.function.clone()),
+            ),
             bytes: row.pages().saturating_mul(page_size),
             hits: row.hits,
             order: row.request.order,
@@ -115,11 +123,20 @@ pub fn write(report: &Report<'_>, warnings: &[String], names: &Names<'_>, mut ou
             gfp_flags: row.request.gfp,
             gfp_names: &flags.of(row.request.gfp).full,
         };
-        let orders = pages.by_order.iter().map(|(&(order, migrate_type), &hits)| OrderEntry { order, migrate_type, hits });
+        let orders = pages.by_order.iter().map(|(&(order, migrate_type), &hits)| OrderEntry {
+            order,
+            migrate_type,
+            hits,
+        });
         let summary = PageTotals { page_size, requests: pages.summary, orders: orders.collect() };
-        Allocator { callers: entries(&pages.by_caller, entry), allocations: entries(&pages.by_alloc, entry), summary }
+        Allocator {
+            callers: entries(&pages.by_caller, entry),
+            allocations: entries(&pages.by_alloc, entry),
+            summary,
+        }
     });
-    let document = Document { live: report.options.only_live, slab, page, lost_events: report.lost_events, warnings };
+    let document =
+        Document { live: report.options.only_live, slab, page, lost_events: report.lost_events, warnings };
     serde_json::to_writer(&mut out, &document)?;
     writeln!(out)
 }

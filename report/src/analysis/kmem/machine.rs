@@ -39,10 +39,13 @@ impl Machine {
             nodes.extend(cpus.into_iter().map(|cpu| (cpu, node.number)));
         }
         let release = String::from_utf8_lossy(features.string(FeatureId::OSRELEASE).unwrap_or_default());
-        let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map_while(|word| word.parse::<u32>().ok());
+        let mut numbers =
+            release.split(|c: char| !c.is_ascii_digit()).map_while(|word| word.parse::<u32>().ok());
         Machine {
             page_size: tracing.map_or(0, |tracing| tracing.page_size.into()),
-            page_format: formats.find(|format| format.system == "kmem" && format.name == "mm_page_alloc").cloned(),
+            page_format: formats
+                .find(|format| format.system == "kmem" && format.name == "mm_page_alloc")
+                .cloned(),
             nodes,
             has_old_migrate_types: numbers.next().zip(numbers.next()).is_some_and(|version| version < (4, 4)),
         }

@@ -16,6 +16,7 @@ use perfpipe_common::Metadata;
 use perfpipe_common::abi::SampleFormat;
 
 use super::{Analysis, Names, Occurrence, Probes, What};
+use crate::index::TimeSpan;
 use events::{KmemDecoder, KmemEvent};
 use gfp::GfpNames;
 use machine::Machine;
@@ -35,6 +36,7 @@ pub struct Tables {
 pub struct Options {
     pub slab: Option<Tables>,
     pub page: Option<Tables>,
+    pub span: Option<TimeSpan>,
     /// Whether the tables leave out what was freed.
     pub only_live: bool,
     pub raw_addresses: bool,
@@ -82,7 +84,7 @@ impl Analysis for Allocations<'_> {
     }
 
     fn consume(&mut self, run: &[Occurrence<KmemEvent>], names: &Names<'_>) -> Result<()> {
-        for at in run {
+        for at in run.iter().filter(|at| self.options.span.is_none_or(|span| span.contains(at.time()))) {
             match &at.what {
                 What::Event(KmemEvent::SlabAlloc(alloc)) => {
                     self.slab.allocate(alloc, at.moment, at.cpu, || self.machine.node_of(at.cpu));
@@ -91,7 +93,9 @@ impl Analysis for Allocations<'_> {
                 What::Event(KmemEvent::PageAlloc(alloc)) => {
                     self.pages.allocate(alloc, at.stack, names.stacks, &self.machine);
                 }
-                What::Event(KmemEvent::PageFree { page, order }) => self.pages.free(*page, *order, &self.machine),
+                What::Event(KmemEvent::PageFree { page, order }) => {
+                    self.pages.free(*page, *order, &self.machine)
+                }
                 What::Event(KmemEvent::Impossible) => self.impossible_events += 1,
                 What::Lost(count) => self.lost_events = self.lost_events.saturating_add(*count),
             }
@@ -109,7 +113,9 @@ impl Analysis for Allocations<'_> {
         let report = Report { options: &options, machine: &machine, slab, pages, lost_events };
         let mut own = report.warnings(names.metadata)?;
         own.extend((impossible_events > 0).then(|| {
-            format!("{impossible_events} events were left out, because no kernel has their order or migrate type")
+            format!(
+                "{impossible_events} events were left out, because no kernel has their order or migrate type"
+            )
         }));
         let mut out = BufWriter::new(out);
         if options.is_json {
@@ -126,10 +132,15 @@ impl Report<'_> {
     fn warnings(&self, metadata: &Metadata) -> Result<Vec<String>> {
         let decoder = KmemDecoder::new(metadata, self.options)?;
         let mut warnings = Vec::new();
-        let mut count = |count: u64, what: &str| warnings.extend((count > 0).then(|| format!("{count} {what}")));
-        let given_again = "were given out again with no free in the recording, so they are not counted as freed or live";
+        let mut count =
+            |count: u64, what: &str| warnings.extend((count > 0).then(|| format!("{count} {what}")));
+        let given_again =
+            "were given out again with no free in the recording, so they are not counted as freed or live";
         if let Some(SlabReport { summary, .. }) = &self.slab {
-            count(summary.frees_without_allocation, "slab frees have no allocation in the recording, and add no bytes");
+            count(
+                summary.frees_without_allocation,
+                "slab frees have no allocation in the recording, and add no bytes",
+            );
             count(summary.missed_frees, &format!("slab objects {given_again}"));
             count(
                 summary.allocations_on_unknown_node,
@@ -140,11 +151,13 @@ impl Report<'_> {
             count(pages.summary.missed_frees, &format!("pages {given_again}"));
         }
 
-        let page_allocs = Probes::new(metadata, |probe| Ok((probe.name() == ("kmem", "mm_page_alloc")).then_some(())))?;
+        let page_allocs =
+            Probes::new(metadata, |probe| Ok((probe.name() == ("kmem", "mm_page_alloc")).then_some(())))?;
         let lacks_stacks = metadata.events.iter().any(|(index, event)| {
             page_allocs.get(index).is_some() && !event.attr.sample_type.contains(SampleFormat::CALLCHAIN)
         });
-        let names_callers = |(pages, _): &(PageReport, _)| pages.by_caller.is_some() || pages.by_alloc.is_some();
+        let names_callers =
+            |(pages, _): &(PageReport, _)| pages.by_caller.is_some() || pages.by_alloc.is_some();
         for (applies, warning) in [
             (
                 self.slab.is_some() && !decoder.has_slab_frees(),

@@ -40,9 +40,11 @@ pub struct CallSite {
 impl CallSite {
     /// The first frame outside the allocator, or else the last one.
     fn in_stack(stack: StackId, stacks: &Stacks) -> CallSite {
-        let is_allocator = |name: &str| ALLOCATOR.iter().any(|start| name.trim_start_matches('_').starts_with(start));
+        let is_allocator =
+            |name: &str| ALLOCATOR.iter().any(|start| name.trim_start_matches('_').starts_with(start));
         let mut sites = stacks.sites(stack).enumerate();
-        let found = sites.clone().find(|(_, site)| !site.name().is_some_and(is_allocator)).or(sites.next_back());
+        let found =
+            sites.clone().find(|(_, site)| !site.name().is_some_and(is_allocator)).or(sites.next_back());
         found.map(|(depth, site)| CallSite { address: site.place.offset.0, stack, depth }).unwrap_or_default()
     }
 
@@ -191,7 +193,11 @@ impl Pages {
         for (&page, &caller) in self.live.iter().filter(|_| self.only_live) {
             let caller = &mut self.callers[caller as usize];
             caller.hits += 1;
-            pages.extend(self.tables.by_alloc.is_some().then_some(PageRow { page: Some(page), hits: 1, ..*caller }));
+            pages.extend(self.tables.by_alloc.is_some().then_some(PageRow {
+                page: Some(page),
+                hits: 1,
+                ..*caller
+            }));
         }
         let gfp_flags = self.callers.iter().map(|row| row.request.gfp).collect();
         self.callers.retain(|row| row.hits > 0);

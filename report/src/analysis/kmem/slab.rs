@@ -128,7 +128,8 @@ impl Slab {
         cpu: Option<Cpu>,
         own_node: impl FnOnce() -> Option<u32>,
     ) {
-        let (summary, &SlabAlloc { site, object: address, requested, allocated, node }) = (&mut self.summary, alloc);
+        let (summary, &SlabAlloc { site, object: address, requested, allocated, node }) =
+            (&mut self.summary, alloc);
         if address.0 == 0 {
             return summary.failures += 1;
         }
@@ -164,7 +165,7 @@ impl Slab {
             return self.summary.frees_without_allocation += u64::from(address.0 > ZERO_SIZE_POINTER);
         };
         self.summary.bytes_freed = self.summary.bytes_freed.saturating_add(object.allocated);
-        if object.cpu != cpu {
+        if object.cpu != cpu && !self.only_live {
             self.callers[object.caller as usize].ping_pongs += 1;
             self.addresses.entry(address).and_modify(|row| row.ping_pongs += 1);
         }

@@ -61,7 +61,8 @@ impl<W: Write> Text<'_, W> {
     }
 
     fn slab_table(&mut self, table: &Table<SlabRow>, heading: &str) -> Result<()> {
-        let columns = |[a, b, c, d, e, f]: [&str; 6]| format!(" {a:<34} | {b:<15} | {c:<15} | {d:<8} | {e:<9} | {f}");
+        let columns =
+            |[a, b, c, d, e, f]: [&str; 6]| format!(" {a:<34} | {b:<15} | {c:<15} | {d:<8} | {e:<9} | {f}");
         let [allocated, requested] = ["alloc", "req"].map(|what| format!("{}_{what}/Per", self.extent()));
         self.rule()?;
         writeln!(self.out, "{}", columns([heading, &allocated, &requested, "Hit", "Ping-pong", "Frag"]))?;
@@ -87,7 +88,8 @@ impl<W: Write> Text<'_, W> {
     }
 
     fn slab_summary(&mut self, SlabReport { summary, .. }: &SlabReport) -> Result<()> {
-        let (requested, allocated, freed) = (summary.bytes_requested, summary.bytes_allocated, summary.bytes_freed);
+        let (requested, allocated, freed) =
+            (summary.bytes_requested, summary.bytes_allocated, summary.bytes_freed);
         let out = &mut self.out;
         writeln!(out, "\nSUMMARY (SLAB allocator)\n========================")?;
         writeln!(out, "Total bytes requested: {requested}")?;
@@ -96,7 +98,11 @@ impl<W: Write> Text<'_, W> {
         if allocated > freed {
             writeln!(out, "Net total bytes allocated: {}", allocated - freed)?;
         }
-        writeln!(out, "Total bytes wasted on internal fragmentation: {}", allocated.saturating_sub(requested))?;
+        writeln!(
+            out,
+            "Total bytes wasted on internal fragmentation: {}",
+            allocated.saturating_sub(requested)
+        )?;
         writeln!(out, "Internal fragmentation: {:.6}%", fragmentation(requested, allocated))?;
         writeln!(out, "Cross CPU allocations: {}/{}", summary.cross_node_allocations, summary.allocations)?;
         if summary.failures > 0 {
@@ -105,7 +111,12 @@ impl<W: Write> Text<'_, W> {
         Ok(())
     }
 
-    fn page_table(&mut self, table: &Table<PageRow>, page_heading: Option<&str>, flags: &GfpNames) -> Result<()> {
+    fn page_table(
+        &mut self,
+        table: &Table<PageRow>,
+        page_heading: Option<&str>,
+        flags: &GfpNames,
+    ) -> Result<()> {
         let (width, machine) = (flags.widest().max("GFP flags".len()), self.report.machine);
         let columns = |[page, a, b, c, d, e, f]: [&str; 7]| {
             let page = page_heading.map(|_| format!(" {page:<16} |")).unwrap_or_default();
@@ -114,7 +125,11 @@ impl<W: Write> Text<'_, W> {
         let (page, size) = (page_heading.unwrap_or_default(), format!("{:>5} alloc (KB)", self.extent()));
         writeln!(self.out)?;
         self.rule()?;
-        writeln!(self.out, "{}", columns([page, &size, "Hits", "Order", "Mig.type", "GFP flags", "Callsite"]))?;
+        writeln!(
+            self.out,
+            "{}",
+            columns([page, &size, "Hits", "Order", "Mig.type", "GFP flags", "Callsite"])
+        )?;
         self.rule()?;
         for row in &table.rows {
             match row.page {

@@ -17,7 +17,8 @@ use crate::resolve::Place;
 const LOCKING_TEXT: [(&str, &str); 2] =
     [("__lock_text_start", "__lock_text_end"), ("__sched_text_start", "__sched_text_end")];
 /// Parts of the names of locking functions that lie elsewhere, and of the tracepoint's own.
-const LOCKING_NAMES: [&str; 4] = ["contention_begin", "_lock_slowpath", "do_raw_spin_lock", "do_raw_write_lock"];
+const LOCKING_NAMES: [&str; 4] =
+    ["contention_begin", "_lock_slowpath", "do_raw_spin_lock", "do_raw_write_lock"];
 
 /// What a callchain means for the table.
 #[derive(Clone, Copy)]
@@ -45,8 +46,9 @@ impl Callers {
         let is_wanted = |name: &str| options.functions.iter().any(|part| name.contains(part));
         let passes_filter =
             options.functions.is_empty() || sites.clone().any(|(_, site)| site.name().is_some_and(is_wanted));
-        let kept: Vec<_> =
-            sites.filter(|&(depth, site)| depth >= options.stack_skip && !self.is_locking(site, names)).collect();
+        let kept: Vec<_> = sites
+            .filter(|&(depth, site)| depth >= options.stack_skip && !self.is_locking(site, names))
+            .collect();
         let id = self.ids.intern(kept.iter().map(|(_, site)| site.place).collect());
         let route = Route { id, caller: kept.first().map(|&(depth, _)| depth), passes_filter };
         self.routes.insert(stack, route);
@@ -62,7 +64,8 @@ impl Callers {
             let address = |name| names.library.address_of(binary, name);
             LOCKING_TEXT.iter().filter_map(|&(start, end)| Some(address(start)?..address(end)?)).collect()
         });
-        text.iter().any(|text| text.contains(&symbol.start)) || LOCKING_NAMES.iter().any(|part| name.contains(part))
+        text.iter().any(|text| text.contains(&symbol.start))
+            || LOCKING_NAMES.iter().any(|part| name.contains(part))
     }
 }
 

@@ -54,7 +54,11 @@ impl LockDecoder {
                 ("lock", "contention_end") => None,
                 _ => return Ok(None),
             };
-            Ok(Some(Layout { lock: probe.field("lock_addr")?, context: probe.optional("common_flags"), flags }))
+            Ok(Some(Layout {
+                lock: probe.field("lock_addr")?,
+                context: probe.optional("common_flags"),
+                flags,
+            }))
         })?;
         probes.require(|layout| layout.flags.is_some(), "lock:contention_begin", "lock")?;
         probes.require(|layout| layout.flags.is_none(), "lock:contention_end", "lock")?;
@@ -105,7 +109,11 @@ impl Decoder for LockDecoder {
             None => None,
         };
         let context = layout.context.as_ref().map_or(Some(0), |field| field.integer(raw))? as u8;
-        Some(LockEvent { lock: VirtAddr(layout.lock.integer(raw)?), context: context & INTERRUPT_FLAGS, begin })
+        Some(LockEvent {
+            lock: VirtAddr(layout.lock.integer(raw)?),
+            context: context & INTERRUPT_FLAGS,
+            begin,
+        })
     }
 
     fn depth(&self, event: &LockEvent) -> usize {

@@ -91,7 +91,13 @@ struct Rows {
 }
 
 impl Rows {
-    fn count(&mut self, at: &Occurrence<LockEvent>, lock: VirtAddr, begin: Begin, names: &Names<'_>) -> Option<usize> {
+    fn count(
+        &mut self,
+        at: &Occurrence<LockEvent>,
+        lock: VirtAddr,
+        begin: Begin,
+        names: &Names<'_>,
+    ) -> Option<usize> {
         let Begin { kind, user_frames, .. } = begin;
         let route = self.callers.route(at.stack, &self.options, names);
         let is_of_kind = self.options.kinds.is_empty() || self.options.kinds.contains(&kind);
@@ -188,11 +194,15 @@ impl Analysis for Contention<'_> {
         let (unpaired, Rows { options, wanted, mut rows, .. }) = (self.waits.finish(), self.rows);
         let unmet = wanted.iter().filter(|wanted| !wanted.was_met);
         let mut own: Vec<_> = unmet
-            .map(|wanted| format!("nothing waited for the lock `{}`: -l lists the locks", wanted.word.escape_debug()))
+            .map(|wanted| {
+                format!("nothing waited for the lock `{}`: -l lists the locks", wanted.word.escape_debug())
+            })
             .collect();
         let is_filtered = !(options.kinds.is_empty() && wanted.is_empty() && options.functions.is_empty());
         if rows.is_empty() && own.is_empty() {
-            own.push(if is_filtered { "no wait passes the filters" } else { "no lock was contended" }.to_owned());
+            own.push(
+                if is_filtered { "no wait passes the filters" } else { "no lock was contended" }.to_owned(),
+            );
         }
         for (count, what) in [
             (unpaired.begins_without_end, "waits have no end in the recording, and add no time"),

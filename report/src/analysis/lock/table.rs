@@ -99,8 +99,10 @@ impl Subject {
             Key::Caller { kind, .. } => {
                 let sites = names.stacks.sites(row.stack);
                 let caller = row.caller.and_then(|depth| with_offset(sites.clone().nth(depth)?));
-                let frame =
-                    |site: &Site| Frame { address: format!("{:#x}", site.place.offset.0), symbol: with_offset(site) };
+                let frame = |site: &Site| Frame {
+                    address: format!("{:#x}", site.place.offset.0),
+                    symbol: with_offset(site),
+                };
                 let callchain = sites.filter(|_| options.callchains).map(frame).collect();
                 Subject::Caller { r#type: kind, caller, callchain }
             }
@@ -117,7 +119,9 @@ impl Subject {
 }
 
 fn with_offset(site: &Site) -> Option<String> {
-    site.function.as_ref().map(|(name, into)| if *into == 0 { name.clone() } else { format!("{name}+{into:#x}") })
+    site.function
+        .as_ref()
+        .map(|(name, into)| if *into == 0 { name.clone() } else { format!("{name}+{into:#x}") })
 }
 
 #[derive(Serialize)]

@@ -83,14 +83,16 @@ impl Waits {
     pub fn lose(&mut self, cpu: Option<Cpu>, count: u64) {
         self.unpaired.lost_events = self.unpaired.lost_events.saturating_add(count);
         self.open.retain(|_, wait| {
-            let is_elsewhere = wait.kind.stays_on_cpu() && wait.cpu.zip(cpu).is_some_and(|(own, lossy)| own != lossy);
+            let is_elsewhere =
+                wait.kind.stays_on_cpu() && wait.cpu.zip(cpu).is_some_and(|(own, lossy)| own != lossy);
             self.unpaired.begins_without_end += u64::from(!is_elsewhere && wait.row.is_some());
             is_elsewhere
         });
     }
 
     pub fn finish(mut self) -> Unpaired {
-        self.unpaired.begins_without_end += self.open.values().filter(|wait| wait.row.is_some()).count() as u64;
+        self.unpaired.begins_without_end +=
+            self.open.values().filter(|wait| wait.row.is_some()).count() as u64;
         self.unpaired
     }
 }
