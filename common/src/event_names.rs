@@ -6,6 +6,12 @@ use crate::abi::{AttrFlags, event_type};
 pub const HARDWARE_CYCLES: u64 = 0;
 pub const SOFTWARE_CPU_CLOCK: u64 = 0;
 pub const SOFTWARE_DUMMY: u64 = 9;
+pub const SOFTWARE_BPF_OUTPUT: u64 = 10;
+
+/// The event with which `record --off-cpu` samples the stack at each context switch.
+pub const OFF_CPU_SWITCHES: &str = "offcpu-switches";
+/// perf's name for the nanoseconds that threads waited.
+pub const OFF_CPU_TIME: &str = "offcpu-time";
 
 /// The names of each hardware event, indexed by its `config`. The first is the one shown.
 pub const HARDWARE: [&[&str]; 10] = [

@@ -87,6 +87,11 @@ pub fn process_of(tid: Tid) -> Option<Pid> {
     status_field(tid, "Tgid:")?.parse().ok().map(Pid)
 }
 
+/// Whether it waits for something other than a CPU.
+pub fn is_asleep(tid: Tid) -> bool {
+    status_field(tid, "State:").is_some_and(|state| !state.starts_with(['R', 'Z', 'X']))
+}
+
 fn is_running(tid: Tid) -> bool {
     status_field(tid, "State:").is_some_and(|state| !state.starts_with(['Z', 'X']))
 }

@@ -97,7 +97,7 @@ impl Selection {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Window {
     times: Vec<TimeSpan>,
     /// Sorted.
@@ -108,6 +108,12 @@ impl Window {
     #[inline]
     pub fn admits_cpu(&self, cpu: Option<Cpu>) -> bool {
         self.cpus.is_empty() || cpu.is_some_and(|cpu| self.cpus.binary_search(&cpu).is_ok())
+    }
+
+    /// Of the admitted spans that last beyond `time`, the one that starts first.
+    pub fn next_span_after(&self, time: Timestamp) -> Option<TimeSpan> {
+        let spans = if self.times.is_empty() { &[TimeSpan::ALL][..] } else { &self.times };
+        spans.iter().filter(|span| span.last > time.max(span.first)).min_by_key(|span| span.first).copied()
     }
 
     /// A record with no time passes the filter on time, as in perf.

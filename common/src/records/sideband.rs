@@ -104,6 +104,18 @@ impl Throttle {
             stream_id: fields.u64()?,
         })
     }
+
+    /// `kind` is THROTTLE or UNTHROTTLE.
+    pub fn encode(
+        &self,
+        kind: RecordType,
+        trailer: Trailer<'_>,
+        out: &mut Encoder<'_>,
+    ) -> Result<(), RecordTooLong> {
+        encode_record(out, kind, Misc::default(), |out| {
+            trailer.encode(out.u64(self.time.0).u64(self.id.0).u64(self.stream_id));
+        })
+    }
 }
 
 /// SWITCH or SWITCH_CPU_WIDE: a thread left or entered a CPU.

@@ -12,15 +12,15 @@ use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{ArgAction, Parser, ValueEnum};
 use flow::FlowArgs;
 use presets::Preset;
 use sampling::SamplingArgs;
 use target::TargetArgs;
 
-use crate::events::Request;
 use crate::events::catalog::Catalog;
+use crate::events::{EventSpec, Request};
 use crate::messages::Verbosity;
 use crate::plan::Plan;
 use crate::target::Target;
@@ -109,8 +109,9 @@ impl Cli {
     }
 
     pub(crate) fn into_plan(mut self) -> Result<Plan> {
+        let has_cgroups = self.sampling.has_cgroups();
         let all_by_default = self.command.is_empty()
-            || self.sampling.has_cgroups()
+            || has_cgroups
             || self.preset.iter().any(|preset| preset.records_whole_system());
         let (target, catalog) = (self.target.target(all_by_default)?, Catalog::of_this_machine());
         if !self.preset.is_empty() {
@@ -119,6 +120,14 @@ impl Cli {
         }
         let (flow, request) = (self.flow.into_flow()?, self.sampling.request_from(&catalog)?);
         let request = Request { starts_off: flow.schedule.starts_off, overwrite: flow.overwrite, ..request };
+        if request.events.iter().any(EventSpec::samples_switches) {
+            let sees_part = matches!(target, Some(Target::Cpus(Some(_)))) || has_cgroups;
+            ensure!(
+                !sees_part && !flow.overwrite,
+                "--off-cpu must see every switch of a thread, which -C, -G and --overwrite do not: record a \
+                 command, -p or -a"
+            );
+        }
         Ok(Plan {
             target,
             command: self.command,

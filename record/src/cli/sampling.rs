@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 use clap::Args;
 use perfpipe_common::abi::{BranchFormat, SampleFormat};
+use perfpipe_common::event_names::OFF_CPU_SWITCHES;
 
 use super::choices::Choices;
 use super::presets::{self, Preset};
@@ -56,6 +57,12 @@ pub struct SamplingArgs {
     /// Also record each context switch
     #[arg(long, help_heading = "How to sample")]
     switch_events: bool,
+    /// Also record where threads wait, and for how long. It implies -g, and the default event is cpu-clock
+    #[arg(long, help_heading = "How to sample")]
+    off_cpu: bool,
+    /// perf keeps the times only of longer waits. Here every wait has them.
+    #[arg(long, hide = true, value_name = "MS", requires = "off_cpu")]
+    off_cpu_thresh: Option<u64>,
 
     /// The last branches taken, of any kind
     #[arg(short, long, conflicts_with = "branch_filter", help_heading = CONTENTS)]
@@ -89,13 +96,19 @@ pub struct SamplingArgs {
 }
 
 impl SamplingArgs {
-    pub fn request_from(self, catalog: &Catalog) -> Result<Request> {
+    pub fn request_from(mut self, catalog: &Catalog) -> Result<Request> {
+        if self.off_cpu {
+            self.add_off_cpu();
+        }
         let mut events = parse::events(catalog, &self.events.all)?;
         let before_cgroups = match self.events.before_cgroups {
             Some(count) => parse::events(catalog, &self.events.all[..count])?.len(),
             None => events.len(),
         };
-        events.iter_mut().for_each(|spec| spec.side = side(self.all_user, self.all_kernel));
+        // Switches happen in the kernel, whichever side the user cares for.
+        for spec in events.iter_mut().filter(|spec| !spec.samples_switches()) {
+            spec.side = side(self.all_user, self.all_kernel);
+        }
         let contents = self.contents();
         ensure!(
             contents.branches.is_empty() || !self.call_graph.is_some_and(|call_graph| call_graph.by_branches),
@@ -126,6 +139,20 @@ impl SamplingArgs {
         self.events.prepend(choices);
         self.call_chains |= presets.iter().any(|preset| preset.needs_call_chains());
         Ok(())
+    }
+
+    fn add_off_cpu(&mut self) {
+        // Waits are in nanoseconds, and a clock's samples add to them as they are.
+        if self.events.all.is_empty() {
+            self.events.all.push(Choice::Events("cpu-clock".to_owned()));
+        }
+        // A software event has no record of branches.
+        let method = if self.call_graph.is_some_and(|it| it.by_branches) { ",call-graph=fp" } else { "" };
+        let event = format!("context-switches/period=1,branch_type=no,name={OFF_CPU_SWITCHES}{method}/");
+        self.events.all.push(Choice::Events(event));
+        (self.call_chains, self.switch_events, self.sample_cpu) = (true, true, true);
+        // The recorder stamps the start and the end itself, and cannot read the kernel's own clock.
+        self.clockid.get_or_insert(libc::CLOCK_MONOTONIC);
     }
 
     pub fn has_cgroups(&self) -> bool {

@@ -9,7 +9,7 @@ const FLAGS: &str = "\
     --aux-sample --clang-opt --clang-path --code-page-size --data-mmap --data-page-size \
     --debuginfod --dry-run --group --kcore --latency \
     --mmap-flush --namespaces --no-buffering --no-overwrite --no-buildid-mmap --no-period --no-timestamp \
-    --off-cpu --off-cpu-thresh --per-thread --pfm-events --phys-data --proc-map-timeout \
+    --per-thread --pfm-events --phys-data --proc-map-timeout \
     --running-time --sample-mem-info --setup-filter \
     --switch-output-event --tail-synthesize \
     --transaction --vmlinux";

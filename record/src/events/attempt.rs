@@ -268,7 +268,7 @@ impl<K: Kernel> Attempt<'_, K> {
         ids.push(id);
         self.late_ids.extend(self.is_late.then_some(id));
         let reading = Reading { format: attr.read_format, id, position };
-        self.instances.push(Instance { handle, event, reading }, owns_ring);
+        self.instances.push(Instance { handle, event, cpu, reading }, owns_ring);
         Ok(())
     }
 }

@@ -8,7 +8,7 @@ use std::thread::{self, JoinHandle};
 use std::{io, mem};
 
 use crossbeam::channel::{Receiver, Sender, bounded, unbounded};
-use perfpipe_common::EventIndex;
+use perfpipe_common::{Cpu, EventIndex};
 
 use super::reading::Reading;
 use super::{Handle, Loss};
@@ -21,6 +21,7 @@ const STACK_SIZE: usize = 128 << 10;
 pub struct Instance<H> {
     pub handle: Arc<H>,
     pub event: EventIndex,
+    pub cpu: Cpu,
     pub reading: Reading,
 }
 
@@ -159,9 +160,9 @@ fn obey<H: Handle>(instances: &[Instance<H>], order: &Order) -> Answer {
             results.fold(Ok(()), Result::and).map(|()| Vec::new())
         }
         Order::CountLosses => {
-            let loss = |Instance { handle, event, reading }: &Instance<H>| {
+            let loss = |Instance { handle, event, cpu, reading }: &Instance<H>| {
                 let count = handle.lost(reading).ok().filter(|&count| count > 0)?;
-                Some(Loss { event: *event, id: reading.id, count })
+                Some(Loss { event: *event, id: reading.id, cpu: *cpu, count })
             };
             Ok(instances
                 .iter()

@@ -141,6 +141,7 @@ pub struct Source<H> {
 pub struct Loss {
     pub event: EventIndex,
     pub id: EventId,
+    pub cpu: Cpu,
     pub count: u64,
 }
 

@@ -4,7 +4,7 @@ use std::ffi::CString;
 use std::sync::Arc;
 
 use perfpipe_common::abi::{AttrFlags, BranchFormat, event_type};
-use perfpipe_common::event_names::{HARDWARE_CYCLES, SOFTWARE, SOFTWARE_CPU_CLOCK};
+use perfpipe_common::event_names::{HARDWARE_CYCLES, OFF_CPU_SWITCHES, SOFTWARE, SOFTWARE_CPU_CLOCK};
 use perfpipe_common::{Cpu, EventIndex};
 
 use super::catalog::Tracepoint;
@@ -132,6 +132,11 @@ impl EventSpec {
     /// Whether each occurrence is of interest, and not just a sample of them.
     pub fn marks_a_place(&self) -> bool {
         self.is_traced() || matches!(self.counter.origin, Origin::Breakpoint(_))
+    }
+
+    /// Whether it is the event of `--off-cpu`.
+    pub fn samples_switches(&self) -> bool {
+        self.overrides.name.as_deref() == Some(OFF_CPU_SWITCHES)
     }
 
     fn has_chosen_levels(&self) -> bool {

@@ -1,9 +1,11 @@
 //! Carries out the commands of `--control`.
 
+use std::io;
+
 use anyhow::{Context, Result};
 use perfpipe_common::abi::AttrFlags;
 use perfpipe_common::text::printable;
-use perfpipe_common::{Event, Metadata};
+use perfpipe_common::{Event, EventIndex, Metadata};
 
 use super::Session;
 use crate::control::Command;
@@ -25,10 +27,10 @@ impl Session<'_> {
         self.flush()
     }
 
-    pub(super) fn set_sampling(&self, on: bool, name: Option<&str>) -> Result<()> {
+    pub(super) fn set_sampling(&mut self, on: bool, name: Option<&str>) -> Result<()> {
         let state = if on { "enabled" } else { "disabled" };
         let Some(name) = name else {
-            self.events.set_sampling(on, None).context("cannot turn the events on or off")?;
+            self.switch_events(on, None).context("cannot turn the events on or off")?;
             self.plan.verbosity.note(format_args!("Events {state}"));
             return Ok(());
         };
@@ -36,19 +38,30 @@ impl Session<'_> {
         let is_named = |event: &Event| {
             event.name().strip_prefix(name.as_bytes()).is_some_and(|rest| rest.is_empty() || rest == b":u")
         };
-        let mut named = self
+        let named: Vec<_> = self
             .events
             .table
             .iter()
             .filter(|(index, event)| is_named(event) && self.events.role_of(*index) == Role::Samples)
-            .peekable();
-        if named.peek().is_none() {
+            .map(|(index, _)| index)
+            .collect();
+        if named.is_empty() {
             Verbosity::Normal.note(format_args!("no sampled event is named `{name}`: `evlist` lists them"));
         }
-        for (index, _) in named {
-            self.events.set_sampling(on, Some(index)).context("cannot turn an event on or off")?;
+        for index in named {
+            self.switch_events(on, Some(index)).context("cannot turn an event on or off")?;
             self.plan.verbosity.note(format_args!("Event {name} {state}"));
         }
+        Ok(())
+    }
+
+    fn switch_events(&mut self, on: bool, only: Option<EventIndex>) -> io::Result<()> {
+        let mut marks = self.marks.as_mut().filter(|marks| only.is_none_or(|only| only == marks.index));
+        if let Some(marks) = marks.take_if(|_| !on) {
+            self.files.output.append(&marks.stop());
+        }
+        self.events.set_sampling(on, only)?;
+        marks.into_iter().for_each(|marks| self.files.output.append(&marks.start()));
         Ok(())
     }
 }

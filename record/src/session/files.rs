@@ -152,7 +152,7 @@ impl Ledger<'_> {
             let count =
                 loss.count.saturating_sub(self.stored_losses.insert(loss.id, loss.count).unwrap_or(0));
             *totals.lost(events.role_of(loss.event)) += loss.count;
-            let origin = SampleId { id: Some(loss.id), ..SampleId::default() };
+            let origin = SampleId { id: Some(loss.id), cpu: Some(loss.cpu), ..SampleId::default() };
             let trailer = Trailer::Of(&events.table[loss.event].attr, origin);
             if count > 0 {
                 _ = Lost { id: None, count }.encode(trailer, &mut Encoder::native(&mut bytes));

@@ -3,6 +3,7 @@
 mod commands;
 mod files;
 mod history;
+mod marks;
 mod schedule;
 mod start;
 mod summary;
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, ensure};
 use crossbeam::channel::{Receiver, Sender};
 use files::Files;
+use marks::Marks;
 pub use schedule::Schedule;
 
 use crate::cache::{Keeper, Kept};
@@ -49,6 +51,7 @@ struct Session<'a> {
     readers: Readers,
     events: EventSet<Descriptor>,
     files: Files<'a>,
+    marks: Option<Marks>,
     describing: Option<JoinHandle<Result<Description>>>,
     /// How that went, once it is over.
     described: Result<()>,
@@ -173,6 +176,7 @@ impl Session<'_> {
     /// Stops the events and completes the output. Whatever failed, the output keeps all that it can.
     /// Also gives the notices that have come meanwhile.
     fn finish(mut self, was_told_to: bool) -> Result<(Closed, Vec<Notice>)> {
+        self.marks.iter_mut().for_each(|marks| self.files.output.append(&marks.stop()));
         let disabled = self.events.disable().context("cannot disable the events");
         let ((findings, totals), read) = or_default(self.readers.stop().context("a reader failed"));
         self.files.output.commit();

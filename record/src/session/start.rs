@@ -12,6 +12,7 @@ use perfpipe_common::text::printable_path;
 use perfpipe_common::{Encoder, Metadata, Pid, cache, host};
 
 use super::files::Files;
+use super::marks::Marks;
 use super::{Session, summary};
 use crate::cache::{Inbox, Keeper};
 use crate::control::Control;
@@ -75,12 +76,16 @@ impl<'a> Session<'a> {
             .try_for_each(|control| control.listen(notifier.clone()))
             .context("cannot start a thread")?;
 
+        let mut marks = Marks::if_needed(&events.table, &plan.request, &target);
         if let Target::Launched(pid) = target {
             files.output.append(&name_before_exec(pid));
         } else {
             let started =
                 events.start_tracking().and_then(|()| events.set_sampling(!plan.request.starts_off, None));
             started.context("cannot enable the events")?;
+            if let Some(marks) = marks.as_mut().filter(|_| !plan.request.starts_off) {
+                files.output.append(&marks.start());
+            }
         }
         if let Some(workload) = workload {
             workload.release(notifier.clone())?;
@@ -110,6 +115,7 @@ impl<'a> Session<'a> {
             readers,
             events,
             files,
+            marks,
             describing,
             described: Ok(()),
             keeper,

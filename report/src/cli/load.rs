@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueEnum};
+use perfpipe_common::event_names::{OFF_CPU_SWITCHES, OFF_CPU_TIME};
 use perfpipe_common::text::printable;
 use perfpipe_common::{EventIndex, Metadata};
 
@@ -24,6 +25,9 @@ pub struct LoadArgs {
     /// Show only this event [default: all; where only one fits, that with the most samples]
     #[arg(long, value_name = "NAME")]
     event: Option<String>,
+    /// Add the time that threads waited to their CPU time. It needs `record --off-cpu`
+    #[arg(long, conflicts_with = "event")]
+    pub wall_clock: bool,
     #[command(flatten)]
     pub filters: FilterArgs,
     /// Only samples that hit a known function
@@ -56,6 +60,10 @@ impl LoadArgs {
         ensure!(
             !(source.is_folded() && needs_more),
             "folded stacks name no processes, threads or binaries: filter with --comms or --symbols"
+        );
+        ensure!(
+            !(source.is_folded() && self.wall_clock),
+            "folded stacks do not tell waiting from running: pass --wall-clock to the command that folds them"
         );
         Ok(Job { source, input, run, args: self, selection, event })
     }
@@ -107,6 +115,7 @@ impl Job<'_> {
     pub fn profile(self, mut dimensions: Dimensions) -> Result<Profile> {
         let Job { source, input, run, args, selection, event } = self;
         dimensions.thread |= !selection.pids.is_empty() || !selection.tids.is_empty();
+        dimensions.wall_clock = args.wall_clock;
         let workers = run.workers();
         let recipe =
             Recipe { dimensions, max_stack: args.symbols.max_stack(), selection: &selection, workers };
@@ -126,8 +135,10 @@ impl Job<'_> {
 
 /// The name may leave out the modifiers, as `cycles` does of `cycles:ppp`.
 fn find_event(wanted: &str, metadata: &Metadata) -> Result<EventIndex> {
+    let shown = |name: &str| if name == OFF_CPU_SWITCHES { OFF_CPU_TIME } else { name }.to_owned();
     let names: Vec<String> =
-        metadata.events.iter().map(|(_, event)| printable(&event.name()).into_owned()).collect();
+        metadata.events.iter().map(|(_, event)| shown(&printable(&event.name()))).collect();
+    let wanted: &str = &shown(wanted);
     let matching = |fits: &dyn Fn(&str) -> bool| {
         (0..)
             .zip(&names)

@@ -102,6 +102,11 @@ impl ReportArgs {
             Format::Html => self.flame.hanging_if(self.table.inverted).write_page(job, out),
             Format::Svg => self.flame.hanging_if(self.table.inverted).write_picture(job, out),
             Format::Pprof => export::pprof(job, out),
+            Format::Firefox | Format::Parquet if self.load.wall_clock => {
+                bail!(
+                    "--wall-clock adds samples up, and this format keeps each one: use html, pprof or folded"
+                )
+            }
             Format::Firefox => export::firefox(job, out),
             Format::Parquet => export::parquet(job, out),
         }

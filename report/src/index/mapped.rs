@@ -77,7 +77,7 @@ pub fn index(
     }
     index.replay(&mut changes, &chunks, Timestamp(u64::MAX));
     drop(changes);
-    consume(Batch { index, chunks, is_whole: true })
+    consume(Batch { index, chunks, is_whole: true, complete_before: Timestamp(u64::MAX) })
 }
 
 fn guess_boundary(bytes: &[u8], within: usize, order: ByteOrder) -> Option<usize> {

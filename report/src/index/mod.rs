@@ -64,6 +64,8 @@ pub struct Batch<'a> {
     pub chunks: Vec<Chunk<'a>>,
     /// Whether this is all of the recording.
     pub is_whole: bool,
+    /// No later batch has a record that is older than this.
+    pub complete_before: Timestamp,
 }
 
 /// What a consumer needs of the batches.

@@ -1,11 +1,15 @@
 //! The first walk over a chunk, which notes the few records that need more than resolving.
 
 use perfpipe_common::abi::{AttrFlags, RecordType, context};
+use perfpipe_common::event_names::OFF_CPU_SWITCHES;
 use perfpipe_common::records::{Lost, Sample};
 use perfpipe_common::{EventTable, FileOffset, FormatError, Metadata, Record, Tid, Timestamp};
 
 use super::{Chunk, Tally, TimeSpan};
 use crate::model::{Clock, Cookie, Model, Moment};
+
+/// perf gives such times to its sums of short waits, so that they sort last.
+const SUMS_OF_WAITS: Timestamp = Timestamp(u64::MAX << 32);
 
 /// What a chunk holds. Records are named by their offset, because a pipe's blocks move.
 #[derive(Debug, Default)]
@@ -65,7 +69,10 @@ impl ChunkIndex {
         let (event, sample) = events.sample(record)?;
         let moment = clock.moment(sample.origin.time, section, record.offset);
         self.times.include(moment.time);
-        self.tally.sample_times.include(sample.origin.time.unwrap_or_default());
+        let time = sample.origin.time.unwrap_or_default();
+        if time < SUMS_OF_WAITS {
+            self.tally.sample_times.include(time);
+        }
         if sample.reading.is_some() {
             self.changes.push((moment, record.offset));
         }
@@ -93,6 +100,10 @@ impl ChunkIndex {
                 self.times.include(moment.time);
                 match kind {
                     RecordType::CALLCHAIN_DEFERRED => self.deferred.push(record.offset),
+                    // These mark where an off-CPU recording starts and stops.
+                    RecordType::THROTTLE | RecordType::UNTHROTTLE if is_of_switches(record, events) => {
+                        self.tally.sample_times.include(moment.time);
+                    }
                     RecordType::THROTTLE => self.tally.throttles += 1,
                     RecordType::LOST | RecordType::LOST_SAMPLES => {
                         let lost = Lost::decode(record, fields).ok_or_else(|| record.too_short())?;
@@ -109,6 +120,10 @@ impl ChunkIndex {
         }
         Ok(())
     }
+}
+
+fn is_of_switches(record: &Record<'_>, events: &EventTable) -> bool {
+    events.owner(record).is_ok_and(|event| *events[event].name() == *OFF_CPU_SWITCHES.as_bytes())
 }
 
 fn awaited_cookie(sample: &Sample<'_>) -> Option<Cookie> {

@@ -198,7 +198,10 @@ impl Backlog {
             times.last <= until
                 || (sequence == Sequence::ByTime && times.first.max(chunk.window.first) <= until)
         });
-        consume(Batch { index, chunks, is_whole: false })?;
+        let unfinished =
+            self.waiting.iter().map(|waiting| waiting.index.times).filter(|times| times.last > until);
+        let complete_before = unfinished.map(|times| times.first).fold(until, Timestamp::min);
+        consume(Batch { index, chunks, is_whole: false, complete_before })?;
 
         for (moment, number, offset) in changes {
             self.waiting[number].index.changes.push((moment, offset));

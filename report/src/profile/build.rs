@@ -10,6 +10,7 @@ use perfpipe_common::text::printable;
 use perfpipe_common::{EventAttr, Recording};
 
 use super::frames::FrameTable;
+use super::off_cpu::{OffCpu, Roles};
 use super::stacks::StackTable;
 use super::worker::{ContextKey, Shared, Worker};
 use super::{Addresses, EventSummary, Module, Profile, Weight};
@@ -18,7 +19,7 @@ use crate::index::{Batch, Index, Sequence};
 use crate::interner::Interner;
 use crate::model::{Binary, BinaryId};
 use crate::progress::Progress;
-use crate::resolve::{Library, SampleReader, StackEnds, Walker};
+use crate::resolve::{Hit, Library, SampleReader, StackEnds, Walker};
 use crate::warnings::{self, Unnamed};
 use crate::workers::{Workers, share_out};
 
@@ -39,6 +40,8 @@ pub struct Dimensions {
     pub branches: bool,
     /// The weight of each leaf address is kept too, for annotation. It adds no stacks. Branches have none.
     pub addresses: bool,
+    /// Running and waiting make one event, and the others are left out.
+    pub wall_clock: bool,
 }
 
 impl Dimensions {
@@ -63,6 +66,7 @@ pub fn build(
     progress: &Progress,
 ) -> Result<Profile> {
     let (jits, mut builder) = (library.jit_search(), Builder::new(library, recipe));
+    builder.off_cpu = Roles::of(&recording.metadata.events, recipe.dimensions.wall_clock)?.map(OffCpu::new);
     let mut consume = |batch: Batch<'_>| builder.add(&batch, progress);
     let index =
         Index::build_with_jits(recording, jits, recipe.workers, Sequence::Any, progress, &mut consume)?;
@@ -76,6 +80,7 @@ pub(super) struct Builder<'a> {
     frames: FrameTable,
     contexts: Mutex<Interner<ContextKey>>,
     workers: Vec<Worker>,
+    off_cpu: Option<OffCpu>,
 }
 
 impl<'a> Builder<'a> {
@@ -86,19 +91,22 @@ impl<'a> Builder<'a> {
             frames: FrameTable::default(),
             contexts: Mutex::default(),
             workers: Vec::new(),
+            off_cpu: None,
         }
     }
 
     pub fn add(&mut self, batch: &Batch<'_>, progress: &Progress) -> Result<()> {
-        let Builder { recipe, library, frames, contexts, workers } = self;
+        let Builder { recipe, library, frames, contexts, workers, off_cpu } = self;
         workers.resize_with(recipe.workers.count(), Worker::default);
         if library.follow_perf_maps(&batch.index.model) {
             workers.iter_mut().for_each(Worker::forget_names);
+            off_cpu.iter_mut().for_each(OffCpu::forget_names);
         }
         library.catch_up(&batch.index.model);
         frames.catch_up(&batch.index.model);
         let window = recipe.selection.window(batch)?;
         let shared = Shared { recipe, window, model: &batch.index.model, library, frames, contexts };
+        let roles = off_cpu.as_ref().map(|off_cpu| &off_cpu.roles);
         let mut states: Vec<_> =
             workers.iter_mut().map(|worker| (worker, SampleReader::new(batch.index), Vec::new())).collect();
         share_out(&mut states, &batch.chunks, |(worker, reader, put_off), chunk| {
@@ -108,7 +116,7 @@ impl<'a> Builder<'a> {
                 if must_wait && record.misc.cpu_mode().is_kernel() {
                     put_off.push((record, chunk));
                 } else {
-                    reader.read(&record, chunk, |hit| worker.add(hit, &shared));
+                    reader.read(&record, chunk, |hit| add_plain(worker, hit, roles, &shared));
                 }
             }
             worker.flush(&shared);
@@ -116,11 +124,12 @@ impl<'a> Builder<'a> {
         });
         let put_off: Vec<_> = states.iter_mut().flat_map(|state| take(&mut state.2)).collect();
         share_out(&mut states, put_off.chunks(SAMPLES_PER_JOB), |(worker, reader, _), samples| {
-            samples
-                .iter()
-                .for_each(|(record, chunk)| reader.read(record, chunk, |hit| worker.add(hit, &shared)));
+            samples.iter().for_each(|(record, chunk)| {
+                reader.read(record, chunk, |hit| add_plain(worker, hit, roles, &shared))
+            });
             worker.flush(&shared);
         });
+        off_cpu.iter_mut().for_each(|off_cpu| off_cpu.add(batch, &shared));
         Ok(())
     }
 
@@ -142,15 +151,18 @@ impl<'a> Builder<'a> {
                 sampled: workers.iter().flat_map(|worker| worker.sampled_addresses.iter()).collect(),
                 code: library.code(&index.model),
             }),
-            shards: StackTable::reduce(
-                workers.into_iter().map(|worker| worker.stacks).collect(),
-                recipe.workers,
-            ),
+            shards: Vec::new(),
             sample_times: index.tally.sample_times,
             warnings: Vec::new(),
         };
+        let tables = workers.into_iter().map(|worker| worker.stacks).collect();
+        match self.off_cpu.take() {
+            Some(off_cpu) => off_cpu.finish(&mut profile, tables, &mut ends, index, recipe),
+            None => profile.shards = StackTable::reduce(tables, recipe.workers),
+        }
         profile.recount();
-        profile.warnings = warnings::gather(index, library, &ends, &count_unnamed(&profile));
+        let warnings = warnings::gather(index, library, &ends, &count_unnamed(&profile));
+        profile.warnings.splice(..0, warnings);
         let by_frame_pointers =
             |attr: &EventAttr| attr.sample_type.contains(SampleFormat::CALLCHAIN) && !Walker::unwinds(attr);
         let Dimensions { callchain, branches, .. } = recipe.dimensions;
@@ -161,6 +173,13 @@ impl<'a> Builder<'a> {
             profile.warnings.extend(warnings::about_frame_pointers(orphans, all));
         }
         profile
+    }
+}
+
+#[inline(always)]
+fn add_plain(worker: &mut Worker, hit: &Hit<'_>, roles: Option<&Roles>, shared: &Shared<'_>) {
+    if roles.is_none_or(|roles| roles.counts_plainly(hit)) {
+        worker.add(hit, shared);
     }
 }
 

@@ -7,6 +7,7 @@ mod build;
 pub mod folded;
 mod frames;
 pub mod live;
+pub mod off_cpu;
 mod stacks;
 mod worker;
 

@@ -9,10 +9,10 @@ use smallvec::SmallVec;
 use super::addresses::AddressTable;
 use super::frames::FrameTable;
 use super::stacks::StackTable;
-use super::{BranchOutcome, Context, ContextId, FrameId, Recipe, ThreadLabel, Weight};
+use super::{BranchOutcome, Context, ContextId, Dimensions, FrameId, Recipe, ThreadLabel, Weight};
 use crate::filter::Window;
 use crate::interner::Interner;
-use crate::model::{MachineId, Model, Moment, ThreadId, ThreadName};
+use crate::model::{MachineId, Model, Moment, ThreadId, ThreadName, ThreadState};
 use crate::resolve::{AddressCache, CodeAddress, Hit, Library, Place, Walker};
 use crate::workers::lock;
 
@@ -68,16 +68,10 @@ impl Worker {
         if !shared.window.admits(hit.sample.origin.time, hit.sample.origin.cpu) {
             return;
         }
-        let (dimensions, thread) = (shared.recipe.dimensions, hit.thread);
-        let time = hit.sample.origin.time.unwrap_or_default().0;
+        let (dimensions, origin) = (shared.recipe.dimensions, &hit.sample.origin);
         let key = ContextKey {
-            event: hit.event,
-            name: thread.name,
-            thread: dimensions.thread.then_some((thread.pid, thread.tid, thread.id)),
-            cpu: hit.sample.origin.cpu.filter(|_| dimensions.cpu),
-            time: Timestamp(dimensions.time.map_or(0, |slice| time - time % slice)),
             cgroup: if dimensions.cgroup { hit.tail().cgroup } else { None },
-            branch: BranchOutcome::default(),
+            ..ContextKey::of(hit.event, hit.thread, origin.cpu, origin.time.unwrap_or_default(), dimensions)
         };
         if dimensions.branches {
             return self.add_branches(hit, key, shared);
@@ -205,6 +199,26 @@ impl FrameCache {
 }
 
 impl ContextKey {
+    /// Without what only a sample can tell.
+    #[inline(always)]
+    pub fn of(
+        event: EventIndex,
+        thread: &ThreadState,
+        cpu: Option<Cpu>,
+        time: Timestamp,
+        dimensions: Dimensions,
+    ) -> ContextKey {
+        ContextKey {
+            event,
+            name: thread.name,
+            thread: dimensions.thread.then_some((thread.pid, thread.tid, thread.id)),
+            cpu: cpu.filter(|_| dimensions.cpu),
+            time: Timestamp(dimensions.time.map_or(0, |slice| time.0 - time.0 % slice)),
+            cgroup: None,
+            branch: BranchOutcome::default(),
+        }
+    }
+
     pub fn label(&self, model: &Model) -> Context {
         let comm = model.name_in_hindsight(self.name);
         let thread = self.thread.map(|(pid, tid, id)| {

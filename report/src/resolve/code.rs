@@ -71,6 +71,10 @@ pub struct Referent {
 }
 
 impl Code {
+    pub fn nowhere(reason: &str) -> Code {
+        Code { store: Store::Nowhere(reason.to_owned()), demangle: false }
+    }
+
     pub fn address_at(&self, offset: ImageOffset) -> Option<LinkAddr> {
         match &self.store {
             Store::File(image, _) => image.address_at(offset),

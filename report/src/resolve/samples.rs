@@ -1,8 +1,9 @@
 //! Decodes a sample record, and finds the thread that it hit.
 
 use perfpipe_common::abi::{CpuMode, RecordType};
+use perfpipe_common::event_names::{OFF_CPU_TIME, SOFTWARE_BPF_OUTPUT};
 use perfpipe_common::records::{Sample, SampleId, SampleTail, Task};
-use perfpipe_common::{EventAttr, EventIndex, Pid, Record, Tid};
+use perfpipe_common::{Cursor, Event, EventAttr, EventIndex, Pid, Record, Tid, VirtAddr};
 
 use crate::index::{Chunk, Index};
 use crate::model::{CounterKey, MachineId, Moment, ThreadName, ThreadState};
@@ -84,10 +85,15 @@ impl<'a> SampleReader<'a> {
     #[inline(always)]
     pub fn read_record(&mut self, record: &Record<'_>, chunk: &Chunk<'_>, visit: impl FnOnce(&Hit<'_>)) {
         let index = self.index;
-        let Ok((event, sample)) = index.metadata.events.sample(record) else { return };
+        let Ok((event, mut sample)) = index.metadata.events.sample(record) else { return };
         let attr = &index.metadata.events[event].attr;
         let moment = index.model.clock().moment(sample.origin.time, chunk.section, record.offset);
-        let mode = record.misc.cpu_mode();
+        let mut mode = record.misc.cpu_mode();
+        if attr.config == SOFTWARE_BPF_OUTPUT
+            && let Some(wait) = unpack_wait(&sample, record, &index.metadata.events[event])
+        {
+            (sample, mode) = (wait, CpuMode::User);
+        }
         let (pid, tid) = sample.origin.task.unwrap_or((Pid::NONE, Tid::NONE));
         let machine = if mode.is_guest() { MachineId::Guest(pid) } else { MachineId::Host };
         let thread = self.thread(machine, pid, tid, moment);
@@ -119,4 +125,19 @@ impl<'a> SampleReader<'a> {
         });
         slot.get_or_insert_with(|| self.index.model.thread_at(machine, pid, tid, moment))
     }
+}
+
+/// Since 6.16, perf's BPF program writes a wait when it is over, in whichever thread runs then. The
+/// waiting thread, the duration and the user's stack are in the raw field.
+#[cold]
+fn unpack_wait<'a>(sample: &Sample<'a>, record: &Record<'a>, event: &Event) -> Option<Sample<'a>> {
+    if *event.name() != *OFF_CPU_TIME.as_bytes() {
+        return None;
+    }
+    let mut raw = Cursor::new(SampleTail::decode(sample, record, &event.attr).ok()?.raw, record.order);
+    let (task, period, depth) = (Some((Pid(raw.i32()?), Tid(raw.i32()?))), Some(raw.u64()?), raw.u64()?);
+    let callchain = raw.words(depth)?;
+    // The first word is the marker of user space.
+    let ip = callchain.get(1).map(VirtAddr);
+    Some(Sample { origin: SampleId { task, ..sample.origin }, ip, period, callchain, ..*sample })
 }

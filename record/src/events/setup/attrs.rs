@@ -65,12 +65,14 @@ impl Setup<'_> {
     /// Switches can flood a ring, so sampled events carry them: one on each CPU, and if possible one
     /// that follows new threads.
     fn add_context_switches(&self, events: &mut [Event]) {
-        let mut candidates: Vec<_> = self.specs.iter().map(|spec| &spec.counter.cpus).zip(events).collect();
-        candidates
-            .sort_by_key(|(cpus, event)| (cpus.is_some(), !event.attr.flags.contains(AttrFlags::INHERIT)));
+        let mut candidates: Vec<_> = self.specs.iter().zip(events).collect();
+        candidates.sort_by_key(|(spec, event)| {
+            let inherits = event.attr.flags.contains(AttrFlags::INHERIT);
+            (!spec.samples_switches(), spec.counter.cpus.is_some(), !inherits)
+        });
         let mut covered: Vec<Cpu> = Vec::new();
-        for (cpus, event) in candidates {
-            let cpus = cpus.as_ref().unwrap_or(&self.online_cpus);
+        for (spec, event) in candidates {
+            let cpus = spec.counter.cpus.as_ref().unwrap_or(&self.online_cpus);
             if !cpus.iter().any(|cpu| covered.contains(cpu)) {
                 event.attr.flags |= AttrFlags::CONTEXT_SWITCH;
                 covered.extend(cpus);
@@ -154,6 +156,11 @@ impl Setup<'_> {
         attr.flags.set(F::MMAP_DATA, self.request.stack_copy() > 0 || has_addresses);
         if self.specs.iter().any(|spec| self.should_inherit(spec)) {
             attr.flags |= F::INHERIT;
+        }
+        // perf 6.1's `sched timehist` shows call chains only if every event has them.
+        if self.request.call_graph.is_some() && self.specs.iter().any(|spec| spec.tracepoint().is_some()) {
+            attr.sample_type |= SampleFormat::CALLCHAIN;
+            attr.flags |= F::EXCLUDE_CALLCHAIN_KERNEL;
         }
         attr.flags.set(F::KSYMBOL, self.specs.iter().any(EventSpec::samples_kernel));
         attr

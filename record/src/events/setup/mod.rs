@@ -142,6 +142,9 @@ impl<'a> Setup<'a> {
                  run as root or `sudo sysctl kernel.perf_event_paranoid=1`"
             ));
         }
+        if changed && self.specs[event].samples_switches() {
+            self.note("waits get their times but no stacks, because threads switch in the kernel".to_owned());
+        }
         changed
     }
 
@@ -229,7 +232,8 @@ fn pace_of(spec: &EventSpec, request: &Request, limit: Option<u64>, notes: &mut 
 
 fn default_sample_ring(request: &Request, cpus: usize) -> usize {
     let share = ALL_DEFAULT_RINGS / cpus.next_power_of_two();
-    let for_traces = if request.events.iter().any(EventSpec::marks_a_place) { DEFAULT_TRACE_RING } else { 0 };
+    let floods = |spec: &EventSpec| spec.marks_a_place() || spec.samples_switches();
+    let for_traces = if request.events.iter().any(floods) { DEFAULT_TRACE_RING } else { 0 };
     let wanted = (COPIES_PER_RING * request.stack_copy()).next_power_of_two().max(for_traces);
     wanted.min(LARGEST_DEFAULT_RING).min(share).max(DEFAULT_SAMPLE_RING)
 }

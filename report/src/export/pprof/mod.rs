@@ -7,10 +7,12 @@ use std::io::{self, Write};
 
 use locations::Locations;
 use perfpipe_common::Metadata;
+use perfpipe_common::event_names::OFF_CPU_TIME;
 use prost::Message;
 
 use super::{Unit, gzip};
 use crate::interner::Interner;
+use crate::profile::off_cpu::WALL_CLOCK;
 use crate::profile::{Context, Profile, Weight};
 use crate::views::classes::Classes;
 use crate::workers::Workers;
@@ -126,6 +128,7 @@ fn describe_events(
         let name = profile.events.get(event).map_or("period", |event| &event.name);
         let unit = match metadata.events.as_slice().get(event).map(|event| Unit::of(&event.attr)) {
             Some(Unit::Nanoseconds) => "nanoseconds",
+            _ if [OFF_CPU_TIME, WALL_CLOCK].contains(&name) => "nanoseconds",
             _ => "count",
         };
         let count =

@@ -6,11 +6,14 @@ use super::names::Function;
 use super::{AFTER, BEFORE};
 use crate::diff::{STANDARD_ERRORS, margin};
 use crate::profile::Weight;
+use crate::profile::off_cpu::{OFF_CPU_MODULE, PREEMPTED};
 use crate::views::percent;
 
 pub const USER: [&str; 8] =
     ["#f9b256", "#f7a05b", "#fbc55e", "#f4906a", "#fad46e", "#f6ab74", "#f0bc4c", "#f39a4e"];
 pub const KERNEL: [&str; 4] = ["#7ccbc0", "#8fd3b4", "#74c2cc", "#9ad8cc"];
+const WAITING: &str = "#9db8f0";
+const WAITING_FOR_CPU: &str = "#cfa8e8";
 
 /// How a change in share is coloured. Red and blue stay apart in every common form of colour blindness.
 #[derive(Serialize)]
@@ -32,6 +35,9 @@ pub const SCALE: Scale = Scale {
 
 /// It follows from the name, so a function looks the same in every graph.
 pub fn colour(function: &Function) -> &'static str {
+    if function.binary == OFF_CPU_MODULE {
+        return if function.name == PREEMPTED { WAITING_FOR_CPU } else { WAITING };
+    }
     let hash =
         function.name.bytes().fold(0_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x9e37_79b1));
     let colours: &[&str] = if function.is_kernel { &KERNEL } else { &USER };
