@@ -30,3 +30,14 @@ record perfpipe lock 'record --preset lock'
 record perfpipe kmem 'record --preset slab,page'
 record perfpipe kwork 'record --preset irq,softirq,workqueue -g'
 record perfpipe trace 'record --preset trace -g'
+
+# The emulator cannot keep up with the default frequency.
+WORK='busy_kernel 8'
+record perfpipe offcpu 'record --off-cpu -a -F 50'
+
+mkdir -p /etc
+echo guest:x:1000:1000::/:/bin/sh >/etc/passwd
+echo guest:x:1000: >/etc/group
+chmod 1777 /out /tmp
+echo 2 >/proc/sys/kernel/perf_event_paranoid
+su guest -c "perfpipe record -N -B -q --off-cpu -F 50 -o perfpipe-offcpu-user.data $WORK"

@@ -94,3 +94,27 @@ pub fn event_list(presets: &[Preset], catalog: &Catalog) -> Result<String> {
     let events = presets.iter().map(|preset| preset.recipe().events(&tracefs));
     Ok(events.collect::<Result<Vec<_>>>()?.concat().join(","))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::events::catalog::fake::Machine;
+
+    #[test]
+    fn a_recipe_takes_what_the_kernel_has() {
+        let machine = Machine::with_one_kind_of_core();
+        let recipe =
+            Recipe { system: "sched", names: "sched_waking|sched_wakeup rare? sched_switch?", needs: "" };
+        let events = recipe.events(&machine.catalog().tracefs().unwrap()).unwrap();
+        assert_eq!(events, ["sched:sched_wakeup/period=1/", "sched:sched_switch/period=1/"]);
+    }
+
+    #[test]
+    fn what_is_missing_is_named_with_its_fix() {
+        let machine = Machine::with_one_kind_of_core();
+        let refusal = || event_list(&[Preset::Lock], &machine.catalog()).unwrap_err().to_string();
+        assert!(refusal().contains("`lock:contention_begin`: record on Linux 5.19"), "{}", refusal());
+        machine.remove("tracing");
+        assert!(refusal().contains("mount -t tracefs"), "{}", refusal());
+    }
+}
