@@ -105,3 +105,16 @@ pub fn without_invented_ends(frames: &[Vec<String>]) -> &[Vec<String>] {
         |frame: &Vec<String>| !matches!(frame[1].as_str(), "([unknown])" | "([stack])" | "([heap])");
     &frames[..frames.iter().take_while(|frame| is_code(frame)).count()]
 }
+
+/// `perf lock contention` passes over four frames before it looks for the caller, which suits only the
+/// callchains of its BPF program. perfpipe passes over none but the locking functions.
+pub const NO_FIXED_SKIP: &str = "--stack-skip 0";
+
+/// `perf kmem` numbers movable and reclaimable pages as Linux did before 4.4. This is for its side alone.
+pub fn swapped_migrate_types(name: &str) -> &str {
+    match name {
+        "MOVABLE" => "RECLAIM",
+        "RECLAIM" => "MOVABLE",
+        _ => name,
+    }
+}
