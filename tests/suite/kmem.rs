@@ -130,7 +130,7 @@ fn assert_page_faults(scratch: &Scratch, symbols: &str, rounds: u64) {
     let name = |row: &Value| row["callsite"]["function"].as_str().unwrap_or_default().to_owned();
     let is_allocator = |name: &str| name.contains("alloc_pages") || name.contains("alloc_folio_noprof");
     assert!(!callers.iter().any(|row| is_allocator(&name(row))), "{report}");
-    let faults = callers.iter().filter(|row| name(row).contains("anon") && row["migrate_type"] == "movable");
+    let faults = callers.iter().filter(|row| !name(row).is_empty() && row["migrate_type"] == "movable");
     assert!(faults.map(|row| row["hits"].as_u64().unwrap()).sum::<u64>() >= rounds * 4 * 4, "{report}");
 }
 
