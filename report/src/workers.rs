@@ -58,18 +58,30 @@ pub fn share_out<S: Send, J>(
     jobs: impl IntoIterator<Item = J, IntoIter: ExactSizeIterator + Send>,
     work: impl Fn(&mut S, J) + Sync,
 ) {
+    share_out_after(|| (), states, jobs, work);
+}
+
+/// As [`share_out`], but the calling thread does `first` while the others begin.
+pub fn share_out_after<S: Send, J, R>(
+    first: impl FnOnce() -> R,
+    states: &mut [S],
+    jobs: impl IntoIterator<Item = J, IntoIter: ExactSizeIterator + Send>,
+    work: impl Fn(&mut S, J) + Sync,
+) -> R {
     let jobs = jobs.into_iter();
     let needed = jobs.len().min(states.len());
     let queue = Mutex::new(jobs);
     let next = || lock(&queue).next();
     let run = |state: &mut S| std::iter::from_fn(next).for_each(|job| work(state, job));
-    let Some((own, others)) = states[..needed].split_first_mut() else { return };
+    let Some((own, others)) = states[..needed].split_first_mut() else { return first() };
     thread::scope(|scope| {
         for state in others {
             _ = thread::Builder::new().stack_size(STACK_SIZE).spawn_scoped(scope, || run(state));
         }
+        let result = first();
         run(own);
-    });
+        result
+    })
 }
 
 /// Formats jobs in parallel, and writes their text in the order of the jobs. A worker holds one job's

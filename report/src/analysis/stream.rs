@@ -11,12 +11,16 @@ use perfpipe_common::{Cpu, Metadata, Pid, Record, Recording, Tid, Timestamp, Vir
 use super::stacks::{Site, StackCache, StackId, Stacks};
 use crate::index::{Batch, Chunk, Index, Sequence};
 use crate::model::{MachineId, Model, Moment, ThreadName};
+use crate::ordered::{self, Sorted, Timed};
 use crate::progress::Progress;
 use crate::resolve::{CodeAddress, Hit, Library, Place, SampleReader, StackEnds};
 use crate::warnings::{self, Unnamed};
-use crate::workers::{Workers, lock, share_out};
+use crate::workers::{Workers, lock, share_out_after};
 
-const CHUNKS_PER_WORKER: usize = 4;
+/// So many events stay in the processor's cache between the merge and the analysis.
+const LONGEST_RUN: usize = 1 << 14;
+/// In bytes, for a tracepoint without a callchain.
+const USUAL_SAMPLE_SIZE: usize = 80;
 
 /// The parallel half of a tool: it turns a sample into the few numbers that the tool needs.
 pub trait Decoder: Sync {
@@ -67,6 +71,13 @@ pub enum What<E> {
     Event(E),
     /// So many records of this CPU's ring were lost just before, so nothing that began earlier may be paired.
     Lost(u64),
+}
+
+impl<E> Timed for Occurrence<E> {
+    #[inline]
+    fn moment(&self) -> Moment {
+        self.moment
+    }
 }
 
 impl<E> Occurrence<E> {
@@ -120,6 +131,7 @@ impl Stream {
         let mut states =
             workers.states(|| Worker { stacks: StackCache::default(), found: Vec::new(), too_short: 0 });
         let (stacks, jits) = (Mutex::<Stacks>::default(), library.jit_search());
+        let mut run = Vec::new();
         let mut consume = |batch: Batch<'_>| {
             let Index { metadata, model, .. } = batch.index;
             library.follow_perf_maps(model);
@@ -127,15 +139,20 @@ impl Stream {
             let decoder = analysis.decoder(metadata)?;
             let mut states: Vec<_> =
                 states.iter_mut().map(|worker| (worker, SampleReader::new(batch.index))).collect();
-            let start =
-                |chunk: &Chunk<'_>| model.clock().moment(Some(chunk.earliest), chunk.section, chunk.offset);
-            let mut queue: Vec<&Chunk<'_>> = batch.chunks.iter().collect();
-            queue.sort_by_key(|chunk| start(chunk));
-            let (mut held, mut rest) = (Vec::new(), queue.as_slice());
-            while !rest.is_empty() {
-                let wave;
-                (wave, rest) = rest.split_at(rest.len().min(CHUNKS_PER_WORKER * states.len()));
-                share_out(&mut states, wave, |(worker, reader), chunk| {
+            let (mut held, mut horizon) = (Vec::new(), Moment::FIRST);
+            let mut release = |held: &mut Vec<_>, horizon| loop {
+                ordered::merge(held, horizon, LONGEST_RUN, &mut run);
+                if run.is_empty() {
+                    return anyhow::Ok(());
+                }
+                analysis.consume(&run, &Names { metadata, model, library: &library, stacks: &lock(&stacks) })?;
+            };
+            for wave in ordered::waves(&batch, states.len()) {
+                let found = Mutex::new(Vec::new());
+                // This thread analyses the wave before, while the others decode this one.
+                share_out_after(|| release(&mut held, horizon), &mut states, wave.chunks, |(worker, reader), number| {
+                    let chunk = &batch.chunks[number];
+                    worker.found.reserve(chunk.bytes.len() / USUAL_SAMPLE_SIZE);
                     for record in chunk.records().flatten() {
                         chunk.read_ahead(&record);
                         match record.kind {
@@ -148,18 +165,13 @@ impl Stream {
                             _ => {}
                         }
                     }
-                });
-                states.iter_mut().for_each(|(worker, _)| held.append(&mut worker.found));
-                held.sort_by_key(|occurrence| occurrence.moment);
-                let horizon = rest.first().map_or(Moment::LAST, |chunk| start(chunk));
-                let complete = held.partition_point(|occurrence| occurrence.moment < horizon);
-                analysis.consume(
-                    &held[..complete],
-                    &Names { metadata, model, library: &library, stacks: &lock(&stacks) },
-                )?;
-                held.drain(..complete);
+                    let sorted = Sorted::new(std::mem::take(&mut worker.found));
+                    lock(&found).push(sorted);
+                })?;
+                held.append(&mut lock(&found));
+                horizon = wave.horizon;
             }
-            Ok(())
+            release(&mut held, horizon)
         };
         let index = Index::build_with_jits(
             recording,

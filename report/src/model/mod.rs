@@ -63,6 +63,7 @@ struct Thread {
     names: Timeline<ThreadName>,
     /// The first name of a thread that had none before.
     first_name: Option<ThreadName>,
+    parent: Option<Tid>,
 }
 
 /// A process's maps.
@@ -170,6 +171,11 @@ impl Model {
         let default = || self.machines.get(&MachineId::Guest(Pid(0))).filter(|_| machine != MachineId::Host);
         let machine = self.machines.get(&machine).or_else(default);
         machine.and_then(|machine| machine.kernel.at(moment, valid)).unwrap_or_default()
+    }
+
+    /// The thread that started this one.
+    pub fn parent(&self, thread: ThreadId) -> Option<Tid> {
+        self.threads[thread.0 as usize].parent
     }
 
     /// The name that a thread ended with.

@@ -124,6 +124,7 @@ impl Model {
             process
         };
         let thread = self.new_thread(task.pid, task.tid, process, moment);
+        self.threads[thread.0 as usize].parent = Some(task.parent_tid);
         if let Some(name) = name {
             self.threads[thread.0 as usize].names.set(moment, name);
         }
@@ -259,7 +260,7 @@ impl Model {
 
     fn new_thread(&mut self, pid: Pid, tid: Tid, process: ProcessId, moment: Moment) -> ThreadId {
         let id = ThreadId(self.threads.len() as u32);
-        self.threads.push(Thread { pid, tid, process, names: Timeline::default(), first_name: None });
+        self.threads.push(Thread { pid, tid, process, names: Timeline::default(), first_name: None, parent: None });
         self.machines.entry(MachineId::Host).or_default().threads.entry(tid).or_default().set(moment, id);
         id
     }
