@@ -1,1 +1,14 @@
-//! `perfpipe sched`.
+//! The scheduler's events: how long threads ran, slept and waited for a CPU.
+//!
+//! `events` decodes them, and `tracker` pairs them. `latency` and `timehist` are two views of those pairs.
+
+mod events;
+mod latency;
+mod tasks;
+mod timehist;
+mod tracker;
+
+pub use latency::{Latency, LatencyOptions, SortKey};
+pub use timehist::{Columns, Filters, Timehist, TimehistOptions};
+
+const CANNOT_WRITE: &str = "cannot write the output";
