@@ -1,1 +1,159 @@
-//! sched
+//! `sched latency` and `sched timehist` give perf's figures, and those that a program measures itself.
+
+use std::collections::HashSet;
+
+use perfpipe_tests::guest::kernel_recording;
+use perfpipe_tests::{Scratch, Tool, needs};
+use serde_json::Value;
+
+type Lines = Vec<Vec<String>>;
+
+/// A recording of the guest, and the perf that judges it.
+struct Trial {
+    scratch: Scratch,
+    perf: Tool,
+}
+
+impl Trial {
+    fn of(profiler: &str) -> Option<Trial> {
+        Some(Trial { perf: Tool::new_perf()?, scratch: kernel_recording(profiler, "sched")? })
+    }
+
+    /// The words of each line: ours, and then perf's.
+    fn both(&self, arguments: &str) -> [Lines; 2] {
+        // Shown only if the test fails, where the last such line is the culprit.
+        eprintln!("sched {arguments}");
+        [&Tool::perfpipe(), &self.perf].map(|tool| {
+            let text = self.scratch.tool(tool, "sched -i perf.data").args(arguments).text();
+            text.lines().map(|line| line.split_whitespace().map(str::to_owned).collect()).collect()
+        })
+    }
+
+    /// Only the kernel's symbols are at hand, and they take long to read.
+    fn timehist(&self, flags: &str) -> [Lines; 2] {
+        let symbols = if flags.contains("-g") { "--kallsyms kallsyms" } else { "--no-call-graph" };
+        self.both(&format!("timehist --symfs . {symbols} {flags}"))
+    }
+
+    /// perf forgets a thread when it begins to exit, and then calls it `:TID` and has no wait for it.
+    /// This gives the time and the CPU of each such line.
+    fn exits(&self) -> Vec<Vec<String>> {
+        let [_, perfs] = self.timehist("-w -M");
+        let nameless = perfs.into_iter().filter(|line| line.iter().any(|word| word.starts_with(':')));
+        nameless.map(|line| line[..2].to_vec()).collect()
+    }
+}
+
+fn time_of(line: &[String]) -> Option<f64> {
+    line.first()?.parse().ok()
+}
+
+#[track_caller]
+fn assert_same(ours: &[Vec<String>], perfs: &[Vec<String>]) {
+    for (ours, perfs) in ours.iter().zip(perfs) {
+        assert_eq!(ours.join(" "), perfs.join(" "));
+    }
+    assert_eq!(ours.len(), perfs.len());
+    assert!(ours.len() > 3, "there is nothing but a heading");
+}
+
+fn latency_is_perfs(trial: &Trial) {
+    for flags in ["", "-p", "-s runtime", "-p -s switch,max", "-p -s pid"] {
+        let [ours, perfs] = trial.both(&format!("latency {flags}"));
+        assert!(ours.iter().flatten().any(|word| word.starts_with("busy_kernel:")));
+        // We give perf's remarks on gaps as warnings.
+        let perfs: Lines = perfs.into_iter().filter(|line| line.first().is_none_or(|word| word != "INFO:")).collect();
+        assert_same(&ours, &perfs);
+    }
+}
+
+fn lines_are_perfs(trial: &Trial) {
+    let exits = trial.exits();
+    // After the command's end the CPUs stop recording one by one, and perf pairs events across those gaps.
+    let end = time_of(exits.last().unwrap()).unwrap();
+    let [all, _] = trial.timehist("");
+    let mut names = all.iter().flatten().filter_map(|word| word.strip_prefix("busy_kernel[")?.strip_suffix(']'));
+    let (tid, pid) = names.find_map(|ids| ids.split_once('/')).unwrap();
+    let cpu: u32 = all[all.len() / 2][1].trim_matches(['[', ']']).parse().unwrap();
+    for flags in [
+        "-g",
+        "-g --max-stack 2 -w -M -V -n --state --show-prio -P",
+        "-I",
+        "--prio 0",
+        &format!("-p {pid} -w"),
+        &format!("-t {tid}"),
+        &format!("-C {cpu}"),
+    ] {
+        let is_sound = |line: &Vec<String>| time_of(line).is_none_or(|time| time < end && !exits.contains(&line[..2].to_vec()));
+        let [ours, perfs] = trial.timehist(flags).map(|lines| lines.into_iter().filter(is_sound).collect::<Lines>());
+        assert_same(&ours, &perfs);
+    }
+
+    // To a run that the window's start cuts, perf adds the part before it as wait and delay.
+    let time = |line: usize| format!("{}500", all[line][0]);
+    let [ours, perfs] = trial.timehist(&format!("--time {},{}", time(all.len() / 4), time(all.len() / 2))).map(|lines| {
+        let mut cpus = HashSet::new();
+        let run = |line: Vec<String>| (!cpus.insert(line[1].clone()), line);
+        lines.into_iter().skip(3).map(run).collect::<Vec<_>>()
+    });
+    assert_eq!(ours.len(), perfs.len());
+    for ((is_whole, ours), (_, perfs)) in ours.iter().zip(&perfs) {
+        assert_eq!((&ours[..2], ours.last()), (&perfs[..2], perfs.last()));
+        assert!(!is_whole || perfs[2].starts_with(':') || ours == perfs, "{ours:?} {perfs:?}");
+    }
+}
+
+/// perf leaves out the threads that have exited, so its totals are smaller. It counts migrations only with -M.
+fn summaries_are_perfs(trial: &Trial) {
+    let until_end = format!("-s --state --time ,{}", trial.exits().last().unwrap()[0]);
+    for flags in ["-s -M", "-s -I -M -g", &until_end] {
+        let [ours, perfs] = trial.timehist(flags);
+        let is_sound = |line: &&Vec<String>| {
+            let text = line.join(" ");
+            // perf takes a CPU that never left the idle task, or never entered it, for idle throughout.
+            let is_different = ["Total number", "Total run", "entire time", ": 0.000 msec"].iter().any(|words| text.contains(words));
+            // It also tells callchains apart by addresses that have no name.
+            !is_different && !text.starts_with(':') && !text.contains("0x")
+        };
+        let lines: Vec<_> = perfs.iter().filter(is_sound).collect();
+        assert!(lines.len() > 15, "{perfs:?}");
+        lines.iter().for_each(|line| assert!(ours.contains(line), "we lack {line:?}"));
+        assert!(ours.iter().flatten().any(|word| word.starts_with("busy_kernel[")));
+    }
+}
+
+#[test]
+fn perfs_recording_gives_perfs_figures() {
+    let Some(trial) = Trial::of("perf") else { return };
+    latency_is_perfs(&trial);
+    lines_are_perfs(&trial);
+    summaries_are_perfs(&trial);
+}
+
+#[test]
+fn both_perfs_read_our_recording_and_the_new_one_agrees() {
+    let Some(trial) = Trial::of("perfpipe") else { return };
+    latency_is_perfs(&trial);
+    lines_are_perfs(&trial);
+    for view in ["latency", "timehist --no-call-graph"] {
+        assert!(trial.scratch.perf("sched -i perf.data").args(view).text().contains("busy_kernel"));
+    }
+}
+
+#[test]
+fn a_sleep_of_100_ms_is_a_wait_of_that_length() {
+    let Some(with_tracefs) = needs::tracefs() else { return };
+    let scratch = Scratch::new();
+    scratch.build("sleepers.c");
+    let record = scratch.job(with_tracefs, "").arg(Tool::perfpipe().path());
+    let measured = record.args("record -k monotonic -e sched:sched_switch -e sched:sched_waking ./sleepers").text();
+    let shown: Value = serde_json::from_str(&scratch.perfpipe("sched timehist --format json").text()).unwrap();
+    // Other processes may come between any two threads, and then the recording lacks the second one's arrival.
+    let is_right = |line: &str| {
+        let (name, took) = line.split_once(' ').unwrap();
+        let runs = shown["events"].as_array().unwrap().iter().filter(|run| run["task"]["comm"] == name);
+        let took: u64 = took.parse().unwrap();
+        runs.filter_map(|run| run["wait"].as_u64()).any(|wait| wait > 99_000_000 && (took - 1_000_000..=took).contains(&wait))
+    };
+    assert!(measured.lines().any(is_right), "{measured}{shown:#}");
+}

@@ -59,6 +59,11 @@ impl Arena {
         self.job("perf")
     }
 
+    /// The perf that `PERFPIPE_NEW_PERF` names.
+    pub fn new_perf(&self) -> Option<Job> {
+        self.perfs.get(1).map(|(_, path)| self.job(path))
+    }
+
     /// The same job for each perf, by name.
     pub fn each_perf(&self, job: impl Fn(Job) -> Job) -> Vec<(String, Job)> {
         self.perfs.iter().map(|(version, path)| (version.clone(), job(self.job(path)))).collect()

@@ -7,6 +7,7 @@ mod firefox;
 mod flood;
 mod job;
 mod rows;
+mod sched;
 mod stacks;
 pub mod stopwatch;
 mod workloads;
@@ -124,5 +125,5 @@ impl Outcome {
 
 fn print_line([name, figures @ .., verdict, peer]: [&str; 10]) {
     let figures: String = figures.iter().map(|figure| format!("{figure:>10}")).collect();
-    println!("{name:<14}{figures}  {verdict:<10}{peer}");
+    println!("{name:<15}{figures}  {verdict:<10}{peer}");
 }

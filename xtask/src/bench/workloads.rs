@@ -12,6 +12,7 @@ use crate::tools::{self, C_COMPILER, UNSHARE};
 use crate::workspace;
 
 const DEEP_MILLISECONDS: u32 = 26_000;
+const MESSAGE_LAPS: u32 = 600;
 const LAYERS: usize = 24;
 const FUNCTIONS_PER_LAYER: usize = 160;
 /// As in `deep.h`.
@@ -114,6 +115,17 @@ pub fn forks(arena: &Arena) -> Result<&'static str> {
         let build = format!("seq {} | xargs -P2 -I@ cc -O2 -o built/@ hello.c", arena.size(600));
         perf_record(arena, 10_000).output(output).args("sh -c").arg(build).run()?;
         Ok(fs::remove_dir_all(arena.folder.join("built"))?)
+    })
+}
+
+/// About a million of the scheduler's events, from the threads of one process only.
+pub fn messages(arena: &Arena) -> Result<&'static str> {
+    const EVENTS: [&str; 5] = ["switch", "waking", "wakeup_new", "stat_runtime", "migrate_task"];
+    let program = cached(arena, "messages", |output| compiler(arena).arg(source("messages.c")).output(output).run())?;
+    cached(arena, "messages.data", |output| {
+        let events = EVENTS.map(|event| format!("sched:sched_{event}")).join(",");
+        let record = arena.perf().args("record -q -B -N --no-bpf-event -m 8192 -c 1 -e").arg(events).output(output);
+        record.args(&format!("./{program} {}", arena.size(MESSAGE_LAPS))).inside(&tracefs(arena)?).run()
     })
 }
 

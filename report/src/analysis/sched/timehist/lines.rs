@@ -179,7 +179,7 @@ impl Page<'_> {
         } else if self.options.wakeups {
             out.fill(b' ', NAME_WIDTH + 2);
         }
-        out.put("  ").put(&self.callchains.get(run.chain).text);
+        out.put("   ").put(&self.callchains.get(run.chain).text);
     }
 
     fn json(&self, line: &Line, out: &mut Vec<u8>) {

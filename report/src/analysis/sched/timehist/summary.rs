@@ -188,7 +188,7 @@ impl Tables<'_> {
                 for duration in [runs.min, runs.average(), runs.max] {
                     milliseconds(out, duration, 6).put(" ");
                 }
-                out.put(format!(" {:5.2}   {:5}", runs.spread(), runs.migrations));
+                out.put(format!(" {:5.2}   {:5}", runs.spread() as f32, runs.migrations));
             }
             out.put("\n");
         }
