@@ -19,6 +19,7 @@ mod model;
 mod ordered;
 mod profile;
 mod progress;
+mod recorder;
 mod resolve;
 mod script;
 mod unwind;

@@ -1,120 +1,15 @@
 //! What `top` shows: a recorder of its own, and the profiles that are made of its output.
 
-use std::collections::VecDeque;
-use std::ffi::OsString;
-use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
-use std::os::fd::OwnedFd;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 use std::thread;
-use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
-use crossbeam::channel::{self, Receiver, Sender};
-use perfpipe_common::text::{printable, printable_path};
-use perfpipe_common::{Recording, siblings};
-use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions};
+use anyhow::{Context, Result};
+use crossbeam::channel::{self, Receiver};
 
 use crate::profile::Profile;
-use crate::workers::{STACK_SIZE, lock};
-
-/// So much is kept of what the recorder and its command print.
-const LINES_KEPT: usize = 200;
-const LONGEST_LINE: u64 = 1024;
-/// How long a command gets to end by itself, after it was asked to.
-const GRACE: Duration = Duration::from_secs(2);
-
-/// A running `perfpipe-record`. It leads a process group, all of which ends when this is dropped.
-#[derive(Debug)]
-pub struct Recorder {
-    child: Child,
-    status: Option<ExitStatus>,
-    said: Arc<Mutex<VecDeque<String>>>,
-    /// Closes when all that it said has been read.
-    silence: Receiver<()>,
-}
-
-impl Recorder {
-    /// With `keeps_screen`, the recorder and its command neither read the terminal nor write on it.
-    pub fn start(arguments: &[OsString], keeps_screen: bool) -> Result<(Recorder, Recording)> {
-        let program = siblings::find("record")?;
-        let mut command = Command::new(&program);
-        command.args(["-o", "-", "--no-buildid-cache"]).args(arguments).process_group(0);
-        command.stdin(Stdio::null()).stdout(Stdio::piped());
-        command.stderr(if keeps_screen { Stdio::piped() } else { Stdio::inherit() });
-        // SAFETY: the closure makes one system call, which is safe between fork and exec.
-        unsafe { command.pre_exec(|| Ok(process::set_parent_process_death_signal(Some(Signal::TERM))?)) };
-        let child = command.spawn().with_context(|| format!("cannot start {}", printable_path(&program)))?;
-        let (listening, silence) = channel::bounded(0);
-        let mut recorder = Recorder { child, status: None, said: Arc::default(), silence };
-        let (stderr, said) = (recorder.child.stderr.take(), recorder.said.clone());
-        thread::Builder::new().spawn(move || stderr.map(|stderr| listen(stderr, &said, listening)))?;
-
-        let output = recorder.child.stdout.take().context("the recorder has no output")?;
-        match Recording::from_file(File::from(OwnedFd::from(output))) {
-            Ok(recording) => Ok((recorder, recording)),
-            Err(error) => Err(recorder
-                .failure()
-                .unwrap_or_else(|| anyhow!(error).context("cannot read the recorder's output"))),
-        }
-    }
-
-    /// Waits for the end that has been announced, and gives the error if it is one.
-    fn failure(&mut self) -> Option<anyhow::Error> {
-        self.await_exit();
-        let status = self.finish().filter(|status| !status.success())?;
-        let said: String = lock(&self.said).iter().flat_map(|line| ["\n", line]).collect();
-        Some(anyhow!("the recorder ended with {status}{said}"))
-    }
-
-    /// It stays a zombie, so that its id cannot pass to another group.
-    fn await_exit(&self) {
-        let (recorder, start) = (Pid::from_child(&self.child), Instant::now());
-        let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT | WaitIdOptions::NOHANG;
-        let is_running = || matches!(process::waitid(WaitId::Pid(recorder), options), Ok(None));
-        while self.status.is_none() && is_running() && start.elapsed() < GRACE {
-            thread::sleep(Duration::from_millis(5));
-        }
-    }
-
-    fn signal(&self, signal: Signal) {
-        if self.status.is_none() {
-            _ = process::kill_process_group(Pid::from_child(&self.child), signal);
-        }
-    }
-
-    fn finish(&mut self) -> Option<ExitStatus> {
-        if self.status.is_none() {
-            self.signal(Signal::TERM);
-            self.await_exit();
-            self.signal(Signal::KILL);
-            self.status = self.child.wait().ok();
-            _ = self.silence.recv_timeout(GRACE);
-        }
-        self.status
-    }
-}
-
-impl Drop for Recorder {
-    fn drop(&mut self) {
-        self.finish();
-    }
-}
-
-fn listen(stderr: impl Read, said: &Mutex<VecDeque<String>>, _listening: Sender<()>) {
-    let (mut reader, mut line) = (BufReader::new(stderr), Vec::new());
-    while reader.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line).is_ok_and(|length| length > 0) {
-        let mut said = lock(said);
-        if said.len() == LINES_KEPT {
-            said.pop_front();
-        }
-        said.push_back(printable(line.trim_ascii_end()).into_owned());
-        line.clear();
-    }
-}
+use crate::recorder::Recorder;
+use crate::workers::STACK_SIZE;
 
 /// Fields are dropped in order: once nobody takes profiles, the recorder cannot be held up by them.
 #[derive(Debug)]
@@ -169,7 +64,7 @@ impl Feed {
             None => "ended".to_owned(),
             Some(error) if !self.has_had_samples => return Err(error),
             // The status is that of the command, if there is one, and its profile is still worth a look.
-            Some(_) => format!("ended with {}: see w", self.recorder.status.unwrap_or_default()),
+            Some(_) => format!("ended with {}: see w", self.recorder.status().unwrap_or_default()),
         });
         Ok(())
     }
@@ -199,6 +94,6 @@ impl Feed {
 
     /// The last lines of the recorder and its command.
     pub fn said(&self) -> Vec<String> {
-        lock(&self.recorder.said).iter().cloned().collect()
+        self.recorder.said()
     }
 }

@@ -27,7 +27,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use app::{Browser, Request};
 use crossbeam::channel::{never, select_biased};
-pub use feed::{Feed, Recorder};
+pub use feed::Feed;
 use listing::{ListingStyle, ListingView};
 use sheet::Data;
 use signal_hook::consts::SIGHUP;

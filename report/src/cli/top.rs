@@ -19,10 +19,11 @@ use signal_hook::iterator::Signals;
 use super::browse::{self, BrowseArgs};
 use super::shared::{InputArgs, SymbolArgs};
 use super::table::{LiveTableArgs, Table};
-use crate::browser::{self, Ending, Feed, Recorder, Setup};
+use crate::browser::{self, Ending, Feed, Setup};
 use crate::filter::{Names, Selection};
 use crate::inspect;
 use crate::profile::{Frame, Profile, Recipe, live};
+use crate::recorder::{Recorder, Terminal};
 use crate::views::graph::GraphOption;
 use crate::views::text;
 use crate::workers::Workers;
@@ -184,7 +185,8 @@ impl TopArgs {
         let words: Vec<_> = arguments.iter().map(|word| printable(word.as_bytes())).collect();
         let title = format!("top {}", words.join(" "));
         arguments.splice(..0, self.table.needs_of_recorder().map(OsString::from));
-        let (recorder, recording) = Recorder::start(&arguments, browses)?;
+        let terminal = if browses { Terminal::Withheld } else { Terminal::Messages };
+        let (recorder, recording) = Recorder::start(&arguments, terminal)?;
 
         let (workers, max_stack) = (Workers::new(None), self.names.max_stack());
         let mut table = self.table.table(style, &recording.metadata, &selection)?;

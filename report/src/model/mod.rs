@@ -204,6 +204,14 @@ impl Model {
         self.spaces.find(space, address)
     }
 
+    /// Whether a process runs a 32-bit program, as the place of its vDSO tells.
+    pub fn is_32_bit(&self, space: SpaceId) -> bool {
+        let from = |address| self.spaces.first_from(space, address);
+        let is_vdso = |map: &Mapping| matches!(self.binaries()[map.binary.0 as usize].kind, BinaryKind::Vdso { .. });
+        from(VirtAddr(1 << 32)).is_none()
+            && std::iter::successors(from(VirtAddr(0)), |map| from(map.end)).any(is_vdso)
+    }
+
     /// Indexed by [`BinaryId`].
     pub fn binaries(&self) -> &[Binary] {
         self.binaries.values()
