@@ -72,6 +72,15 @@ pub fn is_standard_output(path: &Path) -> bool {
     ["-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"].iter().any(|name| path == Path::new(name))
 }
 
+/// With `-o /dev/fd/N`, a command that inherited N could keep the pipe open for ever.
+pub fn withhold_from_children(path: &Path) {
+    let number = path.to_str().and_then(|path| path.strip_prefix("/dev/fd/")?.parse::<i32>().ok());
+    if let Some(descriptor) = number.filter(|&number| number > libc::STDERR_FILENO) {
+        // SAFETY: the call takes no pointer, and only fails if the descriptor is not open.
+        unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
+    }
+}
+
 impl Output {
     /// Prepares the output. Nothing shows of it, and no older file is touched, until [`publish`](Self::publish).
     pub fn create(path: &Path, metadata: &Metadata, flow: &Flow, readers: usize) -> Result<Output> {

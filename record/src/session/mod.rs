@@ -66,6 +66,7 @@ struct Session<'a> {
 
 pub fn record(plan: &Plan) -> Result<Ending> {
     let control = plan.flow.control.as_ref().map(Control::open).transpose()?;
+    output::withhold_from_children(&plan.output);
     let fork = || Workload::fork(&plan.command, output::is_standard_output(&plan.output));
     let mut workload = (!plan.command.is_empty()).then(fork).transpose()?;
     signals::ignore_dumps();

@@ -17,6 +17,11 @@ pub struct PresetArgs {
 }
 
 impl PresetArgs {
+    /// With these flags of the recorder's in front.
+    pub fn preceded_by(&self, flags: Vec<OsString>) -> PresetArgs {
+        PresetArgs { words: [&flags[..], &self.words].concat() }
+    }
+
     /// Becomes the recorder, and so returns only if that fails.
     pub fn record(&self, presets: &[&str]) -> Result<()> {
         let mut recorder = Command::new(siblings::find("record")?);

@@ -162,7 +162,8 @@ impl TraceArgs {
     fn replay(&self) -> Result<()> {
         let (options, run) = (self.options(self.target.recorded_tasks()?)?, self.run_args());
         let recording = self.input.open()?;
-        let have = |field| recording.metadata.events.iter().any(|(_, event)| event.attr.sample_type.contains(field));
+        let have =
+            |field| recording.metadata.events.iter().any(|(_, event)| event.attr.sample_type.contains(field));
         ensure!(
             have(SampleFormat::CALLCHAIN) || (options.min_stack == 0 && self.events.call_graph.is_none()),
             "--call-graph and --min-stack need callchains, which this recording lacks: record with -g"
@@ -206,7 +207,9 @@ impl TraceArgs {
             max_stack: self.symbols.max_stack(),
             hides_kernel_frames: is_live && !events.kernel_syscall_graph,
             max_events: show.max_events.map_or(u64::MAX, NonZeroU64::get),
-            is_json: self.format.map_or(ending.is_some_and(|it| it.eq_ignore_ascii_case("json")), |it| it == Format::Json),
+            is_json: self
+                .format
+                .map_or(ending.is_some_and(|it| it.eq_ignore_ascii_case("json")), |it| it == Format::Json),
             shows_full_time: show.time,
             shows_cpu: show.show_cpu,
         })

@@ -207,7 +207,8 @@ impl Model {
     /// Whether a process runs a 32-bit program, as the place of its vDSO tells.
     pub fn is_32_bit(&self, space: SpaceId) -> bool {
         let from = |address| self.spaces.first_from(space, address);
-        let is_vdso = |map: &Mapping| matches!(self.binaries()[map.binary.0 as usize].kind, BinaryKind::Vdso { .. });
+        let is_vdso =
+            |map: &Mapping| matches!(self.binaries()[map.binary.0 as usize].kind, BinaryKind::Vdso { .. });
         from(VirtAddr(1 << 32)).is_none()
             && std::iter::successors(from(VirtAddr(0)), |map| from(map.end)).any(is_vdso)
     }

@@ -70,7 +70,8 @@ impl Parameter {
             "fd" => Kind::Fd,
             "dirfd" => Kind::DirFd,
             set => Kind::Named(
-                abi.variant(set, Constants::named).expect("the table is part of the program, and a test reads it"),
+                abi.variant(set, Constants::named)
+                    .expect("the table is part of the program, and a test reads it"),
             ),
         };
         Parameter { name, kind }
@@ -81,9 +82,12 @@ impl Registers {
     /// The arguments that the kernel looks at. The other registers hold leftovers.
     pub fn arguments(&self, call: Call, order: ByteOrder) -> impl Iterator<Item = Argument<'_>> {
         let parameters = call.known.and_then(|known| known.parameters.as_deref());
-        let unused = call.known.filter(|_| parameters.is_some()).map_or(&[][..], |known| self.unused(known.name));
+        let unused =
+            call.known.filter(|_| parameters.is_some()).map_or(&[][..], |known| self.unused(known.name));
         let is_narrow = call.abi.is_32_bit();
-        let word = move |at: usize| self.words.get(at).map(|&word| if is_narrow { word & 0xffff_ffff } else { word });
+        let word = move |at: usize| {
+            self.words.get(at).map(|&word| if is_narrow { word & 0xffff_ffff } else { word })
+        };
         let mut next = 0;
         let argument = move |position: usize| {
             let raw = Parameter { name: RAW_NAMES.get(position)?, kind: Kind::Address };

@@ -34,12 +34,14 @@ impl Constants {
 
     fn parse(words: &[&'static str]) -> Constants {
         let number = |text: &str| {
-            let parsed = text.strip_prefix("0x").map_or_else(|| text.parse(), |hex| u32::from_str_radix(hex, 16));
+            let parsed =
+                text.strip_prefix("0x").map_or_else(|| text.parse(), |hex| u32::from_str_radix(hex, 16));
             parsed.expect("the table is part of the program, and a test reads it")
         };
         let list = |words: Option<&[&'static str]>, mut next: u32, step: fn(u32) -> u32| {
             let entry = |&word: &&'static str| {
-                let (name, value) = word.split_once('=').map_or((word, next), |(name, text)| (name, number(text)));
+                let (name, value) =
+                    word.split_once('=').map_or((word, next), |(name, text)| (name, number(text)));
                 next = step(value);
                 (value, name)
             };

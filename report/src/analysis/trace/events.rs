@@ -44,10 +44,20 @@ pub enum EventKind {
 /// What is read of one event of the recording.
 #[derive(Debug)]
 enum Source {
-    RawEnter { number: Field, words: Field },
+    RawEnter {
+        number: Field,
+        words: Field,
+    },
     /// One call's own tracepoint, with a field for each argument.
-    Enter { number: Field, words: Vec<Field>, strings: Vec<(usize, Field)> },
-    Exit { number: Field, result: Field },
+    Enter {
+        number: Field,
+        words: Vec<Field>,
+        strings: Vec<(usize, Field)>,
+    },
+    Exit {
+        number: Field,
+        result: Field,
+    },
     Fault(FaultKind),
     Other,
 }
@@ -70,18 +80,22 @@ impl<'a> EventDecoder<'a> {
         let recorded: Vec<String> = attrs().filter_map(|attr| tracepoints.get(attr)).map(full_name).collect();
         let mut sources = Vec::new();
         for attr in attrs() {
-            let fault = FAULTS.iter().find(|(config, _)| attr.kind == event_type::SOFTWARE && attr.config == *config);
+            let fault =
+                FAULTS.iter().find(|(config, _)| attr.kind == event_type::SOFTWARE && attr.config == *config);
             sources.push(match tracepoints.get(attr) {
                 Some(tracepoint) => Source::of(Probe(tracepoint), &recorded, options)?,
                 None => fault
-                    .filter(|(_, kind)| options.faults.is_none_or(|only| [*kind, FaultKind::Either].contains(&only)))
+                    .filter(|(_, kind)| {
+                        options.faults.is_none_or(|only| [*kind, FaultKind::Either].contains(&only))
+                    })
                     .map(|&(_, kind)| Source::Fault(kind)),
             });
         }
 
         let has = |fits: fn(&Source) -> bool| sources.iter().flatten().any(fits);
         ensure!(
-            has(|source| matches!(source, Source::Exit { .. })) || (has(|_| true) && !options.selector.names_calls()),
+            has(|source| matches!(source, Source::Exit { .. }))
+                || (has(|_| true) && !options.selector.names_calls()),
             "the recording lacks raw_syscalls:sys_enter and raw_syscalls:sys_exit, or their formats: record with \
              `perfpipe trace record`"
         );
@@ -114,7 +128,8 @@ impl Source {
             "raw_syscalls" => has_raw,
             _ => system == "syscalls" && !has_raw && has_pair(system, call),
         });
-        let is_named = !options.selector.tracepoints.is_empty() && options.selector.admits_tracepoint(&full_name(probe.0));
+        let is_named = !options.selector.tracepoints.is_empty()
+            && options.selector.admits_tracepoint(&full_name(probe.0));
         if !is_paired || !(options.shows_calls || is_named) {
             let is_shown = options.is_live || options.selector.admits_tracepoint(&full_name(probe.0));
             return Ok((is_shown && !is_paired).then_some(Source::Other));
@@ -128,7 +143,8 @@ impl Source {
         } else if system == "raw_syscalls" {
             Source::RawEnter { number, words: probe.field("args")? }
         } else {
-            let is_argument = |field: &&Field| field.offset > number.offset && field.storage == Storage::Scalar;
+            let is_argument =
+                |field: &&Field| field.offset > number.offset && field.storage == Storage::Scalar;
             let words: Vec<Field> = probe.0.fields.iter().filter(is_argument).cloned().collect();
             let string = |(position, word): (usize, &Field)| {
                 Some((position, probe.optional(&format!("__{}_val", word.name))?))
@@ -167,9 +183,11 @@ impl Decoder for EventDecoder<'_> {
                 EventKind::Enter(call(number)?, registers)
             }
             Source::Exit { number, result } => EventKind::Exit(call(number)?, result.integer(raw)? as i64),
-            &Source::Fault(kind) => {
-                EventKind::Fault { kind, code: Place::of(hit.leaf(), &hit.index.model), address: hit.sample.addr }
-            }
+            &Source::Fault(kind) => EventKind::Fault {
+                kind,
+                code: Place::of(hit.leaf(), &hit.index.model),
+                address: hit.sample.addr,
+            },
             Source::Other => EventKind::Other(hit.event, raw.into()),
         };
         Some(Event { thread: hit.thread.id, space: hit.thread.user.current, kind })

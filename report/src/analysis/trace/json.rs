@@ -29,13 +29,16 @@ pub fn line(line: &Line<'_>, is_first: bool, names: &Names<'_>, out: &mut Vec<u8
     }
     match *subject {
         Subject::Unfinished(entry) => syscall(entry.call, Some(entry), None, None, names, out),
-        Subject::Return { call, entry, duration, outcome } => syscall(call, entry, duration, Some(outcome), names, out),
+        Subject::Return { call, entry, duration, outcome } => {
+            syscall(call, entry, duration, Some(outcome), names, out)
+        }
         Subject::Fault { kind, code, address, mapping } => {
             text("type", Some("fault"), out);
             text("name", Some(kind.name()), out);
             site(code, key("code", out));
             number("address", address.map(|address| address.0), out);
-            let path = mapping.map(|mapping| printable(&names.model.binaries()[mapping.binary.0 as usize].path));
+            let path =
+                mapping.map(|mapping| printable(&names.model.binaries()[mapping.binary.0 as usize].path));
             text("mapping", path.as_deref(), out);
         }
         Subject::Tracepoint { tracepoint, raw } => {

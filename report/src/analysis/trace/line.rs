@@ -45,9 +45,22 @@ pub enum Subject<'a> {
     /// A call that has not returned, and perhaps never will.
     Unfinished(&'a Entry),
     /// The entry and the duration are missing if the start was not recorded.
-    Return { call: Call, entry: Option<&'a Entry>, duration: Option<u64>, outcome: Outcome },
-    Fault { kind: FaultKind, code: &'a Site, address: Option<VirtAddr>, mapping: Option<&'a Mapping> },
-    Tracepoint { tracepoint: &'a Tracepoint, raw: &'a [u8] },
+    Return {
+        call: Call,
+        entry: Option<&'a Entry>,
+        duration: Option<u64>,
+        outcome: Outcome,
+    },
+    Fault {
+        kind: FaultKind,
+        code: &'a Site,
+        address: Option<VirtAddr>,
+        mapping: Option<&'a Mapping>,
+    },
+    Tracepoint {
+        tracepoint: &'a Tracepoint,
+        raw: &'a [u8],
+    },
     Lost(u64),
 }
 

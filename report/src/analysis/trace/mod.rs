@@ -59,7 +59,9 @@ pub struct Tasks {
 impl Tasks {
     fn admit(&self, hit: &Hit<'_>) -> bool {
         let (pid, tid) = (hit.thread.pid, hit.thread.tid);
-        ((self.pids.is_empty() && self.tids.is_empty()) || self.pids.contains(&pid) || self.tids.contains(&tid))
+        ((self.pids.is_empty() && self.tids.is_empty())
+            || self.pids.contains(&pid)
+            || self.tids.contains(&tid))
             && (self.cpus.is_empty() || hit.sample.origin.cpu.is_some_and(|cpu| self.cpus.contains(&cpu)))
             && !self.left_out.iter().any(|&other| other == pid || other.main_thread() == tid)
     }

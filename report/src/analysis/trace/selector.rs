@@ -27,7 +27,8 @@ const GROUPS: [(&str, &str); 8] = [
          m*_pages remap_file_pages shmat shmdt map_shadow_stack",
     ),
 ];
-const NETWORK: &str = "socket* bind connect listen accept* shutdown send* recv* ?etsockopt getsockname getpeername";
+const NETWORK: &str =
+    "socket* bind connect listen accept* shutdown send* recv* ?etsockopt getsockname getpeername";
 
 #[derive(Clone, Debug, Default)]
 pub struct Selector {
@@ -49,7 +50,11 @@ impl Selector {
                 is_negated |= item.starts_with('!');
                 let item = item.trim_start_matches('!');
                 if item.contains(':') {
-                    ensure!(!is_negated, "-e: `!` is for system calls: give `{}` an -e of its own", item.escape_debug());
+                    ensure!(
+                        !is_negated,
+                        "-e: `!` is for system calls: give `{}` an -e of its own",
+                        item.escape_debug()
+                    );
                     selector.patterns.push(pattern(item.split('/').next().unwrap_or(item))?);
                     tracepoints.push(item.to_owned());
                 } else if is_negated {
@@ -83,7 +88,9 @@ impl Selector {
     /// Fails for a tracepoint that is not among `recorded`.
     pub fn check_tracepoints(&self, recorded: &[String]) -> Result<()> {
         match self.patterns.iter().find(|pattern| !recorded.iter().any(|name| pattern.matches(name))) {
-            Some(missing) => bail!("the recording lacks {missing}: record with `perfpipe trace record -e {missing}`"),
+            Some(missing) => {
+                bail!("the recording lacks {missing}: record with `perfpipe trace record -e {missing}`")
+            }
             None => Ok(()),
         }
     }
@@ -104,7 +111,8 @@ impl Selector {
         }
         // Either kind of exec returns as execve.
         let execs = self.admits_name("execveat");
-        let fits = |call: &Syscall| self.admits_name(call.name) || (execs && call.returns == Returns::Elsewhere);
+        let fits =
+            |call: &Syscall| self.admits_name(call.name) || (execs && call.returns == Returns::Elsewhere);
         let wanted = &numbers(abi, &fits) | &numbers(abi.compat(), &fits);
         ensure!(!wanted.is_empty(), "-e leaves no system call that this machine has");
         Ok(Some(among(&wanted)))
@@ -153,7 +161,8 @@ fn calls_named(item: &str) -> Result<BTreeSet<&'static str>> {
     let names: BTreeSet<_> = all().filter(fits).map(|call| call.name).collect();
     if names.is_empty() {
         let nearest = all().map(|call| (strsim::damerau_levenshtein(item, call.name), call.name)).min();
-        let hint = nearest.filter(|(edits, _)| *edits <= 2).map(|(_, name)| format!(" (did you mean {name}?)"));
+        let hint =
+            nearest.filter(|(edits, _)| *edits <= 2).map(|(_, name)| format!(" (did you mean {name}?)"));
         bail!(
             "-e: `{}` is no system call{}: give names, patterns such as 'open*', groups such as %file, or \
              tracepoints such as sched:sched_switch",

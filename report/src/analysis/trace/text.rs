@@ -22,7 +22,10 @@ const FRAME_INDENT: usize = 39;
 pub fn line(line: &Line<'_>, start: Timestamp, options: &Options, names: &Names<'_>, out: &mut Vec<u8>) {
     let Line { origin, subject, frames } = line;
     let (time, duration) = match *subject {
-        Subject::Lost(count) => return _ = out.put("LOST ").decimal(count, 0).put(" events!\n"),
+        Subject::Lost(count) => {
+            out.put("LOST ").decimal(count, 0).put(" events!\n");
+            return;
+        }
         Subject::Return { entry, duration, .. } => (entry.map(|entry| entry.origin.time), duration),
         Subject::Fault { .. } => (Some(origin.time), Some(0)),
         _ => (Some(origin.time), None),
@@ -47,7 +50,9 @@ pub fn line(line: &Line<'_>, start: Timestamp, options: &Options, names: &Names<
 
 fn describe(subject: &Subject<'_>, names: &Names<'_>, out: &mut Vec<u8>) {
     let start = out.len();
-    let align = |out: &mut Vec<u8>, width: usize| _ = out.fill(b' ', (start + width).saturating_sub(out.len()).max(1));
+    let align = |out: &mut Vec<u8>, width: usize| {
+        _ = out.fill(b' ', (start + width).saturating_sub(out.len()).max(1))
+    };
     match *subject {
         Subject::Unfinished(entry) => {
             invocation(entry, names, out);
@@ -136,7 +141,9 @@ pub fn summary(tables: &[Table], style: SummaryStyle, out: &mut Vec<u8>) -> io::
     out.put("\n Summary of events:\n\n");
     for table in tables {
         match table.comm.as_ref().zip(table.tid) {
-            Some((comm, tid)) => write!(out, " {comm} ({tid}), {} events, {:.1}%", table.events, table.percent)?,
+            Some((comm, tid)) => {
+                write!(out, " {comm} ({tid}), {} events, {:.1}%", table.events, table.percent)?
+            }
             None => write!(out, " total, {} events", table.events)?,
         }
         for (count, kind) in [(table.major_faults, "majfaults"), (table.minor_faults, "minfaults")] {

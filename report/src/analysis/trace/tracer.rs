@@ -80,7 +80,8 @@ impl<'a> Tracer<'a> {
     }
 
     fn thread(&mut self, tid: Tid, event: &Event, names: &Names<'_>) -> Thread {
-        let known = self.threads.get(&tid).copied().filter(|known| known.id.is_none() || known.id == event.thread);
+        let known =
+            self.threads.get(&tid).copied().filter(|known| known.id.is_none() || known.id == event.thread);
         if let Some(known) = known.filter(|known| known.id == event.thread && known.space == event.space) {
             return known;
         }
@@ -191,7 +192,8 @@ impl<'a> Tracer<'a> {
     fn take_entry(&mut self, origin: Origin, call: Call, result: i64, names: &Names<'_>) -> Option<Entry> {
         let is_exec = |call: Call| call.returns() == Returns::Elsewhere;
         let has_become_another = result == 0 && is_exec(call);
-        let fits = |entry: &Entry| entry.call.number == call.number || (has_become_another && is_exec(entry.call));
+        let fits =
+            |entry: &Entry| entry.call.number == call.number || (has_become_another && is_exec(entry.call));
         if self.entries.get(&origin.tid).is_some_and(fits) {
             return self.entries.remove(&origin.tid);
         }
@@ -200,7 +202,8 @@ impl<'a> Tracer<'a> {
             return None;
         }
         // Whichever thread called exec, it returns under the id of the first.
-        let callers = self.entries.values().filter(|entry| entry.origin.pid == origin.pid && is_exec(entry.call));
+        let callers =
+            self.entries.values().filter(|entry| entry.origin.pid == origin.pid && is_exec(entry.call));
         let caller = callers.map(|entry| entry.origin.tid).min()?;
         self.entries.remove(&caller)
     }
@@ -280,13 +283,19 @@ impl<'a> Tracer<'a> {
         let calls = |count: u64| format!("{count} system call{}", if count == 1 { "" } else { "s" });
         if self.missing_starts > 0 {
             let calls = calls(self.missing_starts);
-            warnings.push(format!("the start of {calls} was not seen, or came before a loss: no time is counted"));
+            warnings.push(format!(
+                "the start of {calls} was not seen, or came before a loss: no time is counted"
+            ));
         }
         if self.missing_returns > 0 {
-            warnings.push(format!("the return of {} was not seen: no call is counted", calls(self.missing_returns)));
+            warnings.push(format!(
+                "the return of {} was not seen: no call is counted",
+                calls(self.missing_returns)
+            ));
         }
         if self.abi == Abi::Unknown {
-            warnings.push("the system calls of this architecture are not known, so they have numbers".to_owned());
+            warnings
+                .push("the system calls of this architecture are not known, so they have numbers".to_owned());
         }
         if self.has_met_compat && self.options.is_live && self.options.selector.drops_by_native_number() {
             warnings.push(
@@ -333,7 +342,8 @@ impl<'a> Analysis for Tracer<'a> {
             self.abandon_all(names);
         }
         let (warnings, tallies) = (self.warnings(), std::mem::take(&mut self.tallies));
-        let summary = self.options.summary.map(|style| (summary::tables(tallies, self.events, style, names), style));
+        let summary =
+            self.options.summary.map(|style| (summary::tables(tallies, self.events, style, names), style));
         if self.options.is_json {
             let tables = summary.as_ref().map(|(tables, _)| &tables[..]);
             json::end(self.shown == 0, tables, &[general, &warnings].concat(), &mut self.buffer)?;

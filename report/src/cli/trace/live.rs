@@ -29,7 +29,9 @@ pub fn trace(args: &TraceArgs) -> Result<()> {
     let mut out: Box<dyn Write + Send> = match args.output.as_deref() {
         None => Box::new(io::stderr()),
         Some(path) if path == Path::new("-") => Box::new(io::stdout()),
-        Some(path) => Box::new(File::create(path).with_context(|| format!("cannot write {}", printable_path(path)))?),
+        Some(path) => {
+            Box::new(File::create(path).with_context(|| format!("cannot write {}", printable_path(path)))?)
+        }
     };
     let (mut recorder, pipe) = Recorder::spawn(&words, Terminal::Shared)?;
     let pid = recorder.pid();
@@ -52,7 +54,8 @@ pub fn trace(args: &TraceArgs) -> Result<()> {
         recording => analyse(recording.context("cannot read the recorder's output")?),
     };
     // The recorder is not reaped before this thread has ended, so its id is still its own.
-    let forward = || signals.forever().filter_map(Signal::from_named_raw).for_each(|it| _ = kill_process(pid, it));
+    let forward =
+        || signals.forever().filter_map(Signal::from_named_raw).for_each(|it| _ = kill_process(pid, it));
     let warnings = thread::scope(|scope| {
         thread::Builder::new().spawn_scoped(scope, forward).context("cannot start a thread")?;
         let _closer = Closer(listening);

@@ -112,7 +112,9 @@ impl TargetArgs {
         let mut add = |list: &str, filter: Option<&String>| {
             let others = options.tasks.left_out.iter().map(|pid| format!("common_pid != {}", pid.0));
             words.push(format!("--event={list}").into());
-            words.extend(filter.cloned().into_iter().chain(others).map(|test| format!("--filter={test}").into()));
+            words.extend(
+                filter.cloned().into_iter().chain(others).map(|test| format!("--filter={test}").into()),
+            );
             words.extend(self.may_include_us().then(|| "--exclude-perf".into()));
         };
         if options.shows_calls {
@@ -127,7 +129,9 @@ impl TargetArgs {
 
         let limits_stack = options.min_stack > 0 || (1..usize::MAX).contains(&options.max_stack);
         let method = events.call_graph.as_deref().or(limits_stack.then_some("dwarf"));
-        words.extend(method.filter(|_| options.shows_events).map(|method| format!("--call-graph={method}").into()));
+        words.extend(
+            method.filter(|_| options.shows_events).map(|method| format!("--call-graph={method}").into()),
+        );
         words.extend(self.words());
         words.extend((!self.command.is_empty()).then(|| "--".into()));
         words.extend_from_slice(&self.command);
