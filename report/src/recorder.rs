@@ -65,7 +65,7 @@ impl Recorder {
         let (output, input) = io::pipe().context("cannot make a pipe")?;
         let mut command = Command::new(&program);
         if terminal == Terminal::Shared {
-            command.arg("-o").arg(format!("/dev/fd/{}", input.as_raw_fd()));
+            command.arg("-o").arg(format!("/proc/self/fd/{}", input.as_raw_fd()));
             // SAFETY: the closure makes one system call, which is safe between fork and exec.
             unsafe { command.pre_exec(move || Ok(fcntl_setfd(&input, FdFlags::empty())?)) };
         } else {

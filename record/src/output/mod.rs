@@ -74,7 +74,8 @@ pub fn is_standard_output(path: &Path) -> bool {
 
 /// With `-o /dev/fd/N`, a command that inherited N could keep the pipe open for ever.
 pub fn withhold_from_children(path: &Path) {
-    let number = path.to_str().and_then(|path| path.strip_prefix("/dev/fd/")?.parse::<i32>().ok());
+    let name = ["/dev/fd", "/proc/self/fd"].iter().find_map(|folder| path.strip_prefix(folder).ok());
+    let number = name.and_then(|name| name.to_str()?.parse::<i32>().ok());
     if let Some(descriptor) = number.filter(|&number| number > libc::STDERR_FILENO) {
         // SAFETY: the call takes no pointer, and only fails if the descriptor is not open.
         unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
