@@ -21,7 +21,9 @@ impl Pairs {
         for line in lines {
             let cpu = line.split_whitespace().next();
             match (field(line, "ptr"), field(line, "bytes_alloc"), field(line, "pfn")) {
-                (Some(object), Some(size), _) => _ = objects.insert(object, (cpu, size.parse::<u64>().unwrap())),
+                (Some(object), Some(size), _) => {
+                    _ = objects.insert(object, (cpu, size.parse::<u64>().unwrap()))
+                }
                 (Some(object), None, _) => {
                     let Some((owner, size)) = objects.remove(object) else { continue };
                     pairs.bytes_freed += size;
@@ -59,7 +61,9 @@ fn figure(text: &str, label: &str) -> u64 {
 /// The cells of the table whose heading starts so.
 fn rows<'a>(text: &'a str, heading: &str) -> Vec<Vec<&'a str>> {
     let body = text.lines().skip_while(|line| !line.trim_start().starts_with(heading)).skip(2);
-    body.take_while(|line| line.starts_with(' ')).map(|row| row.split(" | ").map(str::trim).collect()).collect()
+    body.take_while(|line| line.starts_with(' '))
+        .map(|row| row.split(" | ").map(str::trim).collect())
+        .collect()
 }
 
 fn assert_same_slab(ours: &str, theirs: &str) {
@@ -115,11 +119,15 @@ fn assert_agreement(scratch: &Scratch, perf: &Tool, symbols: &str) {
     assert_eq!(Pairs::shown(&their_slab, &their_pages), Pairs::replay(events.lines(), true));
 
     let allocations = events.lines().filter(|line| line.contains("bytes_alloc="));
-    let sites: BTreeSet<_> = allocations.map(|line| field(line, "call_site").unwrap().replace("+0x", "+")).collect();
+    let sites: BTreeSet<_> =
+        allocations.map(|line| field(line, "call_site").unwrap().replace("+0x", "+")).collect();
     let named = scratch.perfpipe("kmem --caller stat").args(symbols).text();
     let named: BTreeSet<_> = rows(&named, "Callsite").iter().map(|row| row[0].to_owned()).collect();
     // perf's script leaves the call sites in modules as addresses.
-    assert!(sites.iter().filter(|site| site.contains('+')).all(|site| named.contains(site)), "{sites:?} {named:?}");
+    assert!(
+        sites.iter().filter(|site| site.contains('+')).all(|site| named.contains(site)),
+        "{sites:?} {named:?}"
+    );
 }
 
 /// Each of the program's threads touches four new pages in each round.
@@ -137,7 +145,9 @@ fn assert_page_faults(scratch: &Scratch, symbols: &str, rounds: u64) {
 #[test]
 fn the_figures_of_the_guest_are_those_of_perf() {
     for profiler in ["perf", "perfpipe"] {
-        let Some((perf, scratch)) = Tool::new_perf().zip(guest::kernel_recording(profiler, "kmem")) else { return };
+        let Some((perf, scratch)) = Tool::new_perf().zip(guest::kernel_recording(profiler, "kmem")) else {
+            return;
+        };
         assert_agreement(&scratch, &perf, "--kallsyms kallsyms");
         assert_page_faults(&scratch, "--kallsyms kallsyms", 40);
         assert!(scratch.perf("kmem stat").text().contains("Total bytes requested"));

@@ -24,7 +24,11 @@ fn assert_agreement(scratch: &Scratch, perf: &Tool, symbols: &str) {
         // perf writes its table to standard error.
         let theirs = scratch.tool(perf, &arguments).args("--output theirs").succeeds();
         let table = String::from_utf8(scratch.read("theirs")).unwrap();
-        assert_eq!(sums(&scratch.perfpipe(&arguments).text(), column), sums(&table, column), "{flags}: {theirs}");
+        assert_eq!(
+            sums(&scratch.perfpipe(&arguments).text(), column),
+            sums(&table, column),
+            "{flags}: {theirs}"
+        );
     }
 }
 
@@ -33,12 +37,14 @@ fn two_threads_that_share_a_mutex_wait_as_long_as_it_is_held() {
     const ROUNDS: u64 = 3;
     const HELD: u64 = 100_000_000;
     let (Some(with_tracefs), scratch) = (needs::tracefs(), Scratch::new()) else { return };
-    let has_events = scratch.job(with_tracefs, "test -d /sys/kernel/tracing/events/lock/contention_begin").run();
+    let has_events =
+        scratch.job(with_tracefs, "test -d /sys/kernel/tracing/events/lock/contention_begin").run();
     if !(needs::holds(has_events.status.success(), "Linux 5.19 or later") && needs::kernel_samples()) {
         return;
     }
     scratch.build("shared_mutex.c");
-    let record = scratch.job(with_tracefs, "").arg(Tool::perfpipe().path()).args("lock record ./shared_mutex");
+    let record =
+        scratch.job(with_tracefs, "").arg(Tool::perfpipe().path()).args("lock record ./shared_mutex");
     let elapsed: u64 = record.arg(ROUNDS.to_string()).text().trim().parse().unwrap();
 
     let rows = |flags| {
@@ -64,7 +70,9 @@ fn two_threads_that_share_a_mutex_wait_as_long_as_it_is_held() {
 #[test]
 fn the_figures_of_the_guest_are_those_of_perf() {
     for profiler in ["perf", "perfpipe"] {
-        let Some((perf, scratch)) = Tool::new_perf().zip(guest::kernel_recording(profiler, "lock")) else { return };
+        let Some((perf, scratch)) = Tool::new_perf().zip(guest::kernel_recording(profiler, "lock")) else {
+            return;
+        };
         assert_agreement(&scratch, &perf, "--kallsyms kallsyms");
         scratch.perf("lock contention --kallsyms kallsyms").succeeds();
     }

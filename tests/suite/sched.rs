@@ -62,7 +62,8 @@ fn latency_is_perfs(trial: &Trial) {
         let [ours, perfs] = trial.both(&format!("latency {flags}"));
         assert!(ours.iter().flatten().any(|word| word.starts_with("busy_kernel:")));
         // We give perf's remarks on gaps as warnings.
-        let perfs: Lines = perfs.into_iter().filter(|line| line.first().is_none_or(|word| word != "INFO:")).collect();
+        let perfs: Lines =
+            perfs.into_iter().filter(|line| line.first().is_none_or(|word| word != "INFO:")).collect();
         assert_same(&ours, &perfs);
     }
 }
@@ -72,7 +73,8 @@ fn lines_are_perfs(trial: &Trial) {
     // After the command's end the CPUs stop recording one by one, and perf pairs events across those gaps.
     let end = time_of(exits.last().unwrap()).unwrap();
     let [all, _] = trial.timehist("");
-    let mut names = all.iter().flatten().filter_map(|word| word.strip_prefix("busy_kernel[")?.strip_suffix(']'));
+    let mut names =
+        all.iter().flatten().filter_map(|word| word.strip_prefix("busy_kernel[")?.strip_suffix(']'));
     let (tid, pid) = names.find_map(|ids| ids.split_once('/')).unwrap();
     let cpu: u32 = all[all.len() / 2][1].trim_matches(['[', ']']).parse().unwrap();
     for flags in [
@@ -84,18 +86,22 @@ fn lines_are_perfs(trial: &Trial) {
         &format!("-t {tid}"),
         &format!("-C {cpu}"),
     ] {
-        let is_sound = |line: &Vec<String>| time_of(line).is_none_or(|time| time < end && !exits.contains(&line[..2].to_vec()));
-        let [ours, perfs] = trial.timehist(flags).map(|lines| lines.into_iter().filter(is_sound).collect::<Lines>());
+        let is_sound = |line: &Vec<String>| {
+            time_of(line).is_none_or(|time| time < end && !exits.contains(&line[..2].to_vec()))
+        };
+        let [ours, perfs] =
+            trial.timehist(flags).map(|lines| lines.into_iter().filter(is_sound).collect::<Lines>());
         assert_same(&ours, &perfs);
     }
 
     // To a run that the window's start cuts, perf adds the part before it as wait and delay.
     let time = |line: usize| format!("{}500", all[line][0]);
-    let [ours, perfs] = trial.timehist(&format!("--time {},{}", time(all.len() / 4), time(all.len() / 2))).map(|lines| {
-        let mut cpus = HashSet::new();
-        let run = |line: Vec<String>| (!cpus.insert(line[1].clone()), line);
-        lines.into_iter().skip(3).map(run).collect::<Vec<_>>()
-    });
+    let [ours, perfs] =
+        trial.timehist(&format!("--time {},{}", time(all.len() / 4), time(all.len() / 2))).map(|lines| {
+            let mut cpus = HashSet::new();
+            let run = |line: Vec<String>| (!cpus.insert(line[1].clone()), line);
+            lines.into_iter().skip(3).map(run).collect::<Vec<_>>()
+        });
     assert_eq!(ours.len(), perfs.len());
     for ((is_whole, ours), (_, perfs)) in ours.iter().zip(&perfs) {
         assert_eq!((&ours[..2], ours.last()), (&perfs[..2], perfs.last()));
@@ -111,7 +117,9 @@ fn summaries_are_perfs(trial: &Trial) {
         let is_sound = |line: &&Vec<String>| {
             let text = line.join(" ");
             // perf takes a CPU that never left the idle task, or never entered it, for idle throughout.
-            let is_different = ["Total number", "Total run", "entire time", ": 0.000 msec"].iter().any(|words| text.contains(words));
+            let is_different = ["Total number", "Total run", "entire time", ": 0.000 msec"]
+                .iter()
+                .any(|words| text.contains(words));
             // It also tells callchains apart by addresses that have no name.
             !is_different && !text.starts_with(':') && !text.contains("0x")
         };
@@ -146,14 +154,17 @@ fn a_sleep_of_100_ms_is_a_wait_of_that_length() {
     let scratch = Scratch::new();
     scratch.build("sleepers.c");
     let record = scratch.job(with_tracefs, "").arg(Tool::perfpipe().path());
-    let measured = record.args("record -k monotonic -e sched:sched_switch -e sched:sched_waking ./sleepers").text();
-    let shown: Value = serde_json::from_str(&scratch.perfpipe("sched timehist --format json").text()).unwrap();
+    let measured =
+        record.args("record -k monotonic -e sched:sched_switch -e sched:sched_waking ./sleepers").text();
+    let shown: Value =
+        serde_json::from_str(&scratch.perfpipe("sched timehist --format json").text()).unwrap();
     // Other processes may come between any two threads, and then the recording lacks the second one's arrival.
     let is_right = |line: &str| {
         let (name, took) = line.split_once(' ').unwrap();
         let runs = shown["events"].as_array().unwrap().iter().filter(|run| run["task"]["comm"] == name);
         let took: u64 = took.parse().unwrap();
-        runs.filter_map(|run| run["wait"].as_u64()).any(|wait| wait > 99_000_000 && (took - 1_000_000..=took).contains(&wait))
+        runs.filter_map(|run| run["wait"].as_u64())
+            .any(|wait| wait > 99_000_000 && (took - 1_000_000..=took).contains(&wait))
     };
     assert!(measured.lines().any(is_right), "{measured}{shown:#}");
 }

@@ -145,29 +145,35 @@ impl Stream {
                 if run.is_empty() {
                     return anyhow::Ok(());
                 }
-                analysis.consume(&run, &Names { metadata, model, library: &library, stacks: &lock(&stacks) })?;
+                analysis
+                    .consume(&run, &Names { metadata, model, library: &library, stacks: &lock(&stacks) })?;
             };
             for wave in ordered::waves(&batch, states.len()) {
                 let found = Mutex::new(Vec::new());
                 // This thread analyses the wave before, while the others decode this one.
-                share_out_after(|| release(&mut held, horizon), &mut states, wave.chunks, |(worker, reader), number| {
-                    let chunk = &batch.chunks[number];
-                    worker.found.reserve(chunk.bytes.len() / USUAL_SAMPLE_SIZE);
-                    for record in chunk.records().flatten() {
-                        chunk.read_ahead(&record);
-                        match record.kind {
-                            RecordType::SAMPLE => reader.read_record(&record, chunk, |hit| {
-                                if chunk.window.contains(hit.moment.time) && decoder.wants(hit) {
-                                    worker.add(hit, &decoder, &library, &stacks);
-                                }
-                            }),
-                            RecordType::LOST => worker.found.extend(loss(&record, chunk, batch.index)),
-                            _ => {}
+                share_out_after(
+                    || release(&mut held, horizon),
+                    &mut states,
+                    wave.chunks,
+                    |(worker, reader), number| {
+                        let chunk = &batch.chunks[number];
+                        worker.found.reserve(chunk.bytes.len() / USUAL_SAMPLE_SIZE);
+                        for record in chunk.records().flatten() {
+                            chunk.read_ahead(&record);
+                            match record.kind {
+                                RecordType::SAMPLE => reader.read_record(&record, chunk, |hit| {
+                                    if chunk.window.contains(hit.moment.time) && decoder.wants(hit) {
+                                        worker.add(hit, &decoder, &library, &stacks);
+                                    }
+                                }),
+                                RecordType::LOST => worker.found.extend(loss(&record, chunk, batch.index)),
+                                _ => {}
+                            }
                         }
-                    }
-                    let sorted = Sorted::new(std::mem::take(&mut worker.found));
-                    lock(&found).push(sorted);
-                })?;
+                        let sorted = Sorted::new(std::mem::take(&mut worker.found));
+                        lock(&found).push(sorted);
+                    },
+                )?;
                 held.append(&mut lock(&found));
                 horizon = wave.horizon;
             }

@@ -141,8 +141,12 @@ impl SchedArgs {
             Command::Latency(latency) => latency.run(),
             Command::Timehist(timehist) => timehist.run(),
             Command::Script(script) => script.run(),
-            Command::Map(_) => bail!("`sched map` is not supported: `sched timehist -V` shows what ran on which CPU"),
-            Command::Replay(_) => bail!("`sched replay` is not supported: perf's can read the same recording"),
+            Command::Map(_) => {
+                bail!("`sched map` is not supported: `sched timehist -V` shows what ran on which CPU")
+            }
+            Command::Replay(_) => {
+                bail!("`sched replay` is not supported: perf's can read the same recording")
+            }
             Command::Stats(_) => bail!("`sched stats` is not supported: use perf's"),
         }
     }
@@ -197,8 +201,10 @@ impl TimehistArgs {
 
     fn filters(&self) -> Result<Filters> {
         // Priorities are listed as CPUs are.
-        let priorities = cpus(self.prio.as_deref()).ok().filter(|list| list.iter().all(|number| number.0 < 140));
-        let priorities = priorities.ok_or_else(|| anyhow!("--prio takes priorities from 0 to 139, such as 0,100-119"))?;
+        let priorities =
+            cpus(self.prio.as_deref()).ok().filter(|list| list.iter().all(|number| number.0 < 140));
+        let priorities =
+            priorities.ok_or_else(|| anyhow!("--prio takes priorities from 0 to 139, such as 0,100-119"))?;
         let time = self.time.as_ref().map_or(Some(TimeSpan::ALL), TimeRanges::only_span);
         Ok(Filters {
             pids: self.pid.iter().copied().map(Pid).collect(),

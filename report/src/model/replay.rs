@@ -260,7 +260,14 @@ impl Model {
 
     fn new_thread(&mut self, pid: Pid, tid: Tid, process: ProcessId, moment: Moment) -> ThreadId {
         let id = ThreadId(self.threads.len() as u32);
-        self.threads.push(Thread { pid, tid, process, names: Timeline::default(), first_name: None, parent: None });
+        self.threads.push(Thread {
+            pid,
+            tid,
+            process,
+            names: Timeline::default(),
+            first_name: None,
+            parent: None,
+        });
         self.machines.entry(MachineId::Host).or_default().threads.entry(tid).or_default().set(moment, id);
         id
     }

@@ -17,11 +17,19 @@ const GFP_FORMAT: &str = r#""order=%d gfp_flags=%s", REC->order, (REC->gfp_flags
 
 const SLAB: [Declaration; 3] = [
     (KMALLOC, "unsigned long call_site; const void * ptr; size_t bytes_req; size_t bytes_alloc", "\"\""),
-    (KMALLOC_NODE, "unsigned long call_site; const void * ptr; size_t bytes_req; size_t bytes_alloc; int node", "\"\""),
+    (
+        KMALLOC_NODE,
+        "unsigned long call_site; const void * ptr; size_t bytes_req; size_t bytes_alloc; int node",
+        "\"\"",
+    ),
     (KFREE, "unsigned long call_site; const void * ptr", "\"\""),
 ];
 const PAGES: [Declaration; 2] = [
-    (PAGE_ALLOC, "unsigned long pfn; unsigned int order; unsigned long gfp_flags; int migratetype", GFP_FORMAT),
+    (
+        PAGE_ALLOC,
+        "unsigned long pfn; unsigned int order; unsigned long gfp_flags; int migratetype",
+        GFP_FORMAT,
+    ),
     (PAGE_FREE, "unsigned long pfn; unsigned int order", "\"\""),
 ];
 const OLD_PAGES: [Declaration; 2] = [
@@ -29,8 +37,14 @@ const OLD_PAGES: [Declaration; 2] = [
     (PAGE_FREE, "struct page * page; unsigned int order", "\"\""),
 ];
 
-const FUNCTIONS: [&str; 6] =
-    ["_text", "__alloc_frozen_pages_noprof", "vma_alloc_folio_noprof", "do_fault", "pipe_write", "get_free_pages"];
+const FUNCTIONS: [&str; 6] = [
+    "_text",
+    "__alloc_frozen_pages_noprof",
+    "vma_alloc_folio_noprof",
+    "do_fault",
+    "pipe_write",
+    "get_free_pages",
+];
 const FAULT: u64 = KERNEL + 0x310;
 const PIPE: u64 = KERNEL + 0x42a;
 const FROM_FAULT: &[u64] = &[KERNEL + 0x110, KERNEL + 0x210, FAULT, PIPE];
@@ -86,7 +100,11 @@ impl Memory {
 
 fn slab(order: ByteOrder) -> Memory {
     let mut memory = Memory::new(order, &SLAB);
-    memory.kmalloc(0, FAULT, 0x1000, 24, 32).kfree(1, 0x1000).kmalloc(0, FAULT, 0x1000, 24, 32).kfree(0, 0x1000);
+    memory
+        .kmalloc(0, FAULT, 0x1000, 24, 32)
+        .kfree(1, 0x1000)
+        .kmalloc(0, FAULT, 0x1000, 24, 32)
+        .kfree(0, 0x1000);
     memory.kmalloc(0, PIPE, 0x2000, 1000, 1024).kmalloc(0, FAULT, 0x3000, 12, 16);
     memory
 }
@@ -120,7 +138,10 @@ Cross CPU allocations: 0/4
     assert_eq!(memory.rows("stat --alloc"), [reused, small, large]);
     assert_eq!(memory.rows("stat --alloc --live"), [small, large]);
     assert_eq!(memory.rows("stat --caller --live")[0], "do_fault+10 16/16 12/12 1 0 25.000%");
-    assert_eq!(memory.rows("stat --caller --raw-ip --time 4,5"), ["0xffffffff81000310 32/32 24/24 1 0 25.000%"]);
+    assert_eq!(
+        memory.rows("stat --caller --raw-ip --time 4,5"),
+        ["0xffffffff81000310 32/32 24/24 1 0 25.000%"]
+    );
 }
 
 #[test]
@@ -130,7 +151,10 @@ fn sort_and_line_mean_the_table_that_was_named_last() {
         let rows = memory.rows(flags);
         rows.iter().map(|row| row.split(' ').next().unwrap()).collect::<Vec<_>>().join(" ")
     };
-    assert_eq!(firsts("--caller -s bytes -l 1 stat --alloc -s ptr"), "pipe_write+2a ... 0x3000 0x2000 0x1000");
+    assert_eq!(
+        firsts("--caller -s bytes -l 1 stat --alloc -s ptr"),
+        "pipe_write+2a ... 0x3000 0x2000 0x1000"
+    );
     assert_eq!(firsts("--caller --alloc -l 1 stat"), "do_fault+10 pipe_write+2a 0x1000 ...");
     assert_eq!(firsts("-l 1 -s bytes,hit --caller --alloc stat"), "pipe_write+2a ... 0x2000 ...");
 }
@@ -199,7 +223,10 @@ Order     Unmovable   Reclaimable       Movable      Reserved  CMA/Isolated
     1             .             .             .             .             .
     2             1             .             .             .             .
 ";
-    assert!(text.contains(expected) && text.contains("# 00000007:     K|Z: GFP_KERNEL|__GFP_ZERO\n"), "{text}");
+    assert!(
+        text.contains(expected) && text.contains("# 00000007:     K|Z: GFP_KERNEL|__GFP_ZERO\n"),
+        "{text}"
+    );
     let live = json!([{"order": 0, "migrate_type": "movable", "hits": 1},
         {"order": 2, "migrate_type": "unmovable", "hits": 1}]);
     assert_eq!(memory.json("--page --live")["page"]["summary"]["orders"], live);
@@ -222,7 +249,10 @@ fn absurd_fields_are_counted_and_break_nothing() {
     memory.fire(0, PAGE_FREE, &[2, 9999], &[]);
     let (text, warnings) = memory.0.scene.save().outputs("kmem --slab --page --caller --alloc stat");
     assert!(warnings.contains("3 events were left out"), "{warnings}");
-    assert!(text.ends_with("   13             .             .             .             .             1\n"), "{text}");
+    assert!(
+        text.ends_with("   13             .             .             .             .             1\n"),
+        "{text}"
+    );
 }
 
 #[test]

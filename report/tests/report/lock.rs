@@ -137,7 +137,8 @@ fn rows_are_grouped_sorted_and_filtered() {
     assert!(locks.json("-L typo")["warnings"][0].as_str().unwrap().contains("`typo`"));
 
     locks.0.scene.show("lock -t --output waits.json contention");
-    let saved: Value = serde_json::from_slice(&std::fs::read(locks.0.scene.path("waits.json")).unwrap()).unwrap();
+    let saved: Value =
+        serde_json::from_slice(&std::fs::read(locks.0.scene.path("waits.json")).unwrap()).unwrap();
     let expected = json!({"contended": 2, "timed": 2, "wait_total_ns": 2_000_000, "wait_max_ns": 1_500_000,
         "wait_min_ns": 500_000, "avg_wait_ns": 1_000_000, "pid": 7, "tid": 7, "comm": "app"});
     assert_eq!(saved["rows"][0], expected);
@@ -177,13 +178,17 @@ fn idle_tasks_and_interrupts_wait_on_their_own() {
     let first = locks.0.scene.records.len();
     locks.begin((110, 0), 7, GLOBAL, SPIN | READ, &stack).end((111, 0), 7, GLOBAL);
     for number in [1u16, 2] {
-        let common = [&number.to_ne_bytes()[..], &[0, 0], &7i32.to_ne_bytes(), &GLOBAL.to_ne_bytes()].concat();
+        let common =
+            [&number.to_ne_bytes()[..], &[0, 0], &7i32.to_ne_bytes(), &GLOBAL.to_ne_bytes()].concat();
         let records = &mut locks.0.scene.records[first..];
         let start = records.windows(common.len()).position(|bytes| bytes == common).unwrap();
         records[start + 2] = 0x08;
     }
     locks.end((120, 0), 7, GLOBAL);
-    assert_eq!(locks.rows(""), ["2, 32000, spinlock, pipe_write+0x10", "2, 21000, rwlock:R, pipe_write+0x10"]);
+    assert_eq!(
+        locks.rows(""),
+        ["2, 32000, spinlock, pipe_write+0x10", "2, 21000, rwlock:R, pipe_write+0x10"]
+    );
 }
 
 #[test]
@@ -191,7 +196,11 @@ fn what_cannot_be_paired_is_counted_and_never_timed() {
     let (mut locks, stack) = (Locks::new(ByteOrder::NATIVE), [SLEEPER, PIPE]);
     locks.end((0, 0), 5, HEAP);
     // The first of these ends is missing.
-    locks.begin((10, 0), 6, HEAP, WRITE, &stack).begin((5000, 0), 6, HEAP, WRITE, &stack).end((5003, 0), 6, HEAP);
+    locks.begin((10, 0), 6, HEAP, WRITE, &stack).begin((5000, 0), 6, HEAP, WRITE, &stack).end(
+        (5003, 0),
+        6,
+        HEAP,
+    );
     // A sleeper may have woken on the CPU that lost records. A spinner elsewhere cannot have.
     locks.begin((6000, 0), 7, HEAP, MUTEX, &stack).begin((6001, 0), 8, GLOBAL, SPIN, &stack);
     locks.at((6002, 1)).scene.lose(4);
@@ -203,7 +212,10 @@ fn what_cannot_be_paired_is_counted_and_never_timed() {
     assert_eq!(counts, [4, 3, 2]);
     assert_eq!(report["rows"][0]["avg_wait_ns"], 3000);
     let warnings = locks.0.scene.outputs("lock contention").1;
-    assert!(warnings.contains("3 waits have no end") && warnings.contains("2 waits have no begin"), "{warnings}");
+    assert!(
+        warnings.contains("3 waits have no end") && warnings.contains("2 waits have no begin"),
+        "{warnings}"
+    );
 }
 
 #[test]

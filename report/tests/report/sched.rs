@@ -8,14 +8,17 @@ use crate::scene::{KERNEL, PROGRAM, at};
 use crate::tracing::Value::{Bytes, Number};
 use crate::tracing::{Declaration, Traced};
 
-const SWITCH_FIELDS: &str =
-    "char prev_comm[16]; pid_t prev_pid; int prev_prio; long prev_state; char next_comm[16]; pid_t next_pid; int next_prio";
-const SWITCH: Declaration =
-    ("sched:sched_switch", SWITCH_FIELDS, r#""%s", __print_flags(REC->prev_state, "|", { 0x01, "S" }, { 0x02, "D" }, { 0x80, "I" })"#);
+const SWITCH_FIELDS: &str = "char prev_comm[16]; pid_t prev_pid; int prev_prio; long prev_state; char next_comm[16]; pid_t next_pid; int next_prio";
+const SWITCH: Declaration = (
+    "sched:sched_switch",
+    SWITCH_FIELDS,
+    r#""%s", __print_flags(REC->prev_state, "|", { 0x01, "S" }, { 0x02, "D" }, { 0x80, "I" })"#,
+);
 const WAKING: Declaration = ("sched:sched_waking", "__data_loc char[] comm; pid_t pid", "");
 const WAKEUP: Declaration = ("sched:sched_wakeup", "char comm[16]; pid_t pid", "");
 const NEW: Declaration = ("sched:sched_wakeup_new", "char comm[16]; pid_t pid", "");
-const MIGRATE: Declaration = ("sched:sched_migrate_task", "char comm[16]; pid_t pid; int orig_cpu; int dest_cpu", "");
+const MIGRATE: Declaration =
+    ("sched:sched_migrate_task", "char comm[16]; pid_t pid; int orig_cpu; int dest_cpu", "");
 const RUNTIME: Declaration = ("sched:sched_stat_runtime", "char comm[16]; pid_t pid; u64 runtime", "");
 
 const ASLEEP: i64 = 1;
@@ -44,7 +47,15 @@ impl Machine {
 
     fn switch(&mut self, time: u64, cpu: u32, prev: i32, state: i64, next: i32) -> &mut Self {
         let [prev_comm, next_comm] = [Bytes(b"other"); 2];
-        let fields = [prev_comm, Number(prev.into()), Number(120), Number(state), next_comm, Number(next.into()), Number(120)];
+        let fields = [
+            prev_comm,
+            Number(prev.into()),
+            Number(120),
+            Number(state),
+            next_comm,
+            Number(next.into()),
+            Number(120),
+        ];
         self.at(time, cpu).fire(SWITCH.0, prev, &fields, &[KERNEL + 0x210, KERNEL + 0x110, at(PROGRAM, 0)]);
         self
     }
@@ -55,13 +66,21 @@ impl Machine {
     }
 
     fn ran(&mut self, time: u64, cpu: u32, tid: i32, runtime: u64) -> &mut Self {
-        self.at(time, cpu).fire(RUNTIME.0, 0, &[Bytes(b""), Number(tid.into()), Number((runtime * MS) as i64)], &[]);
+        self.at(time, cpu).fire(
+            RUNTIME.0,
+            0,
+            &[Bytes(b""), Number(tid.into()), Number((runtime * MS) as i64)],
+            &[],
+        );
         self
     }
 
     /// `app` runs for 2 ms on CPU 0, sleeps for 100, and runs for 5 on CPU 1. It is woken 4 ms before that.
     fn with_sleep(mut self) -> Machine {
-        self.switch(0, 0, 0, 0, 10).ran(1, 0, 10, 2).switch(2, 0, 10, ASLEEP, 0).switch(50, 1, 20, ON_DISK, 0);
+        self.switch(0, 0, 0, 0, 10)
+            .ran(1, 0, 10, 2)
+            .switch(2, 0, 10, ASLEEP, 0)
+            .switch(50, 1, 20, ON_DISK, 0);
         self.wake(WAKING, 98, 10).wake(WAKEUP, 100, 10);
         self.at(101, 0).fire(MIGRATE.0, 0, &[Bytes(b"app"), Number(10), Number(0), Number(1)], &[]);
         self.switch(102, 1, 0, 0, 10).ran(106, 0, 10, 5).switch(107, 1, 10, PREEMPTED, 30);
@@ -71,7 +90,10 @@ impl Machine {
     /// After checking that the pipe form gives the same.
     fn json(&self, arguments: &str) -> Value {
         let text = self.0.scene.show(&format!("sched {arguments} --format json -j 3"));
-        assert_eq!(text, self.0.scene.outputs(&format!("sched -i pipe.data {arguments} --format json -j 1")).0);
+        assert_eq!(
+            text,
+            self.0.scene.outputs(&format!("sched -i pipe.data {arguments} --format json -j 1")).0
+        );
         serde_json::from_str(&text).unwrap()
     }
 
@@ -133,9 +155,13 @@ fn the_summary_has_each_kind_of_wait_and_the_idle_time() {
     machine.switch(110, 1, 30, ASLEEP, 10).switch(111, 1, 10, ON_DISK, 30).switch(118, 1, 30, ASLEEP, 10);
     machine.switch(120, 1, 10, ASLEEP, 0);
     let summary = &machine.json("timehist -s")["summary"];
-    let app = ["total", "sleep", "preempt", "iowait", "delay"].map(|key| summary["tasks"][0][key].as_u64().unwrap() / MS);
+    let app = ["total", "sleep", "preempt", "iowait", "delay"]
+        .map(|key| summary["tasks"][0][key].as_u64().unwrap() / MS);
     assert_eq!(app, [10, 100, 3, 7, 7]);
-    assert_eq!((&summary["tasks"][0]["migrations"], &summary["cpus"][1]["idle"]), (&json!(1), &json!(52 * MS)));
+    assert_eq!(
+        (&summary["tasks"][0]["migrations"], &summary["cpus"][1]["idle"]),
+        (&json!(1), &json!(52 * MS))
+    );
     let idle = &machine.json("timehist -s -I")["summary"];
     assert_eq!((&idle["tasks"][0]["tid"], &idle["tasks"][0]["total"]), (&json!(20), &json!(52 * MS)));
     assert_eq!(idle["cpus"][1]["callchains"][0]["callchain"][0], "copy");
@@ -143,11 +169,18 @@ fn the_summary_has_each_kind_of_wait_and_the_idle_time() {
 
 #[test]
 fn an_old_kernels_states_and_wakeups_are_read_by_its_formats() {
-    let old = (SWITCH.0, SWITCH_FIELDS, r#""%s", __print_flags(REC->prev_state, "|", { 1, "S"} , { 128, "K" }, { 256, "W" })"#);
+    let old = (
+        SWITCH.0,
+        SWITCH_FIELDS,
+        r#""%s", __print_flags(REC->prev_state, "|", { 1, "S"} , { 128, "K" }, { 256, "W" })"#,
+    );
     let mut machine = Machine::with(ByteOrder::NATIVE, &[old, WAKEUP]);
     machine.switch(0, 0, 10, 256, 0).wake(WAKEUP, 5, 10).switch(6, 0, 0, 0, 10).switch(7, 0, 10, 1024, 0);
     let events = &machine.json("timehist -t 10")["events"];
-    assert_eq!([&events[0]["state"], &events[1]["state"], &events[1]["delay"]], [&json!("W"), &json!("R"), &json!(MS)]);
+    assert_eq!(
+        [&events[0]["state"], &events[1]["state"], &events[1]["delay"]],
+        [&json!("W"), &json!("R"), &json!(MS)]
+    );
     assert!(machine.warnings("latency").contains("lacks sched:sched_stat_runtime"));
 }
 
@@ -181,7 +214,10 @@ fn a_tid_that_is_used_again_is_another_thread() {
         if is_announced {
             machine.at(800, 0).scene.fork(10, 20);
         }
-        machine.wake(if is_announced { WAKING } else { NEW }, 801, 20).switch(803, 0, 0, 0, 20).switch(804, 0, 20, ASLEEP, 0);
+        machine
+            .wake(if is_announced { WAKING } else { NEW }, 801, 20)
+            .switch(803, 0, 0, 0, 20)
+            .switch(804, 0, 20, ASLEEP, 0);
         assert_eq!(machine.runs(20, "")[1], [None, Some(2), Some(1)]);
         assert!(machine.lines("latency")[4].starts_with("app:(2) |"));
         assert_eq!(machine.json("timehist -s")["summary"]["tasks"][1]["parent"], 10);
@@ -191,7 +227,15 @@ fn a_tid_that_is_used_again_is_another_thread() {
 #[test]
 fn threads_keep_the_hosts_ids_if_the_recorder_had_others() {
     let mut machine = Machine::new();
-    let fields = [Bytes(b"inner"), Number(5000), Number(120), Number(ASLEEP), Bytes(b"outer"), Number(10), Number(120)];
+    let fields = [
+        Bytes(b"inner"),
+        Number(5000),
+        Number(120),
+        Number(ASLEEP),
+        Bytes(b"outer"),
+        Number(10),
+        Number(120),
+    ];
     machine.at(0, 0).fire(SWITCH.0, 10, &fields, &[]);
     assert!(machine.lines("timehist")[3].contains("inner[5000]"));
     assert!(machine.lines("latency")[4].starts_with("outer:10 "));
@@ -203,7 +247,12 @@ fn hostile_names_stay_text_and_impossible_cpus_are_counted() {
     let mut machine = Machine::new();
     let name = Bytes(b"\x1b[2J\n\"\xff-no-end-!!");
     let fields = [name, Number(20), Number(-1), Number(0), name, Number(30), Number(120)];
-    machine.at(0, 0).fire(SWITCH.0, 20, &fields, &[]).at(START + MS, u32::MAX).fire(SWITCH.0, 20, &fields, &[]);
+    machine.at(0, 0).fire(SWITCH.0, 20, &fields, &[]).at(START + MS, u32::MAX).fire(
+        SWITCH.0,
+        20,
+        &fields,
+        &[],
+    );
     for view in ["latency", "timehist -S -n -V"] {
         let text = machine.lines(view).concat();
         assert!(text.contains(r#"\x1b[2J\x0a"\xff"#) && !text.contains(char::is_control), "{text}");

@@ -121,10 +121,12 @@ pub fn forks(arena: &Arena) -> Result<&'static str> {
 /// About a million of the scheduler's events, from the threads of one process only.
 pub fn messages(arena: &Arena) -> Result<&'static str> {
     const EVENTS: [&str; 5] = ["switch", "waking", "wakeup_new", "stat_runtime", "migrate_task"];
-    let program = cached(arena, "messages", |output| compiler(arena).arg(source("messages.c")).output(output).run())?;
+    let program =
+        cached(arena, "messages", |output| compiler(arena).arg(source("messages.c")).output(output).run())?;
     cached(arena, "messages.data", |output| {
         let events = EVENTS.map(|event| format!("sched:sched_{event}")).join(",");
-        let record = arena.perf().args("record -q -B -N --no-bpf-event -m 8192 -c 1 -e").arg(events).output(output);
+        let record =
+            arena.perf().args("record -q -B -N --no-bpf-event -m 8192 -c 1 -e").arg(events).output(output);
         record.args(&format!("./{program} {}", arena.size(MESSAGE_LAPS))).inside(&tracefs(arena)?).run()
     })
 }

@@ -106,13 +106,13 @@ impl SchedDecoder {
         probes.require(|layout| matches!(layout, Layout::Switch(_)), "sched:sched_switch", "sched")?;
         let required = SampleFormat::CPU | SampleFormat::TIME | SampleFormat::RAW;
         ensure!(
-            metadata
-                .events
-                .iter()
-                .all(|(index, event)| probes.get(index).is_none() || event.attr.sample_type.contains(required)),
+            metadata.events.iter().all(
+                |(index, event)| probes.get(index).is_none() || event.attr.sample_type.contains(required)
+            ),
             "the scheduler's events lack their CPU, time or fields: record with `perfpipe sched record`"
         );
-        let has_waking = probes.iter().any(|layout| matches!(layout, Layout::Wakeup { kind: Waking::Begun, .. }));
+        let has_waking =
+            probes.iter().any(|layout| matches!(layout, Layout::Wakeup { kind: Waking::Begun, .. }));
         Ok(SchedDecoder { probes, has_waking, depth: needs.depth })
     }
 
@@ -133,7 +133,9 @@ impl SchedDecoder {
                 "sched_migrate_task, so migrations",
             ),
         ];
-        let warning = |what| format!("the recording lacks sched:{what} are unknown: record with `perfpipe sched record`");
+        let warning = |what| {
+            format!("the recording lacks sched:{what} are unknown: record with `perfpipe sched record`")
+        };
         gaps.into_iter().filter(|gap| gap.0).map(|gap| warning(gap.1)).collect()
     }
 }
@@ -143,9 +145,9 @@ impl Decoder for SchedDecoder {
 
     #[inline]
     fn wants(&self, hit: &Hit<'_>) -> bool {
-        self.probes
-            .get(hit.event)
-            .is_some_and(|layout| !(self.has_waking && matches!(layout, Layout::Wakeup { kind: Waking::Done, .. })))
+        self.probes.get(hit.event).is_some_and(|layout| {
+            !(self.has_waking && matches!(layout, Layout::Wakeup { kind: Waking::Done, .. }))
+        })
     }
 
     #[inline]
@@ -168,10 +170,15 @@ impl Decoder for SchedDecoder {
             Layout::Wakeup { subject, by, kind } => {
                 Event::Wakeup { subject: subject.read(raw)?, by: Tid(int(by)?), is_new: *kind == Waking::New }
             }
-            Layout::Migration { subject, by, from, to } => {
-                Event::Migration { subject: subject.read(raw)?, by: Tid(int(by)?), from: int(from)?, to: int(to)? }
+            Layout::Migration { subject, by, from, to } => Event::Migration {
+                subject: subject.read(raw)?,
+                by: Tid(int(by)?),
+                from: int(from)?,
+                to: int(to)?,
+            },
+            Layout::Runtime { tid, runtime } => {
+                Event::Runtime { tid: Tid(int(tid)?), nanoseconds: runtime.integer(raw)? }
             }
-            Layout::Runtime { tid, runtime } => Event::Runtime { tid: Tid(int(tid)?), nanoseconds: runtime.integer(raw)? },
         })
     }
 
@@ -189,7 +196,8 @@ impl Layout {
                 comm: probe.field(&format!("{prefix}comm"))?,
             })
         };
-        let wakeup = |kind| anyhow::Ok(Layout::Wakeup { subject: subject("")?, by: probe.field("common_pid")?, kind });
+        let wakeup =
+            |kind| anyhow::Ok(Layout::Wakeup { subject: subject("")?, by: probe.field("common_pid")?, kind });
         Ok(Some(match probe.name() {
             ("sched", "sched_switch") => Layout::Switch(Box::new(SwitchFields {
                 prev: subject("prev_")?,
@@ -234,7 +242,8 @@ fn state_letters(print_format: &str) -> Result<Vec<(u64, State)>> {
     let pair = |text: &str| {
         let (bit, name) = text.split_once('}')?.0.split_once(',')?;
         let bit = bit.trim_matches([' ', '(', ')']);
-        let bit = bit.strip_prefix("0x").map_or_else(|| bit.parse(), |hex| u64::from_str_radix(hex, 16)).ok()?;
+        let bit =
+            bit.strip_prefix("0x").map_or_else(|| bit.parse(), |hex| u64::from_str_radix(hex, 16)).ok()?;
         let letter = name.trim().strip_prefix('"')?.bytes().next().filter(u8::is_ascii_alphabetic)?;
         Some((bit, State(letter)))
     };

@@ -95,7 +95,13 @@ impl Analysis for Latency<'_> {
                     let delay = switched.begun.delay.or(switched.begun.is_first.then_some(0));
                     if let Some((figures, delay)) = self.on(at.cpu, switched.begun.task).zip(delay) {
                         let (total_delay, max_delay, max_end) = (delay, delay, at.time().0);
-                        figures.add(&Figures { count: 1, total_delay, max_delay, max_end, ..Figures::default() });
+                        figures.add(&Figures {
+                            count: 1,
+                            total_delay,
+                            max_delay,
+                            max_end,
+                            ..Figures::default()
+                        });
                     }
                 }
                 What::Event(Event::Wakeup { subject, by, is_new }) => {
@@ -118,7 +124,9 @@ impl Analysis for Latency<'_> {
     fn finish(self, warnings: &[String], _: &Names<'_>) -> Result<Vec<String>> {
         let rows = rows(&self.tracker, &self.figures, self.options);
         let mut own = [self.gaps, self.tracker.warnings()].concat();
-        own.extend(rows.is_empty().then(|| "no thread arrived on the chosen CPUs during the recording".to_owned()));
+        own.extend(
+            rows.is_empty().then(|| "no thread arrived on the chosen CPUs during the recording".to_owned()),
+        );
         let mut total = Figures::default();
         rows.iter().for_each(|row| total.add(&row.figures));
         let mut out = BufWriter::new(self.out);
@@ -155,12 +163,17 @@ impl Figures {
 /// Rows that tie keep perf's order: by name or by tid, from the last.
 fn rows<'a>(tracker: &'a Tracker, figures: &Each<Figures>, options: &LatencyOptions) -> Vec<Row<'a>> {
     let row = |(task, &figures)| Row { label: tracker.tasks.label_of(TaskId(task)), threads: 1, figures };
-    let mut rows: Vec<_> = figures.iter().map(row).filter(|row| row.figures.is_seen && row.label.tid != Tid(0)).collect();
+    let mut rows: Vec<_> =
+        figures.iter().map(row).filter(|row| row.figures.is_seen && row.label.tid != Tid(0)).collect();
     rows.sort_by_key(|row| Reverse(row.label.tid));
     if !options.per_thread {
         let mut by_name = BTreeMap::<&str, Row<'_>>::new();
         for row in rows {
-            let merged = by_name.entry(&row.label.comm).or_insert(Row { threads: 0, figures: Figures::default(), ..row });
+            let merged = by_name.entry(&row.label.comm).or_insert(Row {
+                threads: 0,
+                figures: Figures::default(),
+                ..row
+            });
             merged.threads += 1;
             merged.figures.add(&row.figures);
         }
@@ -174,7 +187,9 @@ fn rows<'a>(tracker: &'a Tracker, figures: &Each<Figures>, options: &LatencyOpti
         SortKey::Runtime => row.figures.runtime,
         SortKey::Pid => row.label.tid.0 as u64,
     };
-    rows.sort_by_cached_key(|row| Reverse(options.sort.iter().map(|key| value(row, key)).collect::<Vec<_>>()));
+    rows.sort_by_cached_key(|row| {
+        Reverse(options.sort.iter().map(|key| value(row, key)).collect::<Vec<_>>())
+    });
     rows
 }
 
@@ -208,7 +223,12 @@ fn write_text(rows: &[Row<'_>], total: &Figures, out: &mut impl Write) -> io::Re
     writeln!(out, "{}\n", rule(51))
 }
 
-fn write_json(rows: &[Row<'_>], total: &Figures, warnings: &[String], out: &mut impl Write) -> io::Result<()> {
+fn write_json(
+    rows: &[Row<'_>],
+    total: &Figures,
+    warnings: &[String],
+    out: &mut impl Write,
+) -> io::Result<()> {
     let row = |Row { label, threads, figures }: &Row<'_>| {
         let (is_one, was_delayed) = (*threads == 1, figures.max_delay > 0);
         json!({
@@ -226,5 +246,9 @@ fn write_json(rows: &[Row<'_>], total: &Figures, warnings: &[String], out: &mut 
         })
     };
     let rows: Vec<_> = rows.iter().map(row).collect();
-    writeln!(out, "{}", json!({"rows": rows, "runtime": total.runtime, "count": total.count, "warnings": warnings}))
+    writeln!(
+        out,
+        "{}",
+        json!({"rows": rows, "runtime": total.runtime, "count": total.count, "warnings": warnings})
+    )
 }

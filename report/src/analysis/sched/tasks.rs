@@ -80,13 +80,19 @@ impl Tasks {
             let task = &self.tasks[id.0 as usize];
             task.edition == self.edition && task.valid.contains(&moment)
         };
-        self.living.get(&tid).copied().filter(is_current).unwrap_or_else(|| self.ask_model(tid, moment, model))
+        self.living
+            .get(&tid)
+            .copied()
+            .filter(is_current)
+            .unwrap_or_else(|| self.ask_model(tid, moment, model))
     }
 
     #[inline]
     pub fn find_named(&mut self, subject: &Subject, moment: Moment, model: &Model) -> TaskId {
         let id = self.find(subject.tid, moment, model);
-        if let Some(known) = self.tasks[id.0 as usize].stand_in.as_mut().filter(|known| **known != subject.comm) {
+        if let Some(known) =
+            self.tasks[id.0 as usize].stand_in.as_mut().filter(|known| **known != subject.comm)
+        {
             *known = subject.comm;
             self.rename(id, &printable(subject.name()), self.label_of(id).pid);
         }
@@ -97,7 +103,8 @@ impl Tasks {
     fn ask_model(&mut self, tid: Tid, moment: Moment, model: &Model) -> TaskId {
         let state = model.thread_at(MachineId::Host, Pid::NONE, tid, moment);
         let thread = state.id.filter(|_| !self.has_other_ids);
-        let is_same = |id: &TaskId| self.tasks[id.0 as usize].thread.zip(thread).is_none_or(|(old, new)| old == new);
+        let is_same =
+            |id: &TaskId| self.tasks[id.0 as usize].thread.zip(thread).is_none_or(|(old, new)| old == new);
         let known = self.living.get(&tid).copied().filter(is_same);
         let id = known.unwrap_or_else(|| self.add(tid, model.name(ThreadName::Unknown(tid)).into_owned()));
         self.living.insert(tid, id);
@@ -105,7 +112,8 @@ impl Tasks {
         let task = &mut self.tasks[id.0 as usize];
         (task.thread, task.valid, task.edition) = (thread, state.valid, self.edition);
         task.stand_in = (!is_named).then(Comm::default);
-        let comm = if is_named { model.name(state.name).into_owned() } else { self.label_of(id).comm.clone() };
+        let comm =
+            if is_named { model.name(state.name).into_owned() } else { self.label_of(id).comm.clone() };
         self.rename(id, &comm, thread.map(|_| state.pid));
         id
     }

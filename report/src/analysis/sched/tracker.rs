@@ -73,18 +73,22 @@ impl Tracker {
 
         let leaving = self.whereabouts(prev);
         let ready = (switch.state == State::RUNNABLE).then_some(now);
-        (leaving.is_known, leaving.running_on, leaving.left, leaving.ready) = (true, None, Some((now, switch.state)), ready);
+        (leaving.is_known, leaving.running_on, leaving.left, leaving.ready) =
+            (true, None, Some((now, switch.state)), ready);
 
         let arriving = self.whereabouts(next);
         let Whereabouts { is_known, left, ready, migrated, .. } = *arriving;
-        (arriving.is_known, arriving.running_on, arriving.left, arriving.ready) = (true, Some(cpu), None, None);
+        (arriving.is_known, arriving.running_on, arriving.left, arriving.ready) =
+            (true, Some(cpu), None, None);
         let begun = Stay {
             task: next,
             since: now,
             prio: switch.next_prio,
             wait: left.and_then(|(time, state)| Some((now.0.checked_sub(time.0)?, state))),
             delay: ready.and_then(|time| now.0.checked_sub(time.0)),
-            pre_migration: ready.filter(|_| migrated < now).map_or(0, |time| migrated.0.saturating_sub(time.0)),
+            pre_migration: ready
+                .filter(|_| migrated < now)
+                .map_or(0, |time| migrated.0.saturating_sub(time.0)),
             is_first: !is_known,
         };
         self.without_wakeup += u64::from(left.is_some() && ready.is_none() && switch.next.tid != Tid(0));
@@ -97,7 +101,14 @@ impl Tracker {
 
     /// A thread that runs, or is ready to, can be woken too, which changes nothing.
     #[inline]
-    pub fn wake(&mut self, at: &Occurrence<Event>, subject: &Subject, by: Tid, is_new: bool, model: &Model) -> TaskId {
+    pub fn wake(
+        &mut self,
+        at: &Occurrence<Event>,
+        subject: &Subject,
+        by: Tid,
+        is_new: bool,
+        model: &Model,
+    ) -> TaskId {
         self.tasks.compare_ids(at.tid, by);
         let mut task = self.tasks.find_named(subject, at.moment, model);
         if is_new && self.whereabouts(task).is_known {
@@ -163,9 +174,13 @@ impl Tracker {
                 "switches end a run whose beginning was not recorded, so its times are left out: \
                  `perfpipe sched record` records all threads",
             ),
-            (self.without_wakeup, "sleeps end with no wake-up recorded during them, so their delays are left out"),
+            (
+                self.without_wakeup,
+                "sleeps end with no wake-up recorded during them, so their delays are left out",
+            ),
         ];
-        let counted = counts.into_iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}"));
+        let counted =
+            counts.into_iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}"));
         let other_ids = "the recorder ran in a PID namespace, so threads have the host's ids, and their processes are unknown";
         counted.chain(self.tasks.has_other_ids().then(|| other_ids.to_owned())).collect()
     }

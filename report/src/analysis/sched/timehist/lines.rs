@@ -68,7 +68,13 @@ pub struct Page<'a> {
 pub fn milliseconds(out: &mut Vec<u8>, nanoseconds: u64, width: usize) -> &mut Vec<u8> {
     let micros = nanoseconds / 1000 % 1000;
     let digit = |value: u64| b'0' + (value % 10) as u8;
-    out.decimal(nanoseconds / 1_000_000, width).put([b'.', digit(micros / 100), digit(micros / 10), digit(micros), b' '])
+    out.decimal(nanoseconds / 1_000_000, width).put([
+        b'.',
+        digit(micros / 100),
+        digit(micros / 10),
+        digit(micros),
+        b' ',
+    ])
 }
 
 /// Fills what was written from `start` on to `width`.
@@ -101,7 +107,8 @@ impl Page<'_> {
             (shown.pre_migration, time("pre-mig time")),
             (shown.state, left("state", "", 5)),
         ];
-        let mut rows = [format!("{:>15} {:>6}", "time", "cpu"), " ".repeat(22), format!("{:-<15} {:-<6}", "", "")];
+        let mut rows =
+            [format!("{:>15} {:>6}", "time", "cpu"), " ".repeat(22), format!("{:-<15} {:-<6}", "", "")];
         for (_, [title, unit]) in columns.into_iter().filter(|column| column.0) {
             let rule = "-".repeat(unit.len());
             rows.iter_mut().zip([title, unit, rule]).for_each(|(row, cell)| *row += &format!("  {cell}"));
@@ -138,7 +145,9 @@ impl Page<'_> {
                 out.put("migrated: ").put(&self.tasks.label(subject).text);
                 out.put(" cpu ").decimal(from, 0).put(" => ").decimal(to, 0);
             }
-            Content::Lost(count) => _ = out.put(" lost ").decimal(count, 0).put(" events on cpu ").decimal(line.cpu.0, 0),
+            Content::Lost(count) => {
+                _ = out.put(" lost ").decimal(count, 0).put(" events on cpu ").decimal(line.cpu.0, 0)
+            }
         }
     }
 
@@ -197,7 +206,11 @@ impl Page<'_> {
             number(out, "pid", label.pid.map(|pid| pid.0));
             out.put("}");
         };
-        out.put("{\"time\":").decimal(line.time.0, 0).put(",\"cpu\":").decimal(line.cpu.0, 0).put(",\"type\":");
+        out.put("{\"time\":")
+            .decimal(line.time.0, 0)
+            .put(",\"cpu\":")
+            .decimal(line.cpu.0, 0)
+            .put(",\"type\":");
         match line.content {
             Content::Run(ref run) => {
                 task(out.put("\"switch\""), "task", line.task);

@@ -106,7 +106,8 @@ impl<'a> Timehist<'a> {
             let label = self.tracker.tasks.label_of(task);
             (filters.pids.is_empty() || filters.pids.contains(&label.pid.unwrap_or(Pid(label.tid.0))))
                 && (filters.tids.is_empty() || filters.tids.contains(&label.tid))
-                && (filters.priorities.is_empty() || priority.is_none_or(|priority| filters.priorities.contains(&priority)))
+                && (filters.priorities.is_empty()
+                    || priority.is_none_or(|priority| filters.priorities.contains(&priority)))
         }
     }
 
@@ -161,7 +162,14 @@ impl<'a> Timehist<'a> {
     }
 
     /// A wake-up or a migration shows if either of its two threads passes the filters.
-    fn show(&mut self, at: &Occurrence<Event>, by: Tid, subject: TaskId, content: Content, names: &Names<'_>) {
+    fn show(
+        &mut self,
+        at: &Occurrence<Event>,
+        by: Tid,
+        subject: TaskId,
+        content: Content,
+        names: &Names<'_>,
+    ) {
         let by = self.tracker.tasks.find(by, at.moment, names.model);
         let admits = |task: TaskId| self.admits(task, self.priorities.get(task.0).copied().flatten());
         if !self.options.idle && self.is_in_window(at) && (admits(by) || admits(subject)) {
@@ -189,7 +197,9 @@ impl<'a> Timehist<'a> {
         let first = self.lines_written.unwrap_or(0);
         let jobs = self.lines.chunks(LINES_PER_JOB).enumerate();
         write_in_order(&mut self.workers.states(|| ()), jobs, self.out, |(), (job, lines), text| {
-            (first + job * LINES_PER_JOB..).zip(lines).for_each(|(number, line)| page.write(number, line, text));
+            (first + job * LINES_PER_JOB..)
+                .zip(lines)
+                .for_each(|(number, line)| page.write(number, line, text));
         })?;
         self.lines_written = Some(first + self.lines.len());
         self.lines.clear();
@@ -251,7 +261,10 @@ impl Analysis for Timehist<'_> {
         self.write_lines().context(CANNOT_WRITE)?;
         let options = self.options;
         let mut own = [self.gaps, self.tracker.warnings()].concat();
-        own.extend((self.lines_written == Some(0)).then(|| "no switch of the recording passes the filters".to_owned()));
+        own.extend(
+            (self.lines_written == Some(0))
+                .then(|| "no switch of the recording passes the filters".to_owned()),
+        );
         let tasks = &self.tracker.tasks;
         let page = Page { options, tasks, callchains: &self.callchains, cpus: self.cpus };
         let tables = options.summary.then(|| self.summary.tables(&page, names.model));
@@ -259,7 +272,8 @@ impl Analysis for Timehist<'_> {
             let summary = tables.map(|tables| tables.json());
             let warnings = serde_json::json!([warnings, &own].concat());
             let opening = if options.lines { "\n]," } else { "{" };
-            format!("{opening}\"summary\":{},\"warnings\":{warnings}}}\n", summary.unwrap_or_default()).into_bytes()
+            format!("{opening}\"summary\":{},\"warnings\":{warnings}}}\n", summary.unwrap_or_default())
+                .into_bytes()
         } else {
             tables.map(|tables| tables.text(options)).unwrap_or_default()
         };

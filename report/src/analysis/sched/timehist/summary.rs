@@ -127,18 +127,26 @@ impl Summary {
     }
 
     pub fn tables<'a>(&'a self, page: &Page<'a>, model: &Model) -> Tables<'a> {
-        let row = |(task, runs)| TaskRow { label: page.tasks.label_of(TaskId(task)), parent: page.tasks.parent(TaskId(task), model), runs };
+        let row = |(task, runs)| TaskRow {
+            label: page.tasks.label_of(TaskId(task)),
+            parent: page.tasks.parent(TaskId(task), model),
+            runs,
+        };
         let mut tasks: Vec<_> = self.tasks.iter().map(row).filter(|row| row.runs.count > 0).collect();
         tasks.sort_by_key(|row| (Reverse(row.runs.total), row.label.tid));
         let row = |cpu| {
             let known = self.cpus.get(cpu).filter(|known| known.has_switches);
-            let causes = known.iter().flat_map(|known| &known.causes).map(|(&id, runs)| (page.callchains.get(id), runs));
+            let causes = known
+                .iter()
+                .flat_map(|known| &known.causes)
+                .map(|(&id, runs)| (page.callchains.get(id), runs));
             let mut causes: Vec<_> = causes.filter(|(chain, _)| !chain.text.is_empty()).collect();
             causes.sort_by_key(|&(chain, runs)| (Reverse(runs.total), &chain.text));
             CpuRow { cpu, idle: known.map(|known| &known.runs), causes }
         };
         let (filters, cpu_count) = (&page.options.filters, page.cpus.max(self.cpus.iter().count() as u32));
-        let is_shown = |&cpu: &u32| filters.admits_cpu(Cpu(cpu)) && (page.options.idle || !filters.names_tasks());
+        let is_shown =
+            |&cpu: &u32| filters.admits_cpu(Cpu(cpu)) && (page.options.idle || !filters.names_tasks());
         let cpus = (0..cpu_count).filter(is_shown).map(row).collect();
         Tables { tasks, cpus, cpu_count, span: self.span.last.0.saturating_sub(self.span.first.0) }
     }
@@ -169,15 +177,33 @@ impl Tables<'_> {
     fn write_tasks(&self, options: &TimehistOptions, out: &mut Vec<u8>) {
         let shows_waits = options.columns.state && !options.idle;
         let (title, columns, last_unit) = match (options.idle, shows_waits) {
-            (true, _) => ("Idle-time", "sched-out    idle-time   min-idle    avg-idle    max-idle  stddev  migrations", "%"),
-            (_, true) => ("Wait-time", " sched-in     run-time      sleep      iowait     preempt       delay", "(msec)"),
-            _ => ("Runtime", " sched-in     run-time    min-run     avg-run     max-run  stddev  migrations", "%"),
+            (true, _) => (
+                "Idle-time",
+                "sched-out    idle-time   min-idle    avg-idle    max-idle  stddev  migrations",
+                "%",
+            ),
+            (_, true) => (
+                "Wait-time",
+                " sched-in     run-time      sleep      iowait     preempt       delay",
+                "(msec)",
+            ),
+            _ => (
+                "Runtime",
+                " sched-in     run-time    min-run     avg-run     max-run  stddev  migrations",
+                "%",
+            ),
         };
         out.put(format!("\n{title} summary\n{:>NAME_WIDTH$}  parent  {columns}\n", "comm"));
-        out.put(format!("{:>49}{:>13}{:>11}{3:>12}{3:>12}       {last_unit}\n", "(count)", "(msec)", "(msec)", "(msec)"));
+        out.put(format!(
+            "{:>49}{:>13}{:>11}{3:>12}{3:>12}       {last_unit}\n",
+            "(count)", "(msec)", "(msec)", "(msec)"
+        ));
         out.fill(b'-', 117).put("\n");
         for TaskRow { label, parent, runs } in &self.tasks {
-            out.padded(&label.text, NAME_WIDTH).put("   ").decimal(parent.unwrap_or(Tid::NONE).0, 5).put("  ");
+            out.padded(&label.text, NAME_WIDTH)
+                .put("   ")
+                .decimal(parent.unwrap_or(Tid::NONE).0, 5)
+                .put("  ");
             milliseconds(out.decimal(runs.count, 9).put(" "), runs.total, 8);
             if shows_waits {
                 for duration in [runs.sleep, runs.iowait, runs.preempt, runs.delay] {
@@ -210,10 +236,21 @@ impl Tables<'_> {
         }
         for (number, row) in self.cpus.iter().filter(|row| !row.causes.is_empty()).enumerate() {
             out.put(if number == 0 { "\nIdle stats by callchain:\n" } else { "\n" });
-            milliseconds(out.put("  CPU ").decimal(row.cpu, 2).put(":"), row.idle.map_or(0, |idle| idle.total), 6);
-            out.put(format!(" msec\n  Idle time (msec)     Count  Callchains\n  {:-<16}  {0:-<8}  {0:-<50}\n", ""));
+            milliseconds(
+                out.put("  CPU ").decimal(row.cpu, 2).put(":"),
+                row.idle.map_or(0, |idle| idle.total),
+                6,
+            );
+            out.put(format!(
+                " msec\n  Idle time (msec)     Count  Callchains\n  {:-<16}  {0:-<8}  {0:-<50}\n",
+                ""
+            ));
             for (chain, runs) in &row.causes {
-                milliseconds(out.put("  "), runs.total, 12).decimal(runs.count, 9).put("  ").put(&chain.text).put("\n");
+                milliseconds(out.put("  "), runs.total, 12)
+                    .decimal(runs.count, 9)
+                    .put("  ")
+                    .put(&chain.text)
+                    .put("\n");
             }
         }
     }
