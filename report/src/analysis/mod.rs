@@ -1,5 +1,6 @@
 //! The tools that follow the kernel's events in time order. Each is a state machine and a table.
 
+mod callchains;
 pub mod kmem;
 pub mod kwork;
 pub mod lock;

@@ -4,7 +4,7 @@ use perfpipe_common::text::printable;
 use perfpipe_common::{Cpu, Tid, Timestamp};
 
 use super::TimehistOptions;
-use super::callchains::{Callchains, ChainId};
+use crate::analysis::callchains::{Callchains, ChainId};
 use crate::analysis::sched::events::{State, Subject};
 use crate::analysis::sched::tasks::{Label, LabelId, Tasks};
 use crate::writing::{Append, json_string};

@@ -2,7 +2,6 @@
 //!
 //! This thread only chooses the lines and works out their figures. Workers turn them into text.
 
-mod callchains;
 mod lines;
 mod summary;
 
@@ -15,15 +14,16 @@ use super::CANNOT_WRITE;
 use super::events::{Event, MOST_CPUS, Needs, SchedDecoder, State, Switch};
 use super::tasks::{Each, TaskId};
 use super::tracker::Tracker;
+use crate::analysis::callchains::{self, Callchains, ChainId};
 use crate::analysis::{Analysis, Names, Occurrence, What};
 use crate::index::TimeSpan;
 use crate::workers::{Workers, write_in_order};
-use callchains::{Callchains, ChainId};
 pub use lines::Columns;
 use lines::{Content, Line, Page, Run};
 use summary::Summary;
 
 const LINES_PER_JOB: usize = 1024;
+const SCHEDULER_FRAMES: [&str; 3] = ["schedule", "__schedule", "preempt_schedule"];
 
 /// An empty list admits all.
 #[derive(Debug)]
@@ -87,7 +87,7 @@ impl<'a> Timehist<'a> {
             workers,
             out,
             tracker: Tracker::default(),
-            callchains: Callchains::default(),
+            callchains: Callchains::without(&SCHEDULER_FRAMES),
             summary: Summary::default(),
             last_left: Each::default(),
             priorities: Each::default(),

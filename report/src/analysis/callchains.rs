@@ -1,13 +1,11 @@
-//! The callchains of switches as text, without the scheduler's own frames.
+//! Callchains as text for one line, without the frames that all of a tool's events have.
 
 use foldhash::HashMap;
 
 use crate::analysis::{Site, StackId, Stacks};
 use crate::interner::Interner;
 
-const SCHEDULER_FRAMES: [&str; 3] = ["schedule", "__schedule", "preempt_schedule"];
-
-/// perf allows for the two frames of the scheduler that most switches have.
+/// perf allows for two frames that are left out.
 pub fn depth_for(max_stack: usize) -> usize {
     max_stack.saturating_add(2)
 }
@@ -23,17 +21,24 @@ pub struct Chain {
     pub json_text: String,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Callchains {
+    left_out: &'static [&'static str],
     known: HashMap<StackId, ChainId>,
     chains: Interner<Chain>,
 }
 
 impl Callchains {
+    /// `left_out` names functions of the kernel.
+    pub fn without(left_out: &'static [&'static str]) -> Callchains {
+        Callchains { left_out, known: HashMap::default(), chains: Interner::default() }
+    }
+
     #[inline]
     pub fn of(&mut self, stack: StackId, stacks: &Stacks) -> ChainId {
         *self.known.entry(stack).or_insert_with(|| {
-            let frames: Vec<String> = stacks.sites(stack).flat_map(frames).collect();
+            let frames: Vec<String> =
+                stacks.sites(stack).flat_map(|site| frames(site, self.left_out)).collect();
             let (text, json) = (frames.join(" <- "), serde_json::Value::from(frames));
             ChainId(self.chains.intern(Chain { text, json_text: json.to_string(), json }))
         })
@@ -45,9 +50,9 @@ impl Callchains {
     }
 }
 
-fn frames(site: &Site) -> Vec<String> {
+fn frames(site: &Site, left_out: &[&str]) -> Vec<String> {
     let name = site.name().unwrap_or("[unknown]");
-    if site.is_kernel() && SCHEDULER_FRAMES.contains(&name) {
+    if site.is_kernel() && left_out.contains(&name) {
         return Vec::new();
     }
     site.inlined.iter().map(|name| format!("{name} (inlined)")).chain([name.to_owned()]).collect()
