@@ -22,6 +22,7 @@ mod progress;
 mod recorder;
 mod resolve;
 mod script;
+mod tracepoints;
 mod unwind;
 mod views;
 mod warnings;

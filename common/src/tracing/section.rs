@@ -52,6 +52,20 @@ impl<'a> TracingData<'a> {
         version.iter().skip_while(|&&byte| byte != 0).nth(2).copied()
     }
 
+    /// The kernel's constant strings that tracepoints store only the address of. Its escapes are left in them.
+    pub fn strings(&self, order: ByteOrder) -> impl Iterator<Item = (u64, &'a [u8])> {
+        let mut fields = Cursor::new(self.tail, order);
+        let mut list = || fields.u32().and_then(|size| fields.bytes(size.into()));
+        let (_symbols, strings) = (list(), list());
+        // A line is `0xffffffff82825f24 : "text"`.
+        strings.unwrap_or_default().split(|&byte| byte == b'\n').filter_map(|line| {
+            let (address, text) = line.split_at(line.iter().position(|&byte| byte == b' ')?);
+            let address = u64::from_str_radix(str::from_utf8(address).ok()?.strip_prefix("0x")?, 16).ok()?;
+            let text = text.strip_prefix(b" : \"")?.strip_suffix(b"\"")?;
+            Some((address, text.strip_suffix(b"\\n").unwrap_or(text)))
+        })
+    }
+
     pub fn add(&mut self, other: TracingData<'a>) {
         self.ftrace.extend(other.ftrace);
         for (system, formats) in other.systems {

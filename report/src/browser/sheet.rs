@@ -80,11 +80,21 @@ pub struct Sheet {
 
 impl Sheet {
     pub fn new(data: &Data<'_>, tables: &Tables, state: &State) -> Sheet {
-        let none = Section { title: String::new(), totals: vec![Weight::default()], lines: Vec::new() };
+        let none = Section {
+            title: String::new(),
+            totals: vec![Weight::default()],
+            events: Vec::new(),
+            lines: Vec::new(),
+        };
         let whole = tables.sections.get(state.section).unwrap_or(&none);
         let (style, member) = (&data.setup.style, state.member.min(whole.totals.len() - 1));
         let lines = whole.lines.iter().filter(|line| passes(line, data, state)).cloned().collect();
-        let mut section = Section { title: whole.title.clone(), totals: whole.totals.clone(), lines };
+        let mut section = Section {
+            title: whole.title.clone(),
+            totals: whole.totals.clone(),
+            events: whole.events.clone(),
+            lines,
+        };
 
         let own = |lines: &[Line], member: usize| {
             let mut sum = Weight::default();

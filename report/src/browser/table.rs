@@ -191,7 +191,13 @@ impl<'a> Table<'a> {
             strip.push(column, Span::styled(text, STRONG));
         }
         if self.data.setup.style.hierarchy {
-            let names: Vec<&str> = grouping.keys().map(|key| Column::Key(key).heading().trim()).collect();
+            let names: Vec<&str> = self
+                .outline
+                .sheet
+                .section
+                .keys(grouping)
+                .map(|key| Column::Key(key).heading().trim())
+                .collect();
             strip.moving.push(Span::styled(format!("  {}", names.join(" / ")), STRONG));
         }
         strip
@@ -229,7 +235,13 @@ impl<'a> Table<'a> {
     fn row(&self, line: &Line, mark: &'static str) -> Strip<'a> {
         let mut strip = Strip { fixed: vec![Span::styled(mark, FAINT)], moving: Vec::new() };
         let style = &self.data.setup.style;
-        let level = self.data.setup.grouping.keys().nth(line.level).filter(|_| style.hierarchy);
+        let level = self
+            .outline
+            .sheet
+            .section
+            .keys(&self.data.setup.grouping)
+            .nth(line.level)
+            .filter(|_| style.hierarchy);
         for (column, width) in self.columns.iter().copied().chain(level.map(|key| (Column::Key(key), 0))) {
             match column {
                 Column::Measure(measure) => {
@@ -308,6 +320,7 @@ fn cell(data: &Data<'_>, key: Key, row: RowKey) -> String {
 fn measure_columns(data: &Data<'_>, sheet: &Sheet) -> Vec<(Column, usize)> {
     let style = &data.setup.style;
     let rows = || sheet.section.lines.iter().take(MEASURED_ROWS);
+    let columns = || style.columns.iter().filter(|&&column| sheet.section.shows(column));
     let width = |column: Column| match column {
         Column::Measure(measure @ (Measure::Samples | Measure::Period)) => {
             let largest = rows().flat_map(|line| &line.figures).map(|figures| figures.measure(measure)).max();
@@ -315,12 +328,12 @@ fn measure_columns(data: &Data<'_>, sheet: &Sheet) -> Vec<(Column, usize)> {
         }
         Column::Measure(Measure::Overhead) if data.setup.grouping.children => 9,
         Column::Measure(_) => 1 + column.heading().len().max(8),
-        Column::Key(_) if style.columns.last() == Some(&column) => 0,
+        Column::Key(_) if columns().next_back() == Some(&column) => 0,
         Column::Key(key) => {
             let widest = rows().map(|line| cell(data, key, line.key).width()).max().unwrap_or(0);
             widest.min(if key.is_symbol() { 2 * WIDEST } else { WIDEST }).max(column.heading().trim().len())
         }
     };
-    let shown = style.columns.iter().filter(|column| !style.hierarchy || column.key().is_none());
+    let shown = columns().filter(|column| !style.hierarchy || column.key().is_none());
     shown.map(|&column| (column, width(column))).collect()
 }

@@ -23,6 +23,7 @@ mod source;
 mod table;
 mod top;
 mod trace;
+mod trace_keys;
 mod unwind;
 
 use annotate::AnnotateArgs;

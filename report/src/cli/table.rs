@@ -1,5 +1,6 @@
 //! The flags that shape report's table, and what they mean together.
 
+use std::collections::HashMap;
 use std::num::NonZeroU64;
 
 use anyhow::{Result, anyhow, bail};
@@ -9,8 +10,9 @@ use perfpipe_common::features::Group;
 use perfpipe_common::{EventIndex, FeatureId, Metadata};
 use regex::Regex;
 
+use super::trace_keys::TraceKeys;
 use crate::filter::Selection;
-use crate::profile::Dimensions;
+use crate::profile::{Dimensions, TraceKey};
 use crate::views::graph::{GraphOption, GraphStyle, Mode, Order};
 use crate::views::keys::{Column, Key, Measure};
 use crate::views::text::TableStyle;
@@ -26,8 +28,8 @@ const USUAL_QUANTUM: u64 = 100_000_000;
 #[command(next_help_heading = "Table")]
 pub struct TableArgs {
     /// What makes a row: comm, pid, tid, tgid, dso, sym, srcline, srcfile, cpu, parent, time, cgroup; with -b also dso_from,
-    /// dso_to, symbol_from, symbol_to, mispredict, in_tx, abort, cycles. A leading + adds to the default
-    /// [default: comm,dso,sym]
+    /// dso_to, symbol_from, symbol_to, mispredict, in_tx, abort, cycles; for tracepoints also trace, trace_fields,
+    /// FIELD and EVENT.FIELD. A leading + adds to the default [default: comm,dso,sym; trace for a table of tracepoints]
     #[arg(short, long, value_name = "KEY,…", value_parser = Columns::parse)]
     sort: Option<Columns>,
     /// The columns: overhead, overhead_children, overhead_sys, overhead_us, sample, period, or any sort key.
@@ -85,6 +87,9 @@ pub struct TableArgs {
     /// The length of a slice of the time key, in s, ms, us or ns [default: 100ms]
     #[arg(long, value_name = "TIME", value_parser = parse_quantum)]
     time_quantum: Option<NonZeroU64>,
+    /// Show the fields of tracepoints as they are, not by their print format
+    #[arg(long)]
+    raw_trace: bool,
     /// Show times in nanoseconds
     #[arg(long)]
     ns: bool,
@@ -125,7 +130,7 @@ pub struct LiveTableArgs {
 impl LiveTableArgs {
     /// The flags without which the samples would lack what a key is about.
     pub fn needs_of_recorder(&self) -> impl Iterator<Item = &'static str> {
-        let columns = self.fields.iter().chain([&self.sort]).flat_map(|columns| &columns.list);
+        let columns = self.fields.iter().chain([&self.sort]).flat_map(Columns::known);
         columns.filter_map(|column| match column.key()? {
             Key::Cpu => Some("--sample-cpu"),
             Key::Cgroup => Some("--all-cgroups"),
@@ -139,9 +144,10 @@ impl LiveTableArgs {
         metadata: &Metadata,
         selection: &Selection,
     ) -> Result<Table> {
-        let usual = [Key::Dso, Key::Symbol].map(Column::Key).into_iter().filter(|_| self.sort.adds);
+        let usual =
+            [Key::Dso, Key::Symbol].map(Column::Key).map(Word::Known).into_iter().filter(|_| self.sort.adds);
         let all = TableArgs {
-            sort: Some(Columns { adds: false, list: usual.chain(self.sort.list.iter().copied()).collect() }),
+            sort: Some(Columns { adds: false, list: usual.chain(self.sort.list.iter().cloned()).collect() }),
             fields: self.fields.clone(),
             no_children: self.no_children,
             call_graph,
@@ -160,16 +166,36 @@ impl LiveTableArgs {
 #[derive(Clone, Debug)]
 struct Columns {
     adds: bool,
-    list: Vec<Column>,
+    list: Vec<Word>,
+}
+
+#[derive(Clone, Debug)]
+enum Word {
+    Known(Column),
+    /// It may be about the recording's tracepoints.
+    Other(String),
+}
+
+/// The columns that the flags name, and the default keys, for one recording.
+struct Named {
+    usual: Vec<Column>,
+    sort: Vec<Column>,
+    fields: Vec<Column>,
+    trace: &'static [TraceKey],
 }
 
 impl Columns {
     fn parse(text: &str) -> Result<Columns, String> {
         let list = text.strip_prefix('+');
         let words = list.unwrap_or(text).split([',', ' ']).filter(|word| !word.is_empty());
-        let columns =
-            Columns { adds: list.is_some(), list: words.map(Column::parse).collect::<Result<_, _>>()? };
+        let parse =
+            |word: &str| Column::parse(word).map_or_else(|| Word::Other(word.to_owned()), Word::Known);
+        let columns = Columns { adds: list.is_some(), list: words.map(parse).collect() };
         if columns.list.is_empty() { Err("the list is empty".to_owned()) } else { Ok(columns) }
+    }
+
+    fn known(&self) -> impl Iterator<Item = Column> {
+        self.list.iter().filter_map(|word| if let Word::Known(column) = word { Some(*column) } else { None })
     }
 }
 
@@ -216,7 +242,8 @@ impl TableArgs {
         }
         let may_have_children = !self.no_children && !self.hierarchy && !branches;
         let children = may_have_children && (has_callchains || !is_text);
-        let (order, columns) = self.columns(children, branches)?;
+        let named = self.named(metadata, branches, is_text)?;
+        let (order, columns) = self.columns(&named, children)?;
         let children = children && (!is_text || columns.contains(&Column::Measure(Measure::Children)));
 
         let from_callers = self.inverted || !self.no_children;
@@ -241,8 +268,12 @@ impl TableArgs {
             Parent { pattern, outermost: graph_order == Order::Caller, required: self.exclude_other };
         let grouping = Grouping { order, children, parent, nanoseconds: self.ns };
 
-        let mut dimensions =
-            Dimensions { callchain: children || graph.is_some(), branches, ..Dimensions::default() };
+        let mut dimensions = Dimensions {
+            callchain: children || graph.is_some(),
+            branches,
+            trace: named.trace,
+            ..Dimensions::default()
+        };
         dimensions.lines = graph.is_some_and(|graph| graph.by_line);
         grouping.keys().for_each(|key| key.require(&mut dimensions));
         let quantum = self.time_quantum.or(NonZeroU64::new(USUAL_QUANTUM));
@@ -264,29 +295,50 @@ impl TableArgs {
         Ok(Table { dimensions, grouping, style })
     }
 
-    fn named_columns(&self) -> impl Iterator<Item = Column> {
-        self.sort.iter().chain(&self.fields).flat_map(|columns| columns.list.iter().copied())
+    fn named(&self, metadata: &Metadata, branches: bool, is_text: bool) -> Result<Named> {
+        let mut keys = TraceKeys::new(metadata, self.raw_trace);
+        let has_exact_fields = self.fields.as_ref().is_some_and(|fields| !fields.adds);
+        let known = |keys: &[Key]| keys.iter().map(|&key| Word::Known(Column::Key(key))).collect();
+        let usual: Vec<Word> = match keys.usual().filter(|_| is_text) {
+            _ if self.sort.as_ref().map_or(has_exact_fields, |sort| !sort.adds) => Vec::new(),
+            _ if branches => known(&BRANCH_KEYS),
+            Some(word) => vec![Word::Other(word.to_owned())],
+            None => known(&USUAL_KEYS),
+        };
+        let [sort, fields] = [&self.sort, &self.fields]
+            .map(|columns| columns.as_ref().map_or(&[][..], |columns| &columns.list));
+        let mut positions = HashMap::new();
+        for word in [&usual[..], sort, fields].into_iter().flatten() {
+            if let Word::Other(word) = word {
+                positions.insert(word, keys.add(word)?);
+            }
+        }
+        let trace = keys.finish();
+        let columns = |word: &Word| match word {
+            Word::Known(column) => vec![*column],
+            Word::Other(word) => {
+                positions[word].iter().map(|&at| Column::Key(Key::Trace(&trace[at]))).collect()
+            }
+        };
+        let [usual, sort, fields] =
+            [&usual[..], sort, fields].map(|words| words.iter().flat_map(columns).collect());
+        Ok(Named { usual, sort, fields, trace })
     }
 
     /// Like perf, it turns to branches by itself for a recording that has them, but not if the user
     /// chose keys that are about samples.
     fn counts_branches(&self, metadata: &Metadata, is_text: bool) -> bool {
-        let mut keys = self.named_columns().filter_map(Column::key).peekable();
+        let mut keys =
+            self.sort.iter().chain(&self.fields).flat_map(Columns::known).filter_map(Column::key).peekable();
         let by_default =
             keys.peek().is_none() && is_text && metadata.features.get(FeatureId::BRANCH_STACK).is_some();
         self.branch_stack || keys.any(Key::is_about_branches) || (by_default && !self.no_branch_stack)
     }
 
     /// What orders the rows, and what is shown.
-    fn columns(&self, children: bool, branches: bool) -> Result<(Vec<Column>, Vec<Column>)> {
+    fn columns(&self, named: &Named, children: bool) -> Result<(Vec<Column>, Vec<Column>)> {
         let exact_fields = self.fields.as_ref().filter(|fields| !fields.adds);
-        let usual = if branches { &BRANCH_KEYS[..] } else { &USUAL_KEYS[..] };
-        let mut sort: Vec<Column> = match &self.sort {
-            Some(sort) if !sort.adds => Vec::new(),
-            None if exact_fields.is_some() => Vec::new(),
-            _ => usual.iter().copied().map(Column::Key).collect(),
-        };
-        sort.extend(self.sort.iter().flat_map(|sort| &sort.list));
+        let mut sort = [&named.usual[..], &named.sort].concat();
         sort.extend((self.parent.is_some() || self.exclude_other).then_some(Column::Key(Key::Parent)));
 
         let when = |wanted: bool, measure| wanted.then_some(Column::Measure(measure));
@@ -298,7 +350,7 @@ impl TableArgs {
             when(self.show_nr_samples, Measure::Samples),
             when(self.show_total_period, Measure::Period),
         ];
-        let fields = self.fields.iter().flat_map(|fields| fields.list.iter().copied());
+        let fields = named.fields.iter().copied();
         let (order, shown) = if exact_fields.is_some() {
             (distinct(sort.iter().copied().chain(fields.clone())), distinct(fields.chain(sort)))
         } else {

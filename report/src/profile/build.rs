@@ -12,8 +12,9 @@ use perfpipe_common::{EventAttr, Recording};
 use super::frames::FrameTable;
 use super::off_cpu::{OffCpu, Roles};
 use super::stacks::StackTable;
+use super::trace::{TraceKey, TraceTable};
 use super::worker::{ContextKey, Shared, Worker};
-use super::{Addresses, EventSummary, Module, Profile, Weight};
+use super::{Addresses, Context, EventSummary, Module, Profile, Weight};
 use crate::filter::Selection;
 use crate::index::{Batch, Index, Sequence};
 use crate::interner::Interner;
@@ -42,6 +43,7 @@ pub struct Dimensions {
     pub addresses: bool,
     /// Running and waiting make one event, and the others are left out.
     pub wall_clock: bool,
+    pub trace: &'static [TraceKey],
 }
 
 impl Dimensions {
@@ -81,6 +83,7 @@ pub(super) struct Builder<'a> {
     contexts: Mutex<Interner<ContextKey>>,
     workers: Vec<Worker>,
     off_cpu: Option<OffCpu>,
+    traces: Option<TraceTable>,
 }
 
 impl<'a> Builder<'a> {
@@ -92,11 +95,14 @@ impl<'a> Builder<'a> {
             contexts: Mutex::default(),
             workers: Vec::new(),
             off_cpu: None,
+            traces: (!recipe.dimensions.trace.is_empty()).then(|| TraceTable::new(recipe.dimensions.trace)),
         }
     }
 
     pub fn add(&mut self, batch: &Batch<'_>, progress: &Progress) -> Result<()> {
-        let Builder { recipe, library, frames, contexts, workers, off_cpu } = self;
+        let Builder { recipe, library, frames, contexts, workers, off_cpu, traces } = self;
+        traces.iter_mut().for_each(|traces| traces.catch_up(&batch.index.metadata));
+        let traces = traces.as_ref();
         workers.resize_with(recipe.workers.count(), Worker::default);
         if library.follow_perf_maps(&batch.index.model) {
             workers.iter_mut().for_each(Worker::forget_names);
@@ -116,7 +122,7 @@ impl<'a> Builder<'a> {
                 if must_wait && record.misc.cpu_mode().is_kernel() {
                     put_off.push((record, chunk));
                 } else {
-                    reader.read(&record, chunk, |hit| add_plain(worker, hit, roles, &shared));
+                    reader.read(&record, chunk, |hit| add_plain(worker, hit, roles, traces, &shared));
                 }
             }
             worker.flush(&shared);
@@ -125,7 +131,7 @@ impl<'a> Builder<'a> {
         let put_off: Vec<_> = states.iter_mut().flat_map(|state| take(&mut state.2)).collect();
         share_out(&mut states, put_off.chunks(SAMPLES_PER_JOB), |(worker, reader, _), samples| {
             samples.iter().for_each(|(record, chunk)| {
-                reader.read(record, chunk, |hit| add_plain(worker, hit, roles, &shared))
+                reader.read(record, chunk, |hit| add_plain(worker, hit, roles, traces, &shared))
             });
             worker.flush(&shared);
         });
@@ -141,12 +147,17 @@ impl<'a> Builder<'a> {
         let mut ends = StackEnds::default();
         workers.iter().for_each(|worker| ends.add(&worker.walker.ends));
         let contexts = contexts.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let trace_of = self.traces.as_mut().map(TraceTable::take);
+        let label = |key: &ContextKey| Context {
+            trace: trace_of.as_ref().and_then(|trace_of| trace_of(key.trace)),
+            ..key.label(&index.model)
+        };
         let binaries = index.model.binaries().iter();
         let mut profile = Profile {
             events: summarize_events(index),
             modules: binaries.map(Module::of).collect(),
             frames: frames.into_frames(),
-            contexts: contexts.values().iter().map(|key| key.label(&index.model)).collect(),
+            contexts: contexts.values().iter().map(label).collect(),
             addresses: recipe.dimensions.keeps_addresses().then(|| Addresses {
                 sampled: workers.iter().flat_map(|worker| worker.sampled_addresses.iter()).collect(),
                 code: library.code(&index.model),
@@ -177,9 +188,15 @@ impl<'a> Builder<'a> {
 }
 
 #[inline(always)]
-fn add_plain(worker: &mut Worker, hit: &Hit<'_>, roles: Option<&Roles>, shared: &Shared<'_>) {
+fn add_plain(
+    worker: &mut Worker,
+    hit: &Hit<'_>,
+    roles: Option<&Roles>,
+    traces: Option<&TraceTable>,
+    shared: &Shared<'_>,
+) {
     if roles.is_none_or(|roles| roles.counts_plainly(hit)) {
-        worker.add(hit, shared);
+        worker.add(hit, traces, shared);
     }
 }
 

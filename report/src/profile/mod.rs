@@ -9,9 +9,11 @@ mod frames;
 pub mod live;
 pub mod off_cpu;
 mod stacks;
+mod trace;
 mod worker;
 
 use std::ops::AddAssign;
+use std::sync::Arc;
 
 pub use addresses::Addresses;
 pub use build::{Dimensions, Recipe, build, summarize_events};
@@ -19,6 +21,7 @@ pub use frames::FrameTable;
 use perfpipe_common::abi::CpuMode;
 use perfpipe_common::{Cpu, EventIndex, Pid, Tid, Timestamp};
 pub use stacks::{Shard, Stack};
+pub use trace::{Cell, TraceKey};
 pub use worker::{FrameCache, Shared};
 
 use crate::index::TimeSpan;
@@ -107,6 +110,8 @@ pub struct Context {
     pub time: Timestamp,
     pub cgroup: Option<String>,
     pub branch: BranchOutcome,
+    /// For [`TraceKey::text`].
+    pub trace: Option<Arc<str>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

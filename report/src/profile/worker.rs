@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 use super::addresses::AddressTable;
 use super::frames::FrameTable;
 use super::stacks::StackTable;
+use super::trace::{TraceCache, TraceId, TraceTable};
 use super::{BranchOutcome, Context, ContextId, Dimensions, FrameId, Recipe, ThreadLabel, Weight};
 use crate::filter::Window;
 use crate::interner::Interner;
@@ -29,6 +30,7 @@ pub struct ContextKey {
     time: Timestamp,
     cgroup: Option<u64>,
     branch: BranchOutcome,
+    pub(super) trace: TraceId,
 }
 
 /// What the workers share during a batch.
@@ -52,6 +54,7 @@ pub struct Worker {
     /// The waiting samples, each with where its addresses end.
     waiting: Vec<(ContextId, Weight, usize)>,
     chain: Vec<FrameId>,
+    traces: TraceCache,
     pub stacks: StackTable,
     pub sampled_addresses: AddressTable,
     pub walker: Walker,
@@ -64,12 +67,14 @@ impl Worker {
 
     /// The sample may wait until the next [`flush`](Self::flush).
     #[inline(always)]
-    pub fn add(&mut self, hit: &Hit<'_>, shared: &Shared<'_>) {
+    pub fn add(&mut self, hit: &Hit<'_>, traces: Option<&TraceTable>, shared: &Shared<'_>) {
         if !shared.window.admits(hit.sample.origin.time, hit.sample.origin.cpu) {
             return;
         }
         let (dimensions, origin) = (shared.recipe.dimensions, &hit.sample.origin);
         let key = ContextKey {
+            trace: traces
+                .map_or(TraceId::default(), |traces| traces.id(hit, shared.library, &mut self.traces)),
             cgroup: if dimensions.cgroup { hit.tail().cgroup } else { None },
             ..ContextKey::of(hit.event, hit.thread, origin.cpu, origin.time.unwrap_or_default(), dimensions)
         };
@@ -216,6 +221,7 @@ impl ContextKey {
             time: Timestamp(dimensions.time.map_or(0, |slice| time.0 - time.0 % slice)),
             cgroup: None,
             branch: BranchOutcome::default(),
+            trace: TraceId::default(),
         }
     }
 
@@ -236,6 +242,7 @@ impl ContextKey {
             time: self.time,
             cgroup: self.cgroup.map(|id| model.cgroup(id).map_or("unknown".to_owned(), Into::into)),
             branch: self.branch,
+            trace: None,
         }
     }
 }

@@ -10,6 +10,7 @@ use perfpipe_common::{EventAttr, EventIndex, FeatureId, Metadata};
 
 use super::registers::RegisterNames;
 use super::{Format, Script};
+use crate::tracepoints::Printers;
 
 bitflags! {
     /// The names are perf's, in capitals.
@@ -141,7 +142,6 @@ pub struct Layout {
 pub struct Layouts {
     events: Vec<Layout>,
     pub registers: RegisterNames,
-    pub notes: Vec<String>,
 }
 
 impl Layouts {
@@ -150,7 +150,7 @@ impl Layouts {
             metadata.events.iter().map(|(_, event)| printable(&event.name()).into()).collect();
         let width = names.iter().map(String::len).max().unwrap_or(0);
         let registers = RegisterNames::of(metadata.features.string(FeatureId::ARCH).unwrap_or_default());
-        let mut layouts = Layouts { events: Vec::new(), registers, notes: Vec::new() };
+        let mut layouts = Layouts { events: Vec::new(), registers };
         for ((_, event), name) in metadata.events.iter().zip(&names) {
             let has_callchain = script.callchains && event.attr.sample_type.contains(F::CALLCHAIN);
             let fields = fields_of(&event.attr, has_callchain, script.fields, name)?;
@@ -160,10 +160,23 @@ impl Layouts {
             };
             layouts.events.push(Layout { fields, has_callchain, name });
         }
-        if layouts.events.iter().any(|layout| layout.fields.contains(Fields::TRACE)) {
-            layouts.notes.push("the fields of tracepoints are not decoded, and were left out".to_owned());
-        }
         Ok(layouts)
+    }
+
+    /// A warning, if fields that are to be shown cannot be.
+    pub fn missing_formats(&self, metadata: &Metadata, printers: &Printers) -> Option<String> {
+        let lacking = metadata.events.iter().filter(|&(index, event)| {
+            let is_wanted =
+                self.of(index).fields.contains(Fields::TRACE) && event.attr.sample_type.contains(F::RAW);
+            is_wanted && printers.get(index).is_none()
+        });
+        let names: Vec<String> = lacking.map(|(_, event)| printable(&event.name()).into()).collect();
+        (!names.is_empty()).then(|| {
+            format!(
+                "the recording has no format for {}, so the fields were left out: record again",
+                names.join(", ")
+            )
+        })
     }
 
     #[inline]

@@ -4,6 +4,8 @@
 
 use perfpipe_common::abi::CpuMode;
 use perfpipe_common::records::{SampleId, SampleTail};
+use perfpipe_common::text::printable;
+use perfpipe_tracepoints::Value;
 
 use super::code::Style;
 use super::text::weights;
@@ -11,6 +13,7 @@ use super::{Shared, Worker};
 use crate::inspect;
 use crate::model::ThreadName;
 use crate::resolve::{Hit, Note};
+use crate::tracepoints::Traced;
 use crate::writing::{Append, json_string};
 
 #[inline]
@@ -26,6 +29,7 @@ pub fn sample(worker: &mut Worker, hit: &Hit<'_>, shared: &Shared<'_>, out: &mut
     address("addr", hit.sample.addr.map(|addr| addr.0), out);
     if !hit.sample.tail.is_empty() {
         write_tail(&hit.tail(), hit, shared, out);
+        write_trace(worker, hit, shared, out);
     }
 
     let frames = worker.code.in_style(Style::JsonFrame);
@@ -76,6 +80,43 @@ fn write_tail(tail: &SampleTail<'_>, hit: &Hit<'_>, shared: &Shared<'_>, out: &m
             out.put("},");
         }
         end_list(out);
+    }
+}
+
+fn write_trace(worker: &mut Worker, hit: &Hit<'_>, shared: &Shared<'_>, out: &mut Vec<u8>) {
+    let traced = shared.printers.open(hit, shared.library, &mut worker.functions);
+    let Some(Traced { printer, raw, mut kernel }) = traced else { return };
+    worker.trace.clear();
+    printer.write(raw, &mut kernel, &mut worker.trace);
+    json_string(out.put(r#","trace":"#), &String::from_utf8_lossy(&worker.trace));
+    out.put(r#","fields":{"#);
+    for (id, name) in printer.fields() {
+        json_string(out, name);
+        match printer.value(id, raw, &kernel) {
+            Some(value) => write_value(value, out.put(":")),
+            None => _ = out.put(":null"),
+        }
+        out.put(",");
+    }
+    out.pop_if(|last| *last == b',');
+    out.put("}");
+}
+
+fn write_value(value: Value<'_>, out: &mut Vec<u8>) {
+    match value {
+        Value::Signed(number) => _ = out.decimal(number, 0),
+        Value::Unsigned(number) => _ = out.decimal(number, 0),
+        Value::Bool(is_true) => _ = out.put(if is_true { "true" } else { "false" }),
+        Value::Address(address) => _ = out.put("\"0x").hex(address, 0).put("\""),
+        Value::Text(text) => json_string(out, &printable(text)),
+        Value::Array(elements) => {
+            out.put("[");
+            for element in elements.iter() {
+                write_value(element, out);
+                out.put(",");
+            }
+            end_list(out);
+        }
     }
 }
 

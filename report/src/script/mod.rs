@@ -25,6 +25,7 @@ use crate::index::{Batch, Chunk, Index, Sequence};
 use crate::ordered::{self, Entry};
 use crate::progress::Progress;
 use crate::resolve::{AddressCache, Hit, Library, SampleReader, StackEnds, Walker};
+use crate::tracepoints::{FunctionNames, Printers};
 use crate::warnings::{self, Unnamed};
 use crate::workers::{Workers, write_in_order};
 
@@ -69,6 +70,7 @@ struct Shared<'a> {
     index: &'a Index,
     library: &'a Library,
     layouts: Layouts,
+    printers: &'a Printers,
     window: Window,
 }
 
@@ -79,6 +81,9 @@ struct Worker {
     /// Whether the filters on binaries and functions admit a place.
     admitted: AddressCache,
     walker: Walker,
+    functions: FunctionNames,
+    /// The text of a tracepoint, before it is quoted.
+    trace: Vec<u8>,
     unnamed: Unnamed,
 }
 
@@ -89,7 +94,9 @@ pub fn write(
     script: &Script<'_>,
     out: &mut (dyn Write + Send),
 ) -> Result<Vec<String>> {
-    let notes = Layouts::new(&recording.metadata, script)?.notes;
+    // A bad choice of fields fails before anything is read.
+    Layouts::new(&recording.metadata, script)?;
+    let mut printers = Printers::default();
     let mut workers = script.workers.states(Worker::default);
     let (mut first, mut previous) = (None, None);
     let jits = library.jit_search();
@@ -100,7 +107,8 @@ pub fn write(
         }
         library.catch_up(&index.model);
         let (layouts, window) = (Layouts::new(&index.metadata, script)?, script.selection.window(&batch)?);
-        let shared = Shared { script, index, library: &library, layouts, window };
+        printers.catch_up(&index.metadata);
+        let shared = Shared { script, index, library: &library, layouts, printers: &printers, window };
         let mut states: Vec<_> =
             workers.iter_mut().map(|worker| (worker, SampleReader::new(index))).collect();
         ordered::sweep(
@@ -147,6 +155,8 @@ pub fn write(
         ends.add(&worker.walker.ends);
         unnamed.add(&worker.unnamed);
     }
+    printers.catch_up(&index.metadata);
+    let notes = Layouts::new(&index.metadata, script)?.missing_formats(&index.metadata, &printers);
     Ok(notes.into_iter().chain(warnings::gather(&index, &library, &ends, &unnamed)).collect())
 }
 

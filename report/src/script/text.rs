@@ -31,6 +31,11 @@ pub fn sample(worker: &mut Worker, hit: &Hit<'_>, base: Timestamp, shared: &Shar
     if fields.contains(Fields::EVENT) {
         out.put(&layout.name);
     }
+    if fields.contains(Fields::TRACE)
+        && let Some(mut traced) = shared.printers.open(hit, shared.library, &mut worker.functions)
+    {
+        traced.printer.write(traced.raw, &mut traced.kernel, out);
+    }
     if let Some(address) = hit.sample.addr.filter(|_| fields.contains(Fields::ADDR)) {
         out.hex(address.0, 16);
         if hit.attr.kind == event_type::SOFTWARE && PAGE_FAULTS.contains(&hit.attr.config) {

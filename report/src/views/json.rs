@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::ser::{SerializeMap, Serializer};
 
 use super::Grouping;
-use super::keys::Measure;
+use super::keys::{Key, Measure};
 use super::order::RowOrder;
 use super::rows::{Row, Rows};
 use crate::profile::Profile;
@@ -35,8 +35,11 @@ struct Entry<'a> {
 impl Serialize for Entry<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let (mut map, figures) = (serializer.serialize_map(None)?, &self.row.figures);
-        for key in self.rows.grouping.keys() {
+        for key in self.rows.grouping.keys().filter(|key| !key.is_field()) {
             map.serialize_entry(key.json_name(), &self.rows.text(key, self.row.key))?;
+        }
+        if self.rows.grouping.keys().any(Key::is_field) {
+            map.serialize_entry("fields", &Fields(self))?;
         }
         map.serialize_entry("samples", &figures.own.samples)?;
         map.serialize_entry("period", &figures.own.period)?;
@@ -45,6 +48,17 @@ impl Serialize for Entry<'_> {
             map.serialize_entry("children_period", &figures.with_children.period)?;
         }
         map.end()
+    }
+}
+
+/// Those of a tracepoint stand apart, because they may be named like any key.
+struct Fields<'a>(&'a Entry<'a>);
+
+impl Serialize for Fields<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Entry { rows, row } = self.0;
+        let keys = rows.grouping.keys().filter(|key| key.is_field() && key.is_about(row.key.scope.event));
+        serializer.collect_map(keys.map(|key| (key.json_name(), rows.text(key, row.key))))
     }
 }
 

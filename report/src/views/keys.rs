@@ -2,9 +2,10 @@
 
 use std::borrow::Cow;
 
+use perfpipe_common::EventIndex;
 use perfpipe_common::abi::CpuMode;
 
-use crate::profile::{Context, Dimensions, Frame, Profile};
+use crate::profile::{Context, Dimensions, Frame, Profile, TraceKey};
 
 /// A column that describes a row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +31,7 @@ pub enum Key {
     InTransaction,
     Abort,
     Cycles,
+    Trace(&'static TraceKey),
 }
 
 /// A column that measures a row.
@@ -85,20 +87,19 @@ const COLUMNS: [(&str, &str, Column); 28] = {
 };
 
 impl Column {
-    pub fn parse(word: &str) -> Result<Column, String> {
+    pub fn parse(word: &str) -> Option<Column> {
         let word = word.trim().to_ascii_lowercase();
-        let found = COLUMNS.iter().find(|(name, ..)| !word.is_empty() && name.starts_with(&word));
-        found.map(|entry| entry.2).ok_or_else(|| {
-            let names: Vec<&str> = COLUMNS.iter().map(|entry| entry.0).collect();
-            format!(
-                "`{}` is not supported as a sort key or field; choose from {}",
-                word.escape_debug(),
-                names.join(", ")
-            )
-        })
+        COLUMNS.iter().find(|(name, ..)| !word.is_empty() && name.starts_with(&word)).map(|entry| entry.2)
+    }
+
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        COLUMNS.iter().map(|entry| entry.0)
     }
 
     fn entry(self) -> (&'static str, &'static str) {
+        if let Column::Key(Key::Trace(key)) = self {
+            return key.name.as_deref().map_or(("trace", "Trace output"), |name| (name, name));
+        }
         COLUMNS.iter().find(|entry| entry.2 == self).map_or(("", ""), |entry| (entry.0, entry.1))
     }
 
@@ -136,6 +137,15 @@ impl Key {
         }
     }
 
+    pub fn is_field(self) -> bool {
+        matches!(self, Key::Trace(key) if key.name.is_some())
+    }
+
+    /// A field is only about the events that have it.
+    pub fn is_about(self, event: EventIndex) -> bool {
+        !matches!(self, Key::Trace(key) if self.is_field() && key.cell(event).is_none())
+    }
+
     pub fn is_symbol(self) -> bool {
         matches!(self, Key::Symbol | Key::SymbolFrom | Key::SymbolTo)
     }
@@ -169,6 +179,7 @@ impl Key {
                 format!("{}.{:09}", time / 1_000_000_000, time % 1_000_000_000).into()
             }
             (Key::Time, _) => format!("{}.{:06}", time / 1_000_000_000, time % 1_000_000_000 / 1000).into(),
+            (Key::Trace(key), _) => key.text(context).unwrap_or("N/A").into(),
             (Key::Cgroup, _) => context.cgroup.as_deref().unwrap_or("N/A").into(),
             (Key::Mispredict, _) => {
                 branch.mispredicted.map_or("N/A", |missed| if missed { "Y" } else { "N" }).into()

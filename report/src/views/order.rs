@@ -103,7 +103,8 @@ fn rank_classes(rows: &Rows<'_>, key: Key) -> Vec<u32> {
         let rank = |row| Some(modules.of[rows.frame(key, row)?.module?.0 as usize] + 1);
         return rows.examples(key).map(|row| rank(row).unwrap_or(0)).collect();
     }
-    let is_number = matches!(key, Key::Pid | Key::Tid | Key::Tgid | Key::Cpu | Key::Time | Key::Cycles);
+    let is_number =
+        key.is_field() || matches!(key, Key::Pid | Key::Tid | Key::Tgid | Key::Cpu | Key::Time | Key::Cycles);
     let sort_key = |row| -> (usize, Option<Cow<'_, str>>, u64) {
         match rows.frame(key, row) {
             Some(Frame { function: None, address, .. }) if key.is_symbol() => (0, None, *address),

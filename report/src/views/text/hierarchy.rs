@@ -8,7 +8,7 @@ use crate::views::percent;
 use crate::views::rows::Rows;
 
 pub fn nest(section: &mut Section, rows: &Rows<'_>, percent_limit: f64) {
-    let keys: Vec<Key> = rows.grouping.keys().collect();
+    let keys: Vec<Key> = section.keys(rows.grouping).collect();
     let total = section.totals[0].period;
     let nester = Nester {
         rows,

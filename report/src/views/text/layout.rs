@@ -33,9 +33,10 @@ pub struct Layout<'a> {
 
 impl<'a> Layout<'a> {
     pub fn new(rows: &'a Rows<'a>, order: &RowOrder, section: &Section, style: &'a TableStyle) -> Self {
-        let levels = rows.grouping.keys().filter(|_| style.hierarchy).collect();
+        let levels = section.keys(rows.grouping).filter(|_| style.hierarchy).collect();
         let mut layout = Layout { rows, style, columns: Vec::new(), levels };
-        for &column in &style.columns {
+        let shown = || style.columns.iter().copied().filter(|&column| section.shows(column));
+        for column in shown() {
             let width = match column {
                 Column::Measure(Measure::Samples | Measure::Period) => 12 * section.totals.len(),
                 Column::Measure(_) => 8 * section.totals.len(),
@@ -44,8 +45,7 @@ impl<'a> Layout<'a> {
                 }
                 // Nothing follows the last column, so only the heading's dots show its width.
                 Column::Key(key) => {
-                    let measured =
-                        if style.columns.last() == Some(&column) { FIRST_LINES } else { usize::MAX };
+                    let measured = if shown().next_back() == Some(column) { FIRST_LINES } else { usize::MAX };
                     let (rank, mut seen) = (order.ranking(key), HashSet::default());
                     let lines = section
                         .lines

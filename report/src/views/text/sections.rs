@@ -6,6 +6,8 @@ use perfpipe_common::features::Group;
 use smallvec::{SmallVec, smallvec};
 
 use crate::profile::Weight;
+use crate::views::Grouping;
+use crate::views::keys::{Column, Key};
 use crate::views::order::RowOrder;
 use crate::views::rows::{Figures, Row, RowKey, Rows};
 
@@ -26,6 +28,18 @@ pub struct Section {
     /// For each event.
     pub totals: Vec<Weight>,
     pub lines: Vec<Line>,
+    pub events: Vec<EventIndex>,
+}
+
+impl Section {
+    /// It leaves out the fields of other events.
+    pub fn shows(&self, column: Column) -> bool {
+        column.key().is_none_or(|key| self.events.iter().any(|&event| key.is_about(event)))
+    }
+
+    pub fn keys(&self, grouping: &Grouping) -> impl Iterator<Item = Key> {
+        grouping.keys().filter(|&key| self.shows(Column::Key(key)))
+    }
 }
 
 /// `gathered` is in order. Events with no samples get no table.
@@ -51,7 +65,8 @@ pub fn split(rows: &Rows<'_>, order: &RowOrder, gathered: &[&Row], groups: &[Gro
             None => format!("event '{}'", names[0]),
         };
         let totals = members.iter().map(|&event| events[event].total).collect();
-        sections.push(Section { title, totals, lines: join(order, own, &members) });
+        let events = members.iter().map(|&event| EventIndex(event as u32)).collect();
+        sections.push(Section { title, totals, events, lines: join(order, own, &members) });
     }
     sections
 }

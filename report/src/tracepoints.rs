@@ -1,0 +1,102 @@
+//! Connects the printers of tracepoints to a recording's events and to its kernel.
+
+use foldhash::HashMap;
+use perfpipe_common::abi::{CpuMode, SampleFormat, event_type};
+use perfpipe_common::tracing::{Tracepoints, TracingData};
+use perfpipe_common::{EventIndex, FeatureId, Metadata, VirtAddr};
+use perfpipe_tracepoints::{Kernel, Printer};
+
+use crate::resolve::{CodeAddress, Hit, Library, Place};
+
+#[derive(Debug, Default)]
+pub struct Printers {
+    /// For each event, if its samples have raw data and the recording has its format.
+    events: Vec<Option<Printer>>,
+    strings: HashMap<u64, Vec<u8>>,
+    section_size: usize,
+}
+
+impl Printers {
+    pub fn of(metadata: &Metadata) -> Printers {
+        let mut printers = Printers::default();
+        printers.catch_up(metadata);
+        printers
+    }
+
+    /// A pipe may bring events and formats late.
+    pub fn catch_up(&mut self, metadata: &Metadata) {
+        let section =
+            metadata.features.get(FeatureId::TRACING_DATA).map_or(&[][..], |section| section.rest());
+        if (self.events.len(), self.section_size) == (metadata.events.len(), section.len()) {
+            return;
+        }
+        let (data, formats) = (TracingData::decode(section, metadata.order()), Tracepoints::of(metadata));
+        let long_size = data.as_ref().and_then(TracingData::long_size).map_or(8, usize::from);
+        let events = metadata.events.iter().map(|(_, event)| {
+            let format =
+                formats.get(&event.attr).filter(|_| event.attr.sample_type.contains(SampleFormat::RAW))?;
+            Some(Printer::new(format, long_size))
+        });
+        let strings = data.iter().flat_map(|data| data.strings(metadata.order()));
+        *self = Printers {
+            events: events.collect(),
+            strings: strings.map(|(address, text)| (address, text.to_vec())).collect(),
+            section_size: section.len(),
+        };
+    }
+
+    pub fn get(&self, event: EventIndex) -> Option<&Printer> {
+        self.events.get(event.0 as usize)?.as_ref()
+    }
+
+    /// `None` for a member of a sampled group too, since the raw data is its leader's.
+    pub fn open<'a>(
+        &'a self,
+        hit: &'a Hit<'a>,
+        library: &'a Library,
+        names: &'a mut FunctionNames,
+    ) -> Option<Traced<'a>> {
+        let is_own = hit.attr.kind == event_type::TRACEPOINT
+            && hit.attr.config == hit.index.metadata.events[hit.event].attr.config;
+        let printer = self.get(hit.event).filter(|_| is_own)?;
+        Some(Traced {
+            printer,
+            raw: hit.tail().raw,
+            kernel: RecordedKernel { hit, library, names, strings: &self.strings },
+        })
+    }
+}
+
+/// A sample of a tracepoint, with all that printing it takes.
+pub struct Traced<'a> {
+    pub printer: &'a Printer,
+    pub raw: &'a [u8],
+    pub kernel: RecordedKernel<'a>,
+}
+
+/// The functions that one worker has met in fields.
+#[derive(Debug, Default)]
+pub struct FunctionNames(HashMap<Place, Option<(String, u64)>>);
+
+pub struct RecordedKernel<'a> {
+    hit: &'a Hit<'a>,
+    library: &'a Library,
+    names: &'a mut FunctionNames,
+    strings: &'a HashMap<u64, Vec<u8>>,
+}
+
+impl Kernel for RecordedKernel<'_> {
+    fn function(&mut self, address: u64) -> Option<(&str, u64)> {
+        let (model, library, space) = (&self.hit.index.model, self.library, self.hit.thread.kernel);
+        let code = CodeAddress { space, mode: CpuMode::Kernel, address: VirtAddr(address), is_return: false };
+        let place = Place::of(code, model);
+        let binary = place.binary?;
+        let look_up =
+            || library.locate(model, place).map(|(symbol, into)| (library.name(binary, symbol), into));
+        self.names.0.entry(place).or_insert_with(look_up).as_ref().map(|(name, into)| (name.as_str(), *into))
+    }
+
+    fn string(&self, address: u64) -> Option<&[u8]> {
+        self.strings.get(&address).map(Vec::as_slice)
+    }
+}
