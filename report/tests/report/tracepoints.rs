@@ -67,7 +67,7 @@ fn a_missing_format_is_named() {
 #[test]
 fn each_table_has_the_fields_of_its_own_event() {
     let scene = scene(ByteOrder::Big);
-    let rows = |flags: &str| lines(&scene.show(&format!("-q {flags}")));
+    let rows = |flags: &str| lines(&scene.show(&format!("-q --no-children -g none {flags}")));
     assert_eq!(rows("-s size"), ["75.00% 16", "25.00% -8", "100.00% 16"]);
     assert_eq!(rows("-s take.mode,why"), ["50.00% R", "25.00% R|W", "25.00% W", "100.00% done"]);
     assert_eq!(rows("-s mode/raw,%2.size"), ["50.00% 1", "25.00% 2", "25.00% 3", "100.00% 16"]);
@@ -76,8 +76,10 @@ fn each_table_has_the_fields_of_its_own_event() {
     assert_eq!(rows("")[0], r#"50.00% site=sys_read+0x4 size=16 mode=R, by=a "b\x0a"#);
     assert_eq!(rows("--raw-trace"), rows("--raw-trace -s trace_fields"));
     assert_eq!(rows("-j1 -s trace_fields"), rows("-j4 -s trace_fields"));
-    let headings: Vec<_> =
-        lines(&scene.show("-s site,why")).into_iter().filter(|line| line.contains("Overhead")).collect();
+    let headings: Vec<_> = lines(&scene.show("--no-children -g none -s site,why"))
+        .into_iter()
+        .filter(|line| line.contains("Overhead"))
+        .collect();
     assert_eq!(headings, ["# Overhead site", "# Overhead why"]);
 }
 

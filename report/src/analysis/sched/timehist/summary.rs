@@ -7,8 +7,8 @@ use perfpipe_common::{Cpu, Tid};
 use serde_json::{Value, json};
 
 use super::TimehistOptions;
-use crate::analysis::callchains::{Chain, ChainId};
 use super::lines::{NAME_WIDTH, Page, Run, milliseconds};
+use crate::analysis::callchains::{Chain, ChainId};
 use crate::analysis::sched::events::State;
 use crate::analysis::sched::tasks::{Each, Label, TaskId};
 use crate::index::TimeSpan;
