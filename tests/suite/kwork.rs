@@ -13,6 +13,10 @@ const END: usize = 1;
 const CPU: usize = 2;
 const NAME: usize = 3;
 const DELAY: usize = 5;
+/// The words of a table's row.
+const COUNT: usize = 7;
+const MAX_START: usize = 12;
+const MAX_END: usize = 15;
 
 /// A recording of the guest, and the perf that judges it.
 struct Trial {
@@ -80,10 +84,9 @@ fn run_times_are_perfs(trial: &Trial) {
     // perf's tables cannot be given the guest's symbols, and it loses the runs that change their CPU. These never do.
     let [ours, perfs] = trial.both("-k workqueue report");
     let is_bound = |row: &&Vec<String>| {
-        trial
-            .runs
-            .iter()
-            .any(|run| run[NAME] == REFRESH && row.get(14) == Some(&run[0]) && row.get(17) == Some(&run[END]))
+        trial.runs.iter().any(|run| {
+            run[NAME] == REFRESH && row.get(MAX_START) == Some(&run[0]) && row.get(MAX_END) == Some(&run[END])
+        })
     };
     let bound: Vec<_> = ours.iter().filter(is_bound).collect();
     assert!(bound.len() > 1, "{ours:?}");
@@ -93,16 +96,18 @@ fn run_times_are_perfs(trial: &Trial) {
 }
 
 fn delays_are_perfs(trial: &Trial) {
-    // To a run without a raise, perf gives one that an earlier run left over.
-    let is_sound = |row: &Vec<String>| {
-        let is_of_row =
-            |run: &Vec<String>| row.len() > 2 && run[NAME] == row[0] && run[CPU].contains(&row[2]);
-        let runs = trial.runs.iter().filter(|run| is_of_row(run));
-        runs.skip_while(|run| run.len() <= DELAY).all(|run| run.len() > DELAY)
-    };
     for flags in ["", "-s max", "-s count"] {
-        let tables = trial.both(&format!("-k softirq latency {flags}"));
-        assert_same(tables.map(|rows| rows.into_iter().filter(is_sound).collect()), 10);
+        let [ours, perfs] = trial.both(&format!("-k softirq latency {flags}"));
+        // To a run without a raise, perf gives one that an earlier run left over, and so it counts more.
+        let count = |row: &[String]| row.get(COUNT)?.parse::<u64>().ok();
+        let inflated: Vec<_> = perfs
+            .iter()
+            .filter(|row| ours.iter().any(|own| own.get(..3) == row.get(..3) && count(own) < count(row)))
+            .map(|row| row[..3].to_vec())
+            .collect();
+        assert!(inflated.len() < perfs.len() / 3, "{inflated:?}");
+        let is_sound = |row: &Vec<String>| !inflated.iter().any(|work| row.starts_with(work));
+        assert_same([ours, perfs].map(|rows| rows.into_iter().filter(is_sound).collect()), 10);
     }
 }
 
