@@ -162,6 +162,11 @@ impl<'a> Parser<'a> {
     }
 
     fn field(&mut self) -> Option<Box<Field>> {
+        // The kernel's own name for the fields that all tracepoints have.
+        if let [Token::Name("ent"), Token::Sign("."), Token::Name(name), rest @ ..] = self.rest {
+            self.rest = rest;
+            return self.tracepoint.field(&format!("common_{name}")).cloned().map(Box::new);
+        }
         let Token::Name(name) = self.next()? else { return None };
         self.tracepoint.field(name).cloned().map(Box::new)
     }

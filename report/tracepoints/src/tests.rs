@@ -7,6 +7,7 @@ use proptest::prelude::*;
 use crate::{Kernel, Printer};
 
 const FIELDS: &str = "name: made_up\nID: 1\n\
+    field:int common_pid; offset:4; size:4; signed:1;\n\
     field:int n; offset:0; size:4; signed:1;\n\
     field:unsigned int flags; offset:4; size:4; signed:0;\n\
     field:void * at; offset:8; size:8; signed:0;\n\
@@ -72,6 +73,7 @@ fn conversions_follow_printf() {
 
 #[test]
 fn expressions_follow_c() {
+    check(r#""%d", REC->ent.pid"#, Some("21"));
     check(r#""%d %d %d", 1 + 2 * 3 << 1, REC->flags & (1 | 2), 10 - 3 - 2"#, Some("14 1 5"));
     check(r#""%d %d %d %d", REC->n < 0, REC->n < 0U, REC->n / 2, REC->n >> 1"#, Some("1 0 -1 -1"));
     check(r#""%d %d %llx", (u8)REC->n, (bool)REC->flags, (u64)~REC->flags"#, Some("254 1 ffffffea"));
