@@ -118,7 +118,9 @@ fn about_stacks(index: &Index, ends: &StackEnds) -> impl Iterator<Item = String>
         let place = most.map_or("unmapped code".into(), |binary| printable(&binary.path));
         format!("{}in {place}: {fix}", if binaries.len() > 1 { "mostly " } else { "" })
     };
-    ends.iter().filter(|&(_, count)| count > 0).filter_map(move |(end, count)| {
+    let mut commonest_first = Vec::from_iter(ends.iter().filter(|&(_, count)| count > 0));
+    commonest_first.sort_by_key(|&(_, count)| Reverse(count));
+    commonest_first.into_iter().filter_map(move |(end, count)| {
         let what = match end {
             StackEnd::Whole => return None,
             StackEnd::KernelLimit => {

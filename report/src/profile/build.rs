@@ -181,7 +181,9 @@ impl<'a> Builder<'a> {
             let events: Vec<bool> =
                 index.metadata.events.iter().map(|(_, event)| by_frame_pointers(&event.attr)).collect();
             let (orphans, all) = count_without_callers(&profile, &events, recipe.workers);
-            profile.warnings.extend(warnings::about_frame_pointers(orphans, all));
+            // Some views show only the first warning, and this one is about a fifth of the stacks or more.
+            let place = warnings::about_recording(index).len();
+            profile.warnings.splice(place..place, warnings::about_frame_pointers(orphans, all));
         }
         profile
     }

@@ -75,3 +75,14 @@ fn stacks_without_callers_get_advice_once_they_are_common() {
     assert!(warnings_after(60).contains("50% of user stacks (60) have no callers"));
     assert_eq!(warnings_after(300), "");
 }
+
+#[test]
+fn the_warning_about_most_stacks_comes_before_one_about_a_few() {
+    let mut scene = Scene::new();
+    scene.exec(7, "app").lose(1);
+    (0..60).for_each(|_| _ = scene.sample(7, &[at(PROGRAM, 1)]));
+    scene.sample(7, &[at(PROGRAM, 1); 127]);
+    let warnings = scene.save().outputs("").1;
+    let places = ["lost", "have no callers", "depth limit"].map(|words| warnings.find(words));
+    assert!(places[0].is_some() && places.is_sorted(), "{warnings}");
+}
