@@ -71,6 +71,9 @@ impl Browser<'_, '_> {
             self.flame.as_ref().map_or(self.table.cursor.is_none(), |flame| flame.shown().samples == 0);
         is_empty.then(|| match &self.feed {
             _ if self.sheet().below_limit > 0 => "Every row is below the limit: L changes it.".to_owned(),
+            _ if self.has_samples() && self.whole().samples == 0 => {
+                "This event has no samples now: Tab shows the next.".to_owned()
+            }
             _ if self.has_samples() && self.state.search.is_some() => {
                 "Nothing matches: Esc ends the search.".to_owned()
             }

@@ -51,6 +51,8 @@ pub struct Setup {
     pub title: String,
     /// The lines that `i` shows.
     pub header: String,
+    /// One profile follows another.
+    pub is_live: bool,
     pub is_relative: bool,
     pub has_colour: bool,
 }

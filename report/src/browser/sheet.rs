@@ -61,7 +61,10 @@ impl Tables {
         let contexts: Vec<bool> = data.profile.contexts.iter().map(admits).collect();
         let gathered = rows.gather_within(&contexts, workers);
         let sorted = data.order.sort(&gathered, workers);
-        Tables { sections: sections::split(rows, &data.order, &sorted, &data.setup.style.groups), contexts }
+        let mut sections = sections::split(rows, &data.order, &sorted, &data.setup.style.groups);
+        // The state knows a table by its position, which a refresh must not change.
+        sections.retain(|section| section.has_samples() || data.setup.is_live);
+        Tables { sections, contexts }
     }
 }
 
@@ -122,11 +125,8 @@ impl Sheet {
         }
         section.lines.truncate(style.most_rows);
 
-        let leader = whole.lines.first().map(|line| line.key.scope.event.0);
-        let shown = (0..).zip(&data.profile.events).filter(|(_, event)| !event.is_hidden);
-        let mut members = shown.filter(|&(index, _)| leader.is_some_and(|leader| index >= leader));
         Sheet {
-            event: members.nth(member).map(|(index, _)| EventIndex(index)),
+            event: whole.events.get(member).copied(),
             member,
             contexts: tables.contexts.clone(),
             passed,

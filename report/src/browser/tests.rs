@@ -1,5 +1,6 @@
 //! The browser on a screen in memory. The suite runs it in a real terminal.
 
+use perfpipe_common::EventIndex;
 use proptest::prelude::*;
 use ratatui::Terminal;
 use ratatui::backend::TestBackend;
@@ -12,7 +13,7 @@ use super::app::Browser;
 use super::sheet::Data;
 use super::state::State;
 use crate::cli::browser_for_test;
-use crate::profile::Profile;
+use crate::profile::{EventSummary, Profile};
 
 const STACKS: &str = "\
 app;main;parse;lex 400
@@ -174,6 +175,24 @@ fn the_cursor_keeps_its_line_when_the_profile_changes() {
     desk.profile = browser_for_test(&format!("app;new 2000\n{STACKS}app;main;parse 1000\n"), "").0;
     assert_eq!(desk.press("").cursor(), "27.50% main");
     desk.shows(&["Overhead", "50.00% [.] new", "- 27.50% [.] parse"]);
+}
+
+#[test]
+fn a_refresh_without_samples_of_one_event_does_not_switch_to_another() {
+    let sampled_only = |sampled: u32| {
+        let mut profile = browser_for_test(STACKS, "").0;
+        profile.events =
+            ["first", "second"].map(|name| EventSummary { name: name.into(), ..Default::default() }).into();
+        profile.contexts.iter_mut().for_each(|context| context.event = EventIndex(sampled));
+        profile.recount();
+        profile
+    };
+    let mut desk = Desk::new(STACKS, "");
+    (desk.setup.is_live, desk.profile) = (true, sampled_only(0));
+    desk.press("").shows(&["1,000 samples of event 'first'"]);
+    desk.profile = sampled_only(1);
+    desk.press("").shows(&["0 samples of event 'first'"]).shows(&["no samples now"]);
+    desk.press("\t").shows(&["1,000 samples of event 'second'"]);
 }
 
 #[test]

@@ -84,6 +84,7 @@ pub fn setup(table: Table, workers: Workers, title: String) -> Setup {
         workers,
         title,
         header: String::new(),
+        is_live: false,
         is_relative: false,
         has_colour: env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()),
     }

@@ -212,7 +212,7 @@ impl TopArgs {
         let ending = if browses {
             let header = String::from_utf8_lossy(&header).into_owned();
             browser::run(
-                &Setup { header, ..browse::setup(table, workers, title) },
+                &Setup { header, is_live: true, ..browse::setup(table, workers, title) },
                 Arc::default(),
                 Some(&mut feed),
             )?

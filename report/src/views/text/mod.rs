@@ -50,6 +50,7 @@ pub fn write(
     let order = RowOrder::new(&rows, workers);
     let mut sections =
         sections::split(&rows, &order, &order.sort(&rows.gather(workers), workers), &style.groups);
+    sections.retain(Section::has_samples);
     for section in &mut sections {
         if style.hierarchy {
             hierarchy::nest(section, &rows, style.percent_limit);

@@ -32,6 +32,10 @@ pub struct Section {
 }
 
 impl Section {
+    pub fn has_samples(&self) -> bool {
+        self.totals.iter().any(|total| total.samples > 0)
+    }
+
     /// It leaves out the fields of other events.
     pub fn shows(&self, column: Column) -> bool {
         column.key().is_none_or(|key| self.events.iter().any(|&event| key.is_about(event)))
@@ -42,7 +46,7 @@ impl Section {
     }
 }
 
-/// `gathered` is in order. Events with no samples get no table.
+/// `gathered` is in order.
 pub fn split(rows: &Rows<'_>, order: &RowOrder, gathered: &[&Row], groups: &[Group]) -> Vec<Section> {
     let (events, mut sections) = (&rows.profile.events, Vec::new());
     let (mut first, mut rest) = (0, gathered);
@@ -53,7 +57,7 @@ pub fn split(rows: &Rows<'_>, order: &RowOrder, gathered: &[&Row], groups: &[Gro
         let own;
         (own, rest) = rest.split_at(rest.partition_point(|row| (row.key.scope.event.0 as usize) < end));
         first = end;
-        if members.iter().all(|&event| events[event].total.samples == 0) {
+        if members.is_empty() {
             continue;
         }
         let names: Vec<&str> = members.iter().map(|&event| events[event].name.as_str()).collect();
