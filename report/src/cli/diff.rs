@@ -4,17 +4,19 @@ use std::fmt;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueEnum};
 use perfpipe_common::abi::SampleFormat;
 
 use super::flame::{FlameArgs, FlameForm};
 use super::load::LoadArgs;
+use super::report;
 use super::shared::{InputArgs, RunArgs};
 use super::source::Source;
 use super::table::parse_percent;
 use crate::diff::{self, Change, Comparison, Key, Method, json, text};
-use crate::profile::{Dimensions, Profile};
+use crate::profile::{Dimensions, EventSummary, Profile};
+use crate::views::flame::Graph;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 enum Format {
@@ -26,6 +28,18 @@ enum Format {
     Html,
     /// The same as a still picture
     Svg,
+}
+
+impl Format {
+    fn of_path(path: &Path) -> Result<Format> {
+        Ok(match report::Format::of_path(path)? {
+            report::Format::Text => Format::Text,
+            report::Format::Json => Format::Json,
+            report::Format::Html => Format::Html,
+            report::Format::Svg => Format::Svg,
+            _ => bail!("that ending is of a format for one profile: name a .txt, .json, .html or .svg file"),
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -140,9 +154,15 @@ impl DiffArgs {
         };
         let [old, new] = sources;
         let (before, after) = (&mut load(old, 0)?, &mut load(new, 1)?);
-        warnings.extend(diff::align(before, after)?);
-        let (pairs, notes) = diff::pair_events([before, after], &names)?;
-        warnings.extend(notes);
+        if method.innermost {
+            diff::spell_as_folded(before);
+            diff::spell_as_folded(after);
+        }
+        let renamed = diff::align(before, after)?;
+        let (pairs, mut notes) = diff::pair_events([before, after], &names)?;
+        notes.extend(pairs.iter().flat_map(|&pair| diff::units::notes([before, after], pair, &names)));
+        notes.extend(renamed);
+        warnings.extend_from_slice(&notes);
 
         let workers = self.run.workers();
         let mut comparisons: Vec<_> =
@@ -167,7 +187,8 @@ impl DiffArgs {
             Format::Json => json::write(&comparisons, &method.keys, &failures, &warnings, out),
             Format::Html | Format::Svg => {
                 let form = if format == Format::Html { FlameForm::Page } else { FlameForm::Picture };
-                self.flame.write_difference(form, [before, after], &names, &pairs, workers, out)
+                let graph = Graph::difference([before, after], &pairs, notes, workers);
+                self.flame.write(form, &graph, names.join(" → "), workers, out)
             }
         };
         self.run.warn(&warnings);
@@ -188,8 +209,7 @@ impl DiffArgs {
             "-o names the output: for perf's order of rows, write --order {}",
             output.display()
         );
-        let ending = output.extension().unwrap_or_default().to_string_lossy();
-        Ok(self.format.or(Format::from_str(&ending, true).ok()).unwrap_or(Format::Text))
+        self.format.map_or_else(|| Format::of_path(output), Ok)
     }
 
     fn method(&self, sources: &[Source; 2], names: &[String; 2]) -> Result<Method> {
@@ -235,15 +255,16 @@ impl DiffArgs {
         // Shares are fractions, and one that is exactly at the limit must not pass it by rounding.
         let grown = comparisons
             .iter()
-            .flat_map(|comparison| &comparison.rows)
-            .filter(|change| change.delta() > limit + 1e-9);
-        let (doubtful, certain): (Vec<&Change>, Vec<&Change>) = grown.partition(|change| change.is_noise());
+            .flat_map(|comparison| comparison.rows.iter().map(|change| (change, comparison.events[1])))
+            .filter(|(change, _)| change.delta() > limit + 1e-9);
+        let (doubtful, certain): (Vec<_>, Vec<_>) = grown.partition(|(change, _)| change.is_noise());
         if !doubtful.is_empty() {
             warnings.push(format!("{} rows grew beyond --fail-above, but within sampling noise, so they pass: record more samples to tell", doubtful.len()));
         }
-        let sentence = |change: &Change| {
+        let sentence = |(change, event): (&Change, &EventSummary)| {
             let [before, after] = change.shares;
-            format!("{} grew from {before:.2}% to {after:.2}%", change.names.join(" "))
+            let of_event = if comparisons.len() > 1 { format!(" of {}", event.name) } else { String::new() };
+            format!("{} grew from {before:.2}% to {after:.2}%{of_event}", change.names.join(" "))
         };
         certain.into_iter().map(sentence).collect()
     }

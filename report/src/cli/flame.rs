@@ -10,7 +10,7 @@ use perfpipe_common::EventIndex;
 use perfpipe_common::text::printable;
 
 use super::load::{Job, busiest_event};
-use crate::profile::{Dimensions, Profile};
+use crate::profile::Dimensions;
 use crate::views::flame::picture::Size;
 use crate::views::flame::{Graph, Style, page, picture};
 use crate::workers::Workers;
@@ -77,22 +77,8 @@ impl FlameArgs {
         Ok(profile.into_warnings())
     }
 
-    /// The profiles and the names of their inputs are before and after. Each of `pairs` is an event
-    /// of the first and the same event of the second. The profiles' warnings are drawn too.
-    pub fn write_difference(
-        &self,
-        form: FlameForm,
-        [before, after]: [&Profile; 2],
-        [old_name, new_name]: &[String; 2],
-        pairs: &[[EventIndex; 2]],
-        workers: Workers,
-        out: &mut dyn Write,
-    ) -> io::Result<()> {
-        let graph = Graph::difference(before, after, pairs, workers);
-        self.write(form, &graph, format!("{old_name} → {new_name}"), workers, out)
-    }
-
-    fn write(
+    /// `name` is the heading, unless `--title` gives one.
+    pub fn write(
         &self,
         form: FlameForm,
         graph: &Graph,

@@ -19,7 +19,7 @@ use crate::views::folded::FoldedWeight;
 use crate::views::{folded, json, text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-enum Format {
+pub enum Format {
     /// perf's table
     Text,
     /// The table as JSON
@@ -134,7 +134,7 @@ impl ReportArgs {
 }
 
 impl Format {
-    fn of_path(path: &Path) -> Result<Format> {
+    pub fn of_path(path: &Path) -> Result<Format> {
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
         let endings: Vec<&str> = name.split('.').skip(1).collect();
         Ok(match endings[..] {

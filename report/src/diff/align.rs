@@ -8,6 +8,7 @@ use perfpipe_common::EventIndex;
 use regex::Regex;
 
 use crate::profile::{Profile, folded};
+use crate::views::folded::without_separators;
 
 /// What compilers append to the copies and parts of a function, in the linker's spelling and demangled.
 const COPY: &str = r"(?:\.(?:cold|constprop|isra|llvm|localalias|lto_priv|part|specialized|__uniq)(?:\.[0-9A-F]+)*| \[clone [^\]]*\]|::h[0-9a-f]{16})+$";
@@ -42,6 +43,14 @@ pub fn align(before: &mut Profile, after: &mut Profile) -> Result<Vec<String>> {
             format!("{old} is taken for an earlier build of {new}, since they share their functions")
         })
         .collect())
+}
+
+/// For a comparison with folded stacks, which cannot hold every name as it is.
+pub fn spell_as_folded(profile: &mut Profile) {
+    let functions = profile.frames.iter_mut().filter_map(|frame| frame.function.as_mut());
+    let commands = profile.contexts.iter_mut().map(|context| &mut context.comm);
+    let binaries = profile.modules.iter_mut().map(|module| &mut module.name);
+    functions.chain(commands).chain(binaries).for_each(|name| *name = without_separators(name));
 }
 
 /// Pairs the binaries that only one profile has, if they share half the sampled functions of one of them.

@@ -3,8 +3,9 @@
 mod align;
 pub mod json;
 pub mod text;
+pub mod units;
 
-pub use align::{align, pair_events};
+pub use align::{align, pair_events, spell_as_folded};
 use foldhash::HashMap;
 use perfpipe_common::EventIndex;
 

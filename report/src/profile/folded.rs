@@ -22,9 +22,9 @@ const BYTES_PER_JOB: usize = 1 << 20;
 /// So much is looked at before the rest is read, which may be endless.
 const OPENING: u64 = 1 << 16;
 /// The kernel's clock events tick no faster than every 10,000 ns.
-const SHORTEST_PERIOD: u64 = 10_000;
+pub const SHORTEST_PERIOD: u64 = 10_000;
 /// Fewer numbers may well be multiples of the smallest by chance.
-const LINES_TO_TELL_A_PERIOD: u64 = 10;
+pub const LINES_TO_TELL_A_PERIOD: u64 = 10;
 const MOST_DECIMALS: usize = 6;
 
 pub struct FoldedText(Vec<u8>);

@@ -99,7 +99,7 @@ impl Words {
         let frames = profile.frames.iter().map(|frame| frame_name(profile, frame));
         let names = frames.chain(profile.contexts.iter().map(|context| context.comm.clone()));
         let spellings =
-            names.map(|name| name.replace(';', ":")).flat_map(|name| [format!("{name};"), name + " "]);
+            names.map(|name| without_separators(&name)).flat_map(|name| [format!("{name};"), name + " "]);
         let mut spellings: Vec<String> = spellings.collect();
         if profile.modules.is_empty() {
             // Stacks that were read without a command get none.
@@ -129,4 +129,9 @@ pub fn frame_name(profile: &Profile, frame: &Frame) -> String {
         None if module.starts_with('[') => module.to_owned(),
         None => format!("[{module}]"),
     }
+}
+
+/// A name as folded stacks spell it.
+pub fn without_separators(name: &str) -> String {
+    name.replace(';', ":")
 }

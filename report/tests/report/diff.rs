@@ -90,9 +90,16 @@ fn the_gate_tells_growth_from_trouble() {
     assert_eq!(["a b --fail-above 19.9", "a b --fail-above 20%", "a b"].map(status), [1, 0, 0]);
     assert_eq!(status("a b --fail-above 5 --percent-limit 99 -o out.json"), 1);
     assert!(fs::read_to_string(scene.path("out.json")).unwrap().contains("parse grew from 50.00% to 70.00%"));
-    let troubles =
-        ["a missing", "a b -S nothing --fail-above 1", "a b -o b", "a b -o 1", "- -", "a b -s dso"];
-    assert_eq!(troubles.map(status), [2; 6]);
+    let troubles = [
+        "a missing",
+        "a b -S nothing --fail-above 1",
+        "a b -o b",
+        "a b -o 1",
+        "- -",
+        "a b -s dso",
+        "a b -o c.pprof",
+    ];
+    assert_eq!(troubles.map(status), [2; 7]);
     assert_eq!(fs::read_to_string(scene.path("b")).unwrap(), AFTER);
 }
 
@@ -133,9 +140,40 @@ fn unrelated_binaries_stay_apart() {
 #[test]
 fn a_recording_equals_its_own_folded_stacks() {
     let mut scene = Scene::new();
-    record(&mut scene, "a", "app", &[("parse", 3), ("eval", 1)]);
+    record(&mut scene, "a", "app", &[("parse<[u8;4]>", 3), ("eval", 1)]);
     scene.outputs("-i a --format folded -o b");
-    assert_eq!(rows(&scene, ""), ["25.00%,25.00%,+0.00%,~,1.00x,eval", "75.00%,75.00%,+0.00%,~,1.00x,parse"]);
+    assert_eq!(
+        rows(&scene, ""),
+        ["25.00%,25.00%,+0.00%,~,1.00x,eval", "75.00%,75.00%,+0.00%,~,1.00x,parse<[u8:4]>"]
+    );
+}
+
+#[test]
+fn folded_weights_that_spoil_the_noise_or_the_ratio_get_a_warning() {
+    let stacks = |base: u32| String::from_iter((1..=12).map(|leaf| format!("app;f{leaf} {}\n", base + leaf)));
+    let mut scene = of_folded(&stacks(900_000), &stacks(0));
+    scene.period = 250_000;
+    record(&mut scene, "c", "app", &[("f1", 30)]);
+    let warnings = |inputs| scene.outputs(&format!("diff {inputs}")).1;
+    assert!(["a b", "c a"].map(warnings).iter().all(|text| text.contains("in a look like periods")));
+    assert!(warnings("b c").contains("in b count samples"));
+    assert_eq!(["b b", "c c"].map(warnings), ["", ""]);
+    assert!(scene.outputs("diff a b --format svg").0.contains("in a look like periods"));
+}
+
+#[test]
+fn the_gate_names_the_event_where_there_are_several() {
+    let [before, after] = [1, 2].map(|function| {
+        let mut scene = Scene::with(ByteOrder::NATIVE, &["cycles", "faults"]);
+        scene.program("app", &["main", "old", "new"]).exec(7, "app").sample(7, &[at(PROGRAM, 0)]);
+        scene.event = 1;
+        (0..20).for_each(|_| _ = scene.sample(7, &[at(PROGRAM, function)]));
+        scene.save();
+        scene
+    });
+    fs::copy(before.path("perf.data"), after.path("perf.data.old")).unwrap();
+    let said = String::from_utf8(after.run("diff --fail-above 5 --symfs .").stderr).unwrap();
+    assert!(said.contains("new grew from 0.00% to 100.00% of faults"), "{said}");
 }
 
 #[test]

@@ -57,11 +57,12 @@ impl Graph {
         Graph::of_sides(&[Side { profile, events }], profile.warnings.clone(), workers)
     }
 
-    /// Each of `pairs` is an event of `before` and the same event of `after`.
+    /// Each of `pairs` is an event of `before` and the same event of `after`. `notes` are about
+    /// the comparison itself, and come before the profiles' warnings.
     pub fn difference(
-        before: &Profile,
-        after: &Profile,
+        [before, after]: [&Profile; 2],
         pairs: &[[EventIndex; 2]],
+        notes: Vec<String>,
         workers: Workers,
     ) -> Graph {
         let (old, new): (Vec<_>, Vec<_>) = pairs.iter().map(|&[old, new]| (old, new)).unzip();
@@ -69,7 +70,7 @@ impl Graph {
             .into_iter()
             .flat_map(|(side, profile)| profile.warnings.iter().map(move |text| format!("{side}: {text}")));
         let sides = [Side { profile: after, events: &new }, Side { profile: before, events: &old }];
-        Graph::of_sides(&sides, warnings.collect(), workers)
+        Graph::of_sides(&sides, notes.into_iter().chain(warnings).collect(), workers)
     }
 
     fn of_sides(sides: &[Side<'_>], warnings: Vec<String>, workers: Workers) -> Graph {
