@@ -1,7 +1,7 @@
 //! What needs a whole machine: a guest with 8 CPUs, two to a core and four to a package and a node. It
 //! boots once and runs `programs/guest.sh`, and these tests judge what that leaves behind.
 
-use perfpipe_tests::{Counts, Scratch, Tool, guest};
+use perfpipe_tests::{Counts, Scratch, guest};
 
 const ALL_CPUS: &[u32] = &[0, 1, 2, 3, 4, 5, 6, 7];
 
