@@ -2,11 +2,14 @@
 
 use foldhash::HashMap;
 use perfpipe_common::abi::{CpuMode, SampleFormat, event_type};
+use perfpipe_common::text::printable;
 use perfpipe_common::tracing::{Tracepoints, TracingData};
 use perfpipe_common::{EventIndex, FeatureId, Metadata, VirtAddr};
-use perfpipe_tracepoints::{Kernel, Printer};
+use perfpipe_tracepoints::{Kernel, Printer, Value};
 
+use crate::model::{Model, SpaceId};
 use crate::resolve::{CodeAddress, Hit, Library, Place};
+use crate::writing::{Append, json_string};
 
 #[derive(Debug, Default)]
 pub struct Printers {
@@ -59,11 +62,19 @@ impl Printers {
         let is_own = hit.attr.kind == event_type::TRACEPOINT
             && hit.attr.config == hit.index.metadata.events[hit.event].attr.config;
         let printer = self.get(hit.event).filter(|_| is_own)?;
-        Some(Traced {
-            printer,
-            raw: hit.tail().raw,
-            kernel: RecordedKernel { hit, library, names, strings: &self.strings },
-        })
+        let kernel = self.kernel(&hit.index.model, hit.thread.kernel, library, names);
+        Some(Traced { printer, raw: hit.tail().raw, kernel })
+    }
+
+    /// `space` has the kernel's maps at the time of a sample.
+    pub fn kernel<'a>(
+        &'a self,
+        model: &'a Model,
+        space: SpaceId,
+        library: &'a Library,
+        names: &'a mut FunctionNames,
+    ) -> RecordedKernel<'a> {
+        RecordedKernel { model, space, library, names, strings: &self.strings }
     }
 }
 
@@ -74,12 +85,49 @@ pub struct Traced<'a> {
     pub kernel: RecordedKernel<'a>,
 }
 
+impl Traced<'_> {
+    /// The fields as an object.
+    pub fn write_json(&self, out: &mut Vec<u8>) {
+        out.put("{");
+        for (id, name) in self.printer.fields() {
+            json_string(out, name);
+            match self.printer.value(id, self.raw, &self.kernel) {
+                Some(value) => write_value(value, out.put(":")),
+                None => _ = out.put(":null"),
+            }
+            out.put(",");
+        }
+        out.pop_if(|last| *last == b',');
+        out.put("}");
+    }
+}
+
+fn write_value(value: Value<'_>, out: &mut Vec<u8>) {
+    match value {
+        Value::Signed(number) => _ = out.decimal(number, 0),
+        Value::Unsigned(number) => _ = out.decimal(number, 0),
+        Value::Bool(is_true) => _ = out.put(if is_true { "true" } else { "false" }),
+        Value::Address(address) => _ = out.put("\"0x").hex(address, 0).put("\""),
+        Value::Text(text) => json_string(out, &printable(text)),
+        Value::Array(elements) => {
+            out.put("[");
+            for element in elements.iter() {
+                write_value(element, out);
+                out.put(",");
+            }
+            out.pop_if(|last| *last == b',');
+            out.put("]");
+        }
+    }
+}
+
 /// The functions that one worker has met in fields.
 #[derive(Debug, Default)]
 pub struct FunctionNames(HashMap<Place, Option<(String, u64)>>);
 
 pub struct RecordedKernel<'a> {
-    hit: &'a Hit<'a>,
+    model: &'a Model,
+    space: SpaceId,
     library: &'a Library,
     names: &'a mut FunctionNames,
     strings: &'a HashMap<u64, Vec<u8>>,
@@ -87,7 +135,7 @@ pub struct RecordedKernel<'a> {
 
 impl Kernel for RecordedKernel<'_> {
     fn function(&mut self, address: u64) -> Option<(&str, u64)> {
-        let (model, library, space) = (&self.hit.index.model, self.library, self.hit.thread.kernel);
+        let (model, library, space) = (self.model, self.library, self.space);
         let code = CodeAddress { space, mode: CpuMode::Kernel, address: VirtAddr(address), is_return: false };
         let place = Place::of(code, model);
         let binary = place.binary?;

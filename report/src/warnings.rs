@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use perfpipe_common::Fault;
+use perfpipe_common::abi::event_type;
 use perfpipe_common::text::printable;
 use perfpipe_symbols::Missing;
 
@@ -78,8 +79,9 @@ pub fn about_recording(index: &Index) -> Vec<String> {
                 counted(lost, "record", " about tasks and maps")
             )
         } else {
+            let fewer = if event.attr.kind == event_type::TRACEPOINT { "fewer events" } else { "a lower -F" };
             format!(
-                "{} lost; record with a larger -m or a lower -F",
+                "{} lost; record with a larger -m or {fewer}",
                 counted(lost, "sample", &format!(" of {}", printable(&name)))
             )
         });

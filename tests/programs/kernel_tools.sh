@@ -10,6 +10,9 @@ fi
 # The kernel moves with each boot. With a name for each profiler, recordings of two boots can share a folder.
 cat /proc/kallsyms >perf-kallsyms
 ln perf-kallsyms perfpipe-kallsyms
+# perf reads that list again for each recording, to find the kernel's extent, which is slow here.
+grep -E ' _(text|stext|etext|edata)$' perf-kallsyms >/tmp/extent
+mount --bind /tmp/extent /proc/kallsyms
 # Reading the disk gives interrupts, and refreshing the statistics gives the queues work.
 WORK='busy_kernel 40; dd if=/dev/nvme0n1 of=/dev/null bs=4096 count=8 iflag=direct 2>/dev/null; echo 1 >/proc/sys/vm/stat_refresh'
 

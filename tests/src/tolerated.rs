@@ -118,10 +118,3 @@ pub fn swapped_migrate_types(name: &str) -> &str {
         _ => name,
     }
 }
-
-/// The first CPU's idle task was started by boot code, which lies beyond the kernel's recorded map. perf widens
-/// that map to all its symbols, and perfpipe leaves such frames nameless.
-pub fn boot_code(name: &str) -> &str {
-    let is_boot = name == "start_kernel" || name.starts_with("x86_64_start_");
-    if is_boot { "[unknown]" } else { name }
-}

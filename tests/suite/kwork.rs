@@ -1,7 +1,7 @@
 //! `kwork` gives perf's figures for the interrupts and work queues of the guest.
 
 use perfpipe_tests::guest::kernel_recording;
-use perfpipe_tests::{Scratch, Tool, tolerated};
+use perfpipe_tests::{Scratch, Tool};
 
 type Lines = Vec<Vec<String>>;
 
@@ -136,7 +136,7 @@ fn lines_are_perfs(trial: &Trial) {
             run.into_iter()
                 .enumerate()
                 .filter(|(column, word)| *column != DELAY || word.parse::<f64>().is_err())
-                .map(|(_, word)| tolerated::boot_code(&word).to_owned())
+                .map(|(_, word)| word)
                 .collect()
         };
         assert_same(lines.map(|runs| runs.into_iter().map(without_delay).collect()), 4);

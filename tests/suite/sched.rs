@@ -1,6 +1,6 @@
 //! `sched latency` and `sched timehist` give perf's figures, and those that a program measures itself.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use perfpipe_tests::guest::kernel_recording;
 use perfpipe_tests::{Scratch, Tool, needs};
@@ -12,11 +12,19 @@ type Lines = Vec<Vec<String>>;
 struct Trial {
     scratch: Scratch,
     perf: Tool,
+    /// When each thread began to exit. perf then forgets it: its wait, its earlier runs, and its name or its id.
+    exits: HashMap<String, f64>,
 }
 
 impl Trial {
     fn of(profiler: &str) -> Option<Trial> {
-        Some(Trial { perf: Tool::new_perf()?, scratch: kernel_recording(profiler, "sched")? })
+        let (perf, scratch) = (Tool::new_perf()?, kernel_recording(profiler, "sched")?);
+        let records = scratch.tool(&perf, "script --show-task-events -F time").text();
+        let exit = |line: &str| {
+            let (time, ids) = line.split_once(": PERF_RECORD_EXIT(")?;
+            Some((ids.split([':', ')']).nth(1)?.to_owned(), time.trim().parse().ok()?))
+        };
+        Some(Trial { exits: records.lines().filter_map(exit).collect(), perf, scratch })
     }
 
     /// The words of each line: ours, and then perf's.
@@ -35,12 +43,29 @@ impl Trial {
         self.both(&format!("timehist --symfs . {symbols} {flags}"))
     }
 
-    /// perf forgets a thread when it begins to exit, and then calls it `:TID` and has no wait for it.
-    /// This gives the time and the CPU of each such line.
-    fn exits(&self) -> Vec<Vec<String>> {
-        let [_, perfs] = self.timehist("-w -M");
-        let nameless = perfs.into_iter().filter(|line| line.iter().any(|word| word.starts_with(':')));
-        nameless.map(|line| line[..2].to_vec()).collect()
+    /// Whether a word such as `name[TID/PID]` names a thread that has begun to exit by then.
+    fn is_forgotten(&self, word: &str, time: f64) -> bool {
+        let tid = word.rsplit_once('[').and_then(|(_, ids)| ids.split(['/', ']']).next());
+        word.starts_with(':')
+            || tid.is_some_and(|tid| tid == "-1" || self.exits.get(tid).is_some_and(|&exit| exit <= time))
+    }
+
+    /// The time and the CPU of each line about such a thread.
+    fn lines_of_forgotten(&self) -> HashSet<Vec<String>> {
+        let is_about_one = |line: &Vec<String>| {
+            time_of(line).is_some_and(|time| line[2..].iter().any(|word| self.is_forgotten(word, time)))
+        };
+        self.timehist("-w -M")
+            .into_iter()
+            .flatten()
+            .filter(is_about_one)
+            .map(|line| line[..2].to_vec())
+            .collect()
+    }
+
+    /// After the command's end the CPUs stop recording one by one, and perf pairs events across those gaps.
+    fn end(&self) -> f64 {
+        self.exits.values().copied().fold(0.0, f64::max)
     }
 }
 
@@ -69,9 +94,7 @@ fn latency_is_perfs(trial: &Trial) {
 }
 
 fn lines_are_perfs(trial: &Trial) {
-    let exits = trial.exits();
-    // After the command's end the CPUs stop recording one by one, and perf pairs events across those gaps.
-    let end = time_of(exits.last().unwrap()).unwrap();
+    let (exits, end) = (trial.lines_of_forgotten(), trial.end());
     let [all, _] = trial.timehist("");
     let mut names =
         all.iter().flatten().filter_map(|word| word.strip_prefix("busy_kernel[")?.strip_suffix(']'));
@@ -86,9 +109,8 @@ fn lines_are_perfs(trial: &Trial) {
         &format!("-t {tid}"),
         &format!("-C {cpu}"),
     ] {
-        let is_sound = |line: &Vec<String>| {
-            time_of(line).is_none_or(|time| time < end && !exits.contains(&line[..2].to_vec()))
-        };
+        let is_sound =
+            |line: &Vec<String>| time_of(line).is_none_or(|time| time < end && !exits.contains(&line[..2]));
         let [ours, perfs] =
             trial.timehist(flags).map(|lines| lines.into_iter().filter(is_sound).collect::<Lines>());
         assert_same(&ours, &perfs);
@@ -105,13 +127,13 @@ fn lines_are_perfs(trial: &Trial) {
     assert_eq!(ours.len(), perfs.len());
     for ((is_whole, ours), (_, perfs)) in ours.iter().zip(&perfs) {
         assert_eq!((&ours[..2], ours.last()), (&perfs[..2], perfs.last()));
-        assert!(!is_whole || perfs[2].starts_with(':') || ours == perfs, "{ours:?} {perfs:?}");
+        assert!(!is_whole || exits.contains(&ours[..2]) || ours == perfs, "{ours:?} {perfs:?}");
     }
 }
 
 /// perf leaves out the threads that have exited, so its totals are smaller. It counts migrations only with -M.
 fn summaries_are_perfs(trial: &Trial) {
-    let until_end = format!("-s --state --time ,{}", trial.exits().last().unwrap()[0]);
+    let until_end = format!("-s --state --time ,{:.6}", trial.end());
     for flags in ["-s -M", "-s -I -M -g", &until_end] {
         let [ours, perfs] = trial.timehist(flags);
         let is_sound = |line: &&Vec<String>| {
@@ -121,7 +143,9 @@ fn summaries_are_perfs(trial: &Trial) {
                 .iter()
                 .any(|words| text.contains(words));
             // It also tells callchains apart by addresses that have no name.
-            !is_different && !text.starts_with(':') && !text.contains("0x")
+            !is_different
+                && !line.iter().take(1).any(|word| trial.is_forgotten(word, f64::MAX))
+                && !text.contains("0x")
         };
         let lines: Vec<_> = perfs.iter().filter(is_sound).collect();
         assert!(lines.len() > 15, "{perfs:?}");

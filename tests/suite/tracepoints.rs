@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use perfpipe_common::ByteOrder;
 use perfpipe_common::tracing::Tracepoint;
 use perfpipe_tests::{Scratch, Tool, guest, needs};
-use perfpipe_tracepoints::{Kernel, Printer};
+use perfpipe_tracepoints::{Nameless, Printer};
 
 /// How often each line comes, whatever its spaces.
 fn counted(text: &str) -> BTreeMap<String, usize> {
@@ -62,18 +62,6 @@ fn tracepoints_from_elsewhere_read_as_in_perf() {
         let scratch = Scratch::new();
         scratch.write("perf.data", std::fs::read(folder.join(name)).unwrap());
         assert_same_lines(&scratch, &perf, "script -F trace:event,trace");
-    }
-}
-
-struct Nameless;
-
-impl Kernel for Nameless {
-    fn function(&mut self, _: u64) -> Option<(&str, u64)> {
-        None
-    }
-
-    fn string(&self, _: u64) -> Option<&[u8]> {
-        None
     }
 }
 

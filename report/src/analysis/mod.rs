@@ -4,6 +4,7 @@ mod callchains;
 pub mod kmem;
 pub mod kwork;
 pub mod lock;
+mod losses;
 mod probes;
 pub mod sched;
 mod stacks;

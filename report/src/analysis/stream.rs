@@ -5,12 +5,12 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
 use perfpipe_common::abi::{CpuMode, RecordType};
-use perfpipe_common::records::Lost;
-use perfpipe_common::{Cpu, Metadata, Pid, Record, Recording, Tid, Timestamp, VirtAddr};
+use perfpipe_common::{Cpu, Metadata, Pid, Recording, Tid, Timestamp, VirtAddr};
 
+use super::losses;
 use super::stacks::{Site, StackCache, StackId, Stacks};
-use crate::index::{Batch, Chunk, Index, Sequence};
-use crate::model::{MachineId, Model, Moment, ThreadName};
+use crate::index::{Batch, Index, Sequence};
+use crate::model::{MachineId, Model, Moment, SpaceId, ThreadName};
 use crate::ordered::{self, Sorted, Timed};
 use crate::progress::Progress;
 use crate::resolve::{CodeAddress, Hit, Library, Place, SampleReader, StackEnds};
@@ -70,6 +70,7 @@ pub struct Occurrence<E> {
 pub enum What<E> {
     Event(E),
     /// So many records of this CPU's ring were lost just before, so nothing that began earlier may be paired.
+    /// A count of zero marks where such a loss began.
     Lost(u64),
 }
 
@@ -101,9 +102,13 @@ impl<'a> Names<'a> {
         self.model.name(name)
     }
 
+    pub fn kernel_at(&self, moment: Moment) -> SpaceId {
+        self.model.kernel_at(MachineId::Host, moment, &mut (Moment::FIRST..Moment::LAST))
+    }
+
     /// Names an address that a field holds. It is not cached.
     pub fn kernel_site(&self, address: VirtAddr, moment: Moment) -> Site {
-        let space = self.model.kernel_at(MachineId::Host, moment, &mut (Moment::FIRST..Moment::LAST));
+        let space = self.kernel_at(moment);
         let code = CodeAddress { space, mode: CpuMode::Kernel, address, is_return: false };
         Site::new(Place::of(code, self.model), self.model, self.library)
     }
@@ -139,7 +144,7 @@ impl Stream {
             let decoder = analysis.decoder(metadata)?;
             let mut states: Vec<_> =
                 states.iter_mut().map(|worker| (worker, SampleReader::new(batch.index))).collect();
-            let (mut held, mut horizon) = (Vec::new(), Moment::FIRST);
+            let (mut held, mut horizon) = (vec![Sorted::new(losses::beginnings(&batch))], Moment::FIRST);
             let mut release = |held: &mut Vec<_>, horizon| loop {
                 ordered::merge(held, horizon, LONGEST_RUN, &mut run);
                 if run.is_empty() {
@@ -166,7 +171,9 @@ impl Stream {
                                         worker.add(hit, &decoder, &library, &stacks);
                                     }
                                 }),
-                                RecordType::LOST => worker.found.extend(loss(&record, chunk, batch.index)),
+                                RecordType::LOST => {
+                                    worker.found.extend(losses::announcement(&record, chunk, batch.index))
+                                }
                                 _ => {}
                             }
                         }
@@ -229,23 +236,4 @@ impl<E> Worker<E> {
             what: What::Event(event),
         });
     }
-}
-
-fn loss<E>(record: &Record<'_>, chunk: &Chunk<'_>, index: &Index) -> Option<Occurrence<E>> {
-    let events = &index.metadata.events;
-    let (fields, origin) = events.split(record).ok()?;
-    let lost = Lost::decode(record, fields)?;
-    let moment = index.model.clock().moment(origin.time, chunk.section, record.offset);
-    let (pid, tid) = origin.task.unwrap_or((Pid::NONE, Tid::NONE));
-    let name = ThreadName::Unknown(tid);
-    let what = What::Lost(lost.count);
-    chunk.window.contains(moment.time).then_some(Occurrence {
-        moment,
-        cpu: origin.cpu,
-        pid,
-        tid,
-        name,
-        stack: StackId::EMPTY,
-        what,
-    })
 }

@@ -26,6 +26,9 @@ use perfpipe_symbols::Mapper;
 
 use crate::interner::Interner;
 
+/// How far the kernel's image may reach beyond its recorded map. Its symbols tell where it really ends.
+const KERNEL_TAIL: u64 = 128 << 20;
+
 /// The host, or a guest, which is known by the pid of its virtual machine on the host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum MachineId {
@@ -202,6 +205,18 @@ impl Model {
 
     pub fn mapping(&self, space: SpaceId, address: VirtAddr) -> Option<&Mapping> {
         self.spaces.find(space, address)
+    }
+
+    /// The kernel's map, if an address that nothing maps may lie in the rest of its image. The recorded map ends
+    /// with the kernel's code or data, and its boot code and more variables follow.
+    pub fn kernel_image_at(&self, space: SpaceId, address: VirtAddr) -> Option<&Mapping> {
+        let from = |address| self.spaces.first_from(space, address);
+        let nearby =
+            std::iter::successors(from(VirtAddr(address.0.saturating_sub(KERNEL_TAIL))), |map| from(map.end));
+        nearby.take_while(|map| map.start <= address).last().filter(|map| {
+            matches!(self.binaries()[map.binary.0 as usize].kind, BinaryKind::Kernel { .. })
+                && map.offset.0 == map.start.0
+        })
     }
 
     /// Whether a process runs a 32-bit program, as the place of its vDSO tells.

@@ -33,7 +33,9 @@ pub struct Place {
 
 impl Place {
     pub fn of(code: CodeAddress, model: &Model) -> Place {
-        let mapping = model.code_at(code.space, code.address, code.is_return);
+        let in_kernel_image =
+            || code.mode.is_kernel().then(|| model.kernel_image_at(code.space, code.address))?.copied();
+        let mapping = model.code_at(code.space, code.address, code.is_return).or_else(in_kernel_image);
         Place {
             binary: mapping.map(|mapping| mapping.binary),
             offset: mapping.map_or(ImageOffset(code.address.0), |mapping| mapping.offset_of(code.address)),

@@ -4,8 +4,6 @@
 
 use perfpipe_common::abi::CpuMode;
 use perfpipe_common::records::{SampleId, SampleTail};
-use perfpipe_common::text::printable;
-use perfpipe_tracepoints::Value;
 
 use super::code::Style;
 use super::text::weights;
@@ -13,7 +11,6 @@ use super::{Shared, Worker};
 use crate::inspect;
 use crate::model::ThreadName;
 use crate::resolve::{Hit, Note};
-use crate::tracepoints::Traced;
 use crate::writing::{Append, json_string};
 
 #[inline]
@@ -85,39 +82,11 @@ fn write_tail(tail: &SampleTail<'_>, hit: &Hit<'_>, shared: &Shared<'_>, out: &m
 
 fn write_trace(worker: &mut Worker, hit: &Hit<'_>, shared: &Shared<'_>, out: &mut Vec<u8>) {
     let traced = shared.printers.open(hit, shared.library, &mut worker.functions);
-    let Some(Traced { printer, raw, mut kernel }) = traced else { return };
+    let Some(mut traced) = traced else { return };
     worker.trace.clear();
-    printer.write(raw, &mut kernel, &mut worker.trace);
+    traced.printer.write(traced.raw, &mut traced.kernel, &mut worker.trace);
     json_string(out.put(r#","trace":"#), &String::from_utf8_lossy(&worker.trace));
-    out.put(r#","fields":{"#);
-    for (id, name) in printer.fields() {
-        json_string(out, name);
-        match printer.value(id, raw, &kernel) {
-            Some(value) => write_value(value, out.put(":")),
-            None => _ = out.put(":null"),
-        }
-        out.put(",");
-    }
-    out.pop_if(|last| *last == b',');
-    out.put("}");
-}
-
-fn write_value(value: Value<'_>, out: &mut Vec<u8>) {
-    match value {
-        Value::Signed(number) => _ = out.decimal(number, 0),
-        Value::Unsigned(number) => _ = out.decimal(number, 0),
-        Value::Bool(is_true) => _ = out.put(if is_true { "true" } else { "false" }),
-        Value::Address(address) => _ = out.put("\"0x").hex(address, 0).put("\""),
-        Value::Text(text) => json_string(out, &printable(text)),
-        Value::Array(elements) => {
-            out.put("[");
-            for element in elements.iter() {
-                write_value(element, out);
-                out.put(",");
-            }
-            end_list(out);
-        }
-    }
+    traced.write_json(out.put(r#","fields":"#));
 }
 
 #[inline]

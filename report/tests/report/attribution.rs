@@ -18,6 +18,21 @@ fn a_stack_runs_from_the_program_through_a_library_into_the_kernel() {
 }
 
 #[test]
+fn boot_code_beyond_the_kernels_map_is_named_as_far_as_its_symbols_reach() {
+    let (mut scene, boot) = (Scene::new(), KERNEL + 0x200_0000);
+    let kallsyms = format!("{KERNEL:x} T _text\n{:x} T idle\n{boot:x} T start_kernel\n", KERNEL + 0x100);
+    std::fs::write(scene.path("kallsyms"), kallsyms).unwrap();
+    scene.exec(7, "app");
+    for caller in [boot + 8, boot + 0x10_0000, boot + 0x3000_0000] {
+        scene.sample(7, &[at(KERNEL, 1), caller]);
+    }
+    assert_eq!(
+        scene.stacks(),
+        ["app;[kernel.kallsyms];idle 1", "app;[unknown];idle 1", "app;start_kernel;idle 1"]
+    );
+}
+
+#[test]
 fn a_child_has_its_parents_maps_until_either_changes() {
     let mut scene = Scene::new();
     scene.program("other.so", &["zip"]).exec(7, "app").map(7, LIBRARY, "lib.so").fork(7, 8);

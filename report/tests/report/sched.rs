@@ -1,6 +1,7 @@
 //! `sched latency` and `sched timehist`, on made-up recordings whose figures are known.
 
 use perfpipe_common::ByteOrder;
+use perfpipe_common::records::{Lost, Trailer};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
@@ -195,6 +196,27 @@ fn nothing_is_paired_across_a_loss() {
     assert!(machine.lines("timehist").contains(&"2.500000 lost 7 events on cpu 0".to_owned()));
     assert!(machine.json("latency")["rows"].as_array().unwrap().iter().all(|row| row["max_delay"] == 0));
     assert!(machine.warnings("latency").contains("waits or runs are left out"));
+}
+
+#[test]
+fn a_loss_counts_from_its_beginning_although_it_is_told_later_or_only_in_the_total() {
+    for is_announced in [true, false] {
+        let mut machine = Machine::new();
+        // The thread ran on the first CPU, unseen, before it came back to the second.
+        machine.switch(0, 1, 10, PREEMPTED, 20).switch(1, 0, 30, ASLEEP, 0);
+        machine.switch(400, 1, 20, ASLEEP, 10).switch(402, 1, 10, ASLEEP, 0);
+        machine.at(500, 0).scene.add(0, 0, |attr, origin, out| {
+            Lost { id: origin.id.filter(|_| is_announced), count: 2 }
+                .encode(Trailer::Of(attr, origin), out)
+                .unwrap()
+        });
+        assert_eq!(machine.runs(10, "")[1], [None, None, Some(2)]);
+        assert_eq!(machine.runs(20, ""), [[None, None, Some(400)]]);
+        assert_eq!(
+            machine.lines("timehist").iter().filter(|line| line.contains(" lost ")).count(),
+            usize::from(is_announced)
+        );
+    }
 }
 
 #[test]

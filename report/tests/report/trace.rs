@@ -190,6 +190,7 @@ fn nothing_is_paired_across_a_loss_or_with_another_call_or_thread() {
     assert_eq!(lines[1..3], ["LOST 2 events!", "? ( ): app/1 ... [continued]: read()) = 1"]);
     assert_eq!(lines.iter().filter(|line| line.contains(" ms)")).count(), 1, "{lines:#?}");
     assert_eq!(lines.last().unwrap(), "read 3 0 2.000 2.000 2.000 2.000 0.00%");
+    assert!(warnings.contains("a larger -m or fewer events"), "{warnings}");
     assert!(warnings.contains("start of 3 system calls") && warnings.contains("return of 3"), "{warnings}");
 }
 

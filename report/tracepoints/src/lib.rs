@@ -30,6 +30,20 @@ pub trait Kernel {
     fn string(&self, address: u64) -> Option<&[u8]>;
 }
 
+/// A kernel of which nothing is known.
+#[derive(Debug)]
+pub struct Nameless;
+
+impl Kernel for Nameless {
+    fn function(&mut self, _: u64) -> Option<(&str, u64)> {
+        None
+    }
+
+    fn string(&self, _: u64) -> Option<&[u8]> {
+        None
+    }
+}
+
 /// Its methods append UTF-8 that has no control character, except for the tabs of the print format.
 #[derive(Debug)]
 pub struct Printer {

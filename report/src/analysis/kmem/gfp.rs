@@ -2,7 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use perfpipe_common::ByteOrder;
 use perfpipe_common::tracing::Tracepoint;
+use perfpipe_tracepoints::{Nameless, Printer};
+
+const FIELD: &str = "gfp_flags";
 
 /// The abbreviations that perf's users know.
 const SHORT_NAMES: [(&str, &str); 35] = [
@@ -54,10 +58,13 @@ pub struct GfpNames {
 }
 
 impl GfpNames {
-    pub fn new(values: &BTreeSet<u64>, format: Option<&Tracepoint>) -> GfpNames {
+    pub fn new(values: &BTreeSet<u64>, format: Option<&Tracepoint>, order: ByteOrder) -> GfpNames {
+        let printer = format.map(|format| (format, Printer::new(format, size_of::<u64>())));
         let name = |&value: &u64| {
-            let full =
-                format.and_then(|format| printed(value, format)).unwrap_or_else(|| format!("{value:#x}"));
+            let full = printer
+                .as_ref()
+                .and_then(|(format, printer)| printed(value, format, printer, order))
+                .unwrap_or_else(|| format!("{value:#x}"));
             (value, GfpName { short: full.split('|').map(shorten).collect::<Vec<_>>().join("|"), full })
         };
         let names: BTreeMap<_, _> = values.iter().map(name).collect();
@@ -84,6 +91,15 @@ fn shorten(flag: &str) -> &str {
     known.map_or_else(|| flag.trim_start_matches('_').trim_start_matches("GFP_"), |(_, short)| short)
 }
 
-fn printed(_value: u64, _format: &Tracepoint) -> Option<String> {
-    None
+/// Prints the field of a sample that holds nothing else.
+fn printed(value: u64, format: &Tracepoint, printer: &Printer, order: ByteOrder) -> Option<String> {
+    let (field, (id, _)) = (format.field(FIELD)?, printer.fields().find(|(_, name)| *name == FIELD)?);
+    let mut bytes = value.to_le_bytes().get(..field.size)?.to_vec();
+    if order == ByteOrder::Big {
+        bytes.reverse();
+    }
+    let raw = [vec![0; u16::try_from(field.offset).ok()?.into()], bytes].concat();
+    let mut text = Vec::new();
+    printer.write_field(id, &raw, &mut Nameless, &mut text);
+    String::from_utf8(text).ok().filter(|text| !text.is_empty())
 }

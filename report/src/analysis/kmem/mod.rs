@@ -106,7 +106,7 @@ impl Analysis for Allocations<'_> {
     fn finish(self, warnings: &[String], names: &Names<'_>) -> Result<Vec<String>> {
         let Allocations { options, machine, slab, pages, lost_events, impossible_events, out } = self;
         let pages = options.page.as_ref().map(|_| pages.finish()).map(|pages| {
-            let flags = GfpNames::new(&pages.gfp_flags, machine.page_format.as_ref());
+            let flags = GfpNames::new(&pages.gfp_flags, machine.page_format.as_ref(), names.metadata.order());
             (pages, flags)
         });
         let slab = options.slab.as_ref().map(|_| slab.finish());

@@ -4,13 +4,12 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 use perfpipe_common::VirtAddr;
-use perfpipe_common::abi::CpuMode;
-use perfpipe_symbols::{ImageOffset, LinkAddr};
+use perfpipe_symbols::LinkAddr;
 
 use super::Options;
 use crate::analysis::{Names, Site, StackId};
 use crate::interner::Interner;
-use crate::model::{BinaryId, BinaryKind, Moment};
+use crate::model::{BinaryId, Moment};
 use crate::resolve::Place;
 
 /// The kernel links the functions that spin, and those that sleep, between these symbols.
@@ -71,15 +70,7 @@ impl Callers {
 
 /// The variable that is the lock, or holds it. Most locks are in allocated memory, and have none.
 pub fn variable_at(lock: VirtAddr, moment: Moment, names: &Names<'_>) -> Option<String> {
-    let (name, into) = names.kernel_site(lock, moment).function.or_else(|| {
-        // The kernel's recorded map may end with its code.
-        let kernel = names.model.binaries().iter().position(|binary| {
-            matches!(binary.kind, BinaryKind::Kernel { .. }) && binary.mode == CpuMode::Kernel
-        })?;
-        let binary = Some(BinaryId(kernel as u32));
-        let place = Place { binary, offset: ImageOffset(lock.0), mode: CpuMode::Kernel, is_return: false };
-        Site::new(place, names.model, names.library).function
-    })?;
+    let (name, into) = names.kernel_site(lock, moment).function?;
     // A kernel that lists no variables still lists the linker's marks, which would claim everything after them.
     (into == 0 || !name.starts_with('_')).then_some(name)
 }

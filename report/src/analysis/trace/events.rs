@@ -92,6 +92,10 @@ impl<'a> EventDecoder<'a> {
             });
         }
 
+        // Live, the recorder has checked them, and has its own names for probes.
+        if !options.is_live {
+            options.selector.check_tracepoints(&recorded)?;
+        }
         let has = |fits: fn(&Source) -> bool| sources.iter().flatten().any(fits);
         ensure!(
             has(|source| matches!(source, Source::Exit { .. }))
@@ -103,10 +107,6 @@ impl<'a> EventDecoder<'a> {
             options.faults.is_none() || has(|source| matches!(source, Source::Fault(_))),
             "the recording lacks the page faults that -F asks for: record with `perfpipe trace -F all record`"
         );
-        // Live, the recorder has checked them, and has its own names for probes.
-        if !options.is_live {
-            options.selector.check_tracepoints(&recorded)?;
-        }
         Ok(EventDecoder { sources, options, is_done })
     }
 

@@ -41,10 +41,10 @@ pub fn line(line: &Line<'_>, is_first: bool, names: &Names<'_>, out: &mut Vec<u8
                 mapping.map(|mapping| printable(&names.model.binaries()[mapping.binary.0 as usize].path));
             text("mapping", path.as_deref(), out);
         }
-        Subject::Tracepoint { tracepoint, raw } => {
+        Subject::Tracepoint { tracepoint, fields } => {
             text("type", Some("tracepoint"), out);
             text("name", Some(&full_name(tracepoint)), out);
-            _ = raw;
+            key("fields", out).put(if fields.is_empty() { b"null" } else { fields });
         }
         Subject::Lost(count) => {
             text("type", Some("lost"), out);

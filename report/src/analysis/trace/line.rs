@@ -59,7 +59,8 @@ pub enum Subject<'a> {
     },
     Tracepoint {
         tracepoint: &'a Tracepoint,
-        raw: &'a [u8],
+        /// As text or as JSON. Empty if the sample has no raw data.
+        fields: &'a [u8],
     },
     Lost(u64),
 }

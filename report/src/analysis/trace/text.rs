@@ -86,10 +86,8 @@ fn describe(subject: &Subject<'_>, names: &Names<'_>, out: &mut Vec<u8>) {
             let memory = mapping.map_or("?", |mapping| if mapping.is_data { "d" } else { "x" });
             out.put(" (").put(memory).put(if code.is_kernel() { "k)" } else { ".)" });
         }
-        Subject::Tracepoint { tracepoint, raw } => {
-            out.put(full_name(tracepoint)).put("(");
-            _ = raw;
-            out.put(")");
+        Subject::Tracepoint { tracepoint, fields } => {
+            out.put(full_name(tracepoint)).put("(").put(fields).put(")");
         }
         Subject::Lost(_) => {}
     }

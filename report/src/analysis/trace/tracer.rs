@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Context, Result};
 use foldhash::HashMap;
 use perfpipe_common::tracing::Tracepoints;
-use perfpipe_common::{Metadata, Tid, Timestamp};
+use perfpipe_common::{EventIndex, Metadata, Tid, Timestamp};
 
 use super::Options;
 use super::abi::{Abi, Call, CallNumber, Returns};
@@ -16,8 +16,9 @@ use super::line::{Entry, Line, Origin, Outcome, Subject};
 use super::summary::{self, SummaryMode, Tally};
 use super::{json, text};
 use crate::analysis::{Analysis, Names, Occurrence, Site, StackId, What};
-use crate::model::{SpaceId, ThreadId};
+use crate::model::{Moment, SpaceId, ThreadId};
 use crate::resolve::Place;
+use crate::tracepoints::{FunctionNames, Printers, Traced};
 
 const BUFFER: usize = 64 << 10;
 
@@ -32,6 +33,8 @@ pub struct Tracer<'a> {
     shown: u64,
     abi: Abi,
     tracepoints: Tracepoints,
+    printers: Printers,
+    functions: FunctionNames,
     start: Option<Timestamp>,
     threads: HashMap<Tid, Thread>,
     /// The calls that have not returned.
@@ -66,6 +69,8 @@ impl<'a> Tracer<'a> {
             shown: 0,
             abi: Abi::Unknown,
             tracepoints: Tracepoints::default(),
+            printers: Printers::default(),
+            functions: FunctionNames::default(),
             start: options.shows_full_time.then_some(Timestamp(0)),
             threads: HashMap::default(),
             entries: HashMap::default(),
@@ -100,7 +105,7 @@ impl<'a> Tracer<'a> {
         thread
     }
 
-    fn follow(&mut self, origin: Origin, event: &Event, stack: StackId, names: &Names<'_>) {
+    fn follow(&mut self, origin: Origin, event: &Event, moment: Moment, stack: StackId, names: &Names<'_>) {
         let thread = self.thread(origin.tid, event, names);
         match &event.kind {
             // A return from a signal handler has no number any more, nor has a call that seccomp refused.
@@ -124,14 +129,28 @@ impl<'a> Tracer<'a> {
                 self.count(thread, origin);
                 let Some(frames) = self.frames(stack, false, names) else { return };
                 self.announce(names);
-                let tracepoints = std::mem::take(&mut self.tracepoints);
+                let (fields, tracepoints) =
+                    (self.fields(*index, raw, moment, names), std::mem::take(&mut self.tracepoints));
                 if let Some(tracepoint) = tracepoints.get(&names.metadata.events[*index].attr) {
-                    let subject = Subject::Tracepoint { tracepoint, raw };
+                    let subject = Subject::Tracepoint { tracepoint, fields: &fields };
                     self.show(&Line { origin, subject, frames: &frames }, names);
                 }
                 self.tracepoints = tracepoints;
             }
         }
+    }
+
+    fn fields(&mut self, event: EventIndex, raw: &[u8], moment: Moment, names: &Names<'_>) -> Vec<u8> {
+        let mut fields = Vec::new();
+        let Some(printer) = self.printers.get(event) else { return fields };
+        let space = names.kernel_at(moment);
+        let mut kernel = self.printers.kernel(names.model, space, names.library, &mut self.functions);
+        if self.options.is_json {
+            Traced { printer, raw, kernel }.write_json(&mut fields);
+        } else {
+            printer.write(raw, &mut kernel, &mut fields);
+        }
+        fields
     }
 
     fn count(&mut self, thread: Thread, origin: Origin) -> &mut Tally {
@@ -312,6 +331,7 @@ impl<'a> Analysis for Tracer<'a> {
 
     fn decoder(&mut self, metadata: &Metadata) -> Result<EventDecoder<'a>> {
         (self.abi, self.tracepoints) = (Abi::of(metadata), Tracepoints::of(metadata));
+        self.printers.catch_up(metadata);
         EventDecoder::new(metadata, self.options, self.is_done.clone())
     }
 
@@ -320,14 +340,16 @@ impl<'a> Analysis for Tracer<'a> {
             if self.is_full() {
                 break;
             }
-            let Occurrence { cpu, pid, tid, name, stack, .. } = *occurrence;
+            let Occurrence { moment, cpu, pid, tid, name, stack, .. } = *occurrence;
             let origin = Origin { time: occurrence.time(), cpu, pid, tid, name };
             match &occurrence.what {
-                What::Event(event) => self.follow(origin, event, stack, names),
+                What::Event(event) => self.follow(origin, event, moment, stack, names),
                 &What::Lost(count) => {
                     // Any thread may have moved to that CPU, and returned there unseen.
                     self.abandon_all(names);
-                    self.show(&Line { origin, subject: Subject::Lost(count), frames: &[] }, names);
+                    if count > 0 {
+                        self.show(&Line { origin, subject: Subject::Lost(count), frames: &[] }, names);
+                    }
                 }
             }
             if self.buffer.len() > BUFFER {

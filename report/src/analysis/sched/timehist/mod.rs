@@ -247,7 +247,7 @@ impl Analysis for Timehist<'_> {
                 What::Event(Event::Runtime { .. }) => {}
                 What::Lost(count) => {
                     self.tracker.lose(at.cpu);
-                    if self.options.filters.time.contains(at.time()) {
+                    if count > 0 && self.options.filters.time.contains(at.time()) {
                         let nobody = self.tracker.tasks.find(Tid(0), at.moment, names.model);
                         self.push(at.time(), at, nobody, Content::Lost(count));
                     }
