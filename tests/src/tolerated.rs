@@ -110,6 +110,10 @@ pub fn without_invented_ends(frames: &[Vec<String>]) -> &[Vec<String>] {
 /// callchains of its BPF program. perfpipe passes over none but the locking functions.
 pub const NO_FIXED_SKIP: &str = "--stack-skip 0";
 
+/// `perf lock contention` drops an end whose callchain differs from its begin's, as when the kernel could not read
+/// all of the user's stack, and pairs that begin with a later end. So few frames are all in the kernel.
+pub const ENDS_WITH_OTHER_CALLERS: &str = "--max-stack 5";
+
 /// `perf kmem` numbers movable and reclaimable pages as Linux did before 4.4. This is for its side alone.
 pub fn swapped_migrate_types(name: &str) -> &str {
     match name {

@@ -19,7 +19,8 @@ fn sums(text: &str, column: usize) -> BTreeMap<String, [u64; 3]> {
 }
 
 fn assert_agreement(scratch: &Scratch, perf: &Tool, symbols: &str) {
-    for (flags, column) in [(tolerated::NO_FIXED_SKIP, 5), ("-t", 4), ("-l", 4)] {
+    let by_caller = format!("{} {}", tolerated::NO_FIXED_SKIP, tolerated::ENDS_WITH_OTHER_CALLERS);
+    for (flags, column) in [(by_caller.as_str(), 5), ("-t", 4), ("-l", 4)] {
         let arguments = format!("lock contention -q -x, {symbols} {flags}");
         // perf writes its table to standard error.
         let theirs = scratch.tool(perf, &arguments).args("--output theirs").succeeds();
@@ -65,6 +66,9 @@ fn two_threads_that_share_a_mutex_wait_as_long_as_it_is_held() {
 
     let Some(perf) = Tool::new_perf() else { return };
     assert_agreement(&scratch, &perf, "");
+    let [ours, perfs] =
+        [&Tool::perfpipe(), &perf].map(|tool| scratch.tool(tool, "script -F trace:event,trace").text());
+    assert!(ours.contains("MUTEX") && ours.split_whitespace().eq(perfs.split_whitespace()), "{ours}{perfs}");
 }
 
 #[test]

@@ -86,9 +86,18 @@ fn latency_is_perfs(trial: &Trial) {
     for flags in ["", "-p", "-s runtime", "-p -s switch,max", "-p -s pid"] {
         let [ours, perfs] = trial.both(&format!("latency {flags}"));
         assert!(ours.iter().flatten().any(|word| word.starts_with("busy_kernel:")));
+        // A thread that exits before the recorder has described it has no name in perf, which calls it `:TID:TID`.
+        let tid = |line: &[String]| Some(line.first()?.rsplit_once(':')?.1.to_owned());
+        let nameless: Vec<_> = perfs
+            .iter()
+            .filter(|line| line.first().is_some_and(|word| word.starts_with(':')))
+            .map(|line| tid(line))
+            .collect();
         // We give perf's remarks on gaps as warnings.
-        let perfs: Lines =
-            perfs.into_iter().filter(|line| line.first().is_none_or(|word| word != "INFO:")).collect();
+        let is_sound = |line: &Vec<String>| {
+            line.first().is_none_or(|word| word != "INFO:") && !nameless.contains(&tid(line))
+        };
+        let [ours, perfs] = [ours, perfs].map(|lines| lines.into_iter().filter(is_sound).collect::<Lines>());
         assert_same(&ours, &perfs);
     }
 }
@@ -134,6 +143,10 @@ fn lines_are_perfs(trial: &Trial) {
 /// perf leaves out the threads that have exited, so its totals are smaller. It counts migrations only with -M.
 fn summaries_are_perfs(trial: &Trial) {
     let until_end = format!("-s --state --time ,{:.6}", trial.end());
+    // Given an end, perf does not count the first switch of each CPU.
+    let (mut cpus, [all, _]) = (HashSet::new(), trial.timehist(""));
+    let firsts: Vec<_> =
+        all.iter().skip(3).filter(|line| cpus.insert(&line[1])).map(|line| &line[2]).collect();
     for flags in ["-s -M", "-s -I -M -g", &until_end] {
         let [ours, perfs] = trial.timehist(flags);
         let is_sound = |line: &&Vec<String>| {
@@ -142,8 +155,12 @@ fn summaries_are_perfs(trial: &Trial) {
             let is_different = ["Total number", "Total run", "entire time", ": 0.000 msec"]
                 .iter()
                 .any(|words| text.contains(words));
+            let lacks_first = flags == until_end
+                && (text.contains("Total scheduling")
+                    || line.first().is_some_and(|task| firsts.contains(&task)));
             // It also tells callchains apart by addresses that have no name.
             !is_different
+                && !lacks_first
                 && !line.iter().take(1).any(|word| trial.is_forgotten(word, f64::MAX))
                 && !text.contains("0x")
         };

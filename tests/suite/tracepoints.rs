@@ -47,8 +47,7 @@ fn a_childs_tracepoints_read_as_in_perf() {
 
 #[test]
 fn the_guests_tracepoints_read_as_in_perf() {
-    for (profiler, tool) in [("perf", "sched"), ("perf", "kmem"), ("perfpipe", "kwork"), ("perfpipe", "lock")]
-    {
+    for (profiler, tool) in [("perf", "sched"), ("perf", "kmem"), ("perfpipe", "kwork")] {
         let Some(scratch) = guest::kernel_recording(profiler, tool) else { return };
         let arguments = "script --kallsyms kallsyms -F trace:event,trace";
         perfs().for_each(|perf| assert_same_lines(&scratch, &perf, arguments));
