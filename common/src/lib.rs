@@ -8,6 +8,7 @@ pub mod abi;
 mod attr;
 mod build_id;
 pub mod cache;
+pub mod coresight;
 mod error;
 pub mod event_names;
 mod events;

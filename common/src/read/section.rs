@@ -29,6 +29,13 @@ impl Section {
         Section { range, ..self }
     }
 
+    /// Maps the same records once more.
+    pub fn try_clone(&self) -> io::Result<Section> {
+        let whole = Section::map(self.file.try_clone()?)?;
+        let end = self.range.end.min(whole.range.end);
+        Ok(whole.narrow(self.range.start.min(end)..end))
+    }
+
     pub fn bytes(&self) -> &[u8] {
         &self.map[self.range.clone()]
     }

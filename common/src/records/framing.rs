@@ -1,13 +1,11 @@
 //! Where one record ends and the next begins.
 
+use super::AuxTrace;
 use crate::abi::{Misc, RecordType};
 use crate::{ByteOrder, Cursor, Encoder, Fault, FileOffset, FormatError};
 
 /// The size of the header that every record starts with.
 pub const HEADER_SIZE: usize = 8;
-
-/// An old ChromiumOS perf used AUXTRACE's number for another record, which has another size.
-const AUXTRACE_SIZE: usize = 48;
 
 /// One undecoded record, borrowed from the recording.
 #[derive(Clone, Copy, Debug)]
@@ -88,7 +86,8 @@ impl<'a> Records<'a> {
 
 fn payload_length(record: &Record<'_>) -> Option<usize> {
     match record.kind {
-        RecordType::AUXTRACE if usize::from(record.size) == AUXTRACE_SIZE => {
+        // An old ChromiumOS perf used this number for another record, which has another size.
+        RecordType::AUXTRACE if usize::from(record.size) == AuxTrace::SIZE => {
             record.body().u64()?.try_into().ok()
         }
         RecordType::TRACING_DATA => (record.body().u32().unwrap_or(0) as usize).checked_next_multiple_of(8),

@@ -1,5 +1,6 @@
 //! Records: their framing, and the fields of each type.
 
+mod auxtrace;
 mod branch;
 mod framing;
 mod mmap;
@@ -9,6 +10,7 @@ mod sample_tail;
 mod sideband;
 pub mod spare_chain;
 
+pub use auxtrace::{Aux, AuxError, AuxTrace, TimeConversion};
 pub use branch::{Branch, BranchStack};
 pub use framing::{HEADER_SIZE, Record, RecordTooLong, Records, encode_record, finished_round};
 pub use mmap::{FileIdentity, Mmap};
