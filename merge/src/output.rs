@@ -4,7 +4,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 
 use perfpipe_common::records::finished_round;
-use perfpipe_common::{Destination, FeatureId, Metadata, Writer};
+use perfpipe_common::{Destination, Metadata, Writer};
 
 use crate::plan::Step;
 use crate::spool::Spool;
@@ -48,10 +48,7 @@ pub fn write(
     writer.write(&batch)?;
 
     if !trace_index.is_empty() {
-        metadata.features.set(FeatureId::AUXTRACE, |out| {
-            out.u64(trace_index.len() as u64);
-            trace_index.iter().for_each(|&(position, size)| _ = out.u64(position).u64(size.into()));
-        });
+        metadata.features.set_trace_index(&trace_index);
     }
     writer.finish(&metadata)
 }

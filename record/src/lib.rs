@@ -20,6 +20,7 @@ mod ring;
 mod session;
 mod signals;
 mod target;
+mod trace_ring;
 mod workload;
 
 pub use cli::Cli;

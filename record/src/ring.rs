@@ -10,7 +10,7 @@ use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::perf_event_mmap_page;
 use perf_event_open_sys::ioctls;
 use perfpipe_common::abi::RecordType;
-use perfpipe_common::records::HEADER_SIZE;
+use perfpipe_common::records::{HEADER_SIZE, TimeConversion};
 use perfpipe_common::{ByteOrder, FileOffset, Records};
 
 const HEAD: usize = offset_of!(perf_event_mmap_page, data_head);
@@ -104,12 +104,41 @@ impl Ring {
         self.position(TAIL).store(head, Ordering::Release);
     }
 
+    /// How the processor's counter relates to the time of records, if the kernel tells.
+    pub fn time_conversion(&self) -> Option<TimeConversion> {
+        const HAS_TIME_ZERO: usize = 4;
+        const HAS_SHORT_COUNTER: usize = 5;
+        let page = self.memory.as_ptr().cast::<perf_event_mmap_page>();
+        // SAFETY: the control page is aligned, larger than this structure, and lives as long as `self`.
+        // Any bits are valid for the structure and its unions.
+        unsafe {
+            loop {
+                // The kernel counts `lock` up before and after it changes the fields.
+                let before = (&raw const (*page).lock).read_volatile();
+                fence(Ordering::Acquire);
+                let copy = page.read_volatile();
+                fence(Ordering::Acquire);
+                if before % 2 == 0 && before == (&raw const (*page).lock).read_volatile() {
+                    let has = |bit| copy.__bindgen_anon_1.__bindgen_anon_1._bitfield_1.get_bit(bit);
+                    return has(HAS_TIME_ZERO).then_some(TimeConversion {
+                        shift: copy.time_shift.into(),
+                        multiplier: copy.time_mult.into(),
+                        zero: copy.time_zero,
+                        short: has(HAS_SHORT_COUNTER).then_some((copy.time_cycles, copy.time_mask)),
+                    });
+                }
+            }
+        }
+    }
+
     fn data(&self) -> *mut u8 {
         self.memory.as_mut_ptr().wrapping_add(self.memory.len() - self.size)
     }
 
-    fn position(&self, offset: usize) -> &AtomicU64 {
-        // SAFETY: HEAD and TAIL are aligned words of the control page, which lives as long as `self`,
+    /// A word of the control page.
+    pub fn position(&self, offset: usize) -> &AtomicU64 {
+        assert!(offset.is_multiple_of(8) && offset < size_of::<perf_event_mmap_page>());
+        // SAFETY: it is an aligned word of the control page, which lives as long as `self`,
         // and both sides access them atomically.
         unsafe { AtomicU64::from_ptr(self.memory.as_mut_ptr().add(offset).cast()) }
     }
@@ -150,9 +179,14 @@ impl Ring {
 
     /// Two mappings of one ring, so that a test can fill it while a reader owns it.
     pub fn both_ends(size: usize) -> [Ring; 2] {
+        let file = Ring::memory(size);
+        [(); 2].map(|()| Ring::map(&file, size).unwrap())
+    }
+
+    pub fn memory(size: usize) -> File {
         let file = File::from(rustix::fs::memfd_create("ring", rustix::fs::MemfdFlags::CLOEXEC).unwrap());
         file.set_len((rustix::param::page_size() + size) as u64).unwrap();
-        [(); 2].map(|()| Ring::map(&file, size).unwrap())
+        file
     }
 
     pub fn produce(&mut self, records: &[u8]) {

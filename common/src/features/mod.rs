@@ -177,6 +177,14 @@ impl Features {
         _ = entry.encode(&mut self.extend(FeatureId::BUILD_ID));
     }
 
+    /// The offset in the file and the size of each AUXTRACE record. perf decodes no trace without it.
+    pub fn set_trace_index(&mut self, records: &[(u64, u16)]) {
+        self.set(FeatureId::AUXTRACE, |out| {
+            out.u64(records.len() as u64);
+            records.iter().for_each(|&(offset, size)| _ = out.u64(offset).u64(size.into()));
+        });
+    }
+
     pub fn groups(&self) -> Option<Vec<Group>> {
         let mut fields = self.get(FeatureId::GROUP_DESC)?;
         let count = fields.u32()?;

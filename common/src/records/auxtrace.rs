@@ -17,6 +17,10 @@ impl Aux {
     /// The ring was full, so trace is missing after this.
     pub const TRUNCATED: u64 = 1;
     pub const OVERWRITE: u64 = 2;
+    /// The stretch has gaps.
+    pub const PARTIAL: u64 = 4;
+    /// The hardware stopped for a moment, as a per-CPU sink does while its interrupt is served.
+    pub const COLLISION: u64 = 8;
     /// CoreSight: the trace of one CPU as it is, and not in frames.
     pub const RAW: u64 = 0x100;
 

@@ -30,7 +30,7 @@ impl Args for Choices {
             ),
             flag("filter")
                 .value_name("FILTER")
-                .help("Keep only the matches among the tracepoints of the -e before, as in 'fd == 1'"),
+                .help("Keep only the matches among the tracepoints of the -e before, as in 'fd == 1'; for cs_etm, the code to trace, as in 'filter main@./app'"),
             flag("exclude-perf")
                 .num_args(0)
                 .default_missing_value("")

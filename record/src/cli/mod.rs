@@ -12,7 +12,7 @@ use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::{ArgAction, Parser, ValueEnum};
 use flow::FlowArgs;
 use presets::Preset;
@@ -22,7 +22,7 @@ use target::TargetArgs;
 use crate::events::catalog::Catalog;
 use crate::events::{EventSpec, Request};
 use crate::messages::Verbosity;
-use crate::plan::Plan;
+use crate::plan::{Flow, Plan};
 use crate::target::Target;
 
 const EXAMPLES: &str = "\
@@ -94,7 +94,25 @@ impl Cli {
     pub fn from_args(
         args: impl IntoIterator<Item = impl Into<OsString> + Clone>,
     ) -> Result<Cli, clap::Error> {
-        let mut args: Vec<OsString> = args.into_iter().map(Into::into).collect();
+        let args: Vec<OsString> = args.into_iter().map(Into::into).collect();
+        // perf takes `-Se`, which clap would read as `-S -e`.
+        let attached = |(place, arg): (usize, &OsString)| {
+            let value = arg.to_str()?.strip_prefix("-S")?;
+            (!value.is_empty() && values::snapshot(value).is_ok()).then(|| (place, format!("-S={value}")))
+        };
+        if let Some((place, flag)) = args.iter().enumerate().find_map(attached) {
+            let mut respelled = args.clone();
+            respelled[place] = flag.into();
+            match Cli::from_respelled(respelled) {
+                // It was an argument of the command.
+                Ok(cli) if place + cli.command.len() >= args.len() => {}
+                result => return result,
+            }
+        }
+        Cli::from_respelled(args)
+    }
+
+    fn from_respelled(mut args: Vec<OsString>) -> Result<Cli, clap::Error> {
         Cli::try_parse_from(&args)
             .or_else(|error| {
                 // perf takes `-z3`, and clap takes an optional value only after `=`.
@@ -108,17 +126,21 @@ impl Cli {
             .map_err(unsupported::explain)
     }
 
-    pub(crate) fn into_plan(mut self) -> Result<Plan> {
+    pub(crate) fn into_plan(self) -> Result<Plan> {
+        self.into_plan_for(&Catalog::of_this_machine())
+    }
+
+    pub(crate) fn into_plan_for(mut self, catalog: &Catalog) -> Result<Plan> {
         let has_cgroups = self.sampling.has_cgroups();
         let all_by_default = self.command.is_empty()
             || has_cgroups
             || self.preset.iter().any(|preset| preset.records_whole_system());
-        let (target, catalog) = (self.target.target(all_by_default)?, Catalog::of_this_machine());
+        let target = self.target.target(all_by_default)?;
         if !self.preset.is_empty() {
             let sees_recorder = matches!(target, Some(Target::Cpus(_) | Target::User(_)));
-            self.sampling.add_presets(&self.preset, sees_recorder, &catalog)?;
+            self.sampling.add_presets(&self.preset, sees_recorder, catalog)?;
         }
-        let (flow, request) = (self.flow.into_flow()?, self.sampling.request_from(&catalog)?);
+        let (flow, request) = (self.flow.into_flow()?, self.sampling.request_from(catalog)?);
         let request = Request { starts_off: flow.schedule.starts_off, overwrite: flow.overwrite, ..request };
         if request.events.iter().any(EventSpec::samples_switches) {
             let sees_part = matches!(target, Some(Target::Cpus(Some(_)))) || has_cgroups;
@@ -127,6 +149,13 @@ impl Cli {
                 "--off-cpu must see every switch of a thread, which -C, -G and --overwrite do not: record a \
                  command, -p or -a"
             );
+        }
+        ensure!(
+            !request.per_thread || !matches!(target, Some(Target::Cpus(_))),
+            "--per-thread cannot go with -a, -C or -G, which follow CPUs: record a command, -p or -t"
+        );
+        if request.trace.is_some() {
+            check_flow_of_trace(&flow)?;
         }
         Ok(Plan {
             target,
@@ -144,6 +173,20 @@ impl Cli {
                 (false, _) => Verbosity::Verbose,
             },
         })
+    }
+}
+
+/// Decoders find hardware trace by its offset in one plain file, whose start describes the units.
+fn check_flow_of_trace(flow: &Flow) -> Result<()> {
+    let conflicts = [
+        (flow.compression.is_some(), "-z", "compress the finished file"),
+        (flow.directory, "--directory", "leave it out; --threads works without it"),
+        (flow.rotation.is_some(), "--switch-output", "bound the size with --max-size or -S"),
+        (flow.overwrite, "--overwrite", "keep only the newest trace with -S"),
+    ];
+    match conflicts.into_iter().find(|conflict| conflict.0) {
+        Some((_, flag, fix)) => bail!("hardware trace cannot go with {flag}: {fix}"),
+        None => Ok(()),
     }
 }
 
@@ -205,7 +248,7 @@ mod tests {
 
     #[test]
     fn unsupported_flags_are_refused_by_name() {
-        for (line, flag) in [("-gS", "-S"), ("--aux-sample=5", "--aux-sample"), ("-r 5", "-r")] {
+        for (line, flag) in [("-gs", "-s"), ("--aux-sample=5", "--aux-sample"), ("-r 5", "-r")] {
             let message = parse(&format!("{line} true")).unwrap_err().to_string();
             assert!(message.contains(&format!("perf's `{flag}` is not supported")), "{message}");
         }

@@ -9,7 +9,10 @@ use super::choices::Choices;
 use super::presets::{self, Preset};
 use super::values;
 use crate::events::catalog::Catalog;
-use crate::events::{CallGraph, Choice, Contents, Rate, Request, Side, cgroups, machine_sections, parse};
+use crate::events::{
+    CallGraph, Choice, Contents, EventSpec, Rate, Request, Side, Snapshot, Trace, cgroups, machine_sections,
+    parse,
+};
 
 const CONTENTS: &str = "What each sample holds";
 
@@ -42,9 +45,16 @@ pub struct SamplingArgs {
     /// Take times from this clock: monotonic, monotonic_raw, realtime, boottime or tai
     #[arg(short = 'k', long, value_name = "CLOCK", value_parser = values::clock, help_heading = "How to sample")]
     clockid: Option<libc::clockid_t>,
-    /// The size of each CPU's ring of samples, in pages or with B, K, M or G [default: 1M, more with dwarf or tracepoints, or what fits]
-    #[arg(short, long, value_name = "SIZE", value_parser = values::ring_size, help_heading = "How to sample")]
-    mmap_pages: Option<usize>,
+    /// The size of each CPU's ring of samples, in pages or with B, K, M or G [default: 1M, more with dwarf or tracepoints, or what fits]; after a comma, that of its ring of hardware trace [default: 4M]
+    #[arg(short, long, value_name = "SIZE[,SIZE]", value_parser = values::ring_sizes, help_heading = "How to sample")]
+    mmap_pages: Option<[Option<usize>; 2]>,
+    /// Keep only the newest hardware trace, and write up to SIZE bytes of each ring on SIGUSR2, on `snapshot`, and with `e` at the end
+    #[arg(short = 'S', long, value_name = "[e][SIZE]", value_parser = values::snapshot, help_heading = "How to sample")]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "")]
+    snapshot: Option<Snapshot>,
+    /// Give rings to each thread, and not to each CPU. It implies -i
+    #[arg(long, help_heading = "How to sample")]
+    per_thread: bool,
     /// Leave out the threads and children that start later
     #[arg(short = 'i', long, help_heading = "How to sample")]
     no_inherit: bool,
@@ -109,7 +119,9 @@ impl SamplingArgs {
         for spec in events.iter_mut().filter(|spec| !spec.samples_switches()) {
             spec.side = side(self.all_user, self.all_kernel);
         }
-        let contents = self.contents();
+        let (trace, mut contents) = (self.trace(catalog, &mut events)?, self.contents());
+        // Trace names threads only, and the records of switches say whose they are.
+        contents.context_switches |= trace.is_some();
         ensure!(
             contents.branches.is_empty() || !self.call_graph.is_some_and(|call_graph| call_graph.by_branches),
             "the processor records either branches or calls: use -b or -j with `--call-graph fp` or `dwarf`"
@@ -124,10 +136,40 @@ impl SamplingArgs {
             call_graph,
             contents,
             clock: self.clockid,
-            ring_size: self.mmap_pages,
+            ring_size: self.mmap_pages.and_then(|[records, _]| records),
+            per_thread: self.per_thread,
+            trace,
             starts_off: false,
             overwrite: false,
         })
+    }
+
+    fn trace(&self, catalog: &Catalog, events: &mut [EventSpec]) -> Result<Option<Trace>> {
+        let ring_size = self.mmap_pages.and_then(|[_, trace]| trace);
+        let Some(mut trace) = Trace::prepare(catalog, events, self.per_thread)? else {
+            ensure!(
+                self.snapshot.is_none(),
+                "-S takes snapshots of hardware trace: add `-e cs_etm//`, or for samples use --overwrite"
+            );
+            ensure!(
+                ring_size.is_none(),
+                "the second size of -m is for hardware trace: add `-e cs_etm//`, or give one size"
+            );
+            return Ok(None);
+        };
+        ensure!(
+            self.clockid.is_none(),
+            "hardware trace cannot go with {}, because its times follow the kernel's own clock: leave one out",
+            if self.off_cpu { "--off-cpu" } else { "-k" }
+        );
+        let wanted = self.snapshot.and_then(|snapshot| snapshot.size);
+        ensure!(
+            wanted.zip(ring_size).is_none_or(|(wanted, ring)| wanted <= ring),
+            "a snapshot cannot be larger than its ring: lower -S, or raise the second size of -m"
+        );
+        let fitting = wanted.map(|size| size.max(rustix::param::page_size()).next_power_of_two());
+        (trace.ring_size, trace.snapshot) = (ring_size.or(fitting), self.snapshot);
+        Ok(Some(trace))
     }
 
     /// Adds what the presets record. `sees_recorder` says whether the target includes perfpipe itself.
@@ -178,7 +220,7 @@ impl SamplingArgs {
             interrupt_registers: self.intr_regs.unwrap_or(0),
             chain_side: side(self.user_callchains, self.kernel_callchains),
             context_switches: self.switch_events,
-            no_inherit: self.no_inherit,
+            no_inherit: self.no_inherit || self.per_thread,
         }
     }
 }

@@ -4,12 +4,12 @@
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 
 const FLAGS: &str = "\
-    -n --no-samples -r --realtime -S --snapshot -s --stat \
+    -n --no-samples -r --realtime -s --stat \
     --affinity --all-cgroups \
     --aux-sample --clang-opt --clang-path --code-page-size --data-mmap --data-page-size \
     --debuginfod --dry-run --group --kcore --latency \
     --mmap-flush --namespaces --no-buffering --no-overwrite --no-buildid-mmap --no-period --no-timestamp \
-    --per-thread --pfm-events --phys-data --proc-map-timeout \
+    --pfm-events --phys-data --proc-map-timeout \
     --running-time --sample-mem-info --setup-filter \
     --switch-output-event --tail-synthesize \
     --transaction --vmlinux";

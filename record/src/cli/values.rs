@@ -2,7 +2,7 @@
 
 use perfpipe_common::abi::BranchFormat;
 
-use crate::events::{CallGraph, DEFAULT_STACK_COPY, Rate, USER_REGISTERS};
+use crate::events::{CallGraph, DEFAULT_STACK_COPY, Rate, Snapshot, USER_REGISTERS};
 
 type Parsed<T> = Result<T, &'static str>;
 
@@ -125,21 +125,37 @@ pub fn clock(text: &str) -> Parsed<libc::clockid_t> {
     is_known.then_some(clock).ok_or("write monotonic, monotonic_raw, realtime, boottime or tai")
 }
 
+/// The value of `-m`: the sizes of the rings of records, and of hardware trace.
+pub fn ring_sizes(text: &str) -> Parsed<[Option<usize>; 2]> {
+    let Some((records, trace)) = text.split_once(',') else { return Ok([Some(ring_size(text)?), None]) };
+    Ok([(!records.is_empty()).then(|| ring_size(records)).transpose()?, Some(ring_size(trace)?)])
+}
+
+/// `[e][SIZE]`.
+pub fn snapshot(text: &str) -> Parsed<Snapshot> {
+    /// Trace from several CPUs comes in frames of this size, which a snapshot must not cut.
+    const FRAME: usize = 16;
+    let (at_exit, size) = text.strip_prefix('e').map_or((false, text), |size| (true, size));
+    let size = (!size.is_empty()).then(|| bytes(size, 1)).transpose();
+    let size = size.or(Err("write `e` for a snapshot at the end, a size up to 2G, or both, as in e64K"))?;
+    Ok(Snapshot { at_exit, size: size.map(|size| size.next_multiple_of(FRAME)) })
+}
+
 /// A ring's size in bytes, rounded up to a power of two of pages.
-pub fn ring_size(text: &str) -> Parsed<usize> {
-    if text.contains(',') {
-        return Err("a second size is for AUX tracing, which is not supported: give one size");
-    }
+fn ring_size(text: &str) -> Parsed<usize> {
     let page = rustix::param::page_size();
+    Ok(bytes(text, page)?.max(page).next_power_of_two())
+}
+
+fn bytes(text: &str, plain_unit: usize) -> Parsed<usize> {
     let units = [('B', 1), ('K', 1 << 10), ('M', 1 << 20), ('G', 1 << 30)];
     let with_unit = |&(letter, unit): &(char, usize)| {
         Some((text.strip_suffix([letter, letter.to_ascii_lowercase()])?, unit))
     };
-    let (number, unit) = units.iter().find_map(with_unit).unwrap_or((text, page));
+    let (number, unit) = units.iter().find_map(with_unit).unwrap_or((text, plain_unit));
     let number = number.parse::<usize>().ok().filter(|&number| number > 0);
     let bytes = number.ok_or("write a number of pages above 0, or a size such as 8M")?.checked_mul(unit);
-    let bytes = bytes.filter(|&bytes| bytes <= MAX_RING_SIZE).ok_or("a ring holds 2G at most")?;
-    Ok(bytes.max(page).next_power_of_two())
+    bytes.filter(|&bytes| bytes <= MAX_RING_SIZE).ok_or("a ring holds 2G at most")
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use super::attempt::Refusal;
 use super::catalog::quoted;
 use super::setup::{is_denial, is_missing_counter};
 use super::spec::Origin;
-use super::{EventSpec, Kernel, Role, Setup};
+use super::{ANY_CPU, EventSpec, Kernel, Role, Setup};
 use crate::messages::{counted, size};
 use crate::target::Target;
 
@@ -34,6 +34,7 @@ pub fn explain(kernel: &impl Kernel, setup: &Setup<'_>, refusal: &Refusal) -> Er
             }
         }
         Refusal::Map(error) => not_mapped(setup, error),
+        Refusal::MapTrace(error) => trace_not_mapped(setup, error),
         Refusal::NoProcess(pid) => anyhow!("no process {pid} is running: find its id with `pgrep NAME`"),
         Refusal::NoThread(tid) => anyhow!("no thread {tid} is running: find its id with `ps -eT`"),
         Refusal::Other(_, error) if error.raw_os_error() == Some(libc::EMFILE) => {
@@ -50,7 +51,7 @@ fn for_kind_of_event(
     wants_branches: bool,
     errno: i32,
 ) -> Option<Error> {
-    use libc::{E2BIG, EILSEQ, EINVAL, ENOENT, ENOSPC, EOPNOTSUPP};
+    use libc::{E2BIG, EBUSY, EILSEQ, EINVAL, ENOENT, ENOSPC, EOPNOTSUPP};
     /// The kernel's own code for an instruction that it cannot probe.
     const ENOTSUPP: i32 = 524;
     let name = quoted(&spec.name());
@@ -97,6 +98,9 @@ fn for_kind_of_event(
         (Origin::Core, EINVAL) if spec.leader().is_some() => anyhow!(
             "the kernel refuses {name} in its group, which may need more counters than there are: split the \
              group, or add :W to let it be broken up"
+        ),
+        (Origin::Trace, EBUSY) => anyhow!(
+            "another recording has the trace units, which serve one at a time: stop it, and try {name} again"
         ),
         (Origin::Device, EINVAL | EOPNOTSUPP) => anyhow!(
             "the kernel refuses to sample {name}: many PMUs only count, take no modifiers, or need -a; one that \
@@ -176,17 +180,37 @@ fn not_opened(kernel: &impl Kernel, spec: Option<&EventSpec>, cpu: Cpu, error: &
             anyhow!("another program has the counter for `{name}` to itself: stop it, or use `-e cpu-clock`")
         }
         _ => {
-            anyhow!("the kernel refuses to sample `{name}` on CPU {cpu}: {error}: try another event or rate")
+            let place = if cpu == ANY_CPU { "with --per-thread".to_owned() } else { format!("on CPU {cpu}") };
+            anyhow!("the kernel refuses to sample `{name}` {place}: {error}: try another event or rate")
         }
     }
 }
 
+fn ring_owners(setup: &Setup<'_>) -> String {
+    match setup.sampled_cpus.as_slice() {
+        [ANY_CPU] => "each thread".to_owned(),
+        cpus => counted(cpus.len() as u64, "CPU"),
+    }
+}
+
+fn trace_not_mapped(setup: &Setup<'_>, error: &io::Error) -> Error {
+    let rings = format!("rings of {} of trace for {}", size(setup.trace_ring as u64), ring_owners(setup));
+    match error.raw_os_error() {
+        Some(libc::EPERM) => anyhow!(
+            "{rings} exceed the limit on locked memory: lower the second size of -m, or raise `ulimit -l` or \
+             kernel.perf_event_mlock_kb"
+        ),
+        // The driver has this one answer for all that can go wrong on the way to the sink.
+        _ => anyhow!(
+            "cannot map {rings}: {error}: a CPU has no path to the sink, or the sink has no room: name another \
+             from /sys/bus/event_source/devices/cs_etm/sinks, choose CPUs with -C, or lower the second size of -m"
+        ),
+    }
+}
+
 fn not_mapped(setup: &Setup<'_>, error: &io::Error) -> Error {
-    let rings = format!(
-        "rings of {} for {}",
-        size(setup.ring_size(Role::Samples) as u64),
-        counted(setup.sampled_cpus.len() as u64, "CPU")
-    );
+    let rings =
+        format!("rings of {} for {}", size(setup.ring_size(Role::Samples) as u64), ring_owners(setup));
     let first_fix = if setup.ring_size_is_fixed { "lower -m" } else { "stop your other recordings" };
     match error.raw_os_error() {
         Some(libc::EPERM) => anyhow!(

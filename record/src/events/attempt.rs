@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use perfpipe_common::abi::AttrFlags;
+use perfpipe_common::records::AuxTrace;
 use perfpipe_common::text::printable;
 use perfpipe_common::{Cpu, Event, EventId, EventIndex, Pid, Tid};
 
@@ -13,9 +14,11 @@ use super::keepers::{Instance, Instances};
 use super::kernel::{Scope, Site};
 use super::layout::Layout;
 use super::reading::Reading;
-use super::{EventSet, Handle, Kernel, Opened, Request, Role, Setup, Source, cgroups};
+use super::{ANY_CPU, EventSet, Handle, Kernel, Opened, Request, Role, Setup, Source, cgroups};
 use crate::messages::counted;
+use crate::ring::Ring;
 use crate::target::{Target, Uid};
+use crate::trace_ring::TraceRing;
 
 /// A process that keeps starting threads never gives the same list twice. But a thread is missed only
 /// if its creator had no events yet, so each listing covers one more generation.
@@ -35,6 +38,7 @@ pub enum Refusal {
         error: io::Error,
     },
     Map(io::Error),
+    MapTrace(io::Error),
     NoProcess(Pid),
     NoThread(Tid),
     /// What could not be done, and why.
@@ -48,12 +52,22 @@ struct Attempt<'a, K: Kernel> {
     layout: &'a Layout,
     events: Vec<Event>,
     instances: Instances<K::Handle>,
-    sources: BTreeMap<(Cpu, Role), Source<K::Handle>>,
+    sources: BTreeMap<RingKey, Source<K::Handle>>,
     /// Whether the thread that is being opened may have these events already.
     is_late: bool,
     late_ids: HashSet<EventId>,
     /// How many of a user's threads may not be sampled, and the refusal for the last of them.
     denied: (u64, Option<Refusal>),
+}
+
+/// Events share a ring if they agree in all of this.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct RingKey {
+    cpu: Cpu,
+    /// Only for a ring that follows its thread.
+    thread: Option<Tid>,
+    role: Role,
+    traces: bool,
 }
 
 /// A group that is being opened on one thread and CPU.
@@ -211,6 +225,13 @@ impl<K: Kernel> Attempt<'_, K> {
             let leader = group.as_ref().map(|group| &*group.leader);
             let site = Site { scope, cpu, leader, probe: placement.probe.as_deref() };
             let handle = with_room(&mut self.instances, || self.kernel.open(attr, &site))?;
+            // A thread can be traced by one event only, and this one has inherited it.
+            if self.is_late
+                && self.traces(event)
+                && handle.as_ref().is_err_and(|it| is_errno(it, libc::EBUSY))
+            {
+                continue;
+            }
             let refusal = |error| {
                 cgroups::fault(self.kernel, scope, cpu).unwrap_or(Refusal::Open { event, thread, cpu, error })
             };
@@ -225,18 +246,29 @@ impl<K: Kernel> Attempt<'_, K> {
             // A leader takes up room in the main table for as long as it is held here.
             groups.retain(|&leader, _| self.layout.last_member_of(leader) > Some(event));
             self.set_filter(&handle, event)?;
-            self.connect(handle, event, cpu, position)?;
+            self.connect(handle, event, thread, cpu, position)?;
         }
         Ok(())
+    }
+
+    fn traces(&self, event: EventIndex) -> bool {
+        self.request.trace.as_ref().is_some_and(|trace| trace.event == event)
     }
 
     fn set_filter(&self, handle: &K::Handle, event: EventIndex) -> Result<(), Refusal> {
         let Some(filter) = &self.layout.placement(event).filter else { return Ok(()) };
         handle.set_filter(filter).map_err(|error| {
             let name = self.events[event.0 as usize].name();
+            let fix = if !self.traces(event) {
+                "compare it with the fields in the tracepoint's `format` file, under /sys/kernel/tracing/events"
+            } else if is_errno(&error, libc::EOPNOTSUPP) && matches!(self.setup.target, Target::Cpus(_)) {
+                "a filter with @FILE needs a command, -p or -t, and ranges do not mix with `start` and `stop`"
+            } else {
+                "use fewer filters, do not mix ranges with `start` and `stop`, and give @FILE unless the kernel \
+                 is traced"
+            };
             let cause = format!(
-                "the kernel refuses `{}` for `{}`: {error}: compare it with the fields in the tracepoint's \
-                 `format` file, under /sys/kernel/tracing/events",
+                "the kernel refuses `{}` for `{}`: {error}: {fix}",
                 printable(filter.as_bytes()),
                 printable(&name),
             );
@@ -249,27 +281,49 @@ impl<K: Kernel> Attempt<'_, K> {
         &mut self,
         handle: Arc<K::Handle>,
         event: EventIndex,
+        thread: Option<Tid>,
         cpu: Cpu,
         position: usize,
     ) -> Result<(), Refusal> {
-        let (role, Event { attr, ids, .. }) = (self.setup.role_of(event), &mut self.events[event.0 as usize]);
-        let source = self.sources.get(&(cpu, role));
+        let (role, traces) = (self.setup.role_of(event), self.traces(event));
+        let key = RingKey { cpu, thread: thread.filter(|_| cpu == ANY_CPU), role, traces };
+        let source = self.sources.get(&key);
         let owns_ring = source.is_none();
         if let Some(source) = source {
             handle
                 .share_ring_of(&source.owner)
                 .map_err(|error| Refusal::Other("let events share a ring", error))?;
         } else {
-            let overwrites = attr.flags.contains(AttrFlags::WRITE_BACKWARD);
+            let overwrites = self.events[event.0 as usize].attr.flags.contains(AttrFlags::WRITE_BACKWARD);
             let ring = handle.map_ring(self.setup.ring_size(role), overwrites).map_err(Refusal::Map)?;
-            self.sources.insert((cpu, role), Source { cpu, role, ring, owner: Arc::clone(&handle) });
+            let trace = traces.then(|| self.map_trace_ring(&handle, &ring, thread, cpu)).transpose()?;
+            self.sources.insert(key, Source { cpu, role, ring, trace, owner: Arc::clone(&handle) });
         }
+        let Event { attr, ids, .. } = &mut self.events[event.0 as usize];
         let id = handle.id().map_err(|error| Refusal::Other("read the id of an event", error))?;
         ids.push(id);
         self.late_ids.extend(self.is_late.then_some(id));
         let reading = Reading { format: attr.read_format, id, position };
         self.instances.push(Instance { handle, event, cpu, reading }, owns_ring);
         Ok(())
+    }
+
+    fn map_trace_ring(
+        &self,
+        handle: &K::Handle,
+        records: &Ring,
+        thread: Option<Tid>,
+        cpu: Cpu,
+    ) -> Result<(AuxTrace, TraceRing), Refusal> {
+        let (size, snapshot) =
+            (self.setup.trace_ring, self.request.trace.as_ref().and_then(|it| it.snapshot));
+        let ring = handle.map_trace_ring(records, size, snapshot.map(|it| it.size.unwrap_or(size)));
+        let cpu = Some(cpu).filter(|&cpu| cpu != ANY_CPU);
+        // Some versions of perf look a ring up by its number, and others by its CPU.
+        let count = || self.sources.keys().filter(|key| key.traces).count() as u32;
+        let number = cpu.map_or_else(count, |cpu| cpu.0);
+        let label = AuxTrace { ring: number, tid: thread.unwrap_or(Tid::NONE), cpu, ..AuxTrace::default() };
+        Ok((label, ring.map_err(Refusal::MapTrace)?))
     }
 }
 

@@ -3,18 +3,23 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString};
+use std::fs::File;
 use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::thread::{self, ThreadId};
 
 use perfpipe_common::{Cpu, EventAttr, EventId, Pid, Tid};
+use rustix::event::{EventfdFlags, eventfd};
 
 use super::kernel::{Scope, Site};
 use super::reading::Reading;
-use super::{Handle, Kernel};
+use super::{ANY_CPU, Handle, Kernel};
 use crate::ring::Ring;
 use crate::target::Uid;
+use crate::trace_ring::TraceRing;
 
 /// Gives the errno with which to refuse an event.
 type Rule = fn(&EventAttr, Option<Tid>) -> Option<i32>;
@@ -43,6 +48,8 @@ pub struct State {
     pub locked_bytes: usize,
     /// Each event that was enabled, in order.
     pub enabled: Vec<EventId>,
+    /// Whether to keep the kernel's end of each ring, which takes a real descriptor.
+    pub keeps_memory: bool,
 }
 
 #[derive(Debug, Default)]
@@ -55,6 +62,10 @@ pub struct FakeEvent {
     pub filter: Option<CString>,
     pub is_on: bool,
     pub lost: u64,
+    pub attr: EventAttr,
+    pub memory: Option<(File, Ring)>,
+    pub trace_size: usize,
+    pub overwrites_trace: bool,
     descriptors: usize,
     ring_size: usize,
 }
@@ -67,6 +78,8 @@ pub struct FakeHandle {
     is_copy: bool,
     lockable_bytes: usize,
     state: Arc<Mutex<State>>,
+    /// For readers to wait on. It is never ready.
+    pollable: OnceLock<OwnedFd>,
 }
 
 impl FakeKernel {
@@ -119,7 +132,7 @@ impl Kernel for FakeKernel {
         if cgroup.as_ref().is_some_and(|folder| folder.ends_with("uncontrolled")) {
             return Err(io::Error::from_raw_os_error(libc::ENOENT));
         }
-        assert!(self.cpus.binary_search(&site.cpu).is_ok(), "the CPU is offline");
+        assert!(site.cpu == ANY_CPU || self.cpus.binary_search(&site.cpu).is_ok(), "the CPU is offline");
         if let Some(leader) = site.leader {
             assert_eq!(leader.with(|leader| (leader.cpu, leader.thread)), (site.cpu.0, thread));
         }
@@ -129,9 +142,16 @@ impl Kernel for FakeKernel {
         state.in_main_table += 1;
         state.last_id += 1;
         let id = EventId(state.last_id);
-        state.open.insert(id, FakeEvent { descriptors: 1, ..event });
+        state.open.insert(id, FakeEvent { descriptors: 1, attr: attr.clone(), ..event });
         let (table, state) = (thread::current().id(), Arc::clone(&self.state));
-        Ok(FakeHandle { id, table, is_copy: false, lockable_bytes: self.lockable_bytes, state })
+        Ok(FakeHandle {
+            id,
+            table,
+            is_copy: false,
+            lockable_bytes: self.lockable_bytes,
+            state,
+            pollable: OnceLock::new(),
+        })
     }
 
     fn online_cpus(&self) -> io::Result<Vec<Cpu>> {
@@ -169,8 +189,22 @@ impl FakeHandle {
         self.state.lock().unwrap()
     }
 
+    fn lock_memory(&self, size: usize) -> io::Result<()> {
+        if self.state().locked_bytes + size > self.lockable_bytes {
+            return Err(io::Error::from_raw_os_error(libc::EPERM));
+        }
+        self.state().locked_bytes += size;
+        Ok(())
+    }
+
     fn with<T>(&self, action: impl FnOnce(&mut FakeEvent) -> T) -> T {
         action(self.state().open.get_mut(&self.id).unwrap())
+    }
+}
+
+impl AsFd for FakeHandle {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.pollable.get_or_init(|| eventfd(0, EventfdFlags::CLOEXEC).unwrap()).as_fd()
     }
 }
 
@@ -180,12 +214,34 @@ impl Handle for FakeHandle {
     }
 
     fn map_ring(&self, size: usize, _overwrites: bool) -> io::Result<Ring> {
-        if self.state().locked_bytes + size > self.lockable_bytes {
-            return Err(io::Error::from_raw_os_error(libc::EPERM));
-        }
-        self.state().locked_bytes += size;
+        self.lock_memory(size)?;
         self.with(|event| event.ring_size = size);
-        Ok(Ring::in_memory(size))
+        let file = Ring::memory(size);
+        let ring = Ring::map(&file, size)?;
+        if self.state().keeps_memory {
+            let kernels_end = Ring::map(&file, size)?;
+            // The capability `cap_user_time_zero`, for a counter of nanoseconds.
+            kernels_end.position(40).store(1 << 4, Ordering::Relaxed);
+            kernels_end.position(48).store(1 << 32, Ordering::Relaxed);
+            self.with(|event| event.memory = Some((file, kernels_end)));
+        }
+        Ok(ring)
+    }
+
+    fn map_trace_ring(
+        &self,
+        records: &Ring,
+        size: usize,
+        snapshot_size: Option<usize>,
+    ) -> io::Result<TraceRing> {
+        self.lock_memory(size)?;
+        self.with(|event| {
+            (event.trace_size, event.overwrites_trace) = (size, snapshot_size.is_some());
+            let unseen = Ring::memory(0);
+            let file = event.memory.as_ref().map_or(&unseen, |memory| &memory.0);
+            file.set_len((rustix::param::page_size() + records.size() + size) as u64)?;
+            TraceRing::map(file, records, size, snapshot_size)
+        })
     }
 
     fn share_ring_of(&self, owner: &Self) -> io::Result<()> {
@@ -228,7 +284,7 @@ impl Handle for FakeHandle {
         let copy = |original: &&FakeHandle| {
             state.open.get_mut(&original.id).unwrap().descriptors += 1;
             let (table, state) = (thread::current().id(), Arc::clone(&original.state));
-            FakeHandle { table, is_copy: true, state, ..**original }
+            FakeHandle { table, is_copy: true, state, pollable: OnceLock::new(), ..**original }
         };
         Ok(events.iter().map(copy).collect())
     }
@@ -244,7 +300,7 @@ impl Drop for FakeHandle {
         let event = state.open.get_mut(&self.id).unwrap();
         event.descriptors -= 1;
         if event.descriptors == 0 {
-            state.locked_bytes -= event.ring_size;
+            state.locked_bytes -= event.ring_size + event.trace_size;
             state.open.remove(&self.id);
         }
     }

@@ -16,6 +16,7 @@ use super::own_table;
 use super::reading::Reading;
 use crate::ring::Ring;
 use crate::target::{self, Uid};
+use crate::trace_ring::TraceRing;
 
 /// Whose work an event counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,10 +53,17 @@ pub trait Kernel {
 }
 
 /// One opened event.
-pub trait Handle: Sized + Send + Sync + 'static {
+pub trait Handle: AsFd + Sized + Send + Sync + 'static {
     fn id(&self) -> io::Result<EventId>;
     /// Gives the event a ring that holds `size` bytes of records. An event that writes backward `overwrites`.
     fn map_ring(&self, size: usize, overwrites: bool) -> io::Result<Ring>;
+    /// Gives the event `size` bytes for hardware trace, behind its own ring of `records`.
+    fn map_trace_ring(
+        &self,
+        records: &Ring,
+        size: usize,
+        snapshot_size: Option<usize>,
+    ) -> io::Result<TraceRing>;
     /// Sends the event's records to the ring of `owner`.
     fn share_ring_of(&self, owner: &Self) -> io::Result<()>;
     fn set_filter(&self, filter: &CStr) -> io::Result<()>;
@@ -150,6 +158,15 @@ impl Handle for Descriptor {
 
     fn map_ring(&self, size: usize, overwrites: bool) -> io::Result<Ring> {
         if overwrites { Ring::map_overwriting(&self.0, size) } else { Ring::map(&self.0, size) }
+    }
+
+    fn map_trace_ring(
+        &self,
+        records: &Ring,
+        size: usize,
+        snapshot_size: Option<usize>,
+    ) -> io::Result<TraceRing> {
+        TraceRing::map(&self.0, records, size, snapshot_size)
     }
 
     fn share_ring_of(&self, owner: &Self) -> io::Result<()> {

@@ -69,7 +69,9 @@ impl Layout {
         let last_members =
             leaders.zip(indices()).filter_map(|(leader, event)| Some((leader?, event))).collect();
         let limit = usize::try_from(kernel.raise_descriptor_limit()).unwrap_or(usize::MAX);
-        let (in_use, rings) = (kernel.descriptors_in_use(), cpus.len() + sample_rings);
+        let traces_beside_samples = setup.trace_ring > 0 && setup.specs.len() > 1;
+        let rings = cpus.len() + sample_rings * (1 + usize::from(traces_beside_samples));
+        let in_use = kernel.descriptors_in_use();
         let layout =
             Layout { cpus, notes: nowhere, placements, last_members, free: limit.saturating_sub(in_use) };
         if !layout.leaves_enough(rings) {

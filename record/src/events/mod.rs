@@ -8,7 +8,7 @@ pub mod catalog;
 pub mod cgroups;
 mod contents;
 #[cfg(test)]
-mod fake;
+pub mod fake;
 mod header;
 mod keepers;
 mod kernel;
@@ -24,6 +24,7 @@ mod setup;
 mod spec;
 #[cfg(test)]
 mod tests;
+pub mod trace;
 
 use std::ffi::CString;
 use std::io;
@@ -33,21 +34,26 @@ use std::sync::Arc;
 use anyhow::Result;
 use foldhash::HashSet;
 use perfpipe_common::abi::AttrFlags;
+use perfpipe_common::records::AuxTrace;
 use perfpipe_common::{Cpu, EventId, EventIndex, EventTable};
 
 pub use contents::{Contents, DEFAULT_STACK_COPY, USER_REGISTERS};
 pub use header::machine_sections;
 use keepers::{Instances, Order};
-pub use kernel::{Descriptor, Handle, Kernel, Linux};
+pub use kernel::{Handle, Kernel, Linux};
 pub use offered::is_offered;
 pub use parse::Choice;
 pub use setup::SAMPLE_TIME_OFFSET;
 use setup::Setup;
 pub use spec::EventSpec;
+pub use trace::{Snapshot, Trace};
 
 use crate::ring::Ring;
 use crate::target::Target;
+use crate::trace_ring::TraceRing;
 
+/// In place of a CPU, for events and rings that follow their thread. The kernel reads it as -1.
+pub const ANY_CPU: Cpu = Cpu(u32::MAX);
 /// A thread that is being created during one pass over the events can copy its parent's old state, and join
 /// the list of children too late. The second pass reaches it.
 const PASSES: usize = 2;
@@ -69,6 +75,9 @@ pub struct Request {
     pub clock: Option<libc::clockid_t>,
     /// Bytes in each ring of samples: a power of two of pages.
     pub ring_size: Option<usize>,
+    /// Each thread has rings of its own, in place of each CPU.
+    pub per_thread: bool,
+    pub trace: Option<Trace>,
     /// Sampling waits for [`EventSet::set_sampling`]. Tracking does not.
     pub starts_off: bool,
     /// The newest samples overwrite the oldest, and rings are read only on demand.
@@ -126,12 +135,15 @@ pub enum Role {
     Samples,
 }
 
-/// A ring that all events of one role on one CPU write to.
+/// A ring that all events of one role on one CPU write to. An event that traces has rings apart, so that
+/// a flood of samples cannot cost the records that describe its trace.
 #[derive(Debug)]
 pub struct Source<H> {
     pub cpu: Cpu,
     pub role: Role,
     pub ring: Ring,
+    /// With the fields of AUXTRACE that say which ring it is.
+    pub trace: Option<(AuxTrace, TraceRing)>,
     /// The event to poll for this ring.
     pub owner: Arc<H>,
 }
@@ -206,6 +218,11 @@ impl<H: Handle> EventSet<H> {
     pub fn set_sampling(&self, on: bool, only: Option<EventIndex>) -> io::Result<()> {
         let is_chosen = |event| self.role_of(event) == Role::Samples && only.is_none_or(|only| only == event);
         self.switch(on, PASSES, is_chosen)
+    }
+
+    /// Turns an event back on that the kernel may have turned off.
+    pub fn resume(&self, event: EventIndex) -> io::Result<()> {
+        self.switch(true, 1, |other| other == event)
     }
 
     pub fn disable(&self) -> io::Result<()> {

@@ -34,6 +34,8 @@ pub enum Origin {
     Core,
     /// Any other PMU in sysfs.
     Device,
+    /// Arm's trace units, which write to AUX rings and take no samples.
+    Trace,
     Tracepoint(Arc<Tracepoint>),
     /// With the attr's `bp_type`.
     Breakpoint(u32),
@@ -55,6 +57,8 @@ pub struct Overrides {
     pub max_stack: Option<u16>,
     pub inherit: Option<bool>,
     pub branches: Option<BranchFormat>,
+    /// The fields and configs that terms have set, if only to zero.
+    pub fields: Vec<String>,
 }
 
 /// The values of the term `call-graph`.
@@ -124,6 +128,10 @@ impl EventSpec {
         matches!(self.counter.origin, Origin::KernelProbe(_) | Origin::UserProbe(_))
     }
 
+    pub fn is_hardware_trace(&self) -> bool {
+        self.counter.origin == Origin::Trace
+    }
+
     /// Whether it passes through the kernel's tracing code, which has filters and fills the raw field.
     pub fn is_traced(&self) -> bool {
         self.tracepoint().is_some() || self.is_probe()
@@ -158,7 +166,8 @@ impl EventSpec {
         flags.set(F::EXCLUDE_HOST, self.has('G') && !self.has('H'));
         // Nothing describes the maps of a virtual machine's guest, so its samples would be nameless.
         // But most devices cannot tell guests apart, and refuse to be asked.
-        let leaves_out_guests = self.has('H') || self.counter.origin != Origin::Device;
+        let leaves_out_guests =
+            self.has('H') || !matches!(self.counter.origin, Origin::Device | Origin::Trace);
         flags.set(F::EXCLUDE_GUEST, leaves_out_guests && !self.has('G'));
         // The kernel schedules a group as a whole, and takes these from its leader only.
         flags.set(F::PINNED, self.has('D') && self.leader().is_none());

@@ -14,10 +14,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use perfpipe_common::abi::RecordType;
-use perfpipe_common::records::finished_round;
+use perfpipe_common::records::{AuxTrace, finished_round};
 use perfpipe_common::text::printable_path;
 use perfpipe_common::{
-    Block, ByteOrder, Destination, FeatureId, FileLayout, Metadata, Recording, Standby, pipe_prologue,
+    Block, ByteOrder, Destination, FeatureId, Features, FileLayout, Metadata, Recording, Standby,
+    pipe_prologue,
 };
 
 use tempfile::TempDir;
@@ -232,6 +233,15 @@ impl Output {
             Ok(end) => self.committed = end,
             Err(error) => self.store.fail(error),
         }
+    }
+
+    /// Lists the AUXTRACE records at these places, but for those that a failed write cut off.
+    pub fn index_trace(&self, mut places: Vec<u64>, features: &mut Features) {
+        let Some(layout) = &self.layout else { return };
+        places.sort_unstable();
+        places.truncate(places.partition_point(|&place| place < self.store.written()));
+        let entry = |place| (layout.data_offset() + place, AuxTrace::SIZE as u16);
+        features.set_trace_index(&places.into_iter().map(entry).collect::<Vec<_>>());
     }
 
     fn finish_file(&mut self, layout: &FileLayout, metadata: &Metadata) -> io::Result<()> {

@@ -4,14 +4,16 @@ use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use perfpipe_common::Cpu;
+use perfpipe_common::records::AuxTrace;
 
 use super::groups::Group;
-use super::{DuplicateFilter, SpareChains, Tally};
+use super::{DuplicateFilter, SpareChains, Tally, trace};
 use crate::build_ids::BuildIds;
 use crate::cache::Inbox;
 use crate::events::{Role, Source};
 use crate::output::Sink;
 use crate::ring::Batch;
+use crate::trace_ring::Stretch;
 
 /// What readers learned while they wrote one file.
 #[derive(Debug, Default)]
@@ -20,6 +22,8 @@ pub struct Findings {
     pub build_ids: BuildIds,
     /// A copy of the tracking records, if one was asked for.
     pub tracking: Vec<u8>,
+    /// Where among the records each AUXTRACE record lies.
+    pub trace_places: Vec<u64>,
 }
 
 impl Findings {
@@ -27,6 +31,7 @@ impl Findings {
         self.tally.add(&other.tally);
         self.build_ids.add(other.build_ids);
         self.tracking.append(&mut other.tracking);
+        self.trace_places.append(&mut other.trace_places);
     }
 }
 
@@ -58,6 +63,8 @@ pub struct Delivery {
     pub spare_chains: Option<SpareChains>,
     pub keeper: Option<Inbox>,
     pub remembers: bool,
+    /// It emptied a ring of trace that was full, whose events the kernel has turned off.
+    pub has_made_room: bool,
     pub findings: Findings,
     pub totals: Totals,
 }
@@ -77,6 +84,7 @@ impl<H: AsFd> Drainer<H> {
             spare_chains: None,
             keeper: None,
             remembers: false,
+            has_made_room: false,
             findings,
             totals,
         };
@@ -93,26 +101,57 @@ impl<H: AsFd> Drainer<H> {
     }
 
     pub fn snapshot(&mut self) {
-        for Source { cpu, role, ring, owner } in
+        for Source { cpu, role, ring, owner, .. } in
             self.sources.iter_mut().filter(|source| source.ring.overwrites())
         {
             self.delivery.take(*role, *cpu, Batch([&ring.snapshot(owner.as_fd()), &[]]));
         }
     }
 
+    /// The events that trace must be off.
+    pub fn snapshot_trace(&mut self) {
+        for Source { ring, trace, .. } in &mut self.sources {
+            if let Some((label, trace)) = trace {
+                trace.snapshot(ring, |stretch| self.delivery.take_trace(*label, stretch));
+            }
+        }
+    }
+
     fn drain_up_to(&mut self, last: Role) -> usize {
         let before = self.delivery.totals.bytes;
         let sources = self.sources.iter_mut().take_while(|source| source.role <= last);
-        for Source { cpu, role, ring, .. } in sources.filter(|source| !source.ring.overwrites()) {
+        for Source { cpu, role, ring, trace, .. } in sources.filter(|source| !source.ring.overwrites()) {
+            let truncations = self.delivery.findings.tally.trace_truncations;
             ring.drain(|batch| self.delivery.take(*role, *cpu, batch));
+            // The records come first, so that the file has the trace for every one of them.
+            if let Some((label, trace)) = trace {
+                let (was_cut, size) =
+                    (self.delivery.findings.tally.trace_truncations > truncations, trace.size());
+                trace.drain(ring, |stretch| {
+                    // The kernel always keeps one byte free.
+                    self.delivery.has_made_room |= was_cut || stretch.len() + 1 >= size;
+                    self.delivery.take_trace(*label, stretch);
+                });
+            }
         }
         (self.delivery.totals.bytes - before) as usize
     }
 }
 
 impl Delivery {
-    pub fn has_failed(&self) -> bool {
-        self.sinks.iter().any(Sink::has_failed)
+    /// Whether the main thread has something to do that should not wait.
+    pub fn needs_tick(&self) -> bool {
+        self.has_made_room || self.sinks.iter().any(Sink::has_failed)
+    }
+
+    fn take_trace(&mut self, label: AuxTrace, stretch: Stretch<'_>) {
+        self.findings.trace_places.extend(trace::write(
+            label,
+            stretch,
+            &mut self.sinks[Role::Samples as usize],
+        ));
+        self.findings.tally.trace_bytes += stretch.len() as u64;
+        self.totals.bytes += stretch.len() as u64;
     }
 
     fn take(&mut self, role: Role, cpu: Cpu, batch: Batch<'_>) {

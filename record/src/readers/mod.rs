@@ -7,6 +7,7 @@ mod spare_chains;
 mod tally;
 #[cfg(test)]
 mod tests;
+mod trace;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -225,7 +226,7 @@ impl<H: AsFd> Worker<H> {
             moved += self.drainer.drain();
             match command {
                 Ok(command) => {
-                    moved = 0;
+                    (moved, self.drainer.delivery.has_made_room) = (0, false);
                     let findings = self.obey(command);
                     _ = self.acknowledgements.send(findings);
                 }
@@ -233,8 +234,8 @@ impl<H: AsFd> Worker<H> {
                     self.drainer.snapshot();
                     return Ok((self.drainer.delivery.findings, self.drainer.delivery.totals));
                 }
-                Err(TryRecvError::Empty) if moved > self.round_size || self.drainer.delivery.has_failed() => {
-                    moved = 0;
+                Err(TryRecvError::Empty) if moved > self.round_size || self.drainer.delivery.needs_tick() => {
+                    (moved, self.drainer.delivery.has_made_room) = (0, false);
                     _ = self.notices.send(Notice::TickNow);
                 }
                 Err(TryRecvError::Empty) => {}
@@ -248,10 +249,13 @@ impl<H: AsFd> Worker<H> {
     fn obey(&mut self, command: Command) -> Option<Findings> {
         match command {
             Command::Drain => {}
-            Command::Snapshot => self.drainer.snapshot(),
+            Command::Snapshot => {
+                self.drainer.snapshot();
+                self.drainer.snapshot_trace();
+            }
             Command::Switch(role, sink) => {
                 self.drainer.delivery.sinks[role as usize] = sink;
-                let Findings { tally, build_ids, tracking } = &mut self.drainer.delivery.findings;
+                let Findings { tally, build_ids, tracking, .. } = &mut self.drainer.delivery.findings;
                 return Some(match role {
                     Role::Samples => Findings { tally: take(tally), ..Findings::default() },
                     Role::Tracking => Findings {

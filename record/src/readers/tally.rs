@@ -2,7 +2,7 @@
 
 use perfpipe_common::Timestamp;
 use perfpipe_common::abi::RecordType;
-use perfpipe_common::records::HEADER_SIZE;
+use perfpipe_common::records::{Aux, HEADER_SIZE};
 
 use crate::events::{Role, SAMPLE_TIME_OFFSET};
 use crate::ring::Batch;
@@ -18,6 +18,11 @@ pub struct Tally {
     pub dropped_samples: u64,
     /// How often the kernel paused an event that sampled too fast.
     pub throttles: u64,
+    pub trace_bytes: u64,
+    /// How often hardware trace found its ring or its sink full.
+    pub trace_truncations: u64,
+    /// How often the hardware left some out for reasons of its own.
+    pub trace_gaps: u64,
     /// The times of the first and the last sample.
     pub span: Option<(Timestamp, Timestamp)>,
 }
@@ -36,6 +41,12 @@ impl Tally {
                 RecordType::LOST => *self.lost(role) += word(offset + HEADER_SIZE + 8),
                 RecordType::LOST_SAMPLES => self.dropped_samples += word(offset + HEADER_SIZE),
                 RecordType::THROTTLE => self.throttles += 1,
+                RecordType::AUX => {
+                    // The flags follow an offset and a size.
+                    let flags = word(offset + HEADER_SIZE + 16);
+                    self.trace_truncations += u64::from(flags & Aux::TRUNCATED != 0);
+                    self.trace_gaps += u64::from(flags & (Aux::PARTIAL | Aux::COLLISION) != 0);
+                }
                 _ => {}
             }
         }
@@ -54,6 +65,9 @@ impl Tally {
         self.lost_tracking += other.lost_tracking;
         self.dropped_samples += other.dropped_samples;
         self.throttles += other.throttles;
+        self.trace_bytes += other.trace_bytes;
+        self.trace_truncations += other.trace_truncations;
+        self.trace_gaps += other.trace_gaps;
         if let Some((first, last)) = other.span {
             self.cover(first, last);
         }

@@ -9,10 +9,10 @@ use perfpipe_common::{Event, EventIndex, Metadata};
 
 use super::Session;
 use crate::control::Command;
-use crate::events::Role;
+use crate::events::{Handle, Role};
 use crate::messages::{Verbosity, answer};
 
-impl Session<'_> {
+impl<H: Handle> Session<'_, H> {
     /// Returns once every reader has acted. A command that means nothing gets a message, and costs no more.
     pub(super) fn obey(&mut self, command: &Command) -> Result<()> {
         match command {
@@ -61,6 +61,9 @@ impl Session<'_> {
             self.files.output.append(&marks.stop());
         }
         self.events.set_sampling(on, only)?;
+        if self.plan.request.trace.as_ref().is_some_and(|trace| only.is_none_or(|only| only == trace.event)) {
+            self.is_tracing = on;
+        }
         marks.into_iter().for_each(|marks| self.files.output.append(&marks.start()));
         Ok(())
     }

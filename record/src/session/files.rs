@@ -13,7 +13,7 @@ use perfpipe_common::{Encoder, EventId, Metadata};
 use super::history::History;
 use super::summary;
 use crate::build_ids::BuildIds;
-use crate::events::{Descriptor, EventSet, Role};
+use crate::events::{EventSet, Handle, Role};
 use crate::messages::counted;
 use crate::output::{self, Closed, Output};
 use crate::plan::Plan;
@@ -76,7 +76,7 @@ impl<'a> Files<'a> {
     }
 
     /// Starts the next file. The events run on meanwhile, and each record goes to one file or the other.
-    pub fn switch(&mut self, readers: &Readers, events: &EventSet<Descriptor>) -> Result<()> {
+    pub fn switch(&mut self, readers: &Readers, events: &EventSet<impl Handle>) -> Result<()> {
         let Ledger { plan, metadata, .. } = &self.ledger;
         let next = Output::create(&plan.output, metadata, &plan.flow, readers.count())?;
         let findings = readers.switch(&next).context("a reader failed")?;
@@ -98,7 +98,7 @@ impl Ledger<'_> {
         &mut self,
         mut output: Output,
         findings: Findings,
-        events: &EventSet<Descriptor>,
+        events: &EventSet<impl Handle>,
     ) -> Result<Closed> {
         let (plan, mut tally, mut metadata) = (self.plan, findings.tally, self.metadata.clone());
         output.append(&self.new_losses(events, &mut tally));
@@ -110,6 +110,9 @@ impl Ledger<'_> {
             metadata.features.set_sample_time(first, last);
         }
         output.end_round();
+        if plan.request.trace.is_some() {
+            output.index_trace(findings.trace_places, &mut metadata.features);
+        }
         let (mut name, mut path, is_file) = (output.name(), plan.output.clone(), !output.is_stream());
         let closed = output.close(&metadata);
         if plan.flow.stamps_names && !path.exists() {
@@ -123,7 +126,13 @@ impl Ledger<'_> {
         match closed {
             Ok(Closed::Complete { bytes }) => {
                 self.finished_bytes += bytes;
-                let lines = summary::lines(&tally, &events.sampled_names(), &name, bytes);
+                let lines = summary::lines(
+                    &tally,
+                    &events.sampled_names(),
+                    plan.request.trace.as_ref(),
+                    &name,
+                    bytes,
+                );
                 lines.iter().for_each(|line| plan.verbosity.note(line));
             }
             Err(_) if is_file => {
@@ -146,7 +155,7 @@ impl Ledger<'_> {
     }
 
     /// Records of each event's loss in this file, with which perf also ends one. They correct the tally.
-    fn new_losses(&mut self, events: &EventSet<Descriptor>, tally: &mut Tally) -> Vec<u8> {
+    fn new_losses(&mut self, events: &EventSet<impl Handle>, tally: &mut Tally) -> Vec<u8> {
         let (mut bytes, mut totals) = (Vec::new(), Tally::default());
         for loss in events.losses() {
             let count =

@@ -7,6 +7,9 @@ mod marks;
 mod schedule;
 mod start;
 mod summary;
+mod trace;
+#[cfg(test)]
+mod trace_tests;
 
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -20,7 +23,7 @@ pub use schedule::Schedule;
 use crate::cache::{Keeper, Kept};
 use crate::control::{Command, Control};
 use crate::describe::Description;
-use crate::events::{Descriptor, EventSet};
+use crate::events::{EventSet, Handle, Linux};
 use crate::messages::size;
 use crate::output::{self, Closed};
 use crate::plan::Plan;
@@ -45,13 +48,15 @@ pub enum Notice {
 }
 
 /// A recording whose events are running.
-struct Session<'a> {
+struct Session<'a, H> {
     plan: &'a Plan,
     target: Target,
     readers: Readers,
-    events: EventSet<Descriptor>,
+    events: EventSet<H>,
     files: Files<'a>,
     marks: Option<Marks>,
+    /// Whether the user wants hardware trace at this moment.
+    is_tracing: bool,
     describing: Option<JoinHandle<Result<Description>>>,
     /// How that went, once it is over.
     described: Result<()>,
@@ -70,7 +75,7 @@ pub fn record(plan: &Plan) -> Result<Ending> {
     let fork = || Workload::fork(&plan.command, output::is_standard_output(&plan.output));
     let mut workload = (!plan.command.is_empty()).then(fork).transpose()?;
     signals::ignore_dumps();
-    let mut session = Session::start(plan, control, workload.as_mut())?;
+    let mut session = Session::start(&Linux, plan, control, workload.as_mut())?;
     let (cause, ran) = or_default(session.run());
     // The file is finished first, so that a workload that is slow to end cannot hold it up.
     let (closed, notices) = session.finish(cause == Some(Notice::Command(Command::Stop)))?;
@@ -94,7 +99,7 @@ pub fn record(plan: &Plan) -> Result<Ending> {
     Ok(signal.or(workload_ending).unwrap_or(Ending::Exit(0)))
 }
 
-impl Session<'_> {
+impl<H: Handle> Session<'_, H> {
     /// Ticks until something ends the recording. Gives the notice that did, if it was one.
     fn run(&mut self) -> Result<Option<Notice>> {
         loop {
@@ -132,6 +137,7 @@ impl Session<'_> {
     /// Puts all that the rings hold in the output, where a kill cannot cost it.
     fn flush(&mut self) -> Result<()> {
         ensure!(self.readers.drain(), "a reader failed");
+        self.resume_trace()?;
         // A flight recorder's samples are older than the records that were written meanwhile.
         if !self.plan.flow.overwrite {
             self.end_round();
@@ -149,6 +155,9 @@ impl Session<'_> {
 
     /// Writes what a flight recorder holds, and starts the next file if there is to be more than one.
     fn dump(&mut self) -> Result<()> {
+        if let Some(trace) = self.plan.request.trace.as_ref().filter(|trace| trace.snapshot.is_some()) {
+            return self.snapshot_trace(trace);
+        }
         if self.plan.flow.overwrite {
             ensure!(self.readers.snapshot(), "a reader failed");
             self.await_description();
@@ -179,6 +188,10 @@ impl Session<'_> {
     fn finish(mut self, was_told_to: bool) -> Result<(Closed, Vec<Notice>)> {
         self.marks.iter_mut().for_each(|marks| self.files.output.append(&marks.stop()));
         let disabled = self.events.disable().context("cannot disable the events");
+        if self.plan.request.trace.as_ref().and_then(|trace| trace.snapshot).is_some_and(|it| it.at_exit) {
+            // A reader that fails says why when it is stopped.
+            self.readers.snapshot();
+        }
         let ((findings, totals), read) = or_default(self.readers.stop().context("a reader failed"));
         self.files.output.commit();
         self.await_description();

@@ -13,32 +13,35 @@ use perfpipe_common::{Encoder, Metadata, Pid, cache, host};
 
 use super::files::Files;
 use super::marks::Marks;
-use super::{Session, summary};
+use super::{Session, summary, trace};
 use crate::cache::{Inbox, Keeper};
 use crate::control::Control;
 use crate::describe::Describer;
-use crate::events::{self, Linux};
+use crate::events::{self, Handle, Kernel};
 use crate::plan::Plan;
 use crate::readers::{DuplicateFilter, Duties, Readers, SpareChains};
 use crate::signals;
 use crate::target::Target;
 use crate::workload::Workload;
 
-impl<'a> Session<'a> {
+impl<'a, H: Handle> Session<'a, H> {
     /// Does all that can fail before it releases the workload, and touches an older output only after that.
     pub(super) fn start(
+        kernel: &impl Kernel<Handle = H>,
         plan: &'a Plan,
         control: Option<Control>,
         workload: Option<&mut Workload>,
-    ) -> Result<Session<'a>> {
+    ) -> Result<Self> {
         let launched = workload.as_ref().map(|workload| Target::Launched(workload.pid()));
         let target = plan.target.clone().or(launched).context("there is nothing to record")?;
-        let (events, sources) = events::open(&Linux, &plan.request, &target)?;
+        let (events, sources) = events::open(kernel, &plan.request, &target)?;
         let mut metadata = Metadata { events: events.table.clone(), features: host::features() };
         plan.request.describe(&mut metadata);
         if let Some(clock) = plan.request.clock {
             crate::clock::describe(clock, &mut metadata.features);
         }
+        let describe_trace = |trace| trace::describe(trace, &sources, &mut metadata);
+        let trace_header = plan.request.trace.as_ref().map(describe_trace).transpose()?;
         let reads_counters =
             events.table.iter().any(|(_, event)| event.attr.sample_type.contains(SampleFormat::READ));
         ensure!(
@@ -57,6 +60,7 @@ impl<'a> Session<'a> {
         }
         plan.verbosity.detail(summary::opened(events.descriptor_count(), &sources, groups.len()));
         let mut files = Files::create(plan, metadata, groups.len())?;
+        trace_header.iter().for_each(|records| files.output.append(records));
         let (notifier, notices) = unbounded();
         signals::forward(notifier.clone()).context("cannot listen for signals")?;
         let ((inbox, maps), remembers) = (unbounded(), plan.flow.rotation.is_some());
@@ -116,6 +120,7 @@ impl<'a> Session<'a> {
             events,
             files,
             marks,
+            is_tracing: !plan.request.starts_off,
             describing,
             described: Ok(()),
             keeper,

@@ -1,6 +1,6 @@
 //! The words that open and close a recording.
 
-use crate::events::{Role, Source};
+use crate::events::{ANY_CPU, Role, Source, Trace};
 use crate::messages::{counted, size};
 use crate::readers::groups::format_cpus;
 use crate::readers::{Tally, Totals};
@@ -28,8 +28,12 @@ pub fn opened<H>(descriptors: usize, sources: &[Source<H>], readers: usize) -> S
             size(sizes.first().map_or(0, |&size| size as u64))
         )
     };
+    let traces: Vec<_> = sources.iter().filter_map(|source| Some(source.trace.as_ref()?.1.size())).collect();
+    let traces = traces.first().map_or_else(String::new, |&each| {
+        format!("{} of {} for trace, ", counted(traces.len() as u64, "ring"), size(each as u64))
+    });
     format!(
-        "{} write to {} for samples and {} for tasks and maps, read by {}",
+        "{} write to {traces}{} for samples and {} for tasks and maps, read by {}",
         counted(descriptors as u64, "event descriptor"),
         rings(Role::Samples),
         rings(Role::Tracking),
@@ -40,7 +44,11 @@ pub fn opened<H>(descriptors: usize, sources: &[Source<H>], readers: usize) -> S
 pub fn reader(number: usize, totals: &Totals) -> String {
     format!(
         "reader {number}: maps {}, affinity {}: {}, {}, {} bytes, {} lost",
-        format_cpus(&totals.group.cpus),
+        if totals.group.cpus == [ANY_CPU] {
+            "every thread".to_owned()
+        } else {
+            format_cpus(&totals.group.cpus)
+        },
         format_cpus(&totals.group.affinity),
         counted(totals.samples, "sample"),
         counted(totals.wakeups, "wake-up"),
@@ -50,18 +58,35 @@ pub fn reader(number: usize, totals: &Totals) -> String {
 }
 
 /// What was written, then each kind of loss with its fix.
-pub fn lines(tally: &Tally, events: &[String], output: &str, bytes: u64) -> Vec<String> {
-    let samples = counted(tally.samples, "sample");
+pub fn lines(
+    tally: &Tally,
+    events: &[String],
+    trace: Option<&Trace>,
+    output: &str,
+    bytes: u64,
+) -> Vec<String> {
+    let samples = match trace {
+        None => counted(tally.samples, "sample"),
+        Some(_) if events.len() == 1 => format!("{} of trace", size(tally.trace_bytes)),
+        Some(_) => format!("{} of trace and {}", size(tally.trace_bytes), counted(tally.samples, "sample")),
+    };
     let events =
         if events.len() > NAMED_EVENTS { format!("{} events", events.len()) } else { events.join(", ") };
     let mut lines = vec![format!("wrote {samples} of {events} to {output} ({})", size(bytes))];
-    if tally.samples == 0 {
+    if let Some(trace) = trace {
+        lines.extend(trace_losses(tally, trace));
+    } else if tally.samples == 0 {
         lines.push(
             "the events were off or never occurred, or the target ran too briefly, or is a set-user-ID program, which needs root"
                 .to_owned(),
         );
     }
-    if tally.lost_samples > 0 {
+    if tally.lost_samples > 0 && trace.is_some() {
+        let lost = counted(tally.lost_samples, "record");
+        lines.push(format!(
+            "lost {lost} to full rings, and any trace that they describe: raise the first size of -m"
+        ));
+    } else if tally.lost_samples > 0 {
         let share = 100.0 * tally.lost_samples as f64 / (tally.samples + tally.lost_samples) as f64;
         let lost = counted(tally.lost_samples, "sample");
         lines.push(format!(
@@ -87,6 +112,29 @@ pub fn lines(tally: &Tally, events: &[String], output: &str, bytes: u64) -> Vec<
     lines
 }
 
+fn trace_losses(tally: &Tally, trace: &Trace) -> impl Iterator<Item = String> {
+    let nothing = (tally.trace_bytes == 0).then(|| match trace.snapshot {
+        Some(snapshot) if !snapshot.at_exit => {
+            "no snapshot found any trace: send SIGUSR2 while the target runs, or take one at the end with -Se"
+        }
+        _ => "no trace came: the target did not run, a filter matched nothing, or the sink is busy or out of reach",
+    });
+    let cut = (tally.trace_truncations > 0).then(|| {
+        format!(
+            "the trace was cut short {} by a full ring or sink: raise the second size of -m, as in -m ,64M, or \
+             trace less with --filter",
+            counted(tally.trace_truncations, "time")
+        )
+    });
+    let gaps = (tally.trace_gaps > 0).then(|| {
+        format!(
+            "the hardware left {} in the trace: a larger ring has fewer",
+            counted(tally.trace_gaps, "gap")
+        )
+    });
+    nothing.map(String::from).into_iter().chain(cut).chain(gaps)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -95,8 +143,8 @@ mod tests {
     fn losses_are_shown_only_when_there_are_any() {
         let events = ["cpu-clock".to_owned()];
         let clean = Tally { samples: 1, ..Tally::default() };
-        assert_eq!(lines(&clean, &events, "x", 2000), ["wrote 1 sample of cpu-clock to x (2 KiB)"]);
-        let lossy = lines(&Tally { lost_samples: 3, lost_tracking: 2, ..clean }, &events, "x", 0);
+        assert_eq!(lines(&clean, &events, None, "x", 2000), ["wrote 1 sample of cpu-clock to x (2 KiB)"]);
+        let lossy = lines(&Tally { lost_samples: 3, lost_tracking: 2, ..clean }, &events, None, "x", 0);
         assert!(
             lossy[1].starts_with("lost 3 samples (75.0%)") && lossy[2].starts_with("lost 2 records"),
             "{lossy:?}"

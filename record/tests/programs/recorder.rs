@@ -70,6 +70,13 @@ fn children_are_followed_and_the_status_is_passed_on() {
 }
 
 #[test]
+fn rings_that_follow_a_thread_leave_its_children_out() {
+    let sandbox = recorder();
+    assert!(record_script(&sandbox, &["--per-thread"], "/bin/sh -c :; :").status().unwrap().success());
+    assert_eq!(sampled_processes(&sandbox.path("perf.data")).unwrap().len(), 1);
+}
+
+#[test]
 fn the_output_is_private_and_an_older_one_is_kept() {
     let sandbox = recorder();
     fs::write(sandbox.path("perf.data"), "older").unwrap();

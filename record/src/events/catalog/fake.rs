@@ -24,6 +24,38 @@ impl Machine {
         machine
     }
 
+    /// Two ETMv4 units and two sinks.
+    pub fn with_trace_units() -> Machine {
+        let machine = Machine::without_cores();
+        for (path, text) in [
+            ("type", "8"),
+            ("format/branch_broadcast", "config:8"),
+            ("format/cycacc", "config:12"),
+            ("format/contextid", "config:14"),
+            ("format/contextid1", "config:14"),
+            ("format/contextid2", "config:15"),
+            ("format/timestamp", "config:28"),
+            ("format/retstack", "config:29"),
+            ("format/sinkid", "config2:0-31"),
+            ("format/configid", "config2:32-63"),
+            ("sinks/tmc_etf0", "0x1b5d77e4"),
+            ("sinks/tmc_etr0", "0x9a3c0f21"),
+        ] {
+            machine.write(&format!("devices/cs_etm/{path}"), text);
+        }
+        for (path, text) in [
+            ("trcidr/trcidr0", "0x28000ea1"),
+            ("trcidr/trcidr1", "0x4100f422"),
+            ("trcidr/trcidr2", "0x20001088"),
+            ("trcidr/trcidr8", "0x0"),
+            ("mgmt/trcauthstatus", "0xcc"),
+            ("ts_source", "1"),
+        ] {
+            (0..2).for_each(|cpu| machine.write(&format!("devices/cs_etm/cpu{cpu}/{path}"), text));
+        }
+        machine
+    }
+
     fn without_cores() -> Machine {
         let machine = Machine(TempDir::new().unwrap());
         for (path, text) in [
@@ -69,7 +101,7 @@ impl Machine {
         }
     }
 
-    fn write(&self, path: &str, text: &str) {
+    pub fn write(&self, path: &str, text: &str) {
         let path = self.0.path().join(path);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, format!("{text}\n")).unwrap();

@@ -4,9 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use perfpipe_common::Cpu;
 use perfpipe_common::abi::event_type;
 use perfpipe_common::text::parse_cpu_list;
+use perfpipe_common::{Cpu, coresight};
 
 use super::{names_in, quoted};
 use crate::events::spec::{Counter, Origin};
@@ -41,6 +41,7 @@ impl Pmu {
     pub fn counter(&self) -> Counter {
         let origin = match self.kind {
             _ if self.is_core => Origin::Core,
+            _ if self.name == coresight::PMU => Origin::Trace,
             event_type::SOFTWARE => Origin::Software,
             _ => Origin::Device,
         };
@@ -78,10 +79,28 @@ impl Pmu {
         self.fields().iter().any(|field| field == name)
     }
 
+    pub fn names_in(&self, folder: &str) -> Vec<String> {
+        names_in(&self.folder.join(folder))
+    }
+
+    /// The number in one of its files.
+    pub fn hexadecimal(&self, file: &str) -> Option<u32> {
+        let text = fs::read_to_string(self.folder.join(file)).ok()?;
+        u32::from_str_radix(text.trim().trim_start_matches("0x"), 16).ok()
+    }
+
+    /// Whether it has the field, and `counter` gives that a value.
+    pub fn is_set(&self, field: &str, counter: &Counter) -> bool {
+        self.layout(field).is_some_and(|(config, mask)| counter.configs[config] & mask != 0)
+    }
+
+    fn layout(&self, field: &str) -> Option<(usize, u64)> {
+        parse_layout(&fs::read_to_string(self.folder.join("format").join(field)).ok()?)
+    }
+
     /// Spreads `value` over the bits that the field has, from the lowest up.
     pub fn set_field(&self, name: &str, value: u64, counter: &mut Counter) -> Result<()> {
-        let layout = fs::read_to_string(self.folder.join("format").join(name)).ok();
-        let (config, mask) = layout.as_deref().and_then(parse_layout).with_context(|| {
+        let (config, mask) = self.layout(name).with_context(|| {
             format!("sysfs does not say where {} of {} goes: use `config=`", quoted(name), quoted(&self.name))
         })?;
         let largest = u64::MAX >> mask.count_zeros();

@@ -1,6 +1,6 @@
 //! Probes on functions. They belong to their events, so the kernel removes them however the recorder ends.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStringExt;
@@ -32,16 +32,16 @@ pub fn in_file(catalog: &Catalog, path: &str, place: &str, on_return: bool) -> R
     let starts = match function {
         Some(function) => {
             let opened = File::open(&file).with_context(|| format!("cannot read {}", quoted(path)))?;
-            starts_of(function, opened).with_context(|| format!("cannot probe {}", quoted(path)))?
+            functions_named(function, opened).with_context(|| format!("cannot probe {}", quoted(path)))?
         }
-        None => BTreeSet::from([0]),
+        None => BTreeMap::from([(0, 0)]),
     };
     counter.origin = Origin::UserProbe(CString::new(file.into_os_string().into_vec())?);
     let at = |start: u64| {
         counter.configs[PLACE] = start.saturating_add(offset);
         counter.clone()
     };
-    Ok(starts.into_iter().map(at).collect())
+    Ok(starts.into_keys().map(at).collect())
 }
 
 fn blank(catalog: &Catalog, pmu_name: &str, on_return: bool) -> Result<Counter> {
@@ -65,8 +65,9 @@ fn split_place(place: &str) -> Result<(Option<&str>, u64)> {
     Ok((Some(function), offset))
 }
 
-/// Where in the file the functions of this name start. Local ones, and versions of one, can share a name.
-fn starts_of(function: &str, file: File) -> Result<BTreeSet<u64>> {
+/// Where in the file the functions of this name start, and their sizes. Local ones, and versions of one, can
+/// share a name.
+pub fn functions_named(function: &str, file: File) -> Result<BTreeMap<u64, u64>> {
     let cache = ReadCache::new(file);
     let binary =
         object::File::parse(&cache).ok().context("it is no ELF file: name a program or a library")?;
@@ -75,7 +76,7 @@ fn starts_of(function: &str, file: File) -> Result<BTreeSet<u64>> {
         let defined = all.filter(|symbol| symbol.kind() == SymbolKind::Text && !symbol.is_undefined());
         defined.filter_map(|symbol| Some((symbol.name().ok()?.split('@').next()?, symbol)))
     };
-    let mut starts = BTreeSet::new();
+    let mut starts = BTreeMap::new();
     for (_, symbol) in functions().filter(|(name, _)| *name == function) {
         ensure!(
             !matches!(symbol.flags(), SymbolFlags::Elf { st_info, .. } if st_info.st_type() == elf::STT_GNU_IFUNC),
@@ -84,8 +85,8 @@ fn starts_of(function: &str, file: File) -> Result<BTreeSet<u64>> {
         );
         starts.extend(binary.segments().find_map(|segment| {
             let (start, size) = segment.file_range();
-            start
-                .checked_add(symbol.address().checked_sub(segment.address()).filter(|&within| within < size)?)
+            let within = symbol.address().checked_sub(segment.address()).filter(|&within| within < size)?;
+            Some((start.checked_add(within)?, symbol.size()))
         }));
     }
     if starts.is_empty() {

@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use perfpipe_common::abi::event_type;
+use perfpipe_common::coresight;
 
 use super::syntax::{Head, Written};
 use super::terms;
 use crate::events::catalog::{Catalog, Pmu, generic, number, probes, quoted, suggestion};
 use crate::events::spec::{Counter, EventSpec, Origin};
+use crate::events::trace;
 
 const READ: u32 = 1;
 const WRITE: u32 = 2;
@@ -94,6 +96,12 @@ fn by_name<'a>(catalog: &'a Catalog, name: &str, written: &Written<'_>) -> Resul
 }
 
 fn unknown(catalog: &Catalog, name: &str, written: &Written<'_>) -> Error {
+    if name == coresight::PMU {
+        return match catalog.pmu(name) {
+            Some(_) => anyhow!("`{name}` is a PMU: write {name}//, or {name}/@SINK/"),
+            None => anyhow!(trace::NO_PMU),
+        };
+    }
     let mut known: Vec<_> = generic::names().chain(catalog.pmus.iter().flat_map(Pmu::aliases)).collect();
     known.extend(catalog.tracefs().iter().flat_map(|tracefs| tracefs.names()));
     let mut what = "event";

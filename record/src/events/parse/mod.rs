@@ -11,6 +11,7 @@ use perfpipe_common::{Cpu, EventIndex};
 
 use super::catalog::{Catalog, quoted};
 use super::spec::{EventSpec, Membership, Origin};
+use super::trace;
 
 /// One flag. Their order matters, because a filter belongs to the `-e` before it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,6 +29,9 @@ pub fn events(catalog: &Catalog, choices: &[Choice]) -> Result<Vec<EventSpec>> {
             Choice::Events(list) => {
                 latest = specs.len();
                 add_list(catalog, list, &mut specs)?;
+            }
+            Choice::Filter(filter) if specs[latest..].iter().any(EventSpec::is_hardware_trace) => {
+                add_address_filter(filter, &mut specs[latest..])?;
             }
             Choice::Filter(filter) => add_filter("--filter", filter, &mut specs[latest..])?,
             Choice::ExcludeRecorder => {
@@ -95,6 +99,19 @@ fn add_group(name: &str, mut group: Vec<EventSpec>, specs: &mut Vec<EventSpec>) 
         group[0].membership = Membership::Leader(name.to_owned());
     }
     specs.extend(group);
+}
+
+fn add_address_filter(filter: &str, specs: &mut [EventSpec]) -> Result<()> {
+    ensure!(
+        !specs.iter().any(EventSpec::is_traced),
+        "tracepoints and hardware trace have different filters: give each kind an -e of its own"
+    );
+    for spec in specs.iter_mut().filter(|spec| spec.is_hardware_trace()) {
+        let earlier = spec.filter.iter().map(|earlier| earlier.to_string_lossy().into_owned());
+        let all: Vec<String> = earlier.chain([trace::filter::translate(filter)?]).collect();
+        spec.filter = Some(CString::new(all.join(","))?);
+    }
+    Ok(())
 }
 
 fn add_filter(flag: &str, filter: &str, specs: &mut [EventSpec]) -> Result<()> {

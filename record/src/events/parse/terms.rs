@@ -4,9 +4,9 @@ use anyhow::{Error, Result, anyhow, ensure};
 
 use super::syntax::{self, Term};
 use crate::cli::values;
-use crate::events::Rate;
 use crate::events::catalog::{Pmu, config_index, generic, number, quoted, suggestion};
 use crate::events::spec::{ChainMethod, EventSpec, Origin};
+use crate::events::{Rate, trace};
 
 /// The terms that every event takes.
 const COMMON: [&str; 13] = [
@@ -82,6 +82,9 @@ fn apply_one(Term { name, value }: Term<'_>, pmu: Option<&Pmu>, spec: &mut Event
         let count = number(text).filter(|count| (1..=i64::MAX as u64).contains(count));
         count.ok_or_else(|| bad_value("write a number above 0"))
     };
+    if let (Some(sink), Some(pmu), true) = (name.strip_prefix('@'), pmu, spec.is_hardware_trace()) {
+        return trace::choose_sink(pmu, sink, &mut spec.counter);
+    }
     let overrides = &mut spec.overrides;
     match name {
         "period" => overrides.rate = Some(Rate::Period(positive()?)),
@@ -101,8 +104,12 @@ fn apply_one(Term { name, value }: Term<'_>, pmu: Option<&Pmu>, spec: &mut Event
             (Some(index), _) => {
                 ensure!(!spec.marks_a_place(), "its name sets {} already: leave the term out", quoted(name));
                 spec.counter.configs[index] = numeric()?;
+                spec.overrides.fields.push(name.to_owned());
             }
-            (None, Some(pmu)) => pmu.set_field(name, numeric()?, &mut spec.counter)?,
+            (None, Some(pmu)) => {
+                pmu.set_field(name, numeric()?, &mut spec.counter)?;
+                spec.overrides.fields.push(name.to_owned());
+            }
             (None, None) => return Err(unknown(name, pmu)),
         },
     }

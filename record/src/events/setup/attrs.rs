@@ -53,7 +53,7 @@ impl Setup<'_> {
         Placement {
             leader: spec.leader(),
             filter: spec.filter.clone(),
-            cpus: spec.counter.cpus.clone(),
+            cpus: spec.counter.cpus.clone().filter(|_| !self.request.per_thread),
             probe: match &spec.counter.origin {
                 Origin::KernelProbe(function) => function.clone(),
                 Origin::UserProbe(path) => Some(path.clone()),
@@ -104,6 +104,11 @@ impl Setup<'_> {
         if leader.is_some() {
             attr.flags -= AttrFlags::DISABLED | AttrFlags::ENABLE_ON_EXEC;
         }
+        if spec.is_hardware_trace() {
+            // The records that give the units' ids name them by their CPUs.
+            attr.sample_type |= SampleFormat::CPU;
+            return attr;
+        }
         // With a fixed period, this field makes the kernel sample every occurrence of a software event.
         // A tracepoint needs just that, because one occurrence can count for many, such as nanoseconds.
         attr.sample_type
@@ -136,7 +141,10 @@ impl Setup<'_> {
 
     fn should_inherit(&self, spec: &EventSpec) -> bool {
         let by_default = self.common_attr(Role::Samples).flags.contains(AttrFlags::INHERIT);
-        !matches!(self.target, Target::Cpus(_)) && spec.overrides.inherit.unwrap_or(by_default)
+        // The kernel gives no ring to an event that follows its thread and is inherited too.
+        !matches!(self.target, Target::Cpus(_))
+            && !self.request.per_thread
+            && spec.overrides.inherit.unwrap_or(by_default)
     }
 
     /// A group is inherited as a whole. To copy a probe, the kernel would look for its name in the memory

@@ -11,8 +11,9 @@ use super::attempt::Refusal;
 use super::catalog::quoted;
 use super::optional::REMOVALS;
 use super::spec::Membership;
-use super::{EventSpec, Kernel, Rate, Request, Role};
+use super::{ANY_CPU, EventSpec, Kernel, Rate, Request, Role};
 use crate::messages::size;
+use crate::readers::groups::format_cpus;
 use crate::target::Target;
 
 const DEFAULT_FREQUENCY: u64 = 4000;
@@ -24,6 +25,7 @@ const COPIES_PER_RING: usize = 512;
 const LARGEST_DEFAULT_RING: usize = 16 << 20;
 const ALL_DEFAULT_RINGS: usize = 512 << 20;
 const DEFAULT_TRACKING_RING: usize = 256 << 10;
+const DEFAULT_HARDWARE_TRACE_RING: usize = 4 << 20;
 /// Smaller rings are not chosen unasked: they would lose records in any real use.
 const SMALLEST_RING: usize = 16 << 10;
 /// A default ring that had to shrink below this is worth a note.
@@ -50,6 +52,8 @@ pub struct Setup<'a> {
     paces: Vec<Pace>,
     sample_ring: usize,
     tracking_ring: usize,
+    /// Zero without hardware trace.
+    pub trace_ring: usize,
     pub ring_size_is_fixed: bool,
     /// How many of [`REMOVALS`] are applied.
     dropped: usize,
@@ -64,15 +68,30 @@ impl<'a> Setup<'a> {
         let paces = paces.collect::<Result<_>>()?;
         notes.dedup();
         let page = rustix::param::page_size();
-        let online_cpus = kernel.online_cpus().context("cannot list the CPUs: check that /sys is mounted")?;
+        let mut online_cpus =
+            kernel.online_cpus().context("cannot list the CPUs: check that /sys is mounted")?;
         let default_ring = default_sample_ring(request, online_cpus.len());
         if let Some(ring) = request.ring_size.filter(|&ring| ring < smallest_useful_ring(request)) {
             bail!("a ring of {} is too small for copied stacks: raise -m", size(ring as u64));
         }
+        let mut sampled_cpus = cpus_of(target, &online_cpus)?;
+        if let Some(trace) = &request.trace {
+            let lacking: Vec<Cpu> =
+                sampled_cpus.iter().copied().filter(|&cpu| !trace.has_unit_on(cpu)).collect();
+            let cause = format!("CPU {} has no trace unit that can be read", format_cpus(&lacking));
+            ensure!(lacking.len() < sampled_cpus.len(), "{cause}: choose another with -C");
+            notes.extend((!lacking.is_empty()).then(|| format!("{cause}, so what runs there is not traced")));
+        }
+        if request.per_thread {
+            (online_cpus, sampled_cpus) = (vec![ANY_CPU], vec![ANY_CPU]);
+        }
+        let trace_ring =
+            request.trace.as_ref().map(|trace| trace.ring_size.unwrap_or(DEFAULT_HARDWARE_TRACE_RING));
         Ok(Setup {
             target,
             request,
-            sampled_cpus: cpus_of(target, &online_cpus)?,
+            sampled_cpus,
+            trace_ring: trace_ring.unwrap_or(0),
             online_cpus,
             specs: request.events.clone(),
             paces,
@@ -108,7 +127,13 @@ impl<'a> Setup<'a> {
                 size(self.sample_ring as u64)
             )
         });
-        self.notes.iter().cloned().chain(cramped).chain(self.inheritance_note()).collect()
+        let cramped_trace = (self.may_shrink_trace_ring() && self.trace_ring < DEFAULT_HARDWARE_TRACE_RING).then(|| {
+            format!(
+                "little memory may be locked, so each ring holds only {} of trace: for more, raise `ulimit -l`",
+                size(self.trace_ring as u64)
+            )
+        });
+        self.notes.iter().cloned().chain(cramped_trace.or(cramped)).chain(self.inheritance_note()).collect()
     }
 
     /// Asks for less in a way that may overcome `refusal`. Gives `false` when nothing is left to give up.
@@ -124,7 +149,7 @@ impl<'a> Setup<'a> {
                         && self.break_weak_group(event))
                     || (errno == libc::EINVAL && self.drop_newest_feature())
             }
-            Refusal::Map(error) => {
+            Refusal::Map(error) | Refusal::MapTrace(error) => {
                 matches!(error.raw_os_error(), Some(libc::EPERM | libc::ENOMEM)) && self.shrink_rings()
             }
             Refusal::NoProcess(_) | Refusal::NoThread(_) | Refusal::Other(..) => false,
@@ -194,14 +219,21 @@ impl<'a> Setup<'a> {
         true
     }
 
+    fn may_shrink_trace_ring(&self) -> bool {
+        self.request.trace.as_ref().is_some_and(|trace| trace.ring_size.is_none())
+    }
+
     fn shrink_rings(&mut self) -> bool {
         let smallest = SMALLEST_RING.max(rustix::param::page_size());
-        let before = (self.sample_ring, self.tracking_ring);
+        let before = (self.sample_ring, self.tracking_ring, self.trace_ring);
+        if self.may_shrink_trace_ring() {
+            self.trace_ring = (self.trace_ring / 2).max(smallest);
+        }
         if !self.ring_size_is_fixed {
             self.sample_ring = (self.sample_ring / 2).max(smallest).max(smallest_useful_ring(self.request));
         }
         self.tracking_ring = (self.tracking_ring / 2).max(smallest);
-        before != (self.sample_ring, self.tracking_ring)
+        before != (self.sample_ring, self.tracking_ring, self.trace_ring)
     }
 
     fn note(&mut self, note: String) {
@@ -214,6 +246,7 @@ impl<'a> Setup<'a> {
 fn pace_of(spec: &EventSpec, request: &Request, limit: Option<u64>, notes: &mut Vec<String>) -> Result<Pace> {
     let usual = spec.overrides.usual_rate.filter(|_| request.rate == Rate::Default);
     let wanted = match spec.overrides.rate.or(usual).unwrap_or(request.rate) {
+        _ if spec.is_hardware_trace() => return Ok(Pace { value: 1, is_frequency: false }),
         Rate::Default if spec.marks_a_place() => return Ok(Pace { value: 1, is_frequency: false }),
         Rate::Period(value) => return Ok(Pace { value, is_frequency: false }),
         Rate::Default => DEFAULT_FREQUENCY,
