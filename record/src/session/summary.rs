@@ -113,7 +113,7 @@ pub fn lines(
 }
 
 fn trace_losses(tally: &Tally, trace: &Trace) -> impl Iterator<Item = String> {
-    let nothing = (tally.trace_bytes == 0).then(|| match trace.snapshot {
+    let nothing = (tally.trace_bytes == 0).then_some(match trace.snapshot {
         Some(snapshot) if !snapshot.at_exit => {
             "no snapshot found any trace: send SIGUSR2 while the target runs, or take one at the end with -Se"
         }
