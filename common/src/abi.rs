@@ -136,6 +136,18 @@ pub mod context {
     pub const GUEST_USER: u64 = -2560_i64 as u64;
     /// Every value from here up is a marker.
     pub const FIRST: u64 = -4095_i64 as u64;
+
+    /// The marker before addresses of this level.
+    pub fn of(mode: super::CpuMode) -> u64 {
+        use super::CpuMode as M;
+        match mode {
+            M::Kernel => KERNEL,
+            M::User | M::Unknown => USER,
+            M::Hypervisor => HYPERVISOR,
+            M::GuestKernel => GUEST_KERNEL,
+            M::GuestUser => GUEST_USER,
+        }
+    }
 }
 
 macro_rules! bit_set {

@@ -15,6 +15,7 @@ mod filter;
 mod index;
 mod inspect;
 mod interner;
+mod itrace;
 mod model;
 mod ordered;
 mod profile;

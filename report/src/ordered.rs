@@ -10,7 +10,7 @@ use std::vec;
 
 use anyhow::Result;
 use perfpipe_common::abi::RecordType;
-use perfpipe_common::records::SampleId;
+use perfpipe_common::records::{AuxError, SampleId};
 use perfpipe_common::{EventTable, Record};
 
 use crate::index::{Batch, Chunk};
@@ -114,7 +114,11 @@ pub fn sweep<S: Send>(
             for record in chunk.records().flatten() {
                 chunk.read_ahead(&record);
                 let Some(origin) = origin_of(&record, events) else { continue };
-                let time = if record.kind.is_from_kernel() { origin.time } else { Some(chunk.earliest) };
+                let time = if record.kind.is_from_kernel() {
+                    origin.time
+                } else {
+                    origin.time.or(Some(chunk.earliest))
+                };
                 let moment = clock.moment(time, chunk.section, record.offset);
                 if chunk.window.contains(moment.time) && keep(state, &record, chunk, &origin) {
                     entries.push(Entry { moment, chunk: number });
@@ -133,6 +137,11 @@ pub fn sweep<S: Send>(
 fn origin_of(record: &Record<'_>, events: &EventTable) -> Option<SampleId> {
     match record.kind {
         RecordType::SAMPLE => Some(events.sample(record).ok()?.1.origin),
+        RecordType::AUXTRACE_ERROR => AuxError::decode(record).map(|error| SampleId {
+            time: Some(error.time),
+            cpu: Some(error.cpu),
+            ..SampleId::default()
+        }),
         kind if kind.name().is_none() => None,
         kind if kind.is_from_kernel() => Some(events.split(record).ok()?.1),
         _ => Some(SampleId::default()),

@@ -10,7 +10,7 @@ use perfpipe_common::{Destination, Encoder, Event, FeatureId, Metadata, Record, 
 use crate::index::{Batch, Chunk, Index, Sequence};
 use crate::ordered;
 use crate::progress::Progress;
-use crate::resolve::{CodeAddress, Hit, Library, SampleReader, StackEnds, Walker};
+use crate::resolve::{Hit, Library, SampleReader, StackEnds, Walker};
 use crate::warnings::{self, Unnamed};
 use crate::workers::{Workers, write_in_order};
 
@@ -150,7 +150,7 @@ impl Worker {
                 if mode.replace(code.mode) != Some(code.mode)
                     || (code.mode == CpuMode::User && !code.is_return)
                 {
-                    words.u64(marker(code));
+                    words.u64(context::of(code.mode));
                 }
                 words.u64(code.address.0);
             });
@@ -168,16 +168,6 @@ impl Worker {
                 .encode(&tail, attr, out)
                 .or_else(|_| Sample { callchain: Words::default(), ..sample }.encode(&tail, attr, out));
         });
-    }
-}
-
-fn marker(code: CodeAddress) -> u64 {
-    match code.mode {
-        CpuMode::Kernel => context::KERNEL,
-        CpuMode::User | CpuMode::Unknown => context::USER,
-        CpuMode::Hypervisor => context::HYPERVISOR,
-        CpuMode::GuestKernel => context::GUEST_KERNEL,
-        CpuMode::GuestUser => context::GUEST_USER,
     }
 }
 

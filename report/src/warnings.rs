@@ -45,6 +45,7 @@ impl Unnamed {
 /// One sentence for each thing that the user should know.
 pub fn gather(index: &Index, library: &Library, ends: &StackEnds, unnamed: &Unnamed) -> Vec<String> {
     let mut warnings = about_recording(index);
+    warnings.extend(library.trace_notes.get().into_iter().flatten().cloned());
     warnings.extend(about_stacks(index, ends));
     warnings.extend(about_symbols(index, library, unnamed));
     warnings.extend(about_debug_files(index, library));

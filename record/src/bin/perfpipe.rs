@@ -27,6 +27,7 @@ const COMMANDS: &[(&str, &str, &str)] = &[
     ("kwork", "report", "Show the time spent on interrupts and work queues"),
     ("trace", "report", "Show system calls with their arguments and durations"),
     ("unwind", "report", "Replace the copied stacks of a recording with plain callchains"),
+    ("inject", "report", "Replace the CoreSight trace of a recording with samples"),
     ("archive", "report", "Bundle the binaries and symbols that a recording needs elsewhere"),
     ("evlist", "report", "List the events of a recording"),
     ("buildid-list", "report", "List the build ids of a recording"),

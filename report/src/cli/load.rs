@@ -53,6 +53,12 @@ pub struct Job<'a> {
 
 impl LoadArgs {
     pub fn job<'a>(&'a self, source: Source, input: &'a InputArgs, run: &'a RunArgs) -> Result<Job<'a>> {
+        let source = match source {
+            Source::Recording(recording) => {
+                Source::Recording(self.symbols.sampled(recording, input, run.workers(), false)?)
+            }
+            folded => folded,
+        };
         let selection = self.filters.selection(source.metadata())?;
         let event = self.event.as_deref().map(|name| find_event(name, source.metadata())).transpose()?;
         let needs_more =

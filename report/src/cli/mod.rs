@@ -9,6 +9,7 @@ mod diff;
 mod evlist;
 mod export;
 mod flame;
+mod inject;
 mod inspect;
 mod kmem;
 mod kwork;
@@ -35,6 +36,7 @@ use buildid_list::BuildidListArgs;
 use clap::{Parser, Subcommand};
 use diff::DiffArgs;
 use evlist::EvlistArgs;
+use inject::InjectArgs;
 use kmem::KmemArgs;
 use kwork::KworkArgs;
 use lock::LockArgs;
@@ -116,6 +118,9 @@ enum Command {
     /// Replaces the copied stacks of a recording with plain callchains
     #[command(hide = true, override_usage = "perfpipe unwind [OPTIONS]")]
     Unwind(UnwindArgs),
+    /// Replaces the CoreSight trace of a recording with samples
+    #[command(hide = true, override_usage = "perfpipe inject [OPTIONS]")]
+    Inject(Box<InjectArgs>),
     /// Bundles the binaries and symbols that a recording needs on another machine
     #[command(hide = true, override_usage = "perfpipe archive [OPTIONS] [FILE]")]
     Archive(ArchiveArgs),
@@ -146,6 +151,7 @@ impl Cli {
             Some(Command::Kwork(kwork)) => kwork.run(),
             Some(Command::Trace(trace)) => trace.run(),
             Some(Command::Unwind(unwind)) => unwind.run(),
+            Some(Command::Inject(inject)) => inject.run(),
             Some(Command::Archive(archive)) => archive.run(),
             Some(Command::Evlist(evlist)) => evlist.run(),
             Some(Command::BuildidList(list)) => list.run(),

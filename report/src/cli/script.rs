@@ -17,7 +17,7 @@ pub struct ScriptArgs {
     /// What to write [default: jsonl if the output's name ends so, else text]
     #[arg(long, ignore_case = true)]
     format: Option<Format>,
-    /// The fields: comm, pid, tid, cpu, misc, time, period, event, trace, addr, data_src, weight, ins_lat,
+    /// The fields: comm, pid, tid, cpu, misc, time, period, event, flags, trace, addr, data_src, weight, ins_lat,
     /// cgroup, ip, sym, symoff, dso, dsoff, srcline, iregs, uregs, brstack, brstacksym, brstackoff, phys_addr,
     /// data_page_size, code_page_size. With + or - before each, they change the default. A leading hw:, sw:,
     /// trace:, raw: or break: picks a type of event
@@ -79,6 +79,7 @@ impl ScriptArgs {
                 .context("cannot write the output")?;
         }
         if !self.header_only {
+            let recording = self.symbols.sampled(recording, &self.input, self.run.workers(), true)?;
             let (workers, selection) = (self.run.workers(), self.filters.selection(&recording.metadata)?);
             let script = Script {
                 format,
@@ -122,7 +123,9 @@ impl ScriptArgs {
     }
 
     fn side_band(&self) -> Vec<T> {
-        let choices: [(bool, &[T]); 6] = [
+        let choices: [(bool, &[T]); 7] = [
+            // They are there only after `--itrace=e`.
+            (true, &[T::AUXTRACE_ERROR]),
             (self.show_task_events, &[T::COMM, T::FORK, T::EXIT]),
             (self.show_mmap_events, &[T::MMAP, T::MMAP2]),
             (self.show_switch_events, &[T::SWITCH, T::SWITCH_CPU_WIDE]),

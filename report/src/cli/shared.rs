@@ -19,6 +19,7 @@ use perfpipe_symbols::Search;
 use signal_hook::consts::SIGINT;
 
 use crate::filter::{Names, Selection, TimeRanges};
+use crate::itrace::{Content, Itrace, Notes, Trace};
 use crate::resolve::Library;
 use crate::workers::Workers;
 
@@ -27,7 +28,7 @@ const MOST_WORKERS: usize = 1024;
 
 static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
-#[derive(Args, Debug)]
+#[derive(Args, Debug, Default)]
 pub struct InputArgs {
     /// The recording: a file, a folder, or - for standard input [default: perf.data, or a pipe on standard input]
     #[arg(short, long, value_name = "FILE")]
@@ -38,12 +39,14 @@ pub struct InputArgs {
     /// Set once standard input has turned out to hold the recording.
     #[arg(skip)]
     is_piped: Cell<bool>,
+    #[arg(skip)]
+    pub trace_notes: Notes,
 }
 
 impl InputArgs {
     /// For a recording that comes from a child.
     pub fn of_pipe() -> InputArgs {
-        InputArgs { input: None, force: false, is_piped: Cell::new(true) }
+        InputArgs { is_piped: Cell::new(true), ..InputArgs::default() }
     }
 
     /// The name of what [`open`](Self::open) gave.
@@ -65,7 +68,7 @@ impl InputArgs {
     }
 
     pub fn of_path(path: &Path, force: bool) -> InputArgs {
-        InputArgs { input: Some(path.to_owned()), force, is_piped: Cell::new(false) }
+        InputArgs { input: Some(path.to_owned()), force, ..InputArgs::default() }
     }
 
     pub fn open_any(&self) -> Result<Input> {
@@ -94,7 +97,7 @@ impl InputArgs {
         InputArgs {
             input: self.named().or(name).map(Path::to_owned),
             force: self.force,
-            is_piped: Cell::new(false),
+            ..InputArgs::default()
         }
     }
 
@@ -210,6 +213,9 @@ pub struct SymbolArgs {
     /// A copy of a guest's /proc/kallsyms
     #[arg(long, value_name = "FILE")]
     guestkallsyms: Option<PathBuf>,
+    /// A guest's kernel as an ELF file
+    #[arg(long, value_name = "FILE")]
+    guestvmlinux: Option<PathBuf>,
     /// Show symbols as the linker has them
     #[arg(long, overrides_with = "demangle")]
     no_demangle: bool,
@@ -220,6 +226,10 @@ pub struct SymbolArgs {
     no_inline: bool,
     #[arg(long, hide = true)]
     inline: bool,
+    /// The samples to make of CoreSight trace: i[N] every Nth instruction, with l[N] its last branches and g[N]
+    /// its callers; b branches, c calls, r returns; e gaps; Z ignore timestamps, T trust them
+    #[arg(long, value_name = "LETTERS", num_args = 0..=1, require_equals = true, default_missing_value = "", overrides_with = "no_itrace")]
+    itrace: Option<Itrace>,
     /// Do not decode hardware trace
     #[arg(long)]
     no_itrace: bool,
@@ -231,6 +241,35 @@ pub struct SymbolArgs {
 impl SymbolArgs {
     pub fn max_stack(&self) -> usize {
         self.max_stack.unwrap_or(usize::MAX)
+    }
+
+    /// The recording, with samples in place of any CoreSight trace.
+    pub fn sampled(
+        &self,
+        recording: Recording,
+        input: &InputArgs,
+        workers: Workers,
+        shows_each_sample: bool,
+    ) -> Result<Recording> {
+        if self.no_itrace {
+            return Ok(recording);
+        }
+        match Content::of(recording)? {
+            Content::Trace(trace) => self.decode(trace, input, workers, shows_each_sample),
+            Content::Other(recording) => Ok(recording),
+        }
+    }
+
+    pub fn decode(
+        &self,
+        trace: Trace,
+        input: &InputArgs,
+        workers: Workers,
+        shows_each_sample: bool,
+    ) -> Result<Recording> {
+        let library = self.library_without_kernel(input, &trace.recording.metadata)?;
+        let options = self.itrace.unwrap_or_default().or_usual(shows_each_sample);
+        trace.decode(options, library, workers, input.trace_notes.clone())
     }
 
     pub fn library(&self, input: &InputArgs, metadata: &Metadata, workers: Workers) -> Result<Library> {
@@ -248,6 +287,7 @@ impl SymbolArgs {
             ("kallsyms", &self.kallsyms),
             ("vmlinux", &self.vmlinux),
             ("guestkallsyms", &self.guestkallsyms),
+            ("guestvmlinux", &self.guestvmlinux),
         ] {
             if let Some(path) = path {
                 path.metadata().with_context(|| format!("cannot use --{flag} {}", printable_path(path)))?;
@@ -269,6 +309,7 @@ impl SymbolArgs {
         };
         let mut library = Library::new(search, self.guestkallsyms.clone(), !self.no_demangle, metadata);
         library.inlines = !self.no_inline;
+        (library.guest_vmlinux, library.trace_notes) = (self.guestvmlinux.clone(), input.trace_notes.clone());
         Ok(library.trusting_any_owner(input.force))
     }
 }

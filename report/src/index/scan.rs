@@ -2,7 +2,7 @@
 
 use perfpipe_common::abi::{AttrFlags, RecordType, context};
 use perfpipe_common::event_names::OFF_CPU_SWITCHES;
-use perfpipe_common::records::{Lost, Sample};
+use perfpipe_common::records::{AuxError, Lost, Sample};
 use perfpipe_common::{EventTable, FileOffset, FormatError, Metadata, Record, Tid, Timestamp};
 
 use super::{Chunk, Tally, TimeSpan};
@@ -93,6 +93,10 @@ impl ChunkIndex {
         match record.kind {
             RecordType::FINISHED_ROUND => self.rounds.push(self.times.last),
             RecordType::AUXTRACE => self.tally.aux_bytes += record.payload().len() as u64,
+            RecordType::AUXTRACE_ERROR => {
+                let time = AuxError::decode(record).map(|error| error.time);
+                self.times.include(clock.moment(time, section, record.offset).time);
+            }
             kind if kind.name().is_none() => self.tally.foreign += 1,
             kind if kind.is_from_kernel() => {
                 let (fields, origin) = events.split(record)?;

@@ -36,6 +36,11 @@ pub enum MachineId {
     Guest(Pid),
 }
 
+impl MachineId {
+    /// It stands for all guests that a recording does not tell apart.
+    pub const DEFAULT_GUEST: MachineId = MachineId::Guest(Pid(0));
+}
+
 /// A thread from its birth on. A tid that is used again belongs to another one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ThreadId(u32);
@@ -160,8 +165,10 @@ impl Model {
             tid,
             id: own.map(|(id, _)| id),
             name: name.unwrap_or(match machine {
-                MachineId::Host => ThreadName::Unknown(tid),
-                MachineId::Guest(pid) => ThreadName::Guest(pid),
+                MachineId::Guest(pid) if pid != Pid(0) && !self.is_default_guest(machine) => {
+                    ThreadName::Guest(pid)
+                }
+                _ => ThreadName::Unknown(tid),
             }),
             user: user.unwrap_or_default(),
             kernel: self.kernel_at(machine, moment, &mut valid),
@@ -169,10 +176,19 @@ impl Model {
         }
     }
 
-    /// A guest with no maps of its own has those of the default guest, which perf files under pid 0.
+    /// A guest with no maps of its own has those of the default guest, if there is one.
+    fn is_default_guest(&self, machine: MachineId) -> bool {
+        machine != MachineId::Host
+            && !self.machines.contains_key(&machine)
+            && self.machines.contains_key(&MachineId::DEFAULT_GUEST)
+    }
+
     pub fn kernel_at(&self, machine: MachineId, moment: Moment, valid: &mut Range<Moment>) -> SpaceId {
-        let default = || self.machines.get(&MachineId::Guest(Pid(0))).filter(|_| machine != MachineId::Host);
-        let machine = self.machines.get(&machine).or_else(default);
+        let machine = self.machines.get(if self.is_default_guest(machine) {
+            &MachineId::DEFAULT_GUEST
+        } else {
+            &machine
+        });
         machine.and_then(|machine| machine.kernel.at(moment, valid)).unwrap_or_default()
     }
 

@@ -24,6 +24,12 @@ impl Moment {
         Moment { time, position: 0 }
     }
 
+    /// After every record of that time.
+    #[inline]
+    pub fn end_of(time: Timestamp) -> Moment {
+        Moment { time, ..Moment::LAST }
+    }
+
     /// Where the record lies in its file.
     #[inline]
     pub fn offset(self) -> FileOffset {

@@ -18,6 +18,7 @@ use perfpipe_unwind::{Architecture, FrameTables, Rule, Scratch};
 
 use super::jit::JitSymbols;
 use super::{CodeAddress, Source};
+use crate::itrace::Notes;
 use crate::model::{Binary, BinaryId, BinaryKind, Model};
 
 /// Where an address lies.
@@ -73,6 +74,9 @@ pub struct Library {
     search: Search,
     jits: JitSearch,
     guest_kallsyms: Option<PathBuf>,
+    pub guest_vmlinux: Option<PathBuf>,
+    /// For a recording whose samples come from trace.
+    pub trace_notes: Notes,
     demangle: bool,
     /// Whether inlined functions are frames of their own.
     pub inlines: bool,
@@ -105,6 +109,8 @@ impl Library {
             search,
             guest_kallsyms,
             demangle,
+            guest_vmlinux: None,
+            trace_notes: Notes::default(),
             inlines: true,
             kernel_id: kernel.map(|entry| entry.id).filter(|id| !id.is_blank()),
             host_kernel: SharedKernel::default(),
@@ -281,19 +287,26 @@ impl Library {
     fn load_best(&self, model: &Model, id: BinaryId, binary: &Binary) -> Result<Loaded, Missing> {
         let from_file = || {
             let image = match &binary.kind {
-                _ if binary.mode != CpuMode::Kernel => None,
                 BinaryKind::Kernel { anchor } => {
                     let anchor = anchor.as_ref().map(|(name, address)| (&name[..], *address));
-                    Some(self.search.kernel_image(self.kernel_id.or(binary.build_id), anchor))
+                    Some(if binary.mode == CpuMode::GuestKernel {
+                        let search =
+                            Search { vmlinux: Some(self.guest_vmlinux.clone()?), ..self.search.clone() };
+                        search.kernel_image(binary.build_id, anchor)
+                    } else {
+                        self.search.kernel_image(self.kernel_id.or(binary.build_id), anchor)
+                    })
                 }
-                BinaryKind::Module { start } => {
+                BinaryKind::Module { start } if binary.mode == CpuMode::Kernel => {
                     self.search.module_image(&binary.path, binary.build_id, *start).map(Ok)
                 }
                 _ => None,
             };
             Some(image?.map(|image| Loaded::Image(Arc::new(image), OnceLock::new())))
         };
-        if self.search.vmlinux.is_some() {
+        if self.search.vmlinux.is_some()
+            || self.guest_vmlinux.is_some() && binary.mode == CpuMode::GuestKernel
+        {
             return from_file().unwrap_or_else(|| self.load(model, id, binary));
         }
         match self.load(model, id, binary) {

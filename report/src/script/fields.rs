@@ -10,6 +10,7 @@ use perfpipe_common::{EventAttr, EventIndex, FeatureId, Metadata};
 
 use super::registers::RegisterNames;
 use super::{Format, Script};
+use crate::itrace::samples_branches;
 use crate::tracepoints::Printers;
 
 bitflags! {
@@ -44,6 +45,7 @@ bitflags! {
         const DATA_PAGE_SIZE = 1 << 25;
         const CODE_PAGE_SIZE = 1 << 26;
         const SRCLINE = 1 << 27;
+        const FLAGS = 1 << 28;
     }
 }
 
@@ -134,6 +136,8 @@ pub struct Layout {
     /// Empty if the event is not shown.
     pub fields: Fields,
     pub has_callchain: bool,
+    /// Each sample is a branch, and its `addr` is the target.
+    pub is_branch: bool,
     /// As it is printed.
     pub name: Vec<u8>,
 }
@@ -150,15 +154,21 @@ impl Layouts {
             metadata.events.iter().map(|(_, event)| printable(&event.name()).into()).collect();
         let width = names.iter().map(String::len).max().unwrap_or(0);
         let registers = RegisterNames::of(metadata.features.string(FeatureId::ARCH).unwrap_or_default());
+        let has_branches = metadata.events.iter().any(|(_, event)| samples_branches(&event.attr));
         let mut layouts = Layouts { events: Vec::new(), registers };
         for ((_, event), name) in metadata.events.iter().zip(&names) {
             let has_callchain = script.callchains && event.attr.sample_type.contains(F::CALLCHAIN);
-            let fields = fields_of(&event.attr, has_callchain, script.fields, name)?;
+            let fields = fields_of(&event.attr, has_callchain, has_branches, script.fields, name)?;
             let name = match script.format {
                 Format::Text => format!("{name:>width$}: ").into_bytes(),
                 Format::Jsonl => serde_json::to_vec(name)?,
             };
-            layouts.events.push(Layout { fields, has_callchain, name });
+            layouts.events.push(Layout {
+                fields,
+                has_callchain,
+                is_branch: samples_branches(&event.attr),
+                name,
+            });
         }
         Ok(layouts)
     }
@@ -185,13 +195,20 @@ impl Layouts {
     }
 }
 
-fn fields_of(attr: &EventAttr, has_callchain: bool, options: &[FieldOption], name: &str) -> Result<Fields> {
+fn fields_of(
+    attr: &EventAttr,
+    has_callchain: bool,
+    has_branches: bool,
+    options: &[FieldOption],
+    name: &str,
+) -> Result<Fields> {
     let mut fields = match attr.kind {
         event_type::TRACEPOINT if has_callchain => Fields::HEAD | Fields::TRACE | Fields::CODE,
         event_type::TRACEPOINT => Fields::HEAD | Fields::TRACE,
         event_type::RAW => {
             Fields::HEAD | Fields::PERIOD | Fields::CODE | Fields::ADDR | Fields::MEMORY | Fields::PAGES
         }
+        _ if samples_branches(attr) => Fields::HEAD | Fields::PERIOD | Fields::CODE | Fields::ADDR,
         _ => Fields::HEAD | Fields::PERIOD | Fields::CODE,
     };
     let mut asked = Fields::empty();
@@ -204,7 +221,8 @@ fn fields_of(attr: &EventAttr, has_callchain: bool, options: &[FieldOption], nam
     for (lacking, _, flag) in
         SOURCES.into_iter().filter(|(_, source, _)| !attr.sample_type.intersects(*source))
     {
-        if asked.intersects(lacking) && !attr.is_dummy() {
+        // Of the events that are made of one trace, only branches have a target.
+        if asked.intersects(lacking) && !attr.is_dummy() && !(has_branches && lacking == Fields::ADDR) {
             bail!(
                 "the samples of {name} have no {}: record {flag}, or leave it out of -F",
                 (asked & lacking).names()

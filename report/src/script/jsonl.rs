@@ -3,12 +3,14 @@
 //! Addresses are strings, because many readers hold numbers as doubles.
 
 use perfpipe_common::abi::CpuMode;
-use perfpipe_common::records::{SampleId, SampleTail};
+use perfpipe_common::records::{AuxError, SampleId, SampleTail};
+use perfpipe_common::text::printable;
 
 use super::code::Style;
 use super::text::weights;
 use super::{Shared, Worker};
 use crate::inspect;
+use crate::itrace::branch_flags;
 use crate::model::ThreadName;
 use crate::resolve::{Hit, Note};
 use crate::writing::{Append, json_string};
@@ -24,6 +26,12 @@ pub fn sample(worker: &mut Worker, hit: &Hit<'_>, shared: &Shared<'_>, out: &mut
     let leaf = worker.code.in_style(Style::JsonMembers).write(hit.leaf(), shared, out.put(","));
     worker.unnamed.count(leaf.binary, leaf.is_named, 1);
     address("addr", hit.sample.addr.map(|addr| addr.0), out);
+    if layout.is_branch {
+        json_string(out.put(r#","flags":"#), branch_flags(hit).names().join(" ").trim());
+        let target = hit.anywhere(hit.sample.addr.unwrap_or_default());
+        worker.code.in_style(Style::JsonMembers).write(target, shared, out.put(r#","target":{"#));
+        out.put("}");
+    }
     if !hit.sample.tail.is_empty() {
         write_tail(&hit.tail(), hit, shared, out);
         write_trace(worker, hit, shared, out);
@@ -45,6 +53,14 @@ pub fn side_band(note: &Note<'_>, shared: &Shared<'_>, out: &mut Vec<u8>) {
     inspect::describe(note.record, &shared.index.metadata.events, &mut text);
     json_string(out.put(r#","text":"#), String::from_utf8_lossy(&text).trim_end());
     out.put("}\n");
+}
+
+pub fn gap(AuxError { code, cpu, pid, tid, ip, time, message }: AuxError<'_>, out: &mut Vec<u8>) {
+    let gap = serde_json::json!({
+        "type": "gap", "pid": pid.0, "tid": tid.0, "cpu": cpu.0, "time": time.0,
+        "ip": ip.to_string(), "code": code, "text": printable(message),
+    });
+    out.put(format!("{gap}\n"));
 }
 
 #[inline]

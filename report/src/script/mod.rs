@@ -15,7 +15,7 @@ pub use fields::FieldOption;
 use fields::Layouts;
 pub use jsonl::mode_name;
 use perfpipe_common::abi::RecordType;
-use perfpipe_common::records::SampleId;
+use perfpipe_common::records::{AuxError, SampleId};
 use perfpipe_common::text::printable;
 use perfpipe_common::{Record, Recording, Timestamp};
 pub use text::weights;
@@ -217,6 +217,11 @@ impl Worker {
                     jsonl::sample(self, hit, shared, out)
                 }
             });
+        }
+        if let Some(gap) =
+            (record.kind == RecordType::AUXTRACE_ERROR).then(|| AuxError::decode(record)).flatten()
+        {
+            return if is_text { text::gap(gap, out) } else { jsonl::gap(gap, out) };
         }
         let Some(note) = reader.read_other(record, chunk) else { return };
         if is_text { text::side_band(&note, base, shared, out) } else { jsonl::side_band(&note, shared, out) }

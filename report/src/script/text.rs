@@ -1,19 +1,22 @@
 //! perf's text for a sample, and for the records between samples.
 
 use perfpipe_common::abi::{CpuMode, Misc, RecordType, SampleFormat, event_type};
-use perfpipe_common::records::{Branch, SampleId, SampleTail};
+use perfpipe_common::records::{AuxError, Branch, SampleId, SampleTail};
+use perfpipe_common::text::printable;
 use perfpipe_common::{EventAttr, Pid, Record, Tid, Timestamp, VirtAddr};
 
 use super::code::{Style, write_binary};
 use super::fields::{Fields, Layout};
 use super::{Shared, Worker, memory};
 use crate::inspect;
+use crate::itrace::branch_flags;
 use crate::model::ThreadName;
 use crate::resolve::{Hit, Note, Place};
 use crate::writing::Append;
 
 /// The software events whose `addr` is worth a name: all page faults, minor ones and major ones.
 const PAGE_FAULTS: [u64; 3] = [2, 5, 6];
+const FLAGS_WIDTH: usize = 21;
 const IN_TAIL: Fields = (Fields::MEMORY.union(Fields::PAGES).union(Fields::BRANCHES))
     .union(Fields::CGROUP.union(Fields::IREGS).union(Fields::UREGS));
 
@@ -31,12 +34,18 @@ pub fn sample(worker: &mut Worker, hit: &Hit<'_>, base: Timestamp, shared: &Shar
     if fields.contains(Fields::EVENT) {
         out.put(&layout.name);
     }
+    if fields.contains(Fields::FLAGS) {
+        let [edge, kind] = if layout.is_branch { branch_flags(hit).names() } else { [""; 2] };
+        let start = out.put("  ").len();
+        out.put(edge).fill(b' ', if edge.is_empty() { 0 } else { 8 - edge.len() }).put(kind);
+        out.fill(b' ', start + FLAGS_WIDTH - out.len());
+    }
     if fields.contains(Fields::TRACE)
         && let Some(mut traced) = shared.printers.open(hit, shared.library, &mut worker.functions)
     {
         traced.printer.write(traced.raw, &mut traced.kernel, out);
     }
-    if let Some(address) = hit.sample.addr.filter(|_| fields.contains(Fields::ADDR)) {
+    if let Some(address) = hit.sample.addr.filter(|_| fields.contains(Fields::ADDR) && !layout.is_branch) {
         out.hex(address.0, 16);
         if hit.attr.kind == event_type::SOFTWARE && PAGE_FAULTS.contains(&hit.attr.config) {
             worker.code.in_style(Style::Names(fields)).write(hit.anywhere(address), shared, out);
@@ -55,6 +64,10 @@ pub fn sample(worker: &mut Worker, hit: &Hit<'_>, base: Timestamp, shared: &Shar
         };
         leaf.iter().for_each(|leaf| worker.unnamed.count(leaf.binary, leaf.is_named, 1));
     }
+    if let Some(target) = hit.sample.addr.filter(|_| layout.is_branch && fields.contains(Fields::ADDR)) {
+        out.put(" => ").hex(target.0, 16);
+        worker.code.in_style(Style::Names(fields)).write(hit.anywhere(target), shared, out);
+    }
     tail.iter().for_each(|tail| after_code(worker, hit, tail, fields, shared, out));
     out.put("\n");
 }
@@ -63,6 +76,14 @@ pub fn side_band(note: &Note<'_>, base: Timestamp, shared: &Shared<'_>, out: &mu
     start_line(note.record, &note.origin, note.name, shared.layouts.of(note.event), base, shared, out);
     inspect::describe(note.record, &shared.index.metadata.events, out);
     out.put("\n");
+}
+
+pub fn gap(AuxError { code, cpu, pid, tid, ip, time, message }: AuxError<'_>, out: &mut Vec<u8>) {
+    let (kind, seconds, nanoseconds) = (AuxError::TYPE, time.0 / 1_000_000_000, time.0 % 1_000_000_000);
+    out.put(format!(
+        " instruction trace error type {kind} time {seconds}.{nanoseconds:09} cpu {cpu} pid {pid} tid {tid}"
+    ));
+    out.put(format!(" ip {ip} code {code}: {}\n", printable(message)));
 }
 
 #[inline]

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use perfpipe_common::abi::CpuMode;
-use perfpipe_symbols::KernelSymbols;
+use perfpipe_symbols::{KernelSymbols, Missing};
 
 use super::{Library, Loaded};
 use crate::model::{Binary, BinaryId, BinaryKind, Model};
@@ -17,6 +17,12 @@ impl Library {
         binaries.map(|(id, binary)| Code { store: self.store(id, binary), demangle: self.demangle }).collect()
     }
 
+    /// A handle for one binary, which is loaded if it has not been hit.
+    pub fn code_of(&self, model: &Model, id: BinaryId) -> Code {
+        self.loaded(model, id);
+        Code { store: self.store(id, &model.binaries()[id.0 as usize]), demangle: self.demangle }
+    }
+
     fn store(&self, id: BinaryId, binary: &Binary) -> Store {
         let nowhere = |reason: &str| Store::Nowhere(reason.to_owned());
         let listed = |symbols: &Arc<KernelSymbols>, shift, part, id| {
@@ -26,7 +32,7 @@ impl Library {
         match (self.hit(id), &binary.kind) {
             (Some(Loaded::Image(image, _)), _) => Store::File(image.clone(), Arc::default()),
             _ if binary.mode == CpuMode::GuestKernel => {
-                nowhere("the code of a guest's kernel cannot be read; record inside the guest")
+                nowhere("the code of a guest's kernel is not at hand; name its file with --guestvmlinux")
             }
             (Some(Loaded::Kernel { symbols, shift }), BinaryKind::Kernel { anchor }) => {
                 let part = KernelPart::Core { anchor: anchor.clone() };
@@ -39,6 +45,9 @@ impl Library {
             (Some(Loaded::Jit(JitSymbols::Dump(dump))), _) => Store::Jit(dump.clone()),
             (Some(Loaded::Jit(JitSymbols::Map { .. })), _) => nowhere(
                 "a perf map has names but no code; have the JIT write a jitdump, as node does with --perf-prof, and record with -k mono",
+            ),
+            (Some(Loaded::Nothing(Some(Missing::OtherKernel | Missing::HiddenAddresses))), _) => nowhere(
+                "it is not the running kernel, or is hidden; name its file with --vmlinux, and those of modules with --symfs",
             ),
             (Some(Loaded::Nothing(Some(missing))), _) => Store::Nowhere(missing.to_string()),
             _ => nowhere("its code is in no file, and the recording has no copy of it"),

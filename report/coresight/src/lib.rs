@@ -1,0 +1,46 @@
+//! Follows Arm CoreSight trace through a program's code. It knows nothing of recordings or processes.
+//!
+//! [`frames::split`] parts the CPUs that share a buffer. A [`Decoder`] turns one CPU's bytes into [`Step`]s,
+//! and any number of decoders may run at once. A [`Follower`] takes a CPU's steps in order, and picks the
+//! instructions and branches that become samples.
+
+mod calls;
+mod flags;
+mod follower;
+pub mod frames;
+#[cfg(feature = "opencsd")]
+mod opencsd;
+mod step;
+mod stopwatch;
+
+pub use calls::CallStacks;
+pub use flags::BranchFlags;
+pub use follower::{Follower, Hop, Observer, Wishes};
+#[cfg(feature = "opencsd")]
+pub use opencsd::Decoder;
+pub use step::{Gap, Owner, Program, Range, Step};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DecoderError {
+    #[error("the registers that the recording gives for its trace unit are not valid")]
+    Registers,
+    #[error("this perfpipe was built without its feature `coresight`")]
+    NotBuilt,
+}
+
+/// Without the library there can be none.
+#[cfg(not(feature = "opencsd"))]
+#[derive(Debug)]
+pub enum Decoder {}
+
+#[cfg(not(feature = "opencsd"))]
+impl Decoder {
+    pub fn new(
+        _: perfpipe_common::coresight::Registers,
+        _: perfpipe_common::records::TimeConversion,
+    ) -> Result<Decoder, DecoderError> {
+        Err(DecoderError::NotBuilt)
+    }
+
+    pub fn feed(&mut self, _: &[u8], _: &mut dyn Program, _: &mut Vec<Step>) {}
+}

@@ -1,0 +1,51 @@
+//! `perfpipe inject`.
+
+use std::io::IsTerminal;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+use perfpipe_common::{Destination, Writer};
+
+use super::shared::{InputArgs, RunArgs, SymbolArgs};
+use crate::itrace::Content;
+
+#[derive(Args, Debug)]
+pub struct InjectArgs {
+    #[command(flatten)]
+    input: InputArgs,
+    #[command(flatten)]
+    run: RunArgs,
+    /// Leave out the trace itself, as happens anyway
+    #[arg(long)]
+    strip: bool,
+    #[command(flatten)]
+    symbols: SymbolArgs,
+}
+
+impl InjectArgs {
+    pub fn run(&self) -> Result<()> {
+        let Content::Trace(trace) = Content::of(self.input.open()?)? else {
+            bail!(
+                "{} has no CoreSight trace, and decoding that is all that inject does: other recordings need no such step",
+                self.input.name()
+            );
+        };
+        let destination = self.run.destination_with_mode(&self.input, Destination::PRIVATE)?;
+        ensure!(
+            !destination.file().is_terminal(),
+            "the output is binary, so it is not written to a terminal: pipe it, or name a file with -o"
+        );
+        let samples = self.symbols.decode(trace, &self.input, self.run.workers(), false)?;
+        let write = || -> Result<()> {
+            let mut writer = Writer::to(&destination, &samples.metadata)?;
+            for block in samples.body.into_blocks(&samples.metadata) {
+                writer.write(&block?.bytes)?;
+            }
+            Ok(writer.finish(&samples.metadata)?)
+        };
+        write().context("cannot write the output")?;
+        destination.publish().context("cannot write the output")?;
+        self.run.warn(self.input.trace_notes.get().map_or(&[], |notes| notes));
+        Ok(())
+    }
+}
