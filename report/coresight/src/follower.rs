@@ -101,6 +101,14 @@ impl Follower {
         }
     }
 
+    /// perf stops at each step that gets a time, and does not come back for the rest of a stretch's last packet.
+    /// This drops the same steps, so that both count alike, and gives the number of their instructions.
+    pub fn cut_last_packet(&self, steps: &mut Vec<Step>) -> u64 {
+        let mut stopwatch = self.stopwatch;
+        let kept = steps.iter().position(|step| stopwatch.note(step)).map_or(steps.len(), |stop| stop + 1);
+        steps.drain(kept..).map(|step| if let Step::Ran(range) = step { range.count.into() } else { 0 }).sum()
+    }
+
     /// Ends an unbroken stretch of trace. As in perf, only one that is followed by more ends in a branch.
     pub fn end_stretch(&mut self, is_last: bool, observer: &mut impl Observer) {
         self.take_untimed(observer);

@@ -19,7 +19,7 @@ pub struct Gaps {
     mismatches: BTreeMap<Option<BinaryId>, u64>,
     unreadable: BTreeMap<Option<BinaryId>, (u64, String)>,
     damaged: u64,
-    pub untimed_instructions: u64,
+    pub cut_instructions: u64,
 }
 
 pub fn count(gaps: u64) -> String {
@@ -92,7 +92,7 @@ impl Gaps {
             .into_iter()
             .filter(|cause| cause.0 > 0)
             .map(|(gaps, cause)| format!("the trace has {} {cause}", count(gaps)));
-        let untimed = self.untimed_instructions;
-        lines.chain((untimed > 0).then(|| format!("as in perf, {untimed} instructions in the last packets of the trace were left out: --itrace=Z keeps them"))).collect()
+        let cut = self.cut_instructions;
+        lines.chain((cut > 0).then(|| format!("as in perf, {cut} instructions at the very ends of timestamped trace were left out: --itrace=Z keeps them"))).collect()
     }
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use perfpipe_common::abi::CpuMode;
 use perfpipe_common::{Pid, Tid, Timestamp, VirtAddr};
 use perfpipe_coresight::{Owner, Program};
-use perfpipe_symbols::LinkAddr;
+use perfpipe_symbols::{Bytes, LinkAddr};
 use smallvec::SmallVec;
 
 use super::survey::Span;
@@ -21,7 +21,7 @@ const CACHED_PAGES: usize = 2048;
 pub struct Images<'a> {
     pub model: &'a Model,
     library: &'a Library,
-    code: Vec<OnceLock<Code>>,
+    code: Vec<OnceLock<(Option<Bytes>, Code)>>,
 }
 
 impl<'a> Images<'a> {
@@ -31,13 +31,18 @@ impl<'a> Images<'a> {
 
     /// From `address` on, to the end of its page at most.
     pub fn read(&self, mapping: &Mapping, address: VirtAddr) -> Result<Vec<u8>> {
-        let code = self.code[mapping.binary.0 as usize]
-            .get_or_init(|| self.library.code_of(self.model, mapping.binary));
-        let start = code
-            .address_at(mapping.offset_of(address))
-            .context("the file that was found has no code there; is it the one that ran?")?;
+        let (model, binary, offset) = (self.model, mapping.binary, mapping.offset_of(address));
+        let open = || (self.library.plain_code(model, binary), self.library.code_of(model, binary));
         let length = (PAGE_SIZE - address.0 % PAGE_SIZE).min(mapping.end.0.saturating_sub(address.0));
-        let mut bytes = code.read(start..LinkAddr(start.0.saturating_add(length)))?.code.bytes;
+        let mut bytes = match self.code[binary.0 as usize].get_or_init(open) {
+            (Some(plain), _) => plain.iter().skip(offset.0 as usize).take(length as usize).copied().collect(),
+            (None, code) => {
+                let start = code
+                    .address_at(offset)
+                    .context("the file that was found has no code there; is it the one that ran?")?;
+                code.read(start..LinkAddr(start.0.saturating_add(length)))?.code.bytes
+            }
+        };
         bytes.truncate(length as usize);
         Ok(bytes)
     }

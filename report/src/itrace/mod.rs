@@ -27,7 +27,7 @@ use perfpipe_common::{
     Body, Encoder, FileOffset, ReadError, Recording, Records, Section, VirtAddr, Writer, pipe_prologue,
 };
 use samples::Layout;
-pub use samples::{branch_flags, samples_branches};
+pub use samples::{TRACED_BRANCHES, branch_flags, samples_branches};
 use stream::Stream;
 use survey::Survey;
 

@@ -2,12 +2,13 @@
 
 use std::collections::VecDeque;
 
+use foldhash::HashMap;
 use perfpipe_common::abi::{
     AttrFlags, BranchFormat, CpuMode, Misc, RecordType, SampleFormat as F, context, event_type,
 };
 use perfpipe_common::records::{AuxError, encode_record};
 use perfpipe_common::{
-    Cpu, Cursor, Encoder, Event, EventAttr, EventId, FeatureId, Metadata, Tid, Timestamp, VirtAddr,
+    Cpu, Cursor, Encoder, Event, EventAttr, EventId, FeatureId, Metadata, Pid, Tid, Timestamp, VirtAddr,
 };
 use perfpipe_coresight::{BranchFlags, CallStacks, Gap, Hop, Observer, Owner, Program, Range};
 
@@ -20,6 +21,8 @@ use crate::resolve::Hit;
 
 const INSTRUCTIONS: u64 = 1;
 const BRANCH_INSTRUCTIONS: u64 = 4;
+/// No recording of the hardware's own branch stack asks for just this.
+pub const TRACED_BRANCHES: BranchFormat = BranchFormat::ANY.union(BranchFormat::NO_CYCLES);
 /// What describes the layout of the input, and not its content.
 const OUTDATED: [FeatureId; 4] =
     [FeatureId::COMPRESSED, FeatureId::DIR_FORMAT, FeatureId::AUXTRACE, FeatureId::SAMPLE_TIME];
@@ -94,7 +97,7 @@ impl Layout {
             attr.sample_type.set(F::CALLCHAIN, options.callers > 0);
             if options.history > 0 {
                 (attr.sample_type, attr.branch_sample_type) =
-                    (attr.sample_type | F::BRANCH_STACK, BranchFormat::ANY);
+                    (attr.sample_type | F::BRANCH_STACK, TRACED_BRANCHES);
                 features.set_bytes(FeatureId::BRANCH_STACK, &[]);
             }
             events.push(Event { attr, ids: vec![instructions], name: None });
@@ -122,12 +125,24 @@ pub struct Sampler<'a, 'b> {
     pub memory: Memory<'a>,
     pub stream: &'a mut Stream<'b>,
     pub cpu: Cpu,
-    pub is_guest: bool,
+    pub owner: Owner,
+    /// As in perf, a guest knows a thread once one of its branches has led to it.
+    pub guest_threads: HashMap<Tid, Pid>,
     pub calls: CallStacks<(Tid, CpuMode)>,
     pub gaps: Gaps,
 }
 
 impl Sampler<'_, '_> {
+    #[inline]
+    fn task(&self) -> (Pid, Tid) {
+        let in_guest = self
+            .owner
+            .tid
+            .filter(|_| self.owner.is_guest)
+            .and_then(|tid| Some((*self.guest_threads.get(&tid)?, tid)));
+        in_guest.unwrap_or((self.memory.thread.pid, self.memory.thread.tid))
+    }
+
     /// `rest` writes what follows the period.
     #[inline(always)]
     fn sample(
@@ -138,16 +153,11 @@ impl Sampler<'_, '_> {
         period: u64,
         rest: impl FnOnce(&mut Encoder<'_>, &CallStacks<(Tid, CpuMode)>),
     ) {
-        let (thread, time) =
-            (&self.memory.thread, self.memory.time(addr.filter(|_| ip.0 == 0).unwrap_or(ip)));
+        let ((pid, tid), time) = (self.task(), self.memory.time(addr.filter(|_| ip.0 == 0).unwrap_or(ip)));
         self.stream.add(time, |out| {
             // The limits of `--itrace` keep it short enough.
             _ = encode_record(out, RecordType::SAMPLE, Misc::new(mode), |out| {
-                out.u64(id.0)
-                    .u64(ip.0)
-                    .i32(thread.pid.0)
-                    .i32(thread.tid.0)
-                    .u64_if(self.layout.has_time, Some(time.0));
+                out.u64(id.0).u64(ip.0).i32(pid.0).i32(tid.0).u64_if(self.layout.has_time, Some(time.0));
                 out.u64_if(addr.is_some(), addr.map(|addr| addr.0)).u32(self.cpu.0).u32(0).u64(period);
                 rest(out, &self.calls);
             });
@@ -157,7 +167,7 @@ impl Sampler<'_, '_> {
 
 impl Observer for Sampler<'_, '_> {
     fn instruction(&mut self, address: VirtAddr, period: u64, history: &VecDeque<Hop>) {
-        let (mode, options) = (self.memory.mode(address, self.is_guest), self.options);
+        let (mode, options) = (self.memory.mode(address, self.owner.is_guest), self.options);
         self.sample(self.layout.instructions, (address, None), mode, period, |out, calls| {
             if options.callers > 0 {
                 let frames = || [address].into_iter().chain(calls.callers()).take(options.callers);
@@ -180,6 +190,9 @@ impl Observer for Sampler<'_, '_> {
             || flags.intersects(BranchFlags::TRACE_BEGIN | BranchFlags::TRACE_END)
             || (only_calls && flags.contains(BranchFlags::CALL))
             || (only_returns && flags.contains(BranchFlags::RETURN));
+        if from_guest && !self.owner.is_guest {
+            self.guest_threads.insert(self.memory.thread.tid, self.memory.thread.pid);
+        }
         if is_chosen {
             let mode = self.memory.mode(hop.from, from_guest);
             self.sample(self.layout.branches, (hop.from, Some(hop.to)), mode, 1, |out, _| {
@@ -190,7 +203,7 @@ impl Observer for Sampler<'_, '_> {
 
     fn range(&mut self, range: &Range, is_unbroken: bool) {
         self.calls.enter(
-            (self.memory.thread.tid, self.memory.mode(range.start, self.is_guest)),
+            (self.memory.thread.tid, self.memory.mode(range.start, self.owner.is_guest)),
             range,
             is_unbroken,
         );
@@ -218,7 +231,7 @@ impl Observer for Sampler<'_, '_> {
 
 impl Program for Sampler<'_, '_> {
     fn switch_to(&mut self, owner: Owner) {
-        self.is_guest = owner.is_guest;
+        self.owner = owner;
         self.memory.switch_to(owner);
     }
 

@@ -6,8 +6,9 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, VecDeque};
 
+use foldhash::HashMap;
 use perfpipe_common::Cpu;
-use perfpipe_coresight::{CallStacks, Decoder, Follower, Step, Wishes};
+use perfpipe_coresight::{CallStacks, Decoder, Follower, Owner, Step, Wishes};
 
 use super::Itrace;
 use super::gaps::Gaps;
@@ -67,7 +68,8 @@ pub fn run<'a>(
         memory: memory(),
         stream,
         cpu: Cpu(0),
-        is_guest: false,
+        owner: Owner::default(),
+        guest_threads: HashMap::default(),
         calls: CallStacks::default(),
         gaps: Gaps::default(),
     };
@@ -96,7 +98,10 @@ pub fn run<'a>(
         sampler.stream.advance(moment);
         sampler.memory.enter(stretch.span);
         sampler.cpu = stretch.unit.cpu;
-        let (steps, is_last) = decoders.piece(number);
+        let (mut steps, is_last) = decoders.piece(number);
+        if is_last && survey.has_timestamps && stretch.is_raw {
+            sampler.gaps.cut_instructions += follower.cut_last_packet(&mut steps);
+        }
         follower.follow(&steps, &mut sampler);
         if is_last {
             *stretches = &stretches[1..];
@@ -168,7 +173,9 @@ impl Decoding {
                 // The survey has made one for each unit.
                 self.decoder = Decoder::new(stretch.unit.registers, survey.conversion).ok();
             }
-            let bytes = &stretch.bytes[self.fed..stretch.bytes.len().min(self.fed + PIECE_SIZE)];
+            // The last byte is a piece of its own, for `cut_last_packet`.
+            let bytes = &stretch.bytes
+                [self.fed..(stretch.bytes.len() - 1).clamp(self.fed + 1, self.fed + PIECE_SIZE)];
             let mut steps = Vec::with_capacity(2 * bytes.len());
             self.decoder.iter_mut().for_each(|decoder| decoder.feed(bytes, memory, &mut steps));
             (self.fed, self.steps) = (self.fed + bytes.len(), self.steps + steps.len());

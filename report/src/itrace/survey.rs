@@ -38,6 +38,8 @@ pub struct Stretch {
     pub bytes: Vec<u8>,
     pub unit: Unit,
     pub span: Span,
+    /// It was not in frames.
+    pub is_raw: bool,
 }
 
 /// The stretches of one unit in one ring, by their numbers. Its count of instructions runs on across them.
@@ -196,6 +198,7 @@ impl Survey {
                 self.stretches.push(Stretch {
                     bytes,
                     unit,
+                    is_raw: id.is_none(),
                     span: Span { tid: if is_own { span.tid } else { Tid(0) }, ..span },
                 });
             }

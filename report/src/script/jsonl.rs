@@ -24,7 +24,7 @@ pub fn sample(worker: &mut Worker, hit: &Hit<'_>, shared: &Shared<'_>, out: &mut
     out.put(r#","mode":""#).put(mode_name(hit.mode)).put("\"");
     address("ip", hit.sample.ip.map(|ip| ip.0), out);
     let leaf = worker.code.in_style(Style::JsonMembers).write(hit.leaf(), shared, out.put(","));
-    worker.unnamed.count(leaf.binary, leaf.is_named, 1);
+    worker.count_leaf(&leaf, hit, layout);
     address("addr", hit.sample.addr.map(|addr| addr.0), out);
     if layout.is_branch {
         json_string(out.put(r#","flags":"#), branch_flags(hit).names().join(" ").trim());

@@ -17,7 +17,7 @@ pub use jsonl::mode_name;
 use perfpipe_common::abi::RecordType;
 use perfpipe_common::records::{AuxError, SampleId};
 use perfpipe_common::text::printable;
-use perfpipe_common::{Record, Recording, Timestamp};
+use perfpipe_common::{Record, Recording, Timestamp, VirtAddr};
 pub use text::weights;
 
 use crate::filter::{Selection, Window};
@@ -178,6 +178,13 @@ impl Worker {
             reader.read(record, chunk, |hit| admitted = self.admits(hit, shared));
         }
         admitted
+    }
+
+    /// A branch from outside the trace has no code to name.
+    #[inline]
+    fn count_leaf(&mut self, leaf: &code::Text, hit: &Hit<'_>, layout: &fields::Layout) {
+        let is_from_outside = layout.is_branch && hit.sample.ip == Some(VirtAddr(0));
+        self.unnamed.count(leaf.binary, leaf.is_named || is_from_outside, 1);
     }
 
     fn admits(&mut self, hit: &Hit<'_>, shared: &Shared<'_>) -> bool {

@@ -9,7 +9,7 @@ use super::code::{Style, write_binary};
 use super::fields::{Fields, Layout};
 use super::{Shared, Worker, memory};
 use crate::inspect;
-use crate::itrace::branch_flags;
+use crate::itrace::{TRACED_BRANCHES, branch_flags};
 use crate::model::ThreadName;
 use crate::resolve::{Hit, Note, Place};
 use crate::writing::Append;
@@ -62,7 +62,7 @@ pub fn sample(worker: &mut Worker, hit: &Hit<'_>, base: Timestamp, shared: &Shar
             out.put(" ").hex(hit.leaf().address.0, 16);
             Some(worker.code.in_style(Style::Names(fields)).write(hit.leaf(), shared, out))
         };
-        leaf.iter().for_each(|leaf| worker.unnamed.count(leaf.binary, leaf.is_named, 1));
+        leaf.iter().for_each(|leaf| worker.count_leaf(leaf, hit, layout));
     }
     if let Some(target) = hit.sample.addr.filter(|_| layout.is_branch && fields.contains(Fields::ADDR)) {
         out.put(" => ").hex(target.0, 16);
@@ -209,7 +209,7 @@ fn after_code(
             }
             out.put("/");
         }
-        write_branch_flags(&branch, out);
+        write_branch_flags(&branch, hit.attr, out);
     }
     if let Some(address) = tail.physical_address.filter(|_| fields.contains(Fields::PHYS_ADDR)) {
         out.hex(address, 16);
@@ -236,7 +236,7 @@ fn write_branch_address(
     }
 }
 
-fn write_branch_flags(branch: &Branch, out: &mut Vec<u8>) {
+fn write_branch_flags(branch: &Branch, attr: &EventAttr, out: &mut Vec<u8>) {
     /// The kernel's `PERF_BR_*` values.
     const KINDS: [&str; 15] = [
         "",
@@ -265,5 +265,11 @@ fn write_branch_flags(branch: &Branch, out: &mut Vec<u8>) {
     } else {
         "-/"
     });
-    out.decimal(branch.cycles, 0).put("/").put(KINDS.get(usize::from(branch.kind)).unwrap_or(&"")).put(" ");
+    out.decimal(branch.cycles, 0).put("/").put(KINDS.get(usize::from(branch.kind)).unwrap_or(&""));
+    // Newer perfs always show this field, and 6.1 never does.
+    if branch.speculation != 0 || attr.branch_sample_type == TRACED_BRANCHES {
+        const SPECULATION: [&str; 4] = ["-", "SPEC_WRONG_PATH", "NON_SPEC_CORRECT_PATH", "SPEC_CORRECT_PATH"];
+        out.put("/").put(SPECULATION[usize::from(branch.speculation & 3)]);
+    }
+    out.put(" ");
 }

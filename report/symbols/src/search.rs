@@ -188,6 +188,11 @@ impl Search {
         Ok(Image::new(program, debug))
     }
 
+    /// A file beneath `--symfs`, whatever it holds: it may be a dump of memory.
+    pub fn plain_file(&self, path: &[u8]) -> Option<Bytes> {
+        Bytes::map(&under(self.symfs.as_ref()?, Path::new(OsStr::from_bytes(path)))).ok()
+    }
+
     /// Loads the symbols of the kernel and its modules.
     pub fn kernel(&self, id: Option<BuildId>) -> Result<KernelSymbols, Missing> {
         self.first_kernel_list(id, KernelSymbols::read)

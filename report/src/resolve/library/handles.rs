@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use perfpipe_common::abi::CpuMode;
-use perfpipe_symbols::{KernelSymbols, Missing};
+use perfpipe_symbols::{Bytes, KernelSymbols, Missing};
 
 use super::{Library, Loaded};
 use crate::model::{Binary, BinaryId, BinaryKind, Model};
@@ -21,6 +21,12 @@ impl Library {
     pub fn code_of(&self, model: &Model, id: BinaryId) -> Code {
         self.loaded(model, id);
         Code { store: self.store(id, &model.binaries()[id.0 as usize]), demangle: self.demangle }
+    }
+
+    /// For a binary whose file is not ELF, and so has no symbols but may still be its code.
+    pub fn plain_code(&self, model: &Model, id: BinaryId) -> Option<Bytes> {
+        let is_plain = matches!(self.loaded(model, id), Loaded::Nothing(Some(Missing::NotElf)));
+        is_plain.then(|| self.search.plain_file(&model.binaries()[id.0 as usize].path))?
     }
 
     fn store(&self, id: BinaryId, binary: &Binary) -> Store {
