@@ -8,6 +8,8 @@ use crate::{Cpu, Cursor, Encoder, Record};
 pub const PMU: &str = "cs_etm";
 /// The bit of the attr's config that asks for timestamps.
 pub const CONFIG_TIMESTAMPS: u64 = 1 << 28;
+/// Newer kernels ask for them here instead.
+pub const CONFIG_TIMESTAMP_LEVEL: u64 = 0xf << 4;
 
 const AUXTRACE_TYPE: u32 = 3;
 const NEWEST_VERSION: u64 = 2;

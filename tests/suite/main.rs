@@ -42,6 +42,7 @@ mod bad_input;
 mod ceiling;
 mod containers;
 mod contracts;
+mod coresight;
 mod corpus;
 mod endings;
 mod events;

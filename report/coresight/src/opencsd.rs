@@ -15,7 +15,8 @@ use crate::step::{Ending, Gap, InstructionSet, Owner, Program, Range, Step};
 /// With these, OpenCSD notices most code that does not fit the trace. Thumb's IT blocks would fool the first.
 const CHECKS: u32 = sys::OCSD_OPFLG_N_UNCOND_DIR_BR_CHK
     | sys::OCSD_OPFLG_N_UNCOND_CHK_NO_THUMB
-    | sys::OCSD_OPFLG_CHK_RANGE_CONTINUE;
+    | sys::OCSD_OPFLG_CHK_RANGE_CONTINUE
+    | sys::ETM4_OPFLG_PKTDEC_AA64_OPCODE_CHK;
 const MOST_BYTES_PER_CALL: usize = 1 << 20;
 
 /// Turns one unbroken stretch of one unit's trace into steps.
@@ -37,6 +38,7 @@ struct State {
     conversion: TimeConversion,
     owner: Owner,
     time: Option<Timestamp>,
+    last_read: VirtAddr,
 }
 
 /// Where the trace has the ids of threads.
@@ -67,7 +69,7 @@ fn lock_library() -> MutexGuard<'static, ()> {
 
 impl Decoder {
     pub fn new(unit: Registers, conversion: TimeConversion) -> Result<Decoder, DecoderError> {
-        let state = State { ids: ThreadIds::of(unit), conversion, owner: Owner::default(), time: None };
+        let state = State { ids: ThreadIds::of(unit), conversion, owner: Owner::default(), time: None, last_read: VirtAddr(0) };
         let lock = lock_library();
         // SAFETY: the lock is held. `Drop` destroys the tree, and accepts the null of a failure.
         let tree = unsafe { sys::ocsd_create_dcd_tree(sys::_ocsd_dcd_tree_src_t_OCSD_TRC_SRC_SINGLE, 0) };
@@ -242,6 +244,7 @@ unsafe extern "C" fn on_read(
             std::slice::from_raw_parts_mut(into.cast::<std::mem::MaybeUninit<u8>>(), length as usize),
         )
     };
+    feeding.state.last_read = VirtAddr(address);
     let mut bytes = [0; 4];
     let count = feeding.program.read(VirtAddr(address), &mut bytes[..into.len().min(4)]);
     match into.first_chunk_mut() {
@@ -297,7 +300,7 @@ impl Feeding<'_> {
             | sys::_ocsd_gen_trc_elem_t_OCSD_GEN_TRC_ELEM_EO_TRACE => {
                 self.steps.extend(match detail() {
                     sys::_unsync_info_t_UNSYNC_BAD_PACKET => Some(Step::Gap(Gap::Damaged)),
-                    sys::_unsync_info_t_UNSYNC_BAD_IMAGE => Some(Step::Gap(Gap::OtherCode)),
+                    sys::_unsync_info_t_UNSYNC_BAD_IMAGE => Some(Step::Gap(Gap::OtherCode(self.state.last_read))),
                     _ => None,
                 });
                 Step::Break

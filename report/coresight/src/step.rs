@@ -39,7 +39,7 @@ pub enum Gap {
     Overflow,
     Damaged,
     /// The trace cannot be of the code that was read.
-    OtherCode,
+    OtherCode(VirtAddr),
     NoCode(VirtAddr),
 }
 

@@ -15,7 +15,6 @@ const BINARIES_LISTED: usize = 5;
 #[derive(Debug, Default)]
 pub struct Gaps {
     overflows: u64,
-    /// By the binary that ran last.
     mismatches: BTreeMap<Option<BinaryId>, u64>,
     unreadable: BTreeMap<Option<BinaryId>, (u64, String)>,
     damaged: u64,
@@ -31,7 +30,7 @@ pub fn describe(gap: Gap) -> (u32, &'static str) {
     match gap {
         Gap::Damaged => (3, "Damaged trace"),
         Gap::NoCode(_) => (5, "No code to read at this address"),
-        Gap::OtherCode => (6, "The code does not fit the trace"),
+        Gap::OtherCode(_) => (6, "The code does not fit the trace"),
         Gap::Overflow => (7, "The trace unit overflowed"),
     }
 }
@@ -56,7 +55,7 @@ impl Gaps {
         match gap {
             Gap::Overflow => self.overflows += 1,
             Gap::Damaged => self.damaged += 1,
-            Gap::OtherCode => *self.mismatches.entry(binary).or_default() += 1,
+            Gap::OtherCode(_) => *self.mismatches.entry(binary).or_default() += 1,
             Gap::NoCode(_) => self.unreadable.entry(binary).or_insert_with(|| (0, reason())).0 += 1,
         }
     }

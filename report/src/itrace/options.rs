@@ -75,10 +75,11 @@ impl FromStr for Itrace {
 }
 
 impl Itrace {
-    /// Where no kind of sample is named, a view of single samples gets branches, and any other instructions.
+    /// Where no kind of sample is named, a view of single samples gets calls, and any other instructions.
     pub fn or_usual(mut self, shows_each_sample: bool) -> Itrace {
         if self.period.is_none() && !self.branches {
             self.branches = shows_each_sample && self.history == 0 && self.callers == 0;
+            self.only_calls = self.branches;
             self.period = (!self.branches).then_some(USUAL_PERIOD);
         }
         self

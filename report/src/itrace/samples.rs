@@ -45,6 +45,7 @@ pub fn branch_flags(hit: &Hit<'_>) -> BranchFlags {
 pub struct Layout {
     pub metadata: Metadata,
     has_time: bool,
+    has_old_words: bool,
     branches: EventId,
     instructions: EventId,
 }
@@ -96,8 +97,10 @@ impl Layout {
             let mut attr = EventAttr { config: INSTRUCTIONS, sample_period: period.get(), ..shared };
             attr.sample_type.set(F::CALLCHAIN, options.callers > 0);
             if options.history > 0 {
-                (attr.sample_type, attr.branch_sample_type) =
-                    (attr.sample_type | F::BRANCH_STACK, TRACED_BRANCHES);
+                (attr.sample_type, attr.branch_sample_type) = (
+                    attr.sample_type | F::BRANCH_STACK,
+                    if survey.is_for_old_perf { BranchFormat::ANY } else { TRACED_BRANCHES },
+                );
                 features.set_bytes(FeatureId::BRANCH_STACK, &[]);
             }
             events.push(Event { attr, ids: vec![instructions], name: None });
@@ -111,6 +114,7 @@ impl Layout {
         Layout {
             metadata: Metadata { events: events.into_iter().collect(), features },
             has_time,
+            has_old_words: survey.is_for_old_perf,
             branches,
             instructions,
         }
@@ -126,7 +130,7 @@ pub struct Sampler<'a, 'b> {
     pub stream: &'a mut Stream<'b>,
     pub cpu: Cpu,
     pub owner: Owner,
-    /// As in perf, a guest knows a thread once one of its branches has led to it.
+    /// As in perf, a guest knows a thread and its process once one of its branches has led to that thread.
     pub guest_threads: HashMap<Tid, Pid>,
     pub calls: CallStacks<(Tid, CpuMode)>,
     pub gaps: Gaps,
@@ -191,8 +195,11 @@ impl Observer for Sampler<'_, '_> {
             || (only_calls && flags.contains(BranchFlags::CALL))
             || (only_returns && flags.contains(BranchFlags::RETURN));
         if from_guest && !self.owner.is_guest {
-            self.guest_threads.insert(self.memory.thread.tid, self.memory.thread.pid);
+            let (pid, tid) = self.task();
+            self.guest_threads.extend([(tid, pid), (pid.main_thread(), pid)]);
         }
+        let is_bare = self.layout.has_old_words && flags.contains(BranchFlags::TRACE_BEGIN);
+        let flags = if is_bare { BranchFlags::TRACE_BEGIN } else { flags };
         if is_chosen {
             let mode = self.memory.mode(hop.from, from_guest);
             self.sample(self.layout.branches, (hop.from, Some(hop.to)), mode, 1, |out, _| {
@@ -210,7 +217,7 @@ impl Observer for Sampler<'_, '_> {
     }
 
     fn gap(&mut self, gap: Gap, last: VirtAddr) {
-        let ip = if let Gap::NoCode(address) = gap { address } else { last };
+        let ip = if let Gap::NoCode(address) | Gap::OtherCode(address) = gap { address } else { last };
         self.gaps.note(gap, ip, &self.memory, self.images);
         if self.options.errors {
             let (thread, time, (code, message)) =

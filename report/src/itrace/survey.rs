@@ -6,7 +6,9 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use perfpipe_common::abi::RecordType;
-use perfpipe_common::coresight::{CONFIG_TIMESTAMPS, HardwareId, Header, TraceId, Unit};
+use perfpipe_common::coresight::{
+    CONFIG_TIMESTAMP_LEVEL, CONFIG_TIMESTAMPS, HardwareId, Header, TraceId, Unit,
+};
 use perfpipe_common::records::{Aux, AuxTrace, HEADER_SIZE, SampleId, TimeConversion};
 use perfpipe_common::{Cpu, Cursor, EventIndex, Record, Section, Tid};
 use perfpipe_coresight::{Decoder, frames};
@@ -57,6 +59,9 @@ pub struct Survey {
     pub has_timestamps: bool,
     /// Samples take their times from the trace, and not from AUX records.
     pub has_own_times: bool,
+    /// Raw trace with no hardware ids is from Linux 6.2 or older. Newer perfs may refuse it, so whatever reads its
+    /// text expects that of perf 6.1.
+    pub is_for_old_perf: bool,
     losses: Losses,
 }
 
@@ -91,7 +96,8 @@ impl Survey {
         let (event, traced) = events
             .find(|(_, event)| event.attr.kind == header.pmu)
             .context("the recording describes CoreSight trace, but has no cs_etm event: record again")?;
-        let has_timestamps = traced.attr.config & CONFIG_TIMESTAMPS != 0 && !options.ignores_timestamps;
+        let has_timestamps = traced.attr.config & (CONFIG_TIMESTAMPS | CONFIG_TIMESTAMP_LEVEL) != 0
+            && !options.ignores_timestamps;
         let is_kernel_time =
             options.trusts_timestamps || header.units.iter().all(|unit| unit.has_kernel_time);
         let mut survey = Survey {
@@ -203,6 +209,7 @@ impl Survey {
                 });
             }
         }
+        self.is_for_old_perf = findings.ids.is_empty() && self.stretches.iter().any(|stretch| stretch.is_raw);
         self.lanes = lanes.into_values().collect();
     }
 

@@ -3,6 +3,7 @@
 mod answer;
 mod arena;
 mod copied_stacks;
+mod coresight;
 mod firefox;
 mod flood;
 mod job;

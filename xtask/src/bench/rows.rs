@@ -8,7 +8,7 @@ use super::answer::Answer;
 use super::arena::Arena;
 use super::job::Job;
 use super::workloads::{self, deep, deep_compressed, deep_stream, forks};
-use super::{copied_stacks, firefox, sched};
+use super::{copied_stacks, coresight, firefox, sched};
 use crate::tools;
 
 pub struct Row {
@@ -48,6 +48,8 @@ pub const ALL: &[Row] = &[
     row("inlines", 20.0, 50.0, copied_stacks::inlines),
     row("sched-timehist", 5.0, 10.0, sched::timehist),
     row("sched-latency", 5.0, 10.0, sched::latency),
+    row("trace-script", 3.0, 6.0, coresight::script),
+    row("trace-report", 3.0, 6.0, coresight::report),
     row("synth", 2.5, 5.0, synth),
     row("record-true", 10.0, 30.0, record_true),
     row("merge", 0.8, 1.0, |arena| merge(arena, 1)),
