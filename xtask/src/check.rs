@@ -1,7 +1,9 @@
-//! `cargo xtask test`: all that a change must pass, quickest first.
+//! `cargo xtask test`: all that a change must pass.
 
-use std::fs;
+use std::panic::resume_unwind;
+use std::path::PathBuf;
 use std::process::Command;
+use std::{env, fs, thread};
 
 use anyhow::Result;
 
@@ -10,30 +12,51 @@ use crate::tools::{self, Build, C_COMPILER, CPP_COMPILER, FLAKE8, MYPY, PERF, PY
 use crate::workspace::{self, cargo};
 use crate::{readers, web};
 
+/// More tests than cores run at once, because many wait: for a terminal, a signal or the guest.
+const TESTS_PER_CORE: usize = 2;
+
 pub fn everything() -> Result<()> {
-    tools::install(&[PERF, C_COMPILER, CPP_COMPILER, SHELLCHECK, PYTHON, FLAKE8, MYPY])?;
-    tools::install(&[tools::ARM_COMPILER, tools::ARM_EMULATOR, tools::NODE, tools::TMUX])?;
-    tools::install(&tools::FOR_SYMBOLS)?;
-    tools::install(&tools::FOR_GUEST)?;
-    tools::install_32_bit_libraries()?;
+    tools::install(&[C_COMPILER])?;
     tools::install_rust_linters()?;
     cargo("fmt --all --check").run()?;
+    // Installing leaves the cores idle, so it goes on beside the compiler.
+    let (compiled, judges) = thread::scope(|scope| {
+        let installing = scope.spawn(prepare_other_tools);
+        (compile(), installing.join().unwrap_or_else(|panic| resume_unwind(panic)))
+    });
+    compiled?;
+    let threads = thread::available_parallelism()?.get() * TESTS_PER_CORE;
+    cargo(&format!("test --workspace --locked --no-fail-fast -- --test-threads {threads}"))
+        // The tests would otherwise build the stages again, with other features of their dependencies.
+        .env(
+            "PERFPIPE_BIN_DIR",
+            env::var_os("PERFPIPE_BIN_DIR").unwrap_or(workspace::output_folder("debug")?.into()),
+        )
+        .envs(judges?)
+        .run()
+}
+
+fn compile() -> Result<()> {
+    cargo("clippy --workspace --all-targets --locked -- -D warnings").run()?;
+    cargo("test --workspace --locked --no-run").run()
+}
+
+/// Installs what the tests run, lints what is not Rust, and gives the variables that the tests need.
+fn prepare_other_tools() -> Result<Vec<(&'static str, PathBuf)>> {
+    let linters = [SHELLCHECK, PYTHON, FLAKE8, MYPY];
+    let others = [PERF, CPP_COMPILER, tools::ARM_COMPILER, tools::ARM_EMULATOR, tools::NODE, tools::TMUX];
+    tools::install(&[&linters[..], &others, &tools::FOR_SYMBOLS, &tools::FOR_GUEST].concat())?;
+    tools::install_32_bit_libraries()?;
     Command::new("shellcheck").arg(workspace::root().join(".ci/run")).run()?;
     lint_loose_programs("tests/programs")?;
     lint_loose_programs("xtask/workloads")?;
     lint_python("docs/examples")?;
-    cargo("clippy --workspace --all-targets --locked -- -D warnings").run()?;
-    let inferno = tools::inferno(Build::Quick)?;
-    let judges = [
-        ("PERFPIPE_INFERNO", inferno),
+    let judges = vec![
+        ("PERFPIPE_INFERNO", tools::inferno(Build::Quick)?),
         ("PERFPIPE_SAMPLY", tools::samply(Build::Quick)?),
         ("PERFPIPE_FLAMEGRAPH", tools::flamegraph()?),
     ];
-    cargo("test --workspace --locked --no-fail-fast")
-        .envs(judges)
-        .envs(readers::prepare()?)
-        .envs(web::prepare()?)
-        .run()
+    Ok([judges, readers::prepare()?, web::prepare()?].concat())
 }
 
 fn lint_python(folder: &str) -> Result<()> {
