@@ -116,7 +116,12 @@ fn each_protocol_and_instruction_set_gives_what_ran_and_what_perf_gives() {
         assert_eq!(instructions(script(&board)), board.ran, "{protocol:?} {set:?}");
         for form in FORMS {
             // With ETMv3 and PTM, perf would go on reading one process's code after a switch to the other.
-let theirs = board.scratch.tool(&perf, "script --symfs .").env("OPENCSD_MEMACC_CACHE_OFF", "1").args(form).text();
+            let theirs = board
+                .scratch
+                .tool(&perf, "script --symfs .")
+                .env("OPENCSD_MEMACC_CACHE_OFF", "1")
+                .args(form)
+                .text();
             assert_eq!(
                 words(&script(&board).args(form).text()),
                 words(&theirs),

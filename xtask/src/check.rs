@@ -16,7 +16,7 @@ use crate::{readers, web};
 const TESTS_PER_CORE: usize = 2;
 
 pub fn everything() -> Result<()> {
-    tools::install(&[C_COMPILER])?;
+    tools::install(&[C_COMPILER, CPP_COMPILER])?;
     tools::install_rust_linters()?;
     cargo("fmt --all --check").run()?;
     // Installing leaves the cores idle, so it goes on beside the compiler.
@@ -44,7 +44,7 @@ fn compile() -> Result<()> {
 /// Installs what the tests run, lints what is not Rust, and gives the variables that the tests need.
 fn prepare_other_tools() -> Result<Vec<(&'static str, PathBuf)>> {
     let linters = [SHELLCHECK, PYTHON, FLAKE8, MYPY];
-    let others = [PERF, CPP_COMPILER, tools::ARM_COMPILER, tools::ARM_EMULATOR, tools::NODE, tools::TMUX];
+    let others = [PERF, tools::ARM_COMPILER, tools::ARM_EMULATOR, tools::NODE, tools::TMUX];
     tools::install(&[&linters[..], &others, &tools::FOR_SYMBOLS, &tools::FOR_GUEST].concat())?;
     tools::install_32_bit_libraries()?;
     Command::new("shellcheck").arg(workspace::root().join(".ci/run")).run()?;

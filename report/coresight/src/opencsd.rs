@@ -69,7 +69,13 @@ fn lock_library() -> MutexGuard<'static, ()> {
 
 impl Decoder {
     pub fn new(unit: Registers, conversion: TimeConversion) -> Result<Decoder, DecoderError> {
-        let state = State { ids: ThreadIds::of(unit), conversion, owner: Owner::default(), time: None, last_read: VirtAddr(0) };
+        let state = State {
+            ids: ThreadIds::of(unit),
+            conversion,
+            owner: Owner::default(),
+            time: None,
+            last_read: VirtAddr(0),
+        };
         let lock = lock_library();
         // SAFETY: the lock is held. `Drop` destroys the tree, and accepts the null of a failure.
         let tree = unsafe { sys::ocsd_create_dcd_tree(sys::_ocsd_dcd_tree_src_t_OCSD_TRC_SRC_SINGLE, 0) };
@@ -300,7 +306,9 @@ impl Feeding<'_> {
             | sys::_ocsd_gen_trc_elem_t_OCSD_GEN_TRC_ELEM_EO_TRACE => {
                 self.steps.extend(match detail() {
                     sys::_unsync_info_t_UNSYNC_BAD_PACKET => Some(Step::Gap(Gap::Damaged)),
-                    sys::_unsync_info_t_UNSYNC_BAD_IMAGE => Some(Step::Gap(Gap::OtherCode(self.state.last_read))),
+                    sys::_unsync_info_t_UNSYNC_BAD_IMAGE => {
+                        Some(Step::Gap(Gap::OtherCode(self.state.last_read)))
+                    }
                     _ => None,
                 });
                 Step::Break
