@@ -60,9 +60,9 @@ struct Feeding<'a> {
 fn lock_library() -> MutexGuard<'static, ()> {
     static LISTS: Mutex<()> = Mutex::new(());
     static SILENCE: Once = Once::new();
-    // SAFETY: it only sets a level, before there is any tree.
     SILENCE.call_once(|| {
-        _ = unsafe { sys::ocsd_def_errlog_init(sys::_ocsd_err_severity_t_OCSD_ERR_SEV_NONE, 0) }
+        // SAFETY: it only sets a level, before there is any tree.
+        unsafe { sys::ocsd_def_errlog_init(sys::_ocsd_err_severity_t_OCSD_ERR_SEV_NONE, 0) };
     });
     LISTS.lock().unwrap_or_else(PoisonError::into_inner)
 }

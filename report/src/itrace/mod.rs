@@ -47,7 +47,6 @@ pub struct Trace {
     header: Header,
 }
 
-#[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
 pub enum Content {
     Trace(Trace),
     Other(Recording),
