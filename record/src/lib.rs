@@ -8,6 +8,7 @@ mod build_ids;
 mod cache;
 mod cli;
 mod clock;
+pub mod commands;
 mod control;
 mod describe;
 mod events;

@@ -9,31 +9,8 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, Result};
 use perfpipe_common::siblings;
 use perfpipe_common::text::{printable, printable_path};
+use perfpipe_record::commands::{ABOUT, COMMANDS, FIRST_STEP};
 use perfpipe_record::list;
-
-/// Each command, the stage that implements it, and what it does. A command that is not named after
-/// its stage is a subcommand of that stage.
-const COMMANDS: &[(&str, &str, &str)] = &[
-    ("record", "record", "Sample a command, running processes or whole CPUs into perf.data"),
-    ("list", "record", "List the events that this machine can record"),
-    ("report", "report", "Show where a recording spent its time"),
-    ("annotate", "report", "Show a function's source and instructions, with the share of each"),
-    ("diff", "report", "Compare two recordings by function"),
-    ("top", "report", "Show where time goes right now"),
-    ("script", "report", "Print the samples of a recording in time order"),
-    ("sched", "report", "Show how long threads waited for a CPU"),
-    ("lock", "report", "Show who waited for the kernel's locks"),
-    ("kmem", "report", "Show who allocated the kernel's memory"),
-    ("kwork", "report", "Show the time spent on interrupts and work queues"),
-    ("trace", "report", "Show system calls with their arguments and durations"),
-    ("unwind", "report", "Replace the copied stacks of a recording with plain callchains"),
-    ("inject", "report", "Replace the CoreSight trace of a recording with samples"),
-    ("archive", "report", "Bundle the binaries and symbols that a recording needs elsewhere"),
-    ("evlist", "report", "List the events of a recording"),
-    ("buildid-list", "report", "List the build ids of a recording"),
-    ("synth", "synth", "Describe running tasks, their maps and the kernel as a recording"),
-    ("merge", "merge", "Join the parts of a recording"),
-];
 
 const VERSION: &str = concat!("perfpipe ", env!("CARGO_PKG_VERSION"), "\n");
 /// hotspot searches for these exact words, to learn what it may ask of record.
@@ -78,12 +55,12 @@ fn launch(command: &OsStr, args: &[OsString]) -> Result<()> {
 fn usage() -> String {
     let commands: String = COMMANDS.iter().map(|(name, _, about)| format!("  {name:<14}{about}\n")).collect();
     format!(
-        "A Linux profiler that speaks perf's file format and flags\n\n\
+        "{ABOUT}\n\n\
          Usage: perfpipe COMMAND [ARGS]...\n\n\
          Commands:\n{commands}  \
          help COMMAND  Show the options of a command\n  \
          version       Show the version\n\n\
-         To start: perfpipe record -g ./app && perfpipe report\n"
+         To start: {FIRST_STEP}\n"
     )
 }
 

@@ -1,0 +1,28 @@
+//! What the launcher offers. The man pages and the completions follow this list.
+
+pub const ABOUT: &str = "A Linux profiler that speaks perf's file format and flags";
+pub const FIRST_STEP: &str = "perfpipe record -g ./app && perfpipe report";
+
+/// Each command, the stage that implements it, and what it does. A command that is not named after
+/// its stage is a subcommand of that stage.
+pub const COMMANDS: &[(&str, &str, &str)] = &[
+    ("record", "record", "Sample a command, running processes or whole CPUs into perf.data"),
+    ("list", "record", "List the events that this machine can record"),
+    ("report", "report", "Show where a recording spent its time"),
+    ("annotate", "report", "Show a function's source and instructions, with the share of each"),
+    ("diff", "report", "Compare two recordings by function"),
+    ("top", "report", "Show where time goes right now"),
+    ("script", "report", "Print the samples of a recording in time order"),
+    ("sched", "report", "Show how long threads waited for a CPU"),
+    ("lock", "report", "Show who waited for the kernel's locks"),
+    ("kmem", "report", "Show who allocated the kernel's memory"),
+    ("kwork", "report", "Show the time spent on interrupts and work queues"),
+    ("trace", "report", "Show system calls with their arguments and durations"),
+    ("unwind", "report", "Replace the copied stacks of a recording with plain callchains"),
+    ("inject", "report", "Replace the CoreSight trace of a recording with samples"),
+    ("archive", "report", "Bundle the binaries and symbols that a recording needs elsewhere"),
+    ("evlist", "report", "List the events of a recording"),
+    ("buildid-list", "report", "List the build ids of a recording"),
+    ("synth", "synth", "Describe running tasks, their maps and the kernel as a recording"),
+    ("merge", "merge", "Join the parts of a recording"),
+];
