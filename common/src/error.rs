@@ -13,6 +13,8 @@ pub enum ReadError {
     Empty,
     #[error("it is not a perf.data recording: name a file written by `perfpipe record` or `perf record`")]
     Foreign,
+    #[error("it is a profile, which has sums of samples and not the samples: name a recording")]
+    Profile,
     #[error("it is a folder with no `data` file: name a recording inside it")]
     PlainFolder,
     #[error("{0}: nothing can be recovered, so copy or record it again")]

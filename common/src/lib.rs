@@ -2,7 +2,7 @@
 //!
 //! [`Recording::open`] reads perf.data in any of its forms, and [`Writer`] writes it. Records are
 //! borrowed from the input and decoded on demand: [`Records`] walks them, and an [`EventTable`]
-//! says which layout each one has.
+//! says which layout each one has. [`profile`] is the other format: results that add up.
 
 pub mod abi;
 mod attr;
@@ -16,6 +16,7 @@ pub mod features;
 pub mod host;
 mod ids;
 mod metadata;
+pub mod profile;
 mod read;
 pub mod records;
 pub mod siblings;

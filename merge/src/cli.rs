@@ -1,6 +1,7 @@
 //! The command line, and what is said to the user.
 
 use std::io::{self, Write};
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -8,15 +9,16 @@ use clap::Parser;
 use perfpipe_common::text::printable_path;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::{Summary, merge};
+use crate::{SumOptions, Summary, add_up, list, merge, profiles};
 
 const EXAMPLES: &str = "\
 Examples:
   perfpipe merge -o perf.data tasks.data raw.data    join synth's output to a recording
   perfpipe merge -o fixed.data broken.data           repair a recording that was killed or cut short
-  perfpipe merge -o plain.data threads.data/         make one plain file of a folder, a pipe or zstd";
+  perfpipe merge -o plain.data threads.data/         make one plain file of a folder, a pipe or zstd
+  perfpipe merge -o fleet.profile *.profile          add up the profiles of many hosts";
 
-/// Join the parts of one recording into one perf.data
+/// Join the parts of one recording into one perf.data, or add up profiles
 #[derive(Debug, Parser)]
 #[command(name = "perfpipe-merge", version, after_help = EXAMPLES)]
 pub struct Cli {
@@ -28,8 +30,20 @@ pub struct Cli {
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
 
-    /// Recordings of one boot of one host, in any order: files, folders, FIFOs, or - for standard input
-    #[arg(required = true, value_name = "PART")]
+    /// A file that names more inputs, one on each line
+    #[arg(long, value_name = "FILE")]
+    list: Vec<PathBuf>,
+
+    /// Leave these labels out of a sum of profiles
+    #[arg(long, value_name = "KEY,…", value_delimiter = ',')]
+    drop_label: Vec<String>,
+
+    /// How many threads add up profiles [default: one for each core, up to 16]
+    #[arg(short, long, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+
+    /// Recordings of one boot of one host, or any profiles, in any order: files, folders, FIFOs, or - for standard input
+    #[arg(required_unless_present = "list", value_name = "PART")]
     parts: Vec<PathBuf>,
 }
 
@@ -40,8 +54,8 @@ impl Cli {
         let limit = getrlimit(Resource::Nofile);
         _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 
-        match merge(&self.parts, &self.output) {
-            Ok(summary) if !self.quiet => self.report(&summary),
+        match self.merge() {
+            Ok((summary, parts)) if !self.quiet => self.report(&summary, parts),
             Err(error) if !is_closed_pipe(&error) => {
                 say(&format!("{error:#}"));
                 return ExitCode::FAILURE;
@@ -51,18 +65,40 @@ impl Cli {
         ExitCode::SUCCESS
     }
 
-    fn report(&self, summary: &Summary) {
+    /// Also gives the number of inputs.
+    fn merge(&self) -> anyhow::Result<(Summary, usize)> {
+        let mut paths = self.parts.clone();
+        for list in &self.list {
+            paths.extend(list::read(list)?);
+        }
+        let summary = if profiles::are_meant(&paths, &self.output) {
+            add_up(
+                &paths,
+                &self.output,
+                &SumOptions { jobs: self.jobs, dropped_labels: self.drop_label.clone() },
+            )
+        } else {
+            anyhow::ensure!(self.drop_label.is_empty(), "only profiles have labels: leave out --drop-label");
+            merge(&paths, &self.output)
+        };
+        Ok((summary?, paths.len()))
+    }
+
+    fn report(&self, summary: &Summary, parts: usize) {
         summary.warnings.iter().for_each(|warning| say(&format!("warning: {warning}")));
         if let Some(bytes) = summary.file_size {
             let (name, mebibytes) = (printable_path(&self.output), bytes as f64 / f64::from(1 << 20));
-            let (parts, samples) = (self.parts.len(), summary.samples);
+            let samples = summary.samples;
             say(&format!("wrote {name} ({mebibytes:.3} MiB, parts: {parts}, samples: {samples})"));
         }
     }
 }
 
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    error
+        .chain()
+        .filter_map(|cause| cause.downcast_ref::<io::Error>())
+        .any(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
 fn say(message: &str) {

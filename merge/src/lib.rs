@@ -1,4 +1,4 @@
-//! Joins the parts of one recording into one perf.data.
+//! Joins the parts of one recording into one perf.data, and adds up profiles with [`add_up`].
 //!
 //! [`merge`] surveys every part, refuses those that cannot belong together, unites their events and
 //! features, and plans an order for their records. Records are never changed, and the kernel moves them
@@ -8,11 +8,13 @@ mod cli;
 mod events;
 mod features;
 mod head_start;
+mod list;
 mod origin;
 mod output;
 mod part;
 mod paths;
 mod plan;
+mod profiles;
 mod spool;
 mod survey;
 
@@ -27,6 +29,7 @@ use perfpipe_common::{Destination, Metadata};
 pub use crate::cli::Cli;
 use crate::head_start::HeadStart;
 use crate::part::Part;
+pub use crate::profiles::{SumOptions, add_up};
 use crate::spool::Spool;
 
 /// What a merge wrote, and what the user should know about it.

@@ -10,7 +10,7 @@ use perfpipe_common::{ByteOrder, EventAttr, FeatureId, Metadata};
 
 use crate::part::Part;
 
-const APART: &str = "recordings of different hosts or boots are reported separately";
+const APART: &str = "recordings of different hosts or boots add up as profiles: make each one with `perfpipe report -o NAME.profile`, and merge those";
 
 /// The features that all parts must agree on, where they have them.
 const MARKS: [(FeatureId, &str); 3] =

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, bail};
 use foldhash::HashSet;
+use perfpipe_common::profile::{Slice, Text};
 use perfpipe_common::{Cpu, Pid, Tid, Timestamp};
 
 use crate::index::{Batch, TimeSpan};
@@ -57,6 +58,11 @@ pub struct Selection {
     pub tids: Vec<Tid>,
     pub dsos: Names,
     pub symbols: Names,
+    /// A sample must have one of the values given for each of these keys.
+    pub labels: Vec<(Text, Text)>,
+    /// The keys that the input has.
+    pub label_keys: Vec<String>,
+    pub slice: Slice,
 }
 
 impl Selection {
@@ -76,6 +82,25 @@ impl Selection {
     pub fn admits_thread(&self, pid: Pid, tid: Tid) -> bool {
         (self.pids.is_empty() || self.pids.contains(&pid))
             && (self.tids.is_empty() || self.tids.contains(&tid))
+    }
+
+    pub fn require_labels(&mut self, labels: &[(Text, Text)]) -> Result<()> {
+        if let Some((key, _)) =
+            labels.iter().find(|(key, _)| !self.label_keys.iter().any(|known| **known == **key))
+        {
+            let known =
+                if self.label_keys.is_empty() { "none".to_owned() } else { self.label_keys.join(", ") };
+            bail!("the input has no label `{}`; it has {known}", &**key);
+        }
+        self.labels.extend_from_slice(labels);
+        Ok(())
+    }
+
+    pub fn admits_labels<'a>(&self, value_of: impl Fn(&str) -> Option<&'a str>) -> bool {
+        let is_met = |key: &Text| {
+            self.labels.iter().any(|(own, value)| own == key && **value == *value_of(key).unwrap_or_default())
+        };
+        self.labels.iter().all(|(key, _)| is_met(key))
     }
 
     /// A binary may be named in short or by its path.

@@ -9,13 +9,16 @@ use perfpipe_common::text::printable;
 use perfpipe_symbols::Missing;
 
 use crate::index::Index;
-use crate::model::{BinaryId, BinaryKind};
+use crate::model::{Binary, BinaryId, BinaryKind};
 use crate::resolve::{Library, StackEnd, StackEnds};
 
 /// So many binaries get a line each. The rest are counted.
 const BINARIES_LISTED: usize = 5;
 /// A binary that loaded gets a line if at least one sample in this many hit a gap in its symbols.
 const NOTABLE_GAP: u64 = 100;
+pub const NO_CALLERS: &str =
+    "have no callers, as in code without frame pointers: record with --call-graph dwarf";
+pub const NO_MAP: &str = "the recording has no map for those addresses; after --synth=no, merge it with the output of `perfpipe synth`";
 
 /// The samples that hit no symbol, by binary.
 #[derive(Clone, Debug, Default)]
@@ -31,6 +34,10 @@ impl Unnamed {
         if !is_named {
             *self.by_binary.entry(binary).or_default() += samples;
         }
+    }
+
+    pub fn of(&self, binary: Option<BinaryId>) -> u64 {
+        self.by_binary.get(&binary).copied().unwrap_or(0)
     }
 
     pub fn add(&mut self, other: &Unnamed) {
@@ -53,7 +60,31 @@ pub fn gather(index: &Index, library: &Library, ends: &StackEnds, unnamed: &Unna
 }
 
 pub fn about_recording(index: &Index) -> Vec<String> {
-    let (tally, events) = (&index.tally, &index.metadata.events);
+    let events = &index.metadata.events;
+    let losses = index.tally.lost(events).into_iter().filter(|&(_, lost)| lost > 0).map(|(event, lost)| {
+        let (attr, name) = (&events[event].attr, events[event].name());
+        let fewer = if attr.kind == event_type::TRACEPOINT { "fewer events" } else { "a lower -F" };
+        about_loss(lost, (!attr.is_dummy()).then_some(&printable(&name)), fewer)
+    });
+    about_records(index).into_iter().chain(losses).collect()
+}
+
+/// Without an event, they are records about tasks and maps.
+pub fn about_loss(lost: u64, event: Option<&str>, fewer: &str) -> String {
+    match event {
+        None => format!(
+            "{} lost, so names may be missing; record with a larger -m",
+            counted(lost, "record", " about tasks and maps")
+        ),
+        Some(name) => format!(
+            "{} lost; record with a larger -m or {fewer}",
+            counted(lost, "sample", &format!(" of {name}"))
+        ),
+    }
+}
+
+pub fn about_records(index: &Index) -> Vec<String> {
+    let tally = &index.tally;
     let mut warnings = Vec::new();
     if let Some(damage) = tally.damage.first() {
         let what =
@@ -71,21 +102,6 @@ pub fn about_recording(index: &Index) -> Vec<String> {
             "{} left out",
             counted(tally.foreign, "record", " of a type that only the recorder knows")
         ));
-    }
-    for (event, lost) in tally.lost(events).into_iter().filter(|&(_, lost)| lost > 0) {
-        let (event, name) = (&events[event], events[event].name());
-        warnings.push(if event.attr.is_dummy() {
-            format!(
-                "{} lost, so names may be missing; record with a larger -m",
-                counted(lost, "record", " about tasks and maps")
-            )
-        } else {
-            let fewer = if event.attr.kind == event_type::TRACEPOINT { "fewer events" } else { "a lower -F" };
-            format!(
-                "{} lost; record with a larger -m or {fewer}",
-                counted(lost, "sample", &format!(" of {}", printable(&name)))
-            )
-        });
     }
     if tally.throttles > 0 {
         let times =
@@ -112,19 +128,33 @@ fn about_stacks(index: &Index, ends: &StackEnds) -> impl Iterator<Item = String>
             .iter()
             .min_by_key(|(count, binary)| (Reverse(*count), binary.map(|binary| &binary.path)))
             .and_then(|&(_, binary)| binary);
-        let fix = match most.map(|binary| &binary.kind) {
-            Some(BinaryKind::Jit { .. } | BinaryKind::JitDump { .. } | BinaryKind::JitAmbiguous) => {
-                "have the JIT keep frame pointers, as java does with -XX:+PreserveFramePointer"
-            }
-            _ => "make that binary available, or build it with unwind tables",
-        };
-        let place = most.map_or("unmapped code".into(), |binary| printable(&binary.path));
-        format!("{}in {place}: {fix}", if binaries.len() > 1 { "mostly " } else { "" })
+        let path = most.map(|binary| printable(&binary.path));
+        format!(
+            "{}{}",
+            if binaries.len() > 1 { "mostly " } else { "" },
+            where_no_rules(most, path.as_deref())
+        )
     };
     let mut commonest_first = Vec::from_iter(ends.iter().filter(|&(_, count)| count > 0));
     commonest_first.sort_by_key(|&(_, count)| Reverse(count));
     commonest_first.into_iter().filter_map(move |(end, count)| {
-        let what = match end {
+        Some(format!("{} of stacks ({count}) {}", share(count, total), why_cut(end, index, without_rules)?))
+    })
+}
+
+pub fn where_no_rules(binary: Option<&Binary>, path: Option<&str>) -> String {
+    let fix = match binary.map(|binary| &binary.kind) {
+        Some(BinaryKind::Jit { .. } | BinaryKind::JitDump { .. } | BinaryKind::JitAmbiguous) => {
+            "have the JIT keep frame pointers, as java does with -XX:+PreserveFramePointer"
+        }
+        _ => "make that binary available, or build it with unwind tables",
+    };
+    format!("in {}: {fix}", path.unwrap_or("unmapped code"))
+}
+
+/// What happened to the stacks that end so. `None` if they are whole.
+pub fn why_cut(end: StackEnd, index: &Index, without_rules: impl FnOnce() -> String) -> Option<String> {
+    Some(match end {
             StackEnd::Whole => return None,
             StackEnd::KernelLimit => {
                 "were cut at the kernel's depth limit: raise the sysctl kernel.perf_event_max_stack".to_owned()
@@ -139,20 +169,14 @@ fn about_stacks(index: &Index, ends: &StackEnds) -> impl Iterator<Item = String>
             ),
             StackEnd::Astray => "end where the unwind rules led to no code: the binary may have changed, or switches stacks".to_owned(),
             StackEnd::OtherArchitecture => "were not unwound, because only x86 and aarch64 are supported: record with --call-graph fp".to_owned(),
-        };
-        Some(format!("{} of stacks ({count}) {what}", share(count, total)))
-    })
+        })
 }
 
 /// A few stacks without callers are usual, because system libraries often lack frame pointers.
 pub fn about_frame_pointers(without_callers: u64, all: u64) -> Option<String> {
     const FEWEST: u64 = 50;
-    (without_callers >= FEWEST.max(all / 5)).then(|| {
-        format!(
-            "{} of user stacks ({without_callers}) have no callers, as in code without frame pointers: record with --call-graph dwarf",
-            share(without_callers, all)
-        )
-    })
+    (without_callers >= FEWEST.max(all / 5))
+        .then(|| format!("{} of user stacks ({without_callers}) {NO_CALLERS}", share(without_callers, all)))
 }
 
 fn about_short_copies(index: &Index) -> String {
@@ -170,25 +194,32 @@ fn about_short_copies(index: &Index) -> String {
     }
 }
 
+/// For a binary whose file was found.
+pub fn why_unnamed(binary: &Binary) -> &'static str {
+    if binary.kind == BinaryKind::File {
+        "it is stripped; install its debug symbols"
+    } else {
+        "no symbol covers those addresses"
+    }
+}
+
 fn about_symbols(index: &Index, library: &Library, unnamed: &Unnamed) -> Vec<String> {
     let mut gaps: BTreeMap<(String, String), u64> = BTreeMap::new();
     for (id, binary) in (0..).map(BinaryId).zip(index.model.binaries()) {
-        let samples = unnamed.by_binary.get(&Some(id)).copied().unwrap_or(0);
+        let samples = unnamed.of(Some(id));
         let reason = match library.missing(id) {
             // `unwind` names no samples, and a JIT's files do nothing for its stacks.
             Some(Missing::Jit(_)) if unnamed.samples == 0 => continue,
             Some(missing) => missing.to_string(),
             None if samples == 0 || samples < unnamed.samples.div_ceil(NOTABLE_GAP) => continue,
-            None if binary.kind == BinaryKind::File => "it is stripped; install its debug symbols".to_owned(),
-            None => "no symbol covers those addresses".to_owned(),
+            None => why_unnamed(binary).to_owned(),
         };
         *gaps.entry((printable(&binary.path).into_owned(), reason)).or_default() += samples;
     }
     if let Some(&samples) =
         unnamed.by_binary.get(&None).filter(|&&samples| samples >= unnamed.samples.div_ceil(NOTABLE_GAP))
     {
-        let reason = "the recording has no map for those addresses; after --synth=no, merge it with the output of `perfpipe synth`";
-        gaps.insert(("[unknown]".to_owned(), reason.to_owned()), samples);
+        gaps.insert(("[unknown]".to_owned(), NO_MAP.to_owned()), samples);
     }
     let mut gaps: Vec<_> = gaps.into_iter().collect();
     gaps.sort_by_key(|(_, samples)| Reverse(*samples));
@@ -231,7 +262,7 @@ fn counted(count: u64, noun: &str, which: &str) -> String {
     if count == 1 { format!("1 {noun}{which} was") } else { format!("{count} {noun}s{which} were") }
 }
 
-fn share(part: u64, whole: u64) -> String {
+pub fn share(part: u64, whole: u64) -> String {
     match 100.0 * part as f64 / whole.max(1) as f64 {
         ..0.1 => "under 0.1%".to_owned(),
         percent @ ..10.0 => format!("{percent:.1}%"),

@@ -54,6 +54,7 @@ mod jit;
 mod matrix;
 mod perf_reads_ours;
 mod pipes;
+mod profiles;
 mod recorder;
 mod report_flags;
 mod same_as_perf;

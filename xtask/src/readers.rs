@@ -19,7 +19,7 @@ const FIREFOX_PROFILER_VERSION: &str = "0.10.0";
 
 /// Gives the variables that the tests need.
 pub fn prepare() -> Result<Vec<(&'static str, PathBuf)>> {
-    tools::install(&[GO, PIP, NODE, NPM])?;
+    tools::install(&[PIP, NODE, NPM])?;
     Ok(vec![
         ("PERFPIPE_PPROF", pprof()?),
         ("PERFPIPE_DUCKDB", duckdb()?),
@@ -29,7 +29,8 @@ pub fn prepare() -> Result<Vec<(&'static str, PathBuf)>> {
 
 /// The program behind `go tool pprof`. Newer versions of Go compile it when it is first asked for, which
 /// would otherwise happen again in the empty home folder of each test.
-fn pprof() -> Result<PathBuf> {
+pub fn pprof() -> Result<PathBuf> {
+    tools::install(&[GO])?;
     Ok(Command::new("go").args(["tool", "-n", "pprof"]).read()?.trim().into())
 }
 

@@ -110,6 +110,7 @@ impl Input {
     pub fn into_recording(self) -> Result<Recording, ReadError> {
         match self {
             Input::Recording(recording) => Ok(recording),
+            Input::Other(start, _) if crate::profile::is_profile(&start) => Err(ReadError::Profile),
             Input::Other(..) => Err(ReadError::Foreign),
         }
     }

@@ -9,6 +9,7 @@ mod destination;
 mod fields;
 mod forms;
 mod generate;
+mod profiles;
 mod read_back;
 mod round_trips;
 mod text;

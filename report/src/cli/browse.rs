@@ -56,6 +56,7 @@ pub fn load_for_browser(job: Job<'_>, table: &TableArgs) -> Result<(Profile, Set
     let mut header = Vec::new();
     match &job.source {
         Source::Recording(recording) => inspect::header(recording, path, false, &mut header)?,
+        Source::Stored(..) => header.extend_from_slice(b"A profile has no header."),
         Source::Folded(..) => header.extend_from_slice(b"Folded stacks have no header."),
     }
     let setup = Setup {

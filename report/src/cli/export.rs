@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use perfpipe_common::Recording;
 
 use super::load::Job;
+use super::source::Source;
 use crate::export::{self, Request};
 use crate::index::TimeSpan;
 use crate::profile::{Dimensions, Recipe};
@@ -16,9 +17,15 @@ use crate::resolve::Library;
 pub fn pprof(job: Job<'_>, out: &mut (dyn Write + Send)) -> Result<Vec<String>> {
     refuse_terminal(&job, "pprof", "profile.pb.gz")?;
     let (metadata, workers) = (job.source.metadata().clone(), job.run.workers());
+    let job_has_labels = matches!(job.source, Source::Stored(..));
     let is_excerpt = job.selection.narrows_window();
-    let mut profile =
-        job.profile(Dimensions { callchain: true, lines: true, thread: true, ..Dimensions::default() })?;
+    let mut profile = job.profile(Dimensions {
+        callchain: true,
+        lines: true,
+        thread: true,
+        labels: job_has_labels,
+        ..Dimensions::default()
+    })?;
     if is_excerpt {
         // pprof would set a part of the samples against all of the time.
         profile.sample_times = TimeSpan::default();
@@ -43,7 +50,7 @@ pub fn parquet(job: Job<'_>, out: &mut (dyn Write + Send)) -> Result<Vec<String>
     })
 }
 
-fn refuse_terminal(job: &Job<'_>, format: &str, example: &str) -> Result<()> {
+pub fn refuse_terminal(job: &Job<'_>, format: &str, example: &str) -> Result<()> {
     ensure!(
         job.run.output != Path::new("-") || !io::stdout().is_terminal(),
         "{format} is a binary format, and standard output is a terminal: name a file, as in -o {example}"
@@ -57,6 +64,10 @@ fn with_samples(
     dimensions: Dimensions,
     write: impl FnOnce(Recording, Library, &Request<'_>) -> Result<Vec<String>>,
 ) -> Result<Vec<String>> {
+    ensure!(
+        job.selection.labels.is_empty() && job.selection.slice.is_whole(),
+        "{purpose} keeps each sample of one recording: leave out --where, --label and --shard"
+    );
     let (recording, workers, symbols) =
         (job.source.into_recording(purpose)?, job.run.workers(), &job.args.symbols);
     let library = symbols.library(job.input, &recording.metadata, workers)?;

@@ -6,10 +6,12 @@ use perfpipe_common::event_names::{OFF_CPU_SWITCHES, OFF_CPU_TIME};
 use perfpipe_common::text::printable;
 use perfpipe_common::{EventIndex, Metadata};
 
+use super::labels::{self, Label};
 use super::shared::{FilterArgs, InputArgs, RunArgs, SymbolArgs};
 use super::source::Source;
 use crate::filter::{Selection, why_empty};
-use crate::profile::{self, Dimensions, Frame, Profile, Recipe};
+use crate::profile::off_cpu::WALL_CLOCK;
+use crate::profile::{self, Dimensions, Frame, Profile, Recipe, portable};
 use crate::progress::Progress;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -30,6 +32,9 @@ pub struct LoadArgs {
     pub wall_clock: bool,
     #[command(flatten)]
     pub filters: FilterArgs,
+    /// Only samples with this label. Of several values for one key, any will do
+    #[arg(long = "where", value_name = "KEY=VALUE", value_parser = labels::parse)]
+    pub labels: Vec<Label>,
     /// Only samples that hit a known function
     #[arg(short = 'U', long)]
     pub hide_unresolved: bool,
@@ -49,17 +54,21 @@ pub struct Job<'a> {
     pub selection: Selection,
     /// The one that `--event` names.
     pub event: Option<EventIndex>,
+    /// False for a part of a sum, which is filtered as a whole.
+    pub is_filtered: bool,
 }
 
 impl LoadArgs {
     pub fn job<'a>(&'a self, source: Source, input: &'a InputArgs, run: &'a RunArgs) -> Result<Job<'a>> {
-        let source = match source {
-            Source::Recording(recording) => {
-                Source::Recording(self.symbols.sampled(recording, input, run.workers(), false)?)
-            }
-            folded => folded,
-        };
-        let selection = self.filters.selection(source.metadata())?;
+        let source = self.sampled(source, input, run)?;
+        let is_sum = matches!(source, Source::Stored(..));
+        ensure!(
+            !(is_sum && self.filters.needs_samples()),
+            "a profile or a sum has no threads, CPUs or times: filter each recording as you make a profile of it"
+        );
+        let mut selection =
+            Selection { label_keys: source.label_keys(), ..self.filters.selection(source.metadata())? };
+        selection.require_labels(&self.labels)?;
         let event = self.event.as_deref().map(|name| find_event(name, source.metadata())).transpose()?;
         let needs_more =
             !(selection.pids.is_empty() && selection.tids.is_empty() && selection.dsos.is_empty());
@@ -71,7 +80,24 @@ impl LoadArgs {
             !(source.is_folded() && self.wall_clock),
             "folded stacks do not tell waiting from running: pass --wall-clock to the command that folds them"
         );
-        Ok(Job { source, input, run, args: self, selection, event })
+        ensure!(
+            !(is_sum
+                && self.wall_clock
+                && source.metadata().events.iter().all(|(_, event)| *event.name() != *WALL_CLOCK.as_bytes())),
+            "a profile has its events already: pass --wall-clock to the command that makes it"
+        );
+        Ok(Job { source, input, run, args: self, selection, event, is_filtered: true })
+    }
+
+    pub fn sampled(&self, source: Source, input: &InputArgs, run: &RunArgs) -> Result<Source> {
+        let Source::Recording(recording) = source else { return Ok(source) };
+        self.symbols.sampled(recording, input, run.workers(), false).map(Source::Recording)
+    }
+
+    /// The flags that choose among a recording's samples, if any are given.
+    pub fn variation(&self) -> Vec<String> {
+        let labels = self.labels.iter().map(|(key, value)| format!("{}={}", &**key, &**value));
+        self.filters.given().chain(self.event.clone()).chain(labels).collect()
     }
 
     pub fn is_relative(&self) -> bool {
@@ -82,6 +108,7 @@ impl LoadArgs {
         let had_samples = profile.events.iter().any(|event| event.total.samples > 0);
         let in_context = |context: &profile::Context| {
             selection.comms.admits(&context.comm)
+                && selection.admits_labels(|key| context.label(key))
                 && context
                     .thread
                     .as_ref()
@@ -115,11 +142,22 @@ impl Job<'_> {
             !(self.source.is_folded() && needs_more),
             "folded stacks name only commands and functions: sort by comm, sym or parent"
         );
+        if let Source::Stored(profile, _) = &self.source {
+            ensure!(
+                !(thread || cpu || time.is_some() || cgroup),
+                "a profile or a sum has no threads, CPUs, times or cgroups: sort by comm, dso, sym, parent or a label"
+            );
+            ensure!(
+                !lines || profile.frames.iter().any(|frame| frame.line.is_some()),
+                "the profile has no lines: make it with --sort srcline, of binaries that have debug information"
+            );
+        }
         Ok(())
     }
 
     pub fn profile(self, mut dimensions: Dimensions) -> Result<Profile> {
-        let Job { source, input, run, args, selection, event } = self;
+        let Job { source, input, run, args, selection, event, is_filtered } = self;
+        dimensions.labels |= !selection.labels.is_empty();
         dimensions.thread |= !selection.pids.is_empty() || !selection.tids.is_empty();
         dimensions.wall_clock = args.wall_clock;
         let workers = run.workers();
@@ -130,11 +168,14 @@ impl Job<'_> {
                 let library = args.symbols.library(input, &recording.metadata, workers)?;
                 profile::build(recording, library, &recipe, &Progress::new(!run.quiet))?
             }
+            Source::Stored(stored, _) => portable::load(stored, &recipe),
             Source::Folded(text, _) => {
                 text.profile(&recipe).with_context(|| format!("cannot read {}", input.name()))?
             }
         };
-        args.filter(&mut profile, &selection, event);
+        if is_filtered {
+            args.filter(&mut profile, &selection, event);
+        }
         Ok(profile)
     }
 }

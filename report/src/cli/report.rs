@@ -4,19 +4,23 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::{Args, ValueEnum};
+use clap::{ArgAction, Args, ValueEnum};
+use perfpipe_common::profile::Slice;
 
 use super::browse::BrowseArgs;
-use super::export;
 use super::flame::FlameArgs;
 use super::inspect::InspectArgs;
+use super::labels::{self, Label};
 use super::load::{Job, LoadArgs, busiest_event};
 use super::shared::{InputArgs, RunArgs};
 use super::source::Source;
 use super::table::TableArgs;
+use super::{export, portable};
 use crate::profile::Dimensions;
 use crate::views::folded::FoldedWeight;
 use crate::views::{folded, json, text};
+
+const INPUT_HELP: &str = "Recordings, profiles or folded stacks, or - for standard input. Several are added up [default: perf.data, or a pipe on standard input]";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -36,9 +40,12 @@ pub enum Format {
     Firefox,
     /// A row for each sample, for SQL
     Parquet,
+    /// A result that needs no binaries, and that `perfpipe merge` adds up
+    Profile,
 }
 
 #[derive(Args, Debug)]
+#[command(mut_arg("input", |flag| flag.action(ArgAction::Append).num_args(1..).help(INPUT_HELP)))]
 pub struct ReportArgs {
     #[command(flatten)]
     input: InputArgs,
@@ -47,6 +54,12 @@ pub struct ReportArgs {
     /// What to write [default: by the ending of the output's name, else text]
     #[arg(long, ignore_case = true)]
     format: Option<Format>,
+    /// A label for the profile that is written; host is one anyway. For any other format, the same as --where
+    #[arg(long, value_name = "KEY=VALUE", value_parser = labels::parse)]
+    label: Vec<Label>,
+    /// Resolve only the Kth of N slices of the recording, counted from 1. Their profiles add up to the whole
+    #[arg(long, value_name = "K/N", conflicts_with = "wall_clock")]
+    shard: Option<Slice>,
     /// Write the table as text, also on a terminal
     #[arg(long)]
     stdio: bool,
@@ -68,11 +81,14 @@ pub struct ReportArgs {
 impl ReportArgs {
     pub fn run(&self) -> Result<()> {
         let format = self.format.map_or_else(|| Format::of_path(&self.run.output), Ok)?;
-        let source = Source::open(&self.input)?;
+        let source = match self.input.several() {
+            Some(inputs) => portable::add_up(&inputs, &self.load, &self.run, self.table.needs_lines())?,
+            None => Source::open(&self.input)?,
+        };
         let asks_for_text = self.stdio || self.inspect.wants_header() || self.inspect.replaces_the_report();
         let writes = asks_for_text || self.format.is_some() || self.run.output != Path::new("-");
         if self.browse.is_wanted(writes)? {
-            return self.browse.run(self.load.job(source, &self.input, &self.run)?, &self.table);
+            return self.browse.run(self.job(source, format)?, &self.table);
         }
         let destination = self.run.destination(&self.input)?;
         let (path, out) = (self.input.path(), &mut destination.file());
@@ -94,13 +110,25 @@ impl ReportArgs {
         destination.publish().map(drop).context("cannot write the output")
     }
 
+    fn job(&self, source: Source, format: Format) -> Result<Job<'_>> {
+        ensure!(
+            self.shard.is_none() || matches!(source, Source::Recording(_)),
+            "--shard slices one recording: name a perf.data"
+        );
+        let mut job = self.load.job(source, &self.input, &self.run)?;
+        job.selection.slice = self.shard.unwrap_or_default();
+        job.selection.require_labels(if format == Format::Profile { &[] } else { &self.label })?;
+        Ok(job)
+    }
+
     /// Gives the warnings.
     fn write(&self, format: Format, source: Source, out: &mut (dyn Write + Send)) -> Result<Vec<String>> {
-        let job = self.load.job(source, &self.input, &self.run)?;
+        let job = self.job(source, format)?;
         match format {
             Format::Text | Format::Json | Format::Folded => self.write_text(format, job, out),
             Format::Html => self.flame.hanging_if(self.table.inverted).write_page(job, out),
             Format::Svg => self.flame.hanging_if(self.table.inverted).write_picture(job, out),
+            Format::Profile => portable::write(job, &self.label, self.table.needs_lines(), out),
             Format::Pprof => export::pprof(job, out),
             Format::Firefox | Format::Parquet if self.load.wall_clock => {
                 bail!(
@@ -145,8 +173,9 @@ impl Format {
             [.., "html" | "htm"] => Format::Html,
             [.., "svg"] => Format::Svg,
             [.., "parquet"] => Format::Parquet,
-            [.., ending @ ("gz" | "profile")] => {
-                bail!("the ending .{ending} names no format that can be written: choose one with --format")
+            [.., "profile"] => Format::Profile,
+            [.., "gz"] => {
+                bail!("the ending .gz names no format that can be written: choose one with --format")
             }
             _ => Format::Text,
         })

@@ -11,7 +11,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
-use clap::Args;
+use clap::{ArgAction, Args};
 use perfpipe_common::abi::SampleFormat;
 use perfpipe_common::text::{parse_cpu_list, printable_path};
 use perfpipe_common::{Body, Destination, Input, Metadata, Pid, ReadError, Recording, Tid};
@@ -31,8 +31,8 @@ static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 #[derive(Args, Debug, Default)]
 pub struct InputArgs {
     /// The recording: a file, a folder, or - for standard input [default: perf.data, or a pipe on standard input]
-    #[arg(short, long, value_name = "FILE")]
-    input: Option<PathBuf>,
+    #[arg(short, long, value_name = "FILE", action = ArgAction::Set)]
+    input: Vec<PathBuf>,
     /// Read a file that another user owns
     #[arg(short, long)]
     pub force: bool,
@@ -51,7 +51,7 @@ impl InputArgs {
 
     /// The name of what [`open`](Self::open) gave.
     pub fn path(&self) -> &Path {
-        self.input.as_deref().unwrap_or(Path::new(if self.is_piped.get() { "-" } else { "perf.data" }))
+        self.named().unwrap_or(Path::new(if self.is_piped.get() { "-" } else { "perf.data" }))
     }
 
     pub fn open(&self) -> Result<Recording> {
@@ -68,12 +68,12 @@ impl InputArgs {
     }
 
     pub fn of_path(path: &Path, force: bool) -> InputArgs {
-        InputArgs { input: Some(path.to_owned()), force, ..InputArgs::default() }
+        InputArgs { input: vec![path.to_owned()], force, ..InputArgs::default() }
     }
 
     pub fn open_any(&self) -> Result<Input> {
         let (stdin, usual) = (Path::new("-"), Path::new("perf.data"));
-        let Some(path) = &self.input else {
+        let Some(path) = self.named() else {
             // A script or a CI job often has an empty pipe for its standard input.
             return match stdin_is_pipe().then(open_standard_input) {
                 None | Some(Err(ReadError::Empty)) => self.open_path(usual),
@@ -95,7 +95,7 @@ impl InputArgs {
     /// These arguments, with `name` in place of a missing -i.
     pub fn or_named(&self, name: Option<&Path>) -> InputArgs {
         InputArgs {
-            input: self.named().or(name).map(Path::to_owned),
+            input: self.named().or(name).map(Path::to_owned).into_iter().collect(),
             force: self.force,
             ..InputArgs::default()
         }
@@ -103,7 +103,13 @@ impl InputArgs {
 
     /// The name that the user gave, if any.
     pub fn named(&self) -> Option<&Path> {
-        self.input.as_deref()
+        self.input.first().map(PathBuf::as_path)
+    }
+
+    /// Arguments for each input, if there is more than one.
+    pub fn several(&self) -> Option<Vec<InputArgs>> {
+        (self.input.len() > 1)
+            .then(|| self.input.iter().map(|path| InputArgs::of_path(path, self.force)).collect())
     }
 
     /// `None` for a pipe, whose recording may still go on.
@@ -341,6 +347,20 @@ pub struct FilterArgs {
 }
 
 impl FilterArgs {
+    /// Those that are given, as text.
+    pub fn given(&self) -> impl Iterator<Item = String> {
+        let FilterArgs { comms, pid, tid, dsos, symbols, cpu, time } = self;
+        let is_given = !(comms.is_empty() && dsos.is_empty() && symbols.is_empty() && !self.needs_samples());
+        is_given
+            .then(|| format!("{comms:?} {pid:?} {tid:?} {dsos:?} {symbols:?} {cpu:?} {time:?}"))
+            .into_iter()
+    }
+
+    /// Whether one is about what a sum of samples no longer has.
+    pub fn needs_samples(&self) -> bool {
+        !(self.pid.is_empty() && self.tid.is_empty() && self.cpu.is_none() && self.time.is_none())
+    }
+
     pub fn selection(&self, metadata: &Metadata) -> Result<Selection> {
         let all_have = |field| {
             metadata
@@ -362,6 +382,7 @@ impl FilterArgs {
             tids: self.tid.iter().copied().map(Tid).collect(),
             dsos: Names::gather(&self.dsos)?,
             symbols: Names::gather(&self.symbols)?,
+            ..Selection::default()
         })
     }
 }

@@ -27,7 +27,8 @@ const USUAL_QUANTUM: u64 = 100_000_000;
 #[derive(Args, Debug, Default)]
 #[command(next_help_heading = "Table")]
 pub struct TableArgs {
-    /// What makes a row: comm, pid, tid, tgid, dso, sym, srcline, srcfile, cpu, parent, time, cgroup; with -b also dso_from,
+    /// What makes a row: comm, pid, tid, tgid, dso, sym, srcline, srcfile, cpu, parent, time, cgroup, host or any
+    /// other label; with -b also dso_from,
     /// dso_to, symbol_from, symbol_to, mispredict, in_tx, abort, cycles; for tracepoints also trace, trace_fields,
     /// FIELD and EVENT.FIELD. A leading + adds to the default [default: comm,dso,sym; trace for a table of tracepoints]
     #[arg(short, long, value_name = "KEY,…", value_parser = Columns::parse)]
@@ -242,7 +243,7 @@ impl TableArgs {
         }
         let may_have_children = !self.no_children && !self.hierarchy && !branches;
         let children = may_have_children && (has_callchains || !is_text);
-        let named = self.named(metadata, branches, is_text)?;
+        let named = self.named(metadata, &selection.label_keys, branches, is_text)?;
         let (order, columns) = self.columns(&named, children)?;
         let children = children && (!is_text || columns.contains(&Column::Measure(Measure::Children)));
 
@@ -295,7 +296,12 @@ impl TableArgs {
         Ok(Table { dimensions, grouping, style })
     }
 
-    fn named(&self, metadata: &Metadata, branches: bool, is_text: bool) -> Result<Named> {
+    pub fn needs_lines(&self) -> bool {
+        let mut keys = self.sort.iter().chain(&self.fields).flat_map(Columns::known).filter_map(Column::key);
+        keys.any(Key::is_source) || self.call_graph.is_some_and(|graph| graph.by_line)
+    }
+
+    fn named(&self, metadata: &Metadata, labels: &[String], branches: bool, is_text: bool) -> Result<Named> {
         let mut keys = TraceKeys::new(metadata, self.raw_trace);
         let has_exact_fields = self.fields.as_ref().is_some_and(|fields| !fields.adds);
         let known = |keys: &[Key]| keys.iter().map(|&key| Word::Known(Column::Key(key))).collect();
@@ -307,18 +313,28 @@ impl TableArgs {
         };
         let [sort, fields] = [&self.sort, &self.fields]
             .map(|columns| columns.as_ref().map_or(&[][..], |columns| &columns.list));
+        // `label.KEY` is for a key that is also the name of a column.
+        let label = |word: &str| {
+            labels.iter().find(|key| [Some(word), word.strip_prefix("label.")].contains(&Some(key)))
+        };
         let mut positions = HashMap::new();
         for word in [&usual[..], sort, fields].into_iter().flatten() {
-            if let Word::Other(word) = word {
-                positions.insert(word, keys.add(word)?);
+            if let Word::Other(word) = word
+                && label(word).is_none()
+            {
+                let found = keys.add(word);
+                let listed = |error| anyhow!("{error}; or from the labels {}", labels.join(", "));
+                positions.insert(word, if labels.is_empty() { found } else { found.map_err(listed) }?);
             }
         }
         let trace = keys.finish();
         let columns = |word: &Word| match word {
             Word::Known(column) => vec![*column],
-            Word::Other(word) => {
-                positions[word].iter().map(|&at| Column::Key(Key::Trace(&trace[at]))).collect()
-            }
+            Word::Other(word) => match label(word) {
+                // It lasts as long as the command does, which lets a column be a plain value.
+                Some(key) => vec![Column::Key(Key::Label(key.clone().leak()))],
+                None => positions[word].iter().map(|&at| Column::Key(Key::Trace(&trace[at]))).collect(),
+            },
         };
         let [usual, sort, fields] =
             [&usual[..], sort, fields].map(|words| words.iter().flat_map(columns).collect());

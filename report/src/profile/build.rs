@@ -2,15 +2,17 @@
 
 use std::mem::take;
 use std::num::NonZeroU64;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
 use perfpipe_common::abi::{CpuMode, RecordType, SampleFormat};
+use perfpipe_common::profile::Fingerprint;
 use perfpipe_common::text::printable;
-use perfpipe_common::{EventAttr, Recording};
+use perfpipe_common::{EventAttr, FeatureId, Recording};
 
 use super::frames::FrameTable;
 use super::off_cpu::{OffCpu, Roles};
+use super::portable::{self, Findings, Provenance};
 use super::stacks::StackTable;
 use super::trace::{TraceKey, TraceTable};
 use super::worker::{ContextKey, Shared, Worker};
@@ -22,9 +24,11 @@ use crate::model::{Binary, BinaryId};
 use crate::progress::Progress;
 use crate::resolve::{Hit, Library, SampleReader, StackEnds, Walker};
 use crate::warnings::{self, Unnamed};
-use crate::workers::{Workers, share_out};
+use crate::workers::{Workers, lock, share_out};
 
 const SAMPLES_PER_JOB: usize = 1024;
+/// So much of a sample tells it from others: it has the address, the thread and the time.
+const FINGERPRINTED_BYTES: usize = 64;
 
 /// What a profile tells apart besides events, commands and leaves. Each makes it larger.
 #[derive(Clone, Copy, Debug, Default)]
@@ -44,6 +48,9 @@ pub struct Dimensions {
     /// Running and waiting make one event, and the others are left out.
     pub wall_clock: bool,
     pub trace: &'static [TraceKey],
+    pub labels: bool,
+    /// What the stored form needs is kept too.
+    pub portable: bool,
 }
 
 impl Dimensions {
@@ -84,6 +91,8 @@ pub(super) struct Builder<'a> {
     workers: Vec<Worker>,
     off_cpu: Option<OffCpu>,
     traces: Option<TraceTable>,
+    /// Of all samples, also those outside the slice.
+    fingerprint: Mutex<Fingerprint>,
 }
 
 impl<'a> Builder<'a> {
@@ -95,12 +104,15 @@ impl<'a> Builder<'a> {
             contexts: Mutex::default(),
             workers: Vec::new(),
             off_cpu: None,
+            fingerprint: Mutex::default(),
             traces: (!recipe.dimensions.trace.is_empty()).then(|| TraceTable::new(recipe.dimensions.trace)),
         }
     }
 
     pub fn add(&mut self, batch: &Batch<'_>, progress: &Progress) -> Result<()> {
-        let Builder { recipe, library, frames, contexts, workers, off_cpu, traces } = self;
+        let Builder { recipe, library, frames, contexts, workers, off_cpu, traces, fingerprint } = self;
+        let slice = recipe.selection.slice;
+        let takes_fingerprints = recipe.dimensions.portable || !slice.is_whole();
         traces.iter_mut().for_each(|traces| traces.catch_up(&batch.index.metadata));
         let traces = traces.as_ref();
         workers.resize_with(recipe.workers.count(), Worker::default);
@@ -116,9 +128,16 @@ impl<'a> Builder<'a> {
         let mut states: Vec<_> =
             workers.iter_mut().map(|worker| (worker, SampleReader::new(batch.index), Vec::new())).collect();
         share_out(&mut states, &batch.chunks, |(worker, reader, put_off), chunk| {
-            let must_wait = library.is_loading_kernel();
+            let (must_wait, mut of_chunk) = (library.is_loading_kernel(), Fingerprint::default());
             for record in chunk.records().flatten().filter(|record| record.kind == RecordType::SAMPLE) {
                 chunk.read_ahead(&record);
+                if takes_fingerprints {
+                    let own = Fingerprint::of(&record.bytes[..record.bytes.len().min(FINGERPRINTED_BYTES)]);
+                    of_chunk.include(own);
+                    if !slice.holds(own) {
+                        continue;
+                    }
+                }
                 if must_wait && record.misc.cpu_mode().is_kernel() {
                     put_off.push((record, chunk));
                 } else {
@@ -126,6 +145,7 @@ impl<'a> Builder<'a> {
                 }
             }
             worker.flush(&shared);
+            lock(fingerprint).include(of_chunk);
             progress.advance(chunk.bytes.len());
         });
         let put_off: Vec<_> = states.iter_mut().flat_map(|state| take(&mut state.2)).collect();
@@ -135,7 +155,8 @@ impl<'a> Builder<'a> {
             });
             worker.flush(&shared);
         });
-        off_cpu.iter_mut().for_each(|off_cpu| off_cpu.add(batch, &shared));
+        // A wait is made of several records, so all waits go to one slice.
+        off_cpu.iter_mut().filter(|_| slice.is_first()).for_each(|off_cpu| off_cpu.add(batch, &shared));
         Ok(())
     }
 
@@ -148,7 +169,15 @@ impl<'a> Builder<'a> {
         workers.iter().for_each(|worker| ends.add(&worker.walker.ends));
         let contexts = contexts.into_inner().unwrap_or_else(PoisonError::into_inner);
         let trace_of = self.traces.as_mut().map(TraceTable::take);
+        let host = index
+            .metadata
+            .features
+            .string(FeatureId::HOSTNAME)
+            .filter(|name| !name.is_empty() && recipe.dimensions.labels);
+        let labels: Option<Arc<[_]>> =
+            host.map(|name| [(portable::HOST.into(), (*printable(name)).into())].into());
         let label = |key: &ContextKey| Context {
+            labels: labels.clone(),
             trace: trace_of.as_ref().and_then(|trace_of| trace_of(key.trace)),
             ..key.label(&index.model)
         };
@@ -165,6 +194,7 @@ impl<'a> Builder<'a> {
             shards: Vec::new(),
             sample_times: index.tally.sample_times,
             warnings: Vec::new(),
+            provenance: None,
         };
         let tables = workers.into_iter().map(|worker| worker.stacks).collect();
         match self.off_cpu.take() {
@@ -172,19 +202,39 @@ impl<'a> Builder<'a> {
             None => profile.shards = StackTable::reduce(tables, recipe.workers),
         }
         profile.recount();
-        let warnings = warnings::gather(index, library, &ends, &count_unnamed(&profile));
-        profile.warnings.splice(..0, warnings);
         let by_frame_pointers =
             |attr: &EventAttr| attr.sample_type.contains(SampleFormat::CALLCHAIN) && !Walker::unwinds(attr);
         let Dimensions { callchain, branches, .. } = recipe.dimensions;
-        if callchain && !branches && recipe.max_stack == usize::MAX {
-            let events: Vec<bool> =
-                index.metadata.events.iter().map(|(_, event)| by_frame_pointers(&event.attr)).collect();
-            let (orphans, all) = count_without_callers(&profile, &events, recipe.workers);
-            // Some views show only the first warning, and this one is about a fifth of the stacks or more.
-            let place = warnings::about_recording(index).len();
-            profile.warnings.splice(place..place, warnings::about_frame_pointers(orphans, all));
-        }
+        let events: Vec<bool> =
+            index.metadata.events.iter().map(|(_, event)| by_frame_pointers(&event.attr)).collect();
+        let has_whole_stacks = callchain && !branches && recipe.max_stack == usize::MAX;
+        let (without_callers, all) =
+            if has_whole_stacks { count_without_callers(&profile, &events, recipe.workers) } else { (0, 0) };
+        let unnamed = count_unnamed(&profile);
+        profile.provenance = recipe.dimensions.portable.then(|| {
+            let ids = index
+                .metadata
+                .events
+                .iter()
+                .flat_map(|(_, event)| &event.ids)
+                .flat_map(|id| id.0.to_le_bytes());
+            Provenance {
+                recording: lock(&self.fingerprint).with(host.unwrap_or_default()).with(&Vec::from_iter(ids)),
+                notes: portable::notes(Findings {
+                    index,
+                    library,
+                    ends: &ends,
+                    unnamed: &unnamed,
+                    without_callers,
+                    remarks: &profile.warnings,
+                }),
+                modules: index.model.binaries().iter().map(portable::module).collect(),
+            }
+        });
+        profile.warnings.splice(..0, warnings::gather(index, library, &ends, &unnamed));
+        // Some views show only the first warning, and this one is about a fifth of the stacks or more.
+        let place = warnings::about_recording(index).len();
+        profile.warnings.splice(place..place, warnings::about_frame_pointers(without_callers, all));
         profile
     }
 }

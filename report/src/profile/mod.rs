@@ -8,17 +8,19 @@ pub mod folded;
 mod frames;
 pub mod live;
 pub mod off_cpu;
+pub mod portable;
 mod stacks;
 mod trace;
 mod worker;
 
-use std::ops::AddAssign;
 use std::sync::Arc;
 
 pub use addresses::Addresses;
 pub use build::{Dimensions, Recipe, build, summarize_events};
 pub use frames::FrameTable;
 use perfpipe_common::abi::CpuMode;
+use perfpipe_common::profile::Text;
+pub use perfpipe_common::profile::Weight;
 use perfpipe_common::{Cpu, EventIndex, Pid, Tid, Timestamp};
 pub use stacks::{Shard, Stack};
 pub use trace::{Cell, TraceKey};
@@ -36,21 +38,6 @@ pub struct ContextId(pub u32);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ModuleId(pub u32);
 
-/// How much something was sampled.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Weight {
-    pub period: u64,
-    pub samples: u64,
-}
-
-impl AddAssign for Weight {
-    #[inline]
-    fn add_assign(&mut self, other: Weight) {
-        self.period = self.period.saturating_add(other.period);
-        self.samples = self.samples.saturating_add(other.samples);
-    }
-}
-
 #[derive(Debug, Default)]
 pub struct Profile {
     /// Indexed by [`EventIndex`].
@@ -66,6 +53,8 @@ pub struct Profile {
     pub sample_times: TimeSpan,
     /// What was lost, cut or left unnamed, a sentence each.
     pub warnings: Vec<String>,
+    /// Only with [`Dimensions::portable`].
+    pub provenance: Option<portable::Provenance>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -112,6 +101,14 @@ pub struct Context {
     pub branch: BranchOutcome,
     /// For [`TraceKey::text`].
     pub trace: Option<Arc<str>>,
+    /// Keys and values, sorted by key.
+    pub labels: Option<Arc<[(Text, Text)]>>,
+}
+
+impl Context {
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.as_deref()?.iter().find(|label| *label.0 == *key).map(|label| &*label.1)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

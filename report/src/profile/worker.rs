@@ -243,6 +243,7 @@ impl ContextKey {
             cgroup: self.cgroup.map(|id| model.cgroup(id).map_or("unknown".to_owned(), Into::into)),
             branch: self.branch,
             trace: None,
+            labels: None,
         }
     }
 }

@@ -1,12 +1,13 @@
 //! The table as JSON. Keys may be added, never removed.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 
 use serde::Serialize;
 use serde::ser::{SerializeMap, Serializer};
 
 use super::Grouping;
-use super::keys::{Key, Measure};
+use super::keys::{Column, Key, Measure};
 use super::order::RowOrder;
 use super::rows::{Row, Rows};
 use crate::profile::Profile;
@@ -35,11 +36,17 @@ struct Entry<'a> {
 impl Serialize for Entry<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let (mut map, figures) = (serializer.serialize_map(None)?, &self.row.figures);
-        for key in self.rows.grouping.keys().filter(|key| !key.is_field()) {
+        for key in self.rows.grouping.keys().filter(|&key| !key.is_field() && !is_shadowed(key)) {
             map.serialize_entry(key.json_name(), &self.rows.text(key, self.row.key))?;
         }
         if self.rows.grouping.keys().any(Key::is_field) {
             map.serialize_entry("fields", &Fields(self))?;
+        }
+        let labels = self.rows.grouping.keys().filter(|key| matches!(key, Key::Label(_)));
+        let labels: BTreeMap<_, _> =
+            labels.map(|key| (key.json_name(), self.rows.text(key, self.row.key))).collect();
+        if !labels.is_empty() {
+            map.serialize_entry("labels", &labels)?;
         }
         map.serialize_entry("samples", &figures.own.samples)?;
         map.serialize_entry("period", &figures.own.period)?;
@@ -49,6 +56,12 @@ impl Serialize for Entry<'_> {
         }
         map.end()
     }
+}
+
+/// A label that is named like another key of a row is only among its `labels`.
+fn is_shadowed(key: Key) -> bool {
+    let others = ["sym", "samples", "children_samples", "children_period", "fields", "labels", "trace"];
+    matches!(key, Key::Label(name) if Column::names().chain(others).any(|other| other == name))
 }
 
 /// Those of a tracepoint stand apart, because they may be named like any key.

@@ -32,6 +32,7 @@ pub enum Key {
     Abort,
     Cycles,
     Trace(&'static TraceKey),
+    Label(&'static str),
 }
 
 /// A column that measures a row.
@@ -100,6 +101,9 @@ impl Column {
         if let Column::Key(Key::Trace(key)) = self {
             return key.name.as_deref().map_or(("trace", "Trace output"), |name| (name, name));
         }
+        if let Column::Key(Key::Label(key)) = self {
+            return (key, key);
+        }
         COLUMNS.iter().find(|entry| entry.2 == self).map_or(("", ""), |entry| (entry.0, entry.1))
     }
 
@@ -163,6 +167,7 @@ impl Key {
     pub fn require(self, dimensions: &mut Dimensions) {
         dimensions.thread |= matches!(self, Key::Pid | Key::Tid | Key::Tgid);
         dimensions.lines |= self.is_source();
+        dimensions.labels |= matches!(self, Key::Label(_));
         dimensions.cpu |= self == Key::Cpu;
         dimensions.cgroup |= self == Key::Cgroup;
         dimensions.callchain |= self == Key::Parent;
@@ -180,6 +185,7 @@ impl Key {
             }
             (Key::Time, _) => format!("{}.{:06}", time / 1_000_000_000, time % 1_000_000_000 / 1000).into(),
             (Key::Trace(key), _) => key.text(context).unwrap_or("N/A").into(),
+            (Key::Label(key), _) => context.label(key).unwrap_or("N/A").into(),
             (Key::Cgroup, _) => context.cgroup.as_deref().unwrap_or("N/A").into(),
             (Key::Mispredict, _) => {
                 branch.mispredicted.map_or("N/A", |missed| if missed { "Y" } else { "N" }).into()

@@ -31,27 +31,53 @@ fn steps() -> impl Strategy<Value = Vec<(i32, u32, Step)>> {
     prop::collection::vec((1..6, 0..3_u32, step), 1..1500)
 }
 
+fn played(steps: Vec<(i32, u32, Step)>) -> Scene {
+    let mut scene = Scene::new();
+    for (pid, cpu, step) in steps {
+        scene.cpu = cpu;
+        match step {
+            Step::Sample(stack, period) => {
+                scene.period = period;
+                scene.sample(pid, &stack)
+            }
+            Step::Fork(child) => scene.fork(pid, child),
+            Step::Exec(file) => scene.exec(pid, file),
+            Step::Map(file) => scene.map(pid, LIBRARY, file),
+            Step::Round => scene.round(),
+        };
+    }
+    scene.save();
+    scene
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 12, rng_seed: RngSeed::Fixed(2), failure_persistence: None, max_shrink_iters: 200, ..Default::default() })]
 
     #[test]
     fn every_view_is_the_same_at_any_number_of_jobs(steps in steps(), jobs in 2..9) {
-        let mut scene = Scene::new();
-        for (pid, cpu, step) in steps {
-            scene.cpu = cpu;
-            match step {
-                Step::Sample(stack, period) => { scene.period = period; scene.sample(pid, &stack) }
-                Step::Fork(child) => scene.fork(pid, child),
-                Step::Exec(file) => scene.exec(pid, file),
-                Step::Map(file) => scene.map(pid, LIBRARY, file),
-                Step::Round => scene.round(),
-            };
-        }
-        scene.save();
+        let scene = played(steps);
         for view in VIEWS {
             let alone = scene.outputs(&format!("{view} -j 1"));
             prop_assert_eq!(&alone, &scene.outputs(&format!("{view} -j {jobs}")), "{}", view);
             prop_assert_eq!(&alone, &scene.outputs(&format!("{view} -j {jobs} -i pipe.data")), "{}", view);
         }
+    }
+
+    #[test]
+    fn shards_add_up_to_the_bytes_of_the_whole(steps in steps(), count in 2..6) {
+        let mut scene = played(steps);
+        scene.lose(7).save();
+        let make = |flags: String| scene.outputs(&format!("--format profile {flags}"));
+        let shards: Vec<String> = (1..=count).rev().map(|shard| format!("{shard}.profile")).collect();
+        for shard in 1..=count {
+            make(format!("--shard {shard}/{count} -o {shard}.profile -i {}", ["perf.data", "pipe.data"][shard as usize % 2]));
+        }
+        make("-o whole.profile".to_owned());
+        make(format!("-o sum.profile -i {}", shards.join(" ")));
+        let bytes = |name| std::fs::read(scene.path(name)).unwrap();
+        prop_assert!(bytes("sum.profile") == bytes("whole.profile"));
+        let (folded, warnings) = scene.outputs("--format folded -i sum.profile");
+        prop_assert_eq!(folded, scene.outputs("--format folded").0);
+        prop_assert!(warnings.contains("7 samples of cpu-clock were lost"), "{}", warnings);
     }
 }

@@ -5,6 +5,7 @@ mod arena;
 mod copied_stacks;
 mod coresight;
 mod firefox;
+mod fleet;
 mod flood;
 mod job;
 mod rows;

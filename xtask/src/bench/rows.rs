@@ -8,7 +8,7 @@ use super::answer::Answer;
 use super::arena::Arena;
 use super::job::Job;
 use super::workloads::{self, deep, deep_compressed, deep_stream, forks};
-use super::{copied_stacks, coresight, firefox, sched};
+use super::{copied_stacks, coresight, firefox, fleet, sched};
 use crate::tools;
 
 pub struct Row {
@@ -54,6 +54,7 @@ pub const ALL: &[Row] = &[
     row("record-true", 10.0, 30.0, record_true),
     row("merge", 0.8, 1.0, |arena| merge(arena, 1)),
     row("merge-shards", 0.8, 1.0, |arena| merge(arena, 3)),
+    row("merge-profiles", 10.0, 20.0, fleet::race),
 ];
 
 const FLAT: &str = "--no-children -g none";

@@ -59,7 +59,7 @@ pub fn write(
 
     let contexts = Classes::new(profile.contexts.iter().map(|context| {
         let thread = context.thread.as_ref().map(|thread| (thread.pid, thread.tid, &thread.name));
-        (context.event.0, &context.comm, thread)
+        (context.event.0, &context.comm, thread, context.labels.as_deref())
     }));
     let ids = workers.map(&profile.shards, |shard| {
         let mut ids = Vec::new();
@@ -158,6 +158,9 @@ fn describe_time(profile: &Profile, metadata: &Metadata, head: &mut proto::Profi
 /// The ids are numbers, because `-tagfocus pid=7` looks at no other labels.
 fn labels(context: &Context, strings: &mut Strings) -> Vec<proto::Label> {
     let mut all = vec![("comm", &*context.comm, 0)];
+    all.extend(
+        context.labels.iter().flat_map(|labels| labels.iter()).map(|(key, value)| (&**key, &**value, 0)),
+    );
     if let Some(thread) = &context.thread {
         all.extend([("thread", &*thread.name, 0), ("pid", "", thread.pid.0), ("tid", "", thread.tid.0)]);
     }
