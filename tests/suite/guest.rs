@@ -3,6 +3,8 @@
 
 use perfpipe_tests::{Counts, Scratch, guest};
 
+pub static GUEST: guest::Guest = guest::Guest::new("guest.sh", &["app.c", "flood.c"]);
+
 const ALL_CPUS: &[u32] = &[0, 1, 2, 3, 4, 5, 6, 7];
 
 /// The files that the guest wrote, by name.
@@ -20,7 +22,6 @@ struct Run {
 }
 
 fn guest() -> Option<Guest> {
-    static GUEST: guest::Guest = guest::Guest::new("guest.sh", &["app.c", "flood.c"]);
     GUEST.files().map(Guest)
 }
 

@@ -21,6 +21,7 @@ macro_rules! with_each_perf {
     )*};
 }
 
+mod a_head_start;
 mod aarch64;
 mod annotate;
 mod archive;

@@ -109,13 +109,17 @@ impl Follower {
         steps.drain(kept..).map(|step| if let Step::Ran(range) = step { range.count.into() } else { 0 }).sum()
     }
 
-    /// Ends an unbroken stretch of trace. As in perf, only one that is followed by more ends in a branch.
+    /// Ends an unbroken stretch of trace.
     pub fn end_stretch(&mut self, is_last: bool, observer: &mut impl Observer) {
         self.take_untimed(observer);
         if is_last || !self.wishes.has_timestamps {
             self.sample_the_rest(observer);
         }
-        if !is_last && !self.wishes.has_timestamps {
+    }
+
+    /// As in perf, only a stretch that is followed by more ends in a branch. With timestamps, that waits for its time.
+    pub fn leave_stretch(&mut self, observer: &mut impl Observer) {
+        if !self.wishes.has_timestamps {
             self.take(&Step::Break, observer);
         }
     }

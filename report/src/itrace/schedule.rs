@@ -106,6 +106,11 @@ pub fn run<'a>(
         if is_last {
             *stretches = &stretches[1..];
             follower.end_stretch(stretches.is_empty(), &mut sampler);
+            if let Some(&next) = stretches.first() {
+                // A thread may go on on another CPU, which as in perf is that of the branch between them.
+                sampler.cpu = survey.stretches[next].unit.cpu;
+                follower.leave_stretch(&mut sampler);
+            }
         }
         turns.extend(turn(lane, &lanes[lane]));
     }

@@ -44,7 +44,8 @@ pub struct Stretch {
     pub is_raw: bool,
 }
 
-/// The stretches of one unit in one ring, by their numbers. Its count of instructions runs on across them.
+/// The stretches of a thread's ring, or of one unit in a CPU's, by their numbers.
+/// Its count of instructions runs on across them.
 pub type Lane = Vec<usize>;
 
 #[derive(Debug, Default)]
@@ -200,7 +201,10 @@ impl Survey {
                 };
                 // The record's thread ran on its own CPU, and says nothing of the others that share the sink.
                 let is_own = matches!(ring, Ring::Thread(_)) || ring == Ring::Cpu(unit.cpu);
-                lanes.entry((ring, unit.cpu)).or_default().push(self.stretches.len());
+                lanes
+                    .entry((ring, matches!(ring, Ring::Cpu(_)).then_some(unit.cpu)))
+                    .or_default()
+                    .push(self.stretches.len());
                 self.stretches.push(Stretch {
                     bytes,
                     unit,

@@ -1,0 +1,14 @@
+//! Tests start in the order of their names. A guest keeps one core busy for a minute, so both boot first, while
+//! other tests have the rest of the machine.
+
+use perfpipe_tests::guest::kernel_recording;
+
+#[test]
+fn the_guest_of_the_recorder_leaves_its_files() {
+    assert!(crate::guest::GUEST.files().is_none_or(|files| files.contains_key("offline.data")));
+}
+
+#[test]
+fn the_guest_of_the_kernel_tools_leaves_its_files() {
+    assert!(kernel_recording("perf", "sched").is_none_or(|scratch| !scratch.read("perf.data").is_empty()));
+}
