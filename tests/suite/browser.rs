@@ -149,11 +149,3 @@ fn top_prints_the_last_samples_of_a_process_that_has_gone_quiet() {
     target.finish().assert_success();
     top.finish().assert_success();
 }
-
-#[test]
-fn top_names_a_missing_recorder() {
-    let scratch = Scratch::new();
-    scratch.job("cp", "").arg(Tool::perfpipe().path().with_file_name("perfpipe-report")).arg(".").succeeds();
-    let top = scratch.job("./perfpipe-report", "top true").env("PATH", "/nowhere");
-    top.run().assert_refusal(&["perfpipe-record", "PATH"]);
-}

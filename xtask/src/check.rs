@@ -46,6 +46,7 @@ fn prepare_other_tools() -> Result<Vec<(&'static str, PathBuf)>> {
     let linters = [SHELLCHECK, PYTHON, FLAKE8, MYPY];
     let others = [PERF, tools::ARM_COMPILER, tools::ARM_EMULATOR, tools::NODE, tools::TMUX];
     tools::install(&[&linters[..], &others, &tools::FOR_SYMBOLS, &tools::FOR_GUEST].concat())?;
+    tools::install(&crate::dist::FOR_TESTS)?;
     tools::install_32_bit_libraries()?;
     Command::new("shellcheck").arg(workspace::root().join(".ci/run")).run()?;
     lint_loose_programs("tests/programs")?;

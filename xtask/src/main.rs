@@ -1,7 +1,9 @@
-//! The project's automation: `cargo xtask test`, `profile` and `bench`.
+//! The project's automation: `cargo xtask test`, `profile`, `bench`, `install`, `dist` and `cross`.
 
 mod bench;
 mod check;
+mod cross;
+mod dist;
 mod process;
 mod profile;
 mod readers;
@@ -10,12 +12,13 @@ mod web;
 mod workspace;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
 
 #[derive(Parser)]
-#[command(bin_name = "cargo xtask", about = "Tests, benchmarks and demonstrates perfpipe")]
+#[command(bin_name = "cargo xtask", about = "Tests, benchmarks, installs and packages perfpipe")]
 enum Task {
     /// Install what the tests need, then check formatting, lints and every test
     Test,
@@ -27,6 +30,16 @@ enum Task {
     },
     /// Race perfpipe against perf, after checking that both give the same answer
     Bench(bench::Options),
+    /// Build perfpipe, and install its programs, man pages and completions
+    Install {
+        /// The folder that holds bin and share [default: $CARGO_HOME, else ~/.cargo]
+        #[arg(long, value_name = "FOLDER")]
+        prefix: Option<PathBuf>,
+    },
+    /// Build perfpipe, and pack it as a tarball and a .deb in target/dist
+    Dist,
+    /// Check that the whole workspace compiles for aarch64
+    Cross,
     #[command(hide = true)]
     Stopwatch(bench::stopwatch::Options),
 }
@@ -36,6 +49,9 @@ fn main() -> ExitCode {
         Task::Test => check::everything(),
         Task::Profile { command } => profile::run(command),
         Task::Bench(options) => bench::run(&options),
+        Task::Install { prefix } => dist::install(prefix),
+        Task::Dist => dist::pack(),
+        Task::Cross => cross::check(),
         Task::Stopwatch(options) => bench::stopwatch::run(&options),
     };
     if let Err(error) = result {

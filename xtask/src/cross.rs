@@ -1,0 +1,66 @@
+//! `cargo xtask cross`: checks that the workspace, with its tests, compiles for aarch64.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::process::Run;
+use crate::tools::{self, ARM_COMPILER, Tool};
+use crate::workspace;
+
+const TARGET: &str = "aarch64-unknown-linux-gnu";
+const ARM_CPP_COMPILER: Tool = Tool { program: "aarch64-linux-gnu-g++", package: "g++-aarch64-linux-gnu" };
+
+pub fn check() -> Result<()> {
+    // Even a check runs the build scripts, which compile zstd, mimalloc and OpenCSD.
+    if !cfg!(target_arch = "aarch64") {
+        tools::install(&[ARM_COMPILER, ARM_CPP_COMPILER])?;
+    }
+    cargo_for_target()?
+        .args(["check", "--workspace", "--all-targets", "--locked", "--target", TARGET, "--target-dir"])
+        // Another compiler's output would replace that of the usual one.
+        .arg(workspace::output_folder("cross")?)
+        .run()
+}
+
+/// A cargo whose compiler has the target's standard library.
+fn cargo_for_target() -> Result<Command> {
+    let library = Command::new("rustc").args(["--print", "target-libdir", "--target", TARGET]).read()?;
+    if Path::new(library.trim()).exists() {
+        return Ok(workspace::cargo(""));
+    }
+    if !Command::new("micromamba").arg("--version").works() {
+        Command::new("rustup")
+            .args(["target", "add", TARGET])
+            .run()
+            .with_context(|| format!("install Rust's standard library for {TARGET}, and try again"))?;
+        return Ok(workspace::cargo(""));
+    }
+    let programs = fetch_oldest_rust()?.join("bin");
+    let mut cargo = Command::new(programs.join("cargo"));
+    cargo.current_dir(workspace::root()).env("RUSTC", programs.join("rustc"));
+    Ok(cargo)
+}
+
+/// conda-forge's build of the oldest Rust that the workspace supports, which is thus checked too.
+fn fetch_oldest_rust() -> Result<PathBuf> {
+    const VERSION: &str = env!("CARGO_PKG_RUST_VERSION");
+    let root = workspace::output_folder("tools")?.join(format!("rust-{VERSION}"));
+    if !root.join("lib/rustlib").join(TARGET).exists() {
+        Command::new("micromamba")
+            .args([
+                "create",
+                "--yes",
+                "--quiet",
+                "--override-channels",
+                "--channel",
+                "conda-forge",
+                "--prefix",
+            ])
+            .arg(&root)
+            .args([format!("rust={VERSION}"), format!("rust-std-{TARGET}={VERSION}")])
+            .run()?;
+    }
+    Ok(root)
+}
