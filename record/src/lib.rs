@@ -30,5 +30,7 @@ pub use signals::Ending;
 
 /// Makes the recording that `cli` asks for, and says how this process should end.
 pub fn run(cli: Cli) -> anyhow::Result<Ending> {
-    session::record(&cli.into_plan()?)
+    let mut plan = cli.into_plan()?;
+    plan.output = output::pattern::resolve(plan.output, plan.verbosity)?;
+    session::record(&plan)
 }

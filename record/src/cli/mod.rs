@@ -30,6 +30,7 @@ Examples:
   perfpipe record -g ./app --its-flag       a command, with call chains
   perfpipe record -g -p 1234 -- sleep 10    a running process, for ten seconds
   perfpipe record -a -F 99                  every CPU, until Ctrl-C
+  srun perfpipe record -o %h.%r.data ./app  a file for each host and rank
   perfpipe record -g -o - ./app | perfpipe report -i -";
 
 /// Sample a command, running processes or whole CPUs into perf.data
@@ -52,7 +53,8 @@ pub struct Cli {
     #[command(flatten)]
     flow: FlowArgs,
 
-    /// Where to write; `-` is standard output. An older file is kept as FILE.old
+    /// Where to write; `-` is standard output. An older file is kept as FILE.old. %h stands for the host, %r for
+    /// the rank, %j for the job, %p for the process id and %% for %
     #[arg(short, long, value_name = "FILE", default_value = "perf.data", help_heading = "Output")]
     output: PathBuf,
     /// Whether to describe the tasks and maps that were there before the recording

@@ -2,6 +2,7 @@
 
 mod compress;
 mod names;
+pub mod pattern;
 mod sink;
 
 use std::fs::{self, File};
