@@ -5,11 +5,11 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{Args, Parser};
 use perfpipe_common::text::printable_path;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::{SumOptions, Summary, add_up, list, merge, profiles};
+use crate::{SumOptions, Summary, add_up, batch, list, merge, profiles};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -21,7 +21,20 @@ Examples:
 /// Join the parts of one recording into one perf.data, or add up profiles
 #[derive(Debug, Parser)]
 #[command(name = "perfpipe-merge", version, after_help = EXAMPLES)]
+#[command(
+    args_conflicts_with_subcommands = true,
+    subcommand_negates_reqs = true,
+    disable_help_subcommand = true
+)]
 pub struct Cli {
+    #[command(subcommand)]
+    command: Option<batch::Command>,
+    #[command(flatten)]
+    merge: Option<MergeArgs>,
+}
+
+#[derive(Debug, Args)]
+struct MergeArgs {
     /// Print errors only
     #[arg(short, long)]
     quiet: bool,
@@ -50,6 +63,16 @@ pub struct Cli {
 impl Cli {
     /// Does what the arguments ask, and reports on standard error.
     pub fn run(&self) -> ExitCode {
+        match (&self.command, &self.merge) {
+            (Some(command), _) => command.run(),
+            // Without a command, clap has insisted on merge's arguments.
+            (None, merge) => merge.as_ref().map_or(ExitCode::FAILURE, MergeArgs::run),
+        }
+    }
+}
+
+impl MergeArgs {
+    fn run(&self) -> ExitCode {
         // Parts that cannot be kept open are copied twice, so take all the descriptors on offer.
         let limit = getrlimit(Resource::Nofile);
         _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });

@@ -4,6 +4,7 @@
 //! features, and plans an order for their records. Records are never changed, and the kernel moves them
 //! from file to file. The output has no name until all of that has succeeded.
 
+mod batch;
 mod cli;
 mod events;
 mod features;

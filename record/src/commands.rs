@@ -25,4 +25,5 @@ pub const COMMANDS: &[(&str, &str, &str)] = &[
     ("buildid-list", "report", "List the build ids of a recording"),
     ("synth", "synth", "Describe running tasks, their maps and the kernel as a recording"),
     ("merge", "merge", "Join the parts of a recording"),
+    ("batch", "merge", "Turn a folder of recordings into one profile, as Slurm jobs or on local cores"),
 ];

@@ -57,6 +57,15 @@ pub fn tracefs() -> Option<&'static str> {
     holds(works, "root, and a kernel with tracepoints for system calls").then_some(WITH_TRACEFS)
 }
 
+/// The folder into which `cargo xtask test` unpacks Slurm and sshd, and the right to run them in namespaces.
+pub fn cluster() -> Option<PathBuf> {
+    let trial = Command::new("unshare").args("--net --uts --mount --pid --fork true".split(' ')).output();
+    let may_unshare = trial.is_ok_and(|output| output.status.success());
+    let path = path_in("PERFPIPE_CLUSTER").filter(|_| may_unshare);
+    holds(path.is_some(), "root, and PERFPIPE_CLUSTER to name a folder with Slurm's and sshd's packages");
+    path
+}
+
 /// A machine whose programs run in the guest.
 pub fn x86_64() -> bool {
     holds(cfg!(target_arch = "x86_64"), "an x86_64 machine")

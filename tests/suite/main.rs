@@ -40,6 +40,7 @@ mod exports;
 mod flame;
 
 mod bad_input;
+mod batch;
 mod ceiling;
 mod containers;
 mod contracts;
@@ -61,6 +62,7 @@ mod report_flags;
 mod same_as_perf;
 mod samply;
 mod script;
+mod slurm;
 mod stages;
 mod unwinding;
 mod unwound;

@@ -56,6 +56,7 @@ fn prepare_other_tools() -> Result<Vec<(&'static str, PathBuf)>> {
         ("PERFPIPE_INFERNO", tools::inferno(Build::Quick)?),
         ("PERFPIPE_SAMPLY", tools::samply(Build::Quick)?),
         ("PERFPIPE_FLAMEGRAPH", tools::flamegraph()?),
+        ("PERFPIPE_CLUSTER", tools::cluster()?),
     ];
     Ok([judges, readers::prepare()?, web::prepare()?].concat())
 }

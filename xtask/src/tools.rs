@@ -46,13 +46,14 @@ pub const FOR_GUEST: [Tool; 3] = [
 const BUSYBOX: Tool = Tool { program: "busybox", package: "busybox-static" };
 pub const NODE: Tool = Tool { program: "node", package: "nodejs" };
 pub const TMUX: Tool = Tool { program: "tmux", package: "tmux" };
+const SSH: Tool = Tool { program: "ssh", package: "openssh-client" };
 pub const UNSHARE: Tool = Tool { program: "unshare", package: "util-linux" };
 
 impl Tool {
     fn is_missing(&self) -> bool {
         let question = match self.program {
             "busybox" => "--list",
-            "tmux" => "-V",
+            "tmux" | "ssh" => "-V",
             "go" => "version",
             _ => "--version",
         };
@@ -115,6 +116,36 @@ pub fn install_32_bit_libraries() -> Result<()> {
         Command::new("rustup").args(["target", "add", TARGET]).run()?;
     }
     Ok(())
+}
+
+/// Gives a folder into which Slurm, munge and sshd are unpacked. Installing them would start their
+/// daemons, now and at every boot. Only their libraries are installed.
+pub fn cluster() -> Result<PathBuf> {
+    const PACKAGES: [&str; 5] = ["munge", "slurmctld", "slurmd", "slurm-client", "openssh-server"];
+    const ADVICE: &str = "the tests of many machines take Slurm and sshd from Debian's or Ubuntu's packages";
+    install(&[UNSHARE, SSH])?;
+    let root = workspace::output_folder("tools/cluster")?;
+    // The folder can outlast the libraries, as in a cache of CI.
+    let finished = root.join("finished");
+    if finished.exists() && Command::new(root.join("usr/sbin/munged")).arg("-V").works() {
+        return Ok(root);
+    }
+    eprintln!("Unpacking {}", PACKAGES.join(", "));
+    fs::remove_dir_all(&root)?;
+    let downloads = workspace::output_folder("tools/cluster/packages")?;
+    apt_get().arg("update").run().context(ADVICE)?;
+    Command::new("apt-get").arg("download").args(PACKAGES).current_dir(&downloads).read().context(ADVICE)?;
+    let mut libraries = Vec::new();
+    for entry in fs::read_dir(&downloads)? {
+        let package = entry?.path();
+        Command::new("dpkg-deb").arg("--extract").arg(&package).arg(&root).run()?;
+        let needs = Command::new("dpkg-deb").arg("--field").arg(&package).arg("Depends").read()?;
+        let is_library = |need: &&str| need.starts_with("lib") || need.contains("-plugins");
+        libraries.extend(needs.split(',').map(str::trim).filter(is_library).map(str::to_owned));
+    }
+    apt_get().args(["satisfy", "--yes", "--no-install-recommends"]).args(libraries).run().context(ADVICE)?;
+    fs::write(finished, "")?;
+    Ok(root)
 }
 
 fn apt_get() -> Command {
