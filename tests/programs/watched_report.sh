@@ -11,6 +11,7 @@ printf '%s\n' "$input" >>"$bin/calls"
 is_named_in() { [ -e "$bin/$1" ] && [ "$(cat "$bin/$1")" = "$input" ]; }
 if is_named_in stall || is_named_in kill; then
     "$bin/real-report" "$@" | head -c 40
+    echo "perfpipe: warning: this is not why it ends" >&2
     if is_named_in kill; then kill -KILL $$; fi
     # The process of the job, for the test to kill.
     echo "$PPID" >"$bin/job" && mv "$bin/job" "$bin/stalled"

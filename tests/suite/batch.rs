@@ -175,7 +175,7 @@ fn an_incomplete_sum_never_looks_whole() {
     record(&scratch, "run/growing.data", "");
     scratch.write("bin/touch", "run/growing.data");
     scratch.write("run/empty.data", "");
-    let reasons = ["2 of 3", "run/growing.data: it has changed", "run/empty.data: ", "is empty"];
+    let reasons = ["2 of 3", "run/growing.data: it has changed", "run/empty.data: cannot", "is empty"];
     batch(&scratch, "-q").run().assert_refusal(&reasons);
     assert!(!scratch.path("all.profile").exists() && scratch.read("all.profile.old") == earlier);
 

@@ -82,7 +82,7 @@ impl Parts {
     pub fn messages(&self, task: &Task) -> Vec<String> {
         let log = fs::read(self.log(task)).unwrap_or_default();
         let lines = log.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).filter(|line| !line.is_empty());
-        lines.map(|line| printable(line.strip_prefix(b"perfpipe report: ").unwrap_or(line)).into()).collect()
+        lines.map(|line| printable(line.strip_prefix(b"perfpipe: ").unwrap_or(line)).into()).collect()
     }
 
     pub fn forget_messages(&self, task: &Task) {

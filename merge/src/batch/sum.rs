@@ -85,7 +85,7 @@ fn name_missing(missing: &[&Task], plan: &Plan, parts: &Parts) -> String {
     let mut message = format!("{output} was not written, because {} of {all} did not finish:", missing.len());
     for task in missing {
         let silent = if parts.log(task).exists() { "its job was killed" } else { "it never started" };
-        let reason = parts.messages(task).pop().filter(|line| !line.starts_with("warning"));
+        let reason = parts.messages(task).into_iter().find(|line| !line.starts_with("warning"));
         _ = write!(message, "\n  {}: {}", task.title(), reason.as_deref().unwrap_or(silent));
     }
     let logs = printable_path(parts.folder());

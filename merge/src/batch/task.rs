@@ -53,7 +53,7 @@ pub fn run_here(plan: &Plan, parts: &Parts, at_once: usize, cores: usize) {
     });
 }
 
-/// Gives whether the part is there now. If not, the last line of the task's log says why.
+/// Gives whether the part is there now. If not, the task's log says why.
 pub fn run(plan: &Plan, task: &Task, parts: &Parts, threads: usize) -> bool {
     // A job that Slurm has requeued goes through its share again.
     if parts.profile(task).exists() {
