@@ -49,9 +49,8 @@ fn sampled_processes(path: &Path) -> Option<HashSet<Pid>> {
     let mut pids = HashSet::default();
     for block in body.into_blocks(&metadata) {
         for record in block.ok()?.records(metadata.order()) {
-            if let record = record.ok()?
-                && record.kind == RecordType::SAMPLE
-            {
+            let record = record.ok()?;
+            if record.kind == RecordType::SAMPLE {
                 pids.insert(metadata.events.sample(&record).ok()?.1.origin.task?.0);
             }
         }
