@@ -84,7 +84,7 @@ impl EventTable {
     }
 
     /// The event that wrote a kernel record, and so decides its layout.
-    #[inline]
+    #[inline(always)]
     pub fn owner(&self, record: &Record<'_>) -> Result<EventIndex, FormatError> {
         let unknown = Fault::UnknownEvent.at(record.offset);
         match self.events.as_slice() {
@@ -135,7 +135,7 @@ impl FromIterator<Event> for EventTable {
 }
 
 /// The format requires all events of a recording to keep the id in the same place.
-#[inline]
+#[inline(always)]
 fn find_id(attr: &EventAttr, record: &Record<'_>) -> Option<EventId> {
     use SampleFormat as F;
     let format = attr.sample_type;

@@ -17,7 +17,7 @@ use crate::index::{Batch, Chunk};
 use crate::model::Moment;
 use crate::workers::{lock, share_out};
 
-const CHUNKS_PER_WORKER: usize = 4;
+const CHUNKS_PER_WORKER: usize = 3;
 
 /// Chunks to read side by side, by their positions in the batch.
 #[derive(Debug)]

@@ -56,7 +56,7 @@ impl Field {
     }
 
     /// The field's content in a sample's raw data. `None` if the sample is too short for it.
-    #[inline]
+    #[inline(always)]
     pub fn bytes<'a>(&self, raw: &'a [u8]) -> Option<&'a [u8]> {
         let rest = raw.get(self.offset..)?;
         let base = match self.storage {
@@ -70,19 +70,19 @@ impl Field {
     }
 
     /// The content up to its first NUL.
-    #[inline]
+    #[inline(always)]
     pub fn text<'a>(&self, raw: &'a [u8]) -> Option<&'a [u8]> {
         self.bytes(raw).map(until_nul)
     }
 
     /// The value of a field of 1, 2, 4 or 8 bytes. A signed one is sign-extended.
-    #[inline]
+    #[inline(always)]
     pub fn integer(&self, raw: &[u8]) -> Option<u64> {
         self.number_in(raw.get(self.offset..)?.get(..self.size)?)
     }
 
     /// As [`integer`](Self::integer), for the bytes of the field or of one element.
-    #[inline]
+    #[inline(always)]
     pub fn number_in(&self, bytes: &[u8]) -> Option<u64> {
         let mut cursor = Cursor::new(bytes, self.order);
         let value = match bytes.len() {

@@ -31,16 +31,16 @@ pub enum DecoderError {
 /// Without the library there can be none.
 #[cfg(not(feature = "opencsd"))]
 #[derive(Debug)]
-pub enum Decoder {}
+pub struct Decoder<P>(std::convert::Infallible, std::marker::PhantomData<fn(P)>);
 
 #[cfg(not(feature = "opencsd"))]
-impl Decoder {
+impl<P> Decoder<P> {
     pub fn new(
         _: perfpipe_common::coresight::Registers,
         _: perfpipe_common::records::TimeConversion,
-    ) -> Result<Decoder, DecoderError> {
+    ) -> Result<Self, DecoderError> {
         Err(DecoderError::NotBuilt)
     }
 
-    pub fn feed(&mut self, _: &[u8], _: &mut dyn Program, _: &mut Vec<Step>) {}
+    pub fn feed(&mut self, _: &[u8], _: &mut P, _: &mut Vec<Step>) {}
 }

@@ -1,6 +1,7 @@
 //! The one wrapper around OpenCSD, Arm's reference decoder.
 
 use std::ffi::{CStr, c_void};
+use std::marker::PhantomData;
 use std::ptr;
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
@@ -21,16 +22,18 @@ const MOST_BYTES_PER_CALL: usize = 1 << 20;
 
 /// Turns one unbroken stretch of one unit's trace into steps.
 #[derive(Debug)]
-pub struct Decoder {
+pub struct Decoder<P> {
     tree: sys::dcd_tree_handle_t,
     /// OpenCSD keeps this address for its callbacks. During `feed`, it points to the `Feeding`.
     slot: *mut *mut c_void,
     state: State,
     position: u32,
+    /// The callbacks are made for it, since each instruction is read through them.
+    program: PhantomData<fn(P)>,
 }
 
 // SAFETY: a tree shares nothing with others outside `lock_library`, and only `&mut self` reaches it.
-unsafe impl Send for Decoder {}
+unsafe impl<P> Send for Decoder<P> {}
 
 #[derive(Clone, Copy, Debug)]
 struct State {
@@ -50,9 +53,9 @@ enum ThreadIds {
     Vmid,
 }
 
-struct Feeding<'a> {
+struct Feeding<'a, P> {
     state: &'a mut State,
-    program: &'a mut dyn Program,
+    program: &'a mut P,
     steps: &'a mut Vec<Step>,
 }
 
@@ -67,8 +70,8 @@ fn lock_library() -> MutexGuard<'static, ()> {
     LISTS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Decoder {
-    pub fn new(unit: Registers, conversion: TimeConversion) -> Result<Decoder, DecoderError> {
+impl<P: Program> Decoder<P> {
+    pub fn new(unit: Registers, conversion: TimeConversion) -> Result<Self, DecoderError> {
         let state = State {
             ids: ThreadIds::of(unit),
             conversion,
@@ -79,7 +82,13 @@ impl Decoder {
         let lock = lock_library();
         // SAFETY: the lock is held. `Drop` destroys the tree, and accepts the null of a failure.
         let tree = unsafe { sys::ocsd_create_dcd_tree(sys::_ocsd_dcd_tree_src_t_OCSD_TRC_SRC_SINGLE, 0) };
-        let decoder = Decoder { tree, slot: Box::into_raw(Box::new(ptr::null_mut())), state, position: 0 };
+        let decoder = Decoder {
+            tree,
+            slot: Box::into_raw(Box::new(ptr::null_mut())),
+            state,
+            position: 0,
+            program: PhantomData,
+        };
         let is_ready = !tree.is_null() && decoder.add_unit(unit) && decoder.add_callbacks();
         drop(lock);
         if is_ready { Ok(decoder) } else { Err(DecoderError::Registers) }
@@ -179,15 +188,21 @@ impl Decoder {
         let (slot, any_space) = (self.slot.cast(), sys::_ocsd_mem_space_acc_t_OCSD_MEM_SPACE_ANY);
         // SAFETY: the lock is held, and the slot outlives the tree.
         unsafe {
-            sys::ocsd_dt_set_gen_elem_outfn(self.tree, Some(on_element), slot) == 0
-                && sys::ocsd_dt_add_callback_mem_acc(self.tree, 0, u64::MAX, any_space, Some(on_read), slot)
-                    == 0
+            sys::ocsd_dt_set_gen_elem_outfn(self.tree, Some(on_element::<P>), slot) == 0
+                && sys::ocsd_dt_add_callback_mem_acc(
+                    self.tree,
+                    0,
+                    u64::MAX,
+                    any_space,
+                    Some(on_read::<P>),
+                    slot,
+                ) == 0
                 && sys::ocsd_dt_set_mem_acc_cacheing(self.tree, 0, 0, 0) == 0
         }
     }
 
     /// Appends the steps that `bytes` complete. After damage, it goes on at the next point of synchronization.
-    pub fn feed(&mut self, mut bytes: &[u8], program: &mut dyn Program, steps: &mut Vec<Step>) {
+    pub fn feed(&mut self, mut bytes: &[u8], program: &mut P, steps: &mut Vec<Step>) {
         program.switch_to(self.state.owner);
         self.state.time.inspect(|&time| program.advance_to(time));
         while !bytes.is_empty() {
@@ -225,7 +240,7 @@ impl Decoder {
     }
 }
 
-impl Drop for Decoder {
+impl<P> Drop for Decoder<P> {
     fn drop(&mut self) {
         let _lock = lock_library();
         // SAFETY: the lock is held, both were made in `new`, and nothing uses the slot once the tree is gone.
@@ -236,43 +251,41 @@ impl Drop for Decoder {
     }
 }
 
-unsafe extern "C" fn on_read(
+unsafe extern "C" fn on_read<P: Program>(
     slot: *const c_void,
     address: u64,
     _: sys::ocsd_mem_space_acc_t,
     length: u32,
     into: *mut u8,
 ) -> u32 {
-    // SAFETY: it is called only within `feed`, with room for `length` bytes, which become initialized here.
+    // SAFETY: it is called only within `feed`, with room for `length` bytes.
     let (feeding, into) = unsafe {
         (
-            &mut **slot.cast::<*mut Feeding<'_>>(),
+            &mut **slot.cast::<*mut Feeding<'_, P>>(),
             std::slice::from_raw_parts_mut(into.cast::<std::mem::MaybeUninit<u8>>(), length as usize),
         )
     };
     feeding.state.last_read = VirtAddr(address);
-    let mut bytes = [0; 4];
-    let count = feeding.program.read(VirtAddr(address), &mut bytes[..into.len().min(4)]);
-    match into.first_chunk_mut() {
-        Some(word) => *word = bytes.map(std::mem::MaybeUninit::new),
-        None => into.iter_mut().zip(bytes).for_each(|(place, byte)| _ = place.write(byte)),
-    }
+    // Every decoder asks for one word at a time.
+    let (Some(word), mut bytes) = (into.first_chunk_mut(), [0; 4]) else { return 0 };
+    let count = feeding.program.read(VirtAddr(address), &mut bytes);
+    *word = bytes.map(std::mem::MaybeUninit::new);
     count as u32
 }
 
-unsafe extern "C" fn on_element(
+unsafe extern "C" fn on_element<P: Program>(
     slot: *const c_void,
     _: u32,
     _: u8,
     element: *const sys::ocsd_generic_trace_elem,
 ) -> sys::ocsd_datapath_resp_t {
     // SAFETY: it is called only within `feed`, and the element lives until it returns.
-    let (feeding, element) = unsafe { (&mut **slot.cast::<*mut Feeding<'_>>(), &*element) };
+    let (feeding, element) = unsafe { (&mut **slot.cast::<*mut Feeding<'_, P>>(), &*element) };
     feeding.take(element);
     sys::_ocsd_datapath_resp_t_OCSD_RESP_CONT
 }
 
-impl Feeding<'_> {
+impl<P: Program> Feeding<'_, P> {
     #[inline]
     fn take(&mut self, element: &sys::ocsd_generic_trace_elem) {
         // SAFETY: each type that is read below keeps its detail in this first word of the union.

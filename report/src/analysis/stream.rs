@@ -212,7 +212,7 @@ impl Stream {
 }
 
 impl<E> Worker<E> {
-    #[inline]
+    #[inline(always)]
     fn add(
         &mut self,
         hit: &Hit<'_>,
@@ -220,7 +220,7 @@ impl<E> Worker<E> {
         library: &Library,
         stacks: &Mutex<Stacks>,
     ) {
-        let Some(event) = decoder.decode(hit, hit.tail().raw) else { return self.too_short += 1 };
+        let Some(event) = decoder.decode(hit, hit.raw()) else { return self.too_short += 1 };
         let stack = match decoder.depth(&event) {
             0 => StackId::EMPTY,
             depth => self.stacks.number(hit, library, depth, stacks),

@@ -221,7 +221,7 @@ impl Program for Memory<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(&mut self, VirtAddr(address): VirtAddr, into: &mut [u8]) -> usize {
         if !self.recent.0.contains(&address) && self.fetch(address).is_none() {
             return 0;

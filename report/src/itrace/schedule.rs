@@ -21,7 +21,7 @@ use crate::workers::{Workers, share_out};
 
 const PIECE_SIZE: usize = 4096;
 /// Short stretches are decoded so many bytes at a time.
-const BYTES_PER_WORKER: usize = 64 << 10;
+const BYTES_PER_WORKER: usize = 128 << 10;
 /// How many steps may wait in all, at 24 bytes each. Stretches that would need more are decoded one by one.
 const MOST_STEPS: usize = 16 << 20;
 /// The one that is needed next decodes no further ahead than the others are known to get.
@@ -29,8 +29,8 @@ const FEWEST_STEPS: usize = 64 << 10;
 
 /// A stretch that is being decoded.
 #[derive(Default)]
-struct Decoding {
-    decoder: Option<Decoder>,
+struct Decoding<'a> {
+    decoder: Option<Decoder<Memory<'a>>>,
     fed: usize,
     pieces: VecDeque<Vec<Step>>,
     steps: usize,
@@ -39,7 +39,7 @@ struct Decoding {
 struct Decoders<'a> {
     survey: &'a Survey,
     workers: Vec<Memory<'a>>,
-    begun: BTreeMap<usize, Decoding>,
+    begun: BTreeMap<usize, Decoding<'a>>,
     has_begun: Vec<bool>,
     /// All stretches before this one have begun.
     next: usize,
@@ -136,7 +136,8 @@ impl Decoders<'_> {
     fn decode_from(&mut self, needed: usize) {
         let (stretches, workers) = (&self.survey.stretches, self.workers.len());
         self.begin(needed);
-        let left = |(&number, decoding): (&usize, &Decoding)| stretches[number].bytes.len() - decoding.fed;
+        let left =
+            |(&number, decoding): (&usize, &Decoding<'_>)| stretches[number].bytes.len() - decoding.fed;
         let mut bytes: usize = self.begun.iter().map(left).sum();
         let mut unfinished = self.begun.iter().filter(|&decoding| left(decoding) > 0).count();
         let room = MOST_STEPS.saturating_sub(self.begun.values().map(|decoding| decoding.steps).sum());
@@ -170,8 +171,8 @@ impl Decoders<'_> {
     }
 }
 
-impl Decoding {
-    fn advance(&mut self, stretch: &Stretch, survey: &Survey, most_steps: usize, memory: &mut Memory<'_>) {
+impl<'a> Decoding<'a> {
+    fn advance(&mut self, stretch: &Stretch, survey: &Survey, most_steps: usize, memory: &mut Memory<'a>) {
         memory.enter(stretch.span);
         while self.steps < most_steps && self.fed < stretch.bytes.len() {
             if self.fed == 0 {

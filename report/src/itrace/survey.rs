@@ -14,6 +14,7 @@ use perfpipe_common::{Cpu, Cursor, EventIndex, Record, Section, Tid};
 use perfpipe_coresight::{Decoder, frames};
 
 use super::Itrace;
+use super::memory::Memory;
 use crate::index::Index;
 use crate::model::Moment;
 use crate::workers::Workers;
@@ -108,7 +109,7 @@ impl Survey {
             ..Survey::default()
         };
         for unit in &header.units {
-            Decoder::new(unit.registers, survey.conversion).with_context(|| {
+            Decoder::<Memory<'_>>::new(unit.registers, survey.conversion).with_context(|| {
                 format!("cannot decode the trace of CPU {} (--no-itrace leaves it out)", unit.cpu)
             })?;
         }

@@ -1,6 +1,6 @@
 //! Decodes a sample record, and finds the thread that it hit.
 
-use perfpipe_common::abi::{CpuMode, RecordType};
+use perfpipe_common::abi::{CpuMode, RecordType, SampleFormat};
 use perfpipe_common::event_names::{OFF_CPU_TIME, SOFTWARE_BPF_OUTPUT};
 use perfpipe_common::records::{Sample, SampleId, SampleTail, Task};
 use perfpipe_common::{Cursor, Event, EventAttr, EventIndex, Pid, Record, Tid, VirtAddr};
@@ -27,6 +27,14 @@ pub struct Hit<'a> {
 }
 
 impl<'a> Hit<'a> {
+    /// The first of the fields after the callchain. Empty if it is damaged.
+    #[inline]
+    pub fn raw(&self) -> &'a [u8] {
+        let mut fields = Cursor::new(self.sample.tail, self.record.order);
+        let size = fields.u32().filter(|_| self.attr.sample_type.contains(SampleFormat::RAW));
+        size.and_then(|size| fields.bytes(size.into())).unwrap_or_default()
+    }
+
     /// The fields after the callchain. Empty if they are damaged.
     pub fn tail(&self) -> SampleTail<'a> {
         SampleTail::decode(self.sample, self.record, self.attr).unwrap_or_default()

@@ -150,7 +150,7 @@ impl Decoder for SchedDecoder {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn decode(&self, hit: &Hit<'_>, raw: &[u8]) -> Option<Event> {
         hit.sample.origin.cpu.filter(|cpu| cpu.0 < MOST_CPUS)?;
         let int = |field: &Field| field.integer(raw).map(|value| value as i32);
@@ -225,7 +225,7 @@ impl Layout {
 }
 
 impl SubjectFields {
-    #[inline]
+    #[inline(always)]
     fn read(&self, raw: &[u8]) -> Option<Subject> {
         let bytes = self.comm.bytes(raw)?;
         let comm = bytes.first_chunk().copied().unwrap_or_else(|| {

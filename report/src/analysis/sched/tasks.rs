@@ -74,7 +74,7 @@ impl Tasks {
         self.living.remove(&tid);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn find(&mut self, tid: Tid, moment: Moment, model: &Model) -> TaskId {
         let is_current = |id: &TaskId| {
             let task = &self.tasks[id.0 as usize];
