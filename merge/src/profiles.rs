@@ -97,8 +97,7 @@ pub fn add_up(paths: &[PathBuf], output: &Path, options: &SumOptions) -> Result<
         anyhow::Ok(sum.finish())
     })?;
 
-    let (samples, warnings) =
-        (sum.samples(), Origin::about_missing_slices(&sum.origins).into_iter().collect());
+    let (samples, warnings) = (sum.samples(), Origin::warnings(&sum.origins));
     sum.write(&mut destination.file()).with_context(cannot_write)?;
     if replaces_an_input {
         destination.file().sync_data().with_context(cannot_write)?;

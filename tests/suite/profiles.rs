@@ -126,3 +126,32 @@ fn the_shards_of_copied_stacks_merge_to_the_bytes_of_the_whole() {
         "{shown}"
     );
 }
+
+#[test]
+fn waits_inlined_frames_and_doubled_events_are_as_in_the_recording() {
+    let scratch = Scratch::new();
+    scratch.build_as("app", "hot_line.c", "-O2");
+    scratch.perfpipe("record --off-cpu -o waits.data sh -c").arg("./app; sleep 0.02").succeeds();
+    for (making, showing) in [
+        ("", "--event offcpu-time"),
+        ("--wall-clock", ""),
+        ("", "--event cpu-clock --no-inline"),
+        ("", "--event cpu-clock --max-stack 2"),
+    ] {
+        scratch.perfpipe("report -i waits.data -o waits.profile").args(making).succeeds();
+        let folded =
+            |input: &str| scratch.perfpipe("report --format folded -i").args(input).args(showing).text();
+        assert_eq!(folded("waits.profile"), folded(&format!("waits.data {making}")), "{making} {showing}");
+    }
+    scratch.perfpipe("record -e cpu-clock/freq=500/u,cpu-clock/freq=900/u ./app").succeeds();
+    scratch.perfpipe("report -o two.profile").succeeds();
+    assert_eq!(table(&scratch, "-i two.profile").as_array().unwrap().len(), 2);
+    scratch.perfpipe("report -o again.profile --label run=2").succeeds();
+    assert!(
+        scratch
+            .perfpipe("merge -o sum.profile two.profile again.profile")
+            .succeeds()
+            .stderr
+            .contains("may count twice")
+    );
+}

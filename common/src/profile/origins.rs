@@ -25,6 +25,12 @@ impl Fingerprint {
         Fingerprint::of(&[&self.0.to_le_bytes(), bytes].concat())
     }
 
+    /// That of the same recording, read in another way. The upper half stays the recording's.
+    #[must_use]
+    pub fn varied(self, how: &str) -> Fingerprint {
+        Fingerprint(self.0 >> 64 << 64 | self.with(how.as_bytes()).0 >> 64)
+    }
+
     /// The order does not matter.
     #[inline]
     pub fn include(&mut self, other: Fingerprint) {
@@ -96,8 +102,19 @@ impl Origin {
         });
     }
 
-    /// A warning, if some recordings are there only in part.
-    pub fn about_missing_slices(origins: &[Origin]) -> Option<String> {
+    /// For the origins of a sum.
+    pub fn warnings(origins: &[Origin]) -> Vec<String> {
+        let recordings = origins.chunk_by(|one, other| one.recording.0 >> 64 == other.recording.0 >> 64);
+        let repeated = recordings
+            .filter(|alike| alike.iter().any(|other| other.recording != alike[0].recording))
+            .count();
+        let twice = format!(
+            "the same samples may count twice, because recordings were added again under other labels or filters (recordings: {repeated})"
+        );
+        Self::about_missing_slices(origins).into_iter().chain((repeated > 0).then_some(twice)).collect()
+    }
+
+    fn about_missing_slices(origins: &[Origin]) -> Option<String> {
         let recordings = origins.chunk_by(|one, other| one.recording == other.recording);
         let held =
             recordings.map(|parts| parts.iter().map(|part| part.slice.end - part.slice.start).sum::<u64>());

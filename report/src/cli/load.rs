@@ -97,7 +97,18 @@ impl LoadArgs {
     /// The flags that choose among a recording's samples, if any are given.
     pub fn variation(&self) -> Vec<String> {
         let labels = self.labels.iter().map(|(key, value)| format!("{}={}", &**key, &**value));
-        self.filters.given().chain(self.event.clone()).chain(labels).collect()
+        let switches = [(self.hide_unresolved, "-U"), (self.wall_clock, WALL_CLOCK)]
+            .into_iter()
+            .filter(|switch| switch.0);
+        let mut flags: Vec<String> = self
+            .filters
+            .given()
+            .chain(self.event.clone())
+            .chain(labels)
+            .chain(switches.map(|switch| switch.1.to_owned()))
+            .collect();
+        flags.sort();
+        flags
     }
 
     pub fn is_relative(&self) -> bool {
@@ -118,7 +129,7 @@ impl LoadArgs {
         let in_code = |profile: &Profile, frame: &Frame| {
             let path = profile.module(frame).map_or("", |module| &module.path);
             selection.admits_code(profile.module_name(frame), path, frame.function.as_deref())
-                && !(self.hide_unresolved && frame.function.is_none())
+                && !(self.hide_unresolved && frame.function.as_deref().is_none_or(|name| name == "[unknown]"))
         };
         profile.retain(in_context, in_code);
         if self.percentage == Percentage::Relative {
@@ -168,7 +179,7 @@ impl Job<'_> {
                 let library = args.symbols.library(input, &recording.metadata, workers)?;
                 profile::build(recording, library, &recipe, &Progress::new(!run.quiet))?
             }
-            Source::Stored(stored, _) => portable::load(stored, &recipe),
+            Source::Stored(stored, _) => portable::load(stored, &recipe, !args.symbols.no_inline),
             Source::Folded(text, _) => {
                 text.profile(&recipe).with_context(|| format!("cannot read {}", input.name()))?
             }

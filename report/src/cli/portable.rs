@@ -19,7 +19,7 @@ pub fn write(job: Job<'_>, labels: &[Label], lines: bool, out: &mut dyn Write) -
     let variation = job.args.variation();
     let (mut profile, warnings) = store(job, lines)?;
     profile.origins.iter_mut().for_each(|origin| {
-        origin.recording = variation.iter().fold(origin.recording, |id, flags| id.with(flags.as_bytes()))
+        origin.recording = variation.iter().fold(origin.recording, |id, flags| id.varied(flags))
     });
     relabel(&mut profile, labels);
     let mut sum = Sum::default();
@@ -34,9 +34,10 @@ fn relabel(profile: &mut stored::Profile, changes: &[Label]) {
     let mut changes = changes.to_vec();
     changes.sort();
     for (key, value) in changes {
-        profile.origins.iter_mut().for_each(|origin| {
-            origin.recording = origin.recording.with(key.as_bytes()).with(value.as_bytes())
-        });
+        profile
+            .origins
+            .iter_mut()
+            .for_each(|origin| origin.recording = origin.recording.varied(&key).varied(&value));
     }
 }
 

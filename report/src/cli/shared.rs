@@ -229,7 +229,7 @@ pub struct SymbolArgs {
     demangle: bool,
     /// Do not show inlined functions as frames
     #[arg(long, overrides_with = "inline")]
-    no_inline: bool,
+    pub no_inline: bool,
     #[arg(long, hide = true)]
     inline: bool,
     /// The samples to make of CoreSight trace: i[N] every Nth instruction, with l[N] its last branches and g[N]

@@ -29,7 +29,7 @@ pub fn metadata(profile: &stored::Profile) -> Metadata {
     Metadata { events: profile.events.iter().map(event).collect(), ..Metadata::default() }
 }
 
-pub fn load(mut stored: stored::Profile, recipe: &Recipe<'_>) -> Profile {
+pub fn load(mut stored: stored::Profile, recipe: &Recipe<'_>, inlines: bool) -> Profile {
     let dimensions = recipe.dimensions;
     let has_spare_labels =
         !dimensions.labels && stored.groups.iter().any(|group| !group.context.labels.is_empty());
@@ -46,7 +46,13 @@ pub fn load(mut stored: stored::Profile, recipe: &Recipe<'_>) -> Profile {
     stored.chains.for_each(FrameId, |chain| {
         let (start, mut inward) = (frames.len(), chain.iter().rev().copied());
         let leaf = inward.next().unwrap_or_default();
-        frames.extend(inward.take(depth));
+        // As in a recording, only real functions count toward the limit.
+        let mut left = depth;
+        for frame in inward {
+            let is_inlined = stored.frames[frame.0 as usize].is_inlined;
+            frames.extend((left > 0 && (inlines || !is_inlined)).then_some(frame));
+            left = left.saturating_sub(usize::from(!is_inlined));
+        }
         chains.push((leaf, start..frames.len()));
     });
     let jobs: Vec<(u32, &[Row])> = (0..)
@@ -63,7 +69,12 @@ pub fn load(mut stored: stored::Profile, recipe: &Recipe<'_>) -> Profile {
 
     let frame = |frame: &stored::Frame| Frame {
         module: frame.module.map(ModuleId),
-        function: frame.function.as_deref().map(str::to_owned),
+        // Addresses in no map are all one, which must not look like address 0.
+        function: frame
+            .function
+            .as_deref()
+            .or(frame.module.is_none().then_some("[unknown]"))
+            .map(str::to_owned),
         address: frame.offset,
         mode: Misc(frame.mode.into()).cpu_mode(),
         is_inlined: frame.is_inlined,

@@ -76,7 +76,7 @@ pub fn notes(
 }
 
 pub fn warnings(profile: &Profile) -> Vec<String> {
-    let mut lines = Vec::from_iter(Origin::about_missing_slices(&profile.origins));
+    let mut lines = Origin::warnings(&profile.origins);
     let lost = profile.events.iter().filter(|event| event.lost > 0);
     lines.extend(lost.map(|event| {
         warnings::about_loss(event.lost, (!event.is_hidden).then_some(&event.name), "a lower -F")

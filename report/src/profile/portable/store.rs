@@ -9,8 +9,9 @@ use crate::profile::{Context, Frame, Profile};
 /// It has no origin yet unless it came from a recording.
 pub fn store(profile: &Profile, slice: Slice) -> stored::Profile {
     let provenance = profile.provenance.as_ref();
-    let own_modules = || profile.modules.iter().map(|module| (module.clone(), true)).collect();
-    let modules: Vec<_> = provenance.map_or_else(own_modules, |provenance| provenance.modules.clone());
+    // The frames that say why a thread waited have a module that no binary stands for.
+    let mut modules = provenance.map(|provenance| provenance.modules.clone()).unwrap_or_default();
+    modules.extend(profile.modules[modules.len()..].iter().map(|module| (module.clone(), true)));
     let frame = |frame: &Frame| stored::Frame {
         module: frame.module.map(|module| module.0),
         function: frame.function.as_deref().map(Text::from),
@@ -26,8 +27,12 @@ pub fn store(profile: &Profile, slice: Slice) -> stored::Profile {
     for event in &profile.events {
         numbers.push(events.len() as u32);
         let lost = if slice.is_first() { event.lost } else { 0 };
+        let name = without_rate(&event.name);
+        // One event at two rates counts the same time twice.
+        let is_doubled =
+            profile.events.iter().any(|other| other.name != event.name && without_rate(&other.name) == name);
         let stored = stored::Event {
-            name: without_rate(&event.name).as_str().into(),
+            name: if is_doubled { &event.name } else { &name }.as_str().into(),
             lost,
             is_hidden: event.is_hidden,
         };
