@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 use std::hash::{BuildHasher, Hash};
 
 use foldhash::HashMap;
-use foldhash::fast::RandomState;
+use foldhash::quality::RandomState;
 use hashbrown::HashTable;
 
 use super::{Chains, Context, Event, Frame, Group, Module, Note, Origin, Profile, Row, Text, Weight};
@@ -43,8 +43,7 @@ impl Sum {
         let own =
             |frame: Frame| Frame { module: frame.module.map(|module| modules[module as usize]), ..frame };
         let frames: Vec<u32> = frames.into_iter().map(|frame| self.frames.of(own(frame))).collect();
-        let mut numbers = Vec::new();
-        chains.for_each(|frame| frames[frame as usize], |chain| numbers.push(self.chains.number(chain)));
+        let numbers = self.chains.numbers(&chains, &frames);
         for Group { context, mut rows } in groups.into_iter().filter(|group| !group.rows.is_empty()) {
             rows.iter_mut().for_each(|row| row.chain = numbers[row.chain as usize]);
             match self.groups.entry(Context { event: events[context.event as usize], ..context }) {
@@ -188,14 +187,19 @@ impl<T: Eq + Hash> Numbers<T> {
 }
 
 /// Numbers distinct chains, which lie end to end.
+///
+/// A chain is known by 96 bits of randomly seeded hashes. Among a billion chains, two share them in fewer than one
+/// sum in 10^11, and comparing the frames as well would take as long as all the rest of a merge.
 #[derive(Debug, Default)]
 struct ChainTable {
     frames: Vec<u32>,
     ends: Vec<usize>,
-    /// Each chain's number, and enough of its hash to move it without reading it.
-    known: HashTable<(u32, u32)>,
-    hasher: RandomState,
+    known: HashTable<Known>,
+    hashers: [RandomState; 2],
 }
+
+/// The two hashes, and the number.
+type Known = (u64, u32, u32);
 
 impl ChainTable {
     #[inline]
@@ -204,19 +208,34 @@ impl ChainTable {
         &self.frames[start..self.ends[number as usize]]
     }
 
-    #[inline]
-    fn number(&mut self, chain: &[u32]) -> u32 {
-        let (hash, spread) =
-            (self.hasher.hash_one(chain) as u32, |hash: u32| u64::from(hash) * 0x1_0000_0001);
-        if let Some(&(number, _)) =
-            self.known.find(spread(hash), |&(number, own)| own == hash && self.get(number) == chain)
-        {
-            return number;
+    /// `frames` has this table's number for each of the chains' frames.
+    fn numbers(&mut self, chains: &Chains, frames: &[u32]) -> Vec<u32> {
+        let (own, mut hashes) = (|frame: u32| frames[frame as usize], Vec::new());
+        let [first, second] = &self.hashers;
+        chains.for_each(own, |chain| hashes.push((first.hash_one(chain), second.hash_one(chain) as u32)));
+        // In a loop of their own, the lookups' cache misses overlap.
+        let mut numbers: Vec<Option<u32>> = hashes.iter().map(|&hashes| self.find(hashes)).collect();
+        if numbers.contains(&None) {
+            let mut each = numbers.iter_mut().zip(hashes);
+            chains.for_each(own, |chain| {
+                if let Some((number @ None, hashes)) = each.next() {
+                    *number = self.find(hashes).or_else(|| Some(self.insert(hashes, chain)));
+                }
+            });
         }
+        numbers.into_iter().flatten().collect()
+    }
+
+    #[inline]
+    fn find(&self, hashes: (u64, u32)) -> Option<u32> {
+        self.known.find(hashes.0, |known| (known.0, known.1) == hashes).map(|known| known.2)
+    }
+
+    fn insert(&mut self, (first, second): (u64, u32), chain: &[u32]) -> u32 {
         let number = self.ends.len() as u32;
         self.frames.extend_from_slice(chain);
         self.ends.push(self.frames.len());
-        self.known.insert_unique(spread(hash), (number, hash), |&(_, hash)| spread(hash));
+        self.known.insert_unique(first, (first, second, number), |known| known.0);
         number
     }
 }

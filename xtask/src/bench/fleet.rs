@@ -19,13 +19,14 @@ const FUNCTIONS_PER_LAYER: u32 = 160;
 const HOSTS_FOR_PPROF: usize = 10;
 const EXACT: f64 = 0.0;
 
-/// Each profile has its host as a label, and the sum keeps them apart. pprof's have none, which is less work.
+/// Each profile has its host as a label, which the sum drops, because pprof's have none.
 pub fn race(arena: &Arena) -> Result<Contest> {
     let folder = cached(arena, "fleet", |folder| make(arena, folder))?;
     let files =
         |ending: &str| Vec::from_iter((0..arena.size(HOSTS)).map(|host| format!("{folder}/{host}.{ending}")));
-    let ours =
-        |files: &[String]| arena.perfpipe().args("merge -q").output("fleet.profile").args(&files.join(" "));
+    let ours = |files: &[String]| {
+        arena.perfpipe().args("merge -q --drop-label host").output("fleet.profile").args(&files.join(" "))
+    };
     let pprof = arena.job(readers::pprof()?);
     let peer = |files: &[String]| {
         pprof.clone().args("-proto -symbolize=none").args(&files.join(" ")).redirect("fleet.pb.gz")
