@@ -22,6 +22,14 @@ fn table(scratch: &Scratch, arguments: &str) -> Value {
     serde_json::from_str::<Value>(&scratch.perfpipe("report --format json").args(arguments).text()).unwrap()["events"].take()
 }
 
+/// Elsewhere, a profile joins the addresses in no map, and the functions of one name.
+fn rows_of_app(events: &Value) -> Vec<&Value> {
+    let rows: Vec<_> =
+        events[0]["rows"].as_array().unwrap().iter().filter(|row| row["dso"] == "app").collect();
+    assert!(rows.len() > 2);
+    rows
+}
+
 #[track_caller]
 fn refuses(scratch: &Scratch, command: &str, message: &str) {
     let outcome = scratch.perfpipe(command).run();
@@ -38,7 +46,7 @@ fn every_view_takes_a_sum_with_no_binaries_at_hand() {
     fs::remove_file(scratch.path("app")).unwrap();
     fs::remove_dir_all(scratch.path(".debug")).ok();
 
-    assert_eq!(table(&scratch, "-i a.profile")[0]["rows"], a[0]["rows"]);
+    assert_eq!(rows_of_app(&table(&scratch, "-i a.profile")), rows_of_app(&a));
     assert_eq!(scratch.perfpipe("report -i a.profile --format folded").text(), folded);
     scratch.perfpipe("merge -o all.profile a.profile b.profile").succeeds();
     let all = table(&scratch, "-i all.profile");
@@ -49,7 +57,7 @@ fn every_view_takes_a_sum_with_no_binaries_at_hand() {
     let by_host = table(&scratch, "-i all.profile -s zone,host --no-children");
     let of_b = by_host[0]["rows"].as_array().unwrap().iter().find(|row| row["host"] == "b").unwrap();
     assert_eq!((&of_b["period"], &of_b["zone"]), (&b[0]["period"], &"z".into()));
-    assert_eq!(table(&scratch, "-i all.profile --where host=b")[0]["rows"], b[0]["rows"]);
+    assert_eq!(rows_of_app(&table(&scratch, "-i all.profile --where host=b")), rows_of_app(&b));
     assert_eq!(scratch.perfpipe("report -i all.profile --label host=a --format folded").text(), folded);
     for view in
         ["report -i all.profile", "report -i all.profile --format svg", "diff a.profile b.profile --children"]

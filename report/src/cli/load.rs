@@ -129,7 +129,8 @@ impl LoadArgs {
         let in_code = |profile: &Profile, frame: &Frame| {
             let path = profile.module(frame).map_or("", |module| &module.path);
             selection.admits_code(profile.module_name(frame), path, frame.function.as_deref())
-                && !(self.hide_unresolved && frame.function.as_deref().is_none_or(|name| name == "[unknown]"))
+                && !(self.hide_unresolved
+                    && frame.function.as_deref().is_none_or(|name| name == portable::UNMAPPED))
         };
         profile.retain(in_context, in_code);
         if self.percentage == Percentage::Relative {

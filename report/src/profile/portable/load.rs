@@ -4,6 +4,7 @@ use perfpipe_common::abi::{Misc, SampleFormat, event_type};
 use perfpipe_common::profile::{self as stored, Row, Sum};
 use perfpipe_common::{Event, EventAttr, EventIndex, Metadata};
 
+use super::UNMAPPED;
 use super::notes::warnings;
 use crate::profile::stacks::StackTable;
 use crate::profile::{Context, ContextId, EventSummary, Frame, FrameId, Module, ModuleId, Profile, Recipe};
@@ -69,12 +70,7 @@ pub fn load(mut stored: stored::Profile, recipe: &Recipe<'_>, inlines: bool) -> 
 
     let frame = |frame: &stored::Frame| Frame {
         module: frame.module.map(ModuleId),
-        // Addresses in no map are all one, which must not look like address 0.
-        function: frame
-            .function
-            .as_deref()
-            .or(frame.module.is_none().then_some("[unknown]"))
-            .map(str::to_owned),
+        function: frame.function.as_deref().or(frame.module.is_none().then_some(UNMAPPED)).map(str::to_owned),
         address: frame.offset,
         mode: Misc(frame.mode.into()).cpu_mode(),
         is_inlined: frame.is_inlined,

@@ -14,6 +14,8 @@ use crate::profile::Module;
 
 /// The label that a recording has by itself.
 pub const HOST: &str = "host";
+/// What addresses in no map go by. They are all one, which must not look like address 0.
+pub const UNMAPPED: &str = "[unknown]";
 
 /// What only the stored form needs of a recording.
 #[derive(Debug, Default)]

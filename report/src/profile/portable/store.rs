@@ -4,6 +4,7 @@ use perfpipe_common::profile::{
     self as stored, Counted, Fingerprint, Group, Note, Origin, Row, Slice, Sum, Text,
 };
 
+use super::UNMAPPED;
 use crate::profile::{Context, Frame, Profile};
 
 /// It has no origin yet unless it came from a recording.
@@ -14,7 +15,7 @@ pub fn store(profile: &Profile, slice: Slice) -> stored::Profile {
     modules.extend(profile.modules[modules.len()..].iter().map(|module| (module.clone(), true)));
     let frame = |frame: &Frame| stored::Frame {
         module: frame.module.map(|module| module.0),
-        function: frame.function.as_deref().map(Text::from),
+        function: frame.function.as_deref().filter(|&name| name != UNMAPPED).map(Text::from),
         offset: frame
             .module
             .filter(|module| frame.function.is_none() && modules[module.0 as usize].1)
