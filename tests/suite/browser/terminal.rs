@@ -72,8 +72,9 @@ impl<'a> Terminal<'a> {
     /// The shell's own screen is back, with its cursor and its modes, and the last command gave `status`.
     #[track_caller]
     pub fn is_restored(&self, status: i32) {
+        // Until the shell is in the foreground, what is typed may still go to the program.
         self.await_screen("the shell", |_| {
-            self.tmux("display -p #{alternate_on}#{cursor_flag}").trim() == "01"
+            self.tmux("display -p #{alternate_on}#{cursor_flag}#{pane_current_command}").trim() == "01bash"
         });
         self.run("echo status $? $(stty -g | cmp - modes && echo same).")
             .shows(&format!("status {status} same."));
