@@ -5,6 +5,8 @@
 //! instructions and branches that become samples.
 
 mod calls;
+#[cfg(feature = "opencsd")]
+mod decoder;
 mod flags;
 mod follower;
 pub mod frames;
@@ -14,10 +16,10 @@ mod step;
 mod stopwatch;
 
 pub use calls::CallStacks;
+#[cfg(feature = "opencsd")]
+pub use decoder::Decoder;
 pub use flags::BranchFlags;
 pub use follower::{Follower, Hop, Observer, Wishes};
-#[cfg(feature = "opencsd")]
-pub use opencsd::Decoder;
 pub use step::{Gap, Owner, Program, Range, Step};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -31,16 +33,17 @@ pub enum DecoderError {
 /// Without the library there can be none.
 #[cfg(not(feature = "opencsd"))]
 #[derive(Debug)]
-pub struct Decoder<P>(std::convert::Infallible, std::marker::PhantomData<fn(P)>);
+pub struct Decoder<'a, P>(std::convert::Infallible, std::marker::PhantomData<fn(&'a P)>);
 
 #[cfg(not(feature = "opencsd"))]
-impl<P> Decoder<P> {
+impl<P> Decoder<'_, P> {
     pub fn new(
+        _: &[u8],
         _: perfpipe_common::coresight::Registers,
         _: perfpipe_common::records::TimeConversion,
     ) -> Result<Self, DecoderError> {
         Err(DecoderError::NotBuilt)
     }
 
-    pub fn feed(&mut self, _: &[u8], _: &mut P, _: &mut Vec<Step>) {}
+    pub fn feed(&mut self, _: usize, _: &mut P, _: &mut Vec<Step>) {}
 }
