@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use foldhash::HashMap;
 
 use crate::abi::{AttrFlags, RecordType, SampleFormat};
-use crate::records::{Sample, SampleId};
+use crate::records::{Sample, SampleId, SampleLayout};
 use crate::{Cursor, EventAttr, EventId, Fault, FormatError, Record, event_names};
 
 /// An event's position in its [`EventTable`].
@@ -33,27 +33,46 @@ impl Event {
 }
 
 /// All events of a recording, in the order of its header.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 pub struct EventTable {
     events: Vec<Event>,
+    layouts: Vec<SampleLayout>,
     by_id: HashMap<EventId, EventIndex>,
+    /// A part of `by_id` that needs no hashing. The kernel counts its ids up, so few share a slot.
+    by_low_bits: Vec<Option<(EventId, EventIndex)>>,
 }
+
+const LOW_BIT_SLOTS: usize = 1024;
+
+impl PartialEq for EventTable {
+    fn eq(&self, other: &EventTable) -> bool {
+        self.events == other.events
+    }
+}
+
+impl Eq for EventTable {}
 
 impl EventTable {
     pub fn push(&mut self, event: Event) -> EventIndex {
         let index = EventIndex(self.events.len() as u32);
-        self.by_id.extend(event.ids.iter().map(|&id| (id, index)));
+        event.ids.iter().for_each(|&id| _ = self.assign(id, index));
+        self.layouts.push(SampleLayout::of(&event.attr));
         self.events.push(event);
         index
     }
 
     /// Lets the event at `index` be found by `id` too.
     pub fn add_id(&mut self, index: EventIndex, id: EventId) {
-        if let Some(event) = self.events.get_mut(index.0 as usize)
-            && self.by_id.insert(id, index) != Some(index)
-        {
-            event.ids.push(id);
+        if (index.0 as usize) < self.events.len() && self.assign(id, index) != Some(index) {
+            self.events[index.0 as usize].ids.push(id);
         }
+    }
+
+    /// Gives the event that had the id before.
+    fn assign(&mut self, id: EventId, index: EventIndex) -> Option<EventIndex> {
+        self.by_low_bits.resize(LOW_BIT_SLOTS, None);
+        self.by_low_bits[id.0 as usize % LOW_BIT_SLOTS] = Some((id, index));
+        self.by_id.insert(id, index)
     }
 
     pub fn set_name(&mut self, index: EventIndex, name: &[u8]) {
@@ -78,19 +97,41 @@ impl EventTable {
         (0..).map(EventIndex).zip(&self.events)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn by_id(&self, id: EventId) -> Option<EventIndex> {
+        match self.by_low_bits.get(id.0 as usize % LOW_BIT_SLOTS) {
+            Some(&Some((known, index))) if known == id => Some(index),
+            _ => self.by_hash(id),
+        }
+    }
+
+    #[cold]
+    fn by_hash(&self, id: EventId) -> Option<EventIndex> {
         self.by_id.get(&id).copied()
     }
 
     /// The event that wrote a kernel record, and so decides its layout.
     #[inline(always)]
     pub fn owner(&self, record: &Record<'_>) -> Result<EventIndex, FormatError> {
+        if record.kind == RecordType::SAMPLE {
+            self.owner_by(record, |first| first.id_in(record))
+        } else {
+            self.owner_by(record, |_| id_in_trailer(&self.events[0].attr, record))
+        }
+    }
+
+    /// The format requires all events of a recording to keep the id in the same place.
+    #[inline(always)]
+    fn owner_by(
+        &self,
+        record: &Record<'_>,
+        find_id: impl FnOnce(&SampleLayout) -> Option<EventId>,
+    ) -> Result<EventIndex, FormatError> {
         let unknown = Fault::UnknownEvent.at(record.offset);
-        match self.events.as_slice() {
+        match self.layouts.as_slice() {
             [] => Err(unknown),
             [_] => Ok(EventIndex(0)),
-            [first, ..] => match find_id(&first.attr, record) {
+            [first, ..] => match find_id(first) {
                 // Synthesized records have id 0, and count as the first event's.
                 None | Some(EventId(0)) => Ok(EventIndex(0)),
                 Some(id) => self.by_id(id).ok_or(unknown),
@@ -101,8 +142,9 @@ impl EventTable {
     /// Decodes a SAMPLE record.
     #[inline(always)]
     pub fn sample<'a>(&self, record: &Record<'a>) -> Result<(EventIndex, Sample<'a>), FormatError> {
-        let index = self.owner(record)?;
-        Ok((index, Sample::decode(record, &self[index].attr)?))
+        let index = self.owner_by(record, |first| first.id_in(record))?;
+        let sample = self.layouts[index.0 as usize].decode(record);
+        Ok((index, sample.ok_or_else(|| record.too_short())?))
     }
 
     /// Splits any other kernel record into its own fields and the [`SampleId`] that ends it.
@@ -134,24 +176,15 @@ impl FromIterator<Event> for EventTable {
     }
 }
 
-/// The format requires all events of a recording to keep the id in the same place.
-#[inline(always)]
-fn find_id(attr: &EventAttr, record: &Record<'_>) -> Option<EventId> {
+#[inline]
+fn id_in_trailer(attr: &EventAttr, record: &Record<'_>) -> Option<EventId> {
     use SampleFormat as F;
-    let format = attr.sample_type;
-    let count = |fields: F| (format & fields).bits().count_ones() as usize;
-    let first_or_last = format.contains(F::IDENTIFIER);
-    if !first_or_last && !format.contains(F::ID) {
-        return None;
-    }
-    let body = record.body().rest();
-    let position = if record.kind == RecordType::SAMPLE {
-        if first_or_last { 0 } else { 8 * count(F::IP | F::TID | F::TIME | F::ADDR) }
-    } else if attr.flags.contains(AttrFlags::SAMPLE_ID_ALL) {
-        let after = if first_or_last { 0 } else { count(F::STREAM_ID | F::CPU) };
-        body.len().checked_sub(8 * (after + 1))?
-    } else {
-        return None;
+    let after = match attr.sample_type {
+        _ if !attr.flags.contains(AttrFlags::SAMPLE_ID_ALL) => return None,
+        format if format.contains(F::IDENTIFIER) => 0,
+        format if format.contains(F::ID) => (format & (F::STREAM_ID | F::CPU)).bits().count_ones() as usize,
+        _ => return None,
     };
-    Cursor::new(body.get(position..)?, record.order).u64().map(EventId)
+    let body = record.body().rest();
+    Cursor::new(&body[body.len().checked_sub(8 * (after + 1))?..], record.order).u64().map(EventId)
 }

@@ -12,6 +12,7 @@ pub mod coresight;
 mod error;
 pub mod event_names;
 mod events;
+pub mod exit;
 pub mod features;
 pub mod host;
 mod ids;
@@ -22,6 +23,7 @@ pub mod records;
 pub mod siblings;
 pub mod text;
 pub mod tracing;
+pub mod trust;
 mod wire;
 mod write;
 

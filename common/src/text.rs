@@ -14,7 +14,7 @@ const MAX_CPUS: u32 = 1 << 16;
 /// not UTF-8, become `\xNN`.
 pub fn printable(name: &[u8]) -> Cow<'_, str> {
     if let Ok(text) = str::from_utf8(name)
-        && !text.contains(char::is_control)
+        && !text.contains(steers_display)
     {
         return Cow::Borrowed(text);
     }
@@ -23,7 +23,7 @@ pub fn printable(name: &[u8]) -> Cow<'_, str> {
         |text: &mut String, bytes: &[u8]| bytes.iter().for_each(|byte| _ = write!(text, "\\x{byte:02x}"));
     for chunk in name.utf8_chunks() {
         for character in chunk.valid().chars() {
-            if character.is_control() {
+            if steers_display(character) {
                 escape(&mut text, character.encode_utf8(&mut [0; 4]).as_bytes());
             } else {
                 text.push(character);
@@ -32,6 +32,11 @@ pub fn printable(name: &[u8]) -> Cow<'_, str> {
         escape(&mut text, chunk.invalid());
     }
     Cow::Owned(text)
+}
+
+/// Unicode's embeddings, overrides and isolates would reorder the rest of the line.
+fn steers_display(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// A path for a message; see [`printable`].

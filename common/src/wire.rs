@@ -209,6 +209,13 @@ impl<'a> Words<'a> {
         self.words.get(index).map(|word| self.order.word(*word))
     }
 
+    /// The two numbers that share a word, in the order in which they are stored.
+    #[inline]
+    pub(crate) fn halves(&self, index: usize) -> Option<[u32; 2]> {
+        let mut word = Cursor::new(self.words.get(index)?, self.order);
+        Some([word.u32()?, word.u32()?])
+    }
+
     #[inline]
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = u64> + ExactSizeIterator + Clone + use<'a> {
         let order = self.order;

@@ -7,6 +7,7 @@ use std::process::ExitCode;
 
 use clap::{Args, Parser};
 use perfpipe_common::text::printable_path;
+use perfpipe_common::{exit, trust};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::{SumOptions, Summary, add_up, batch, list, merge, profiles};
@@ -39,6 +40,10 @@ struct MergeArgs {
     #[arg(short, long)]
     quiet: bool,
 
+    /// Read files that another user owns
+    #[arg(short, long)]
+    force: bool,
+
     /// The file to write, or - for standard output
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
@@ -63,6 +68,7 @@ struct MergeArgs {
 impl Cli {
     /// Does what the arguments ask, and reports on standard error.
     pub fn run(&self) -> ExitCode {
+        exit::on_shortened_file(1);
         match (&self.command, &self.merge) {
             (Some(command), _) => command.run(),
             // Without a command, clap has insisted on merge's arguments.
@@ -79,7 +85,7 @@ impl MergeArgs {
 
         match self.merge() {
             Ok((summary, parts)) if !self.quiet => self.report(&summary, parts),
-            Err(error) if !is_closed_pipe(&error) => {
+            Err(error) if !exit::is_closed_pipe(&*error) => {
                 say(&format!("{error:#}"));
                 return ExitCode::FAILURE;
             }
@@ -91,9 +97,11 @@ impl MergeArgs {
     /// Also gives the number of inputs.
     fn merge(&self) -> anyhow::Result<(Summary, usize)> {
         let mut paths = self.parts.clone();
+        self.check_owners(&self.list)?;
         for list in &self.list {
             paths.extend(list::read(list)?);
         }
+        self.check_owners(&paths)?;
         let summary = if profiles::are_meant(&paths, &self.output) {
             add_up(
                 &paths,
@@ -107,6 +115,16 @@ impl MergeArgs {
         Ok((summary?, paths.len()))
     }
 
+    /// The output is this user's own, and so will be trusted.
+    fn check_owners(&self, inputs: &[PathBuf]) -> anyhow::Result<()> {
+        match inputs.iter().find(|path| !self.force && trust::is_foreign_input(path)) {
+            Some(path) => {
+                anyhow::bail!("{} belongs to another user: pass -f to read it anyway", printable_path(path))
+            }
+            None => Ok(()),
+        }
+    }
+
     fn report(&self, summary: &Summary, parts: usize) {
         summary.warnings.iter().for_each(|warning| say(&format!("warning: {warning}")));
         if let Some(bytes) = summary.file_size {
@@ -115,13 +133,6 @@ impl MergeArgs {
             say(&format!("wrote {name} ({mebibytes:.3} MiB, parts: {parts}, samples: {samples})"));
         }
     }
-}
-
-fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    error
-        .chain()
-        .filter_map(|cause| cause.downcast_ref::<io::Error>())
-        .any(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
 fn say(message: &str) {

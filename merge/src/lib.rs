@@ -20,7 +20,6 @@ mod spool;
 mod survey;
 
 use std::env;
-use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -47,11 +46,8 @@ pub fn merge(paths: &[PathBuf], output: &Path) -> Result<Summary> {
     ensure!(!paths.is_empty(), "there is nothing to merge: name at least one part");
     let replaced = paths::check(paths, output)?;
     let cannot_write = || format!("cannot write {}", printable_path(output));
-    let destination = Destination::create(output, Destination::PRIVATE).with_context(cannot_write)?;
-    ensure!(
-        !destination.file().is_terminal(),
-        "the output is binary, so it is not written to a terminal: pipe it, or name a file with -o"
-    );
+    let destination =
+        Destination::create(output, Destination::PRIVATE).with_context(cannot_write)?.unless_terminal()?;
 
     let mut spool = Spool::new(destination.folder().map_or_else(env::temp_dir, PathBuf::from));
     let mut parts = part::open_all(paths, &mut spool)?;

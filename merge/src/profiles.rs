@@ -1,7 +1,7 @@
 //! Adds up `.profile` files. Each worker keeps a sum of its own, and takes the next input when it is free.
 
 use std::fs::File;
-use std::io::{self, IsTerminal};
+use std::io::{self};
 use std::num::NonZeroUsize;
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
@@ -70,11 +70,8 @@ pub fn add_up(paths: &[PathBuf], output: &Path, options: &SumOptions) -> Result<
     ensure!(!paths.is_empty(), "there is nothing to merge: name at least one profile");
     let replaces_an_input = paths::check(paths, output)?.is_some();
     let cannot_write = || format!("cannot write {}", printable_path(output));
-    let destination = Destination::create(output, Destination::SHARED).with_context(cannot_write)?;
-    ensure!(
-        !destination.file().is_terminal(),
-        "the output is binary, so it is not written to a terminal: pipe it, or name a file with -o"
-    );
+    let destination =
+        Destination::create(output, Destination::SHARED).with_context(cannot_write)?.unless_terminal()?;
 
     let inputs = Mutex::new(Inputs { paths, next: Place(0, 0), open: None, ledger: Ledger::default() });
     let workers =

@@ -30,7 +30,10 @@ pub use signals::Ending;
 
 /// Makes the recording that `cli` asks for, and says how this process should end.
 pub fn run(cli: Cli) -> anyhow::Result<Ending> {
-    let mut plan = cli.into_plan()?;
+    let (is_dry_run, mut plan) = (cli.dry_run, cli.into_plan()?);
+    if is_dry_run {
+        return Ok(Ending::Exit(0));
+    }
     plan.output = output::pattern::resolve(plan.output, plan.verbosity)?;
     session::record(&plan)
 }

@@ -23,6 +23,7 @@ mod progress;
 mod recorder;
 mod resolve;
 mod script;
+mod timings;
 mod tracepoints;
 mod unwind;
 mod views;
@@ -35,14 +36,15 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 pub use cli::Cli;
+use perfpipe_common::exit;
 
 /// Runs a command to its end, and says why if it fails. A closed pipe is a success.
 pub fn run(cli: &Cli) -> ExitCode {
-    let is_closed_pipe = |cause: &(dyn std::error::Error + 'static)| {
-        cause.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-    };
-    match cli.run() {
-        Err(error) if !error.chain().any(is_closed_pipe) => {
+    exit::on_shortened_file(cli.status_of_trouble());
+    let outcome = cli.run();
+    _ = timings::write(&mut io::stderr());
+    match outcome {
+        Err(error) if !exit::is_closed_pipe(&*error) => {
             say(format_args!("{error:#}"));
             ExitCode::from(cli.exit_status(&error))
         }

@@ -6,12 +6,12 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::Mutex;
-use std::vec;
 
 use anyhow::Result;
 use perfpipe_common::abi::RecordType;
 use perfpipe_common::records::{AuxError, SampleId};
 use perfpipe_common::{EventTable, Record};
+use prefetch_index::prefetch_index;
 
 use crate::index::{Batch, Chunk};
 use crate::model::Moment;
@@ -27,12 +27,12 @@ pub struct Wave {
     pub horizon: Moment,
 }
 
-pub fn waves(batch: &Batch<'_>, workers: usize) -> Vec<Wave> {
+/// Groups of `size` chunks, oldest first.
+pub fn waves(batch: &Batch<'_>, size: usize) -> Vec<Wave> {
     let clock = batch.index.model.clock();
     let start = |chunk: &Chunk<'_>| clock.moment(Some(chunk.earliest), chunk.section, chunk.offset);
     let mut queue: Vec<(Moment, usize)> = batch.chunks.iter().map(start).zip(0..).collect();
     queue.sort_unstable();
-    let size = CHUNKS_PER_WORKER * workers;
     let wave = |(number, chunks): (usize, &[(Moment, usize)])| Wave {
         chunks: chunks.iter().map(|chunk| chunk.1).collect(),
         horizon: queue.get((number + 1) * size).map_or(Moment::LAST, |next| next.0),
@@ -46,7 +46,10 @@ pub trait Timed {
 
 /// What a worker found in one chunk, in order.
 #[derive(Debug)]
-pub struct Sorted<T>(vec::IntoIter<T>);
+pub struct Sorted<T> {
+    items: Vec<T>,
+    taken: usize,
+}
 
 impl<T: Timed> Sorted<T> {
     pub fn new(mut items: Vec<T>) -> Sorted<T> {
@@ -54,25 +57,64 @@ impl<T: Timed> Sorted<T> {
         if !items.is_sorted_by_key(T::moment) {
             items.sort_by_key(T::moment);
         }
-        Sorted(items.into_iter())
+        Sorted { items, taken: 0 }
     }
 
-    fn first(&self) -> Option<Moment> {
-        self.0.as_slice().first().map(T::moment)
+    pub fn is_spent(&self) -> bool {
+        self.taken == self.items.len()
+    }
+
+    /// Its memory, for another chunk.
+    pub fn into_spare(mut self) -> Vec<T> {
+        self.items.clear();
+        self.items
     }
 }
 
-/// Moves the oldest items of `held` to `run` in order: at most `limit`, and only those before `horizon`.
-pub fn merge<T: Timed>(held: &mut Vec<Sorted<T>>, horizon: Moment, limit: usize, run: &mut Vec<T>) {
-    run.clear();
-    let head = |(number, part): (usize, &Sorted<T>)| Some(Reverse((part.first()?, number)));
-    let mut heads: BinaryHeap<_> = held.iter().enumerate().filter_map(head).collect();
-    while let Some(mut oldest) = heads.peek_mut().filter(|head| head.0.0 < horizon && run.len() < limit) {
-        let part = &mut held[oldest.0.1];
-        run.extend(part.0.next());
-        oldest.0.0 = part.first().unwrap_or(Moment::LAST);
+/// The items of several chunks in order. They stay where they are, since they may be large.
+pub struct Merged<'a, T> {
+    parts: Vec<&'a [T]>,
+    /// What is left of the part with this number, which `heads` leaves out.
+    current: (&'a [T], usize),
+    heads: BinaryHeap<Reverse<(Moment, usize)>>,
+    /// The oldest of the heads.
+    rival: Moment,
+}
+
+/// Takes the items before `horizon` from `held`.
+pub fn merge<T: Timed>(held: &mut [Sorted<T>], horizon: Moment) -> Merged<'_, T> {
+    let mut parts = Vec::new();
+    for Sorted { items, taken } in held {
+        let due = &items[*taken..][..items[*taken..].partition_point(|item| item.moment() < horizon)];
+        *taken += due.len();
+        parts.extend((!due.is_empty()).then_some(due));
     }
-    held.retain(|part| part.first().is_some());
+    let heads = parts.iter().enumerate().map(|(number, part)| Reverse((part[0].moment(), number))).collect();
+    Merged { parts, current: (&[], 0), heads, rival: Moment::FIRST }
+}
+
+impl<'a, T: Timed> Iterator for Merged<'a, T> {
+    type Item = &'a T;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<&'a T> {
+        let (rest, number) = self.current;
+        let head = rest.first().map(T::moment);
+        if head.is_none_or(|head| head > self.rival) {
+            let Reverse((_, oldest)) = match head {
+                Some(head) => {
+                    self.parts[number] = rest;
+                    std::mem::replace(&mut *self.heads.peek_mut()?, Reverse((head, number)))
+                }
+                None => self.heads.pop()?,
+            };
+            self.current = (self.parts[oldest], oldest);
+            self.rival = self.heads.peek().map_or(Moment::LAST, |head| head.0.0);
+        }
+        // Another core may have written them.
+        prefetch_index(self.current.0, 8);
+        self.current.0.split_off_first()
+    }
 }
 
 /// A record of a batch.
@@ -107,7 +149,7 @@ pub fn sweep<S: Send>(
 ) -> Result<()> {
     let (events, clock) = (&batch.index.metadata.events, batch.index.model.clock());
     let (mut held, mut run) = (Vec::new(), Vec::new());
-    for wave in waves(batch, states.len()) {
+    for wave in waves(batch, CHUNKS_PER_WORKER * states.len()) {
         let found = Mutex::new(&mut held);
         share_out(states, wave.chunks, |state, number| {
             let (chunk, mut entries) = (&batch.chunks[number], Vec::new());
@@ -127,7 +169,9 @@ pub fn sweep<S: Send>(
             let entries = Sorted::new(entries);
             lock(&found).push(entries);
         });
-        merge(&mut held, wave.horizon, usize::MAX, &mut run);
+        run.clear();
+        run.extend(merge(&mut held, wave.horizon));
+        held.retain(|part| !part.is_spent());
         emit(states, &run)?;
     }
     Ok(())

@@ -1,10 +1,13 @@
 //! Runs independent jobs on several threads.
 
 use std::cmp::Ordering;
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::num::NonZeroUsize;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
+
+use crate::timings::Phase;
 
 /// Demangling and call graphs recurse, to a bounded depth.
 pub const STACK_SIZE: usize = 16 << 20;
@@ -58,30 +61,82 @@ pub fn share_out<S: Send, J>(
     jobs: impl IntoIterator<Item = J, IntoIter: ExactSizeIterator + Send>,
     work: impl Fn(&mut S, J) + Sync,
 ) {
-    share_out_after(|| (), states, jobs, work);
-}
-
-/// As [`share_out`], but the calling thread does `first` while the others begin.
-pub fn share_out_after<S: Send, J, R>(
-    first: impl FnOnce() -> R,
-    states: &mut [S],
-    jobs: impl IntoIterator<Item = J, IntoIter: ExactSizeIterator + Send>,
-    work: impl Fn(&mut S, J) + Sync,
-) -> R {
     let jobs = jobs.into_iter();
+    let _shared = (jobs.len() > 1).then(Phase::shared);
     let needed = jobs.len().min(states.len());
     let queue = Mutex::new(jobs);
     let next = || lock(&queue).next();
     let run = |state: &mut S| std::iter::from_fn(next).for_each(|job| work(state, job));
-    let Some((own, others)) = states[..needed].split_first_mut() else { return first() };
+    with_helpers(&mut states[..needed], run, run);
+}
+
+/// The calling thread does `own` with the first state, while a thread for each other state does `help`.
+fn with_helpers<S: Send, R>(
+    states: &mut [S],
+    help: impl Fn(&mut S) + Sync,
+    own: impl FnOnce(&mut S) -> R,
+) -> Option<R> {
+    let (first, others) = states.split_first_mut()?;
     thread::scope(|scope| {
         for state in others {
-            _ = thread::Builder::new().stack_size(STACK_SIZE).spawn_scoped(scope, || run(state));
+            _ = thread::Builder::new().stack_size(STACK_SIZE).spawn_scoped(scope, || help(state));
         }
-        let result = first();
-        run(own);
-        result
+        Some(own(first))
     })
+}
+
+/// Any worker may `produce` a job's result, and the calling thread takes them all to `consume`, in the order of the
+/// jobs. Workers get only a few jobs ahead of it.
+pub fn pipeline<S: Send, J: Sync, R: Send, E>(
+    states: &mut [S],
+    jobs: &[J],
+    produce: impl Fn(&mut S, &J) -> R + Sync,
+    mut consume: impl FnMut(&J, R) -> Result<(), E>,
+) -> Result<(), E> {
+    struct Line<R> {
+        begun: usize,
+        consumed: usize,
+        done: BTreeMap<usize, R>,
+    }
+    let (lead, needed) = (2 * states.len(), jobs.len().min(states.len()));
+    let (line, changed) = (Mutex::new(Line { begun: 0, consumed: 0, done: BTreeMap::new() }), Condvar::new());
+    // Produces one result, or waits until that may be possible.
+    let advance = |state: &mut S, mut guard: MutexGuard<'_, Line<R>>| {
+        let number = guard.begun;
+        if number == jobs.len() || number >= guard.consumed + lead {
+            return drop(changed.wait(guard));
+        }
+        guard.begun += 1;
+        drop(guard);
+        let result = produce(state, &jobs[number]);
+        lock(&line).done.insert(number, result);
+        changed.notify_all();
+    };
+    let help = |state: &mut S| {
+        while let Some(guard) = Some(lock(&line)).filter(|guard| guard.begun < jobs.len()) {
+            advance(state, guard);
+        }
+    };
+    let own = |state: &mut S| {
+        let outcome = jobs.iter().enumerate().try_for_each(|(number, job)| {
+            loop {
+                let mut guard = lock(&line);
+                if let Some(result) = guard.done.remove(&number) {
+                    guard.consumed += 1;
+                    drop(guard);
+                    changed.notify_all();
+                    let _serial = Phase::serial();
+                    break consume(job, result);
+                }
+                advance(state, guard);
+            }
+        });
+        lock(&line).begun = jobs.len();
+        changed.notify_all();
+        outcome
+    };
+    let _shared = Phase::shared();
+    with_helpers(&mut states[..needed], help, own).unwrap_or(Ok(()))
 }
 
 /// Formats jobs in parallel, and writes their text in the order of the jobs. A worker holds one job's

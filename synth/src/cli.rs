@@ -1,13 +1,14 @@
 //! The command line, and what is said to the user.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::{env, thread};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::{ArgGroup, Parser, value_parser};
+use perfpipe_common::exit::is_closed_pipe;
 use perfpipe_common::text::printable_path;
 use perfpipe_common::{Destination, Pid, Tid};
 
@@ -69,7 +70,7 @@ impl Cli {
     pub fn run(&self) -> ExitCode {
         match self.write_description() {
             Ok(()) => ExitCode::SUCCESS,
-            Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+            Err(error) if is_closed_pipe(&*error) => ExitCode::SUCCESS,
             Err(error) => {
                 say(&format!("{error:#}"));
                 ExitCode::FAILURE
@@ -80,12 +81,9 @@ impl Cli {
     fn write_description(&self) -> Result<()> {
         let name = printable_path(&self.output);
         let cannot_write = || format!("cannot write {name}");
-        let destination =
-            Destination::create(&self.output, Destination::PRIVATE).with_context(cannot_write)?;
-        ensure!(
-            !destination.file().is_terminal(),
-            "the output is binary, so it is not written to a terminal: pipe it, or name a file with -o"
-        );
+        let destination = Destination::create(&self.output, Destination::PRIVATE)
+            .with_context(cannot_write)?
+            .unless_terminal()?;
         let is_stream = destination.is_stream();
         let summary = synthesize(&self.options(&destination), &destination)?;
         destination.publish().with_context(cannot_write)?;
@@ -118,10 +116,6 @@ impl Cli {
             roots: Roots::default(),
         }
     }
-}
-
-fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
 fn say(message: &str) {

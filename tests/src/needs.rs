@@ -66,6 +66,11 @@ pub fn cluster() -> Option<PathBuf> {
     path
 }
 
+/// The right to mount, and to give files away.
+pub fn root() -> bool {
+    holds(rustix::process::geteuid().is_root(), "root")
+}
+
 /// A machine whose programs run in the guest.
 pub fn x86_64() -> bool {
     holds(cfg!(target_arch = "x86_64"), "an x86_64 machine")

@@ -1,9 +1,10 @@
-//! The project's automation: `cargo xtask test`, `profile`, `bench`, `install`, `dist` and `cross`.
+//! The project's automation: `cargo xtask test`, `profile`, `bench`, `fuzz`, `install`, `dist` and `cross`.
 
 mod bench;
 mod check;
 mod cross;
 mod dist;
+mod fuzz;
 mod process;
 mod profile;
 mod readers;
@@ -30,6 +31,8 @@ enum Task {
     },
     /// Race perfpipe against perf, after checking that both give the same answer
     Bench(bench::Options),
+    /// Feed the parsers with what cargo-fuzz makes of sound inputs
+    Fuzz(fuzz::Options),
     /// Build perfpipe, and install its programs, man pages and completions
     Install {
         /// The folder that holds bin and share [default: $CARGO_HOME, else ~/.cargo]
@@ -49,6 +52,7 @@ fn main() -> ExitCode {
         Task::Test => check::everything(),
         Task::Profile { command } => profile::run(command),
         Task::Bench(options) => bench::run(&options),
+        Task::Fuzz(options) => fuzz::run(&options),
         Task::Install { prefix } => dist::install(prefix),
         Task::Dist => dist::pack(),
         Task::Cross => cross::check(),

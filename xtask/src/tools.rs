@@ -193,11 +193,19 @@ pub fn inferno(build: Build) -> Result<PathBuf> {
 
 /// Gives `flamegraph`, the part of cargo-flamegraph that runs a profiler.
 pub fn flamegraph() -> Result<PathBuf> {
+    quick_build("flamegraph", "0.6.11")
+}
+
+pub fn cargo_fuzz() -> Result<PathBuf> {
+    quick_build("cargo-fuzz", "0.13.1")
+}
+
+fn quick_build(program: &str, version: &str) -> Result<PathBuf> {
     let root = workspace::output_folder("tools/quick")?;
-    let path = root.join("bin/flamegraph");
+    let path = root.join("bin").join(program);
     if !path.exists() {
         let mut install =
-            workspace::cargo("install --locked --debug flamegraph@0.6.11 --bin flamegraph --root");
+            workspace::cargo(&format!("install --locked --debug {program}@{version} --bin {program} --root"));
         install.arg(root).env("CARGO_PROFILE_DEV_DEBUG", "0").run()?;
     }
     Ok(path)

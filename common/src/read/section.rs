@@ -20,7 +20,7 @@ pub struct Section {
 impl Section {
     pub(super) fn map(file: File) -> io::Result<Section> {
         // SAFETY: the mapping is read-only and every access is bounds-checked, so a change by another
-        // process gives wrong bytes at worst. If it shortens the file, reading raises SIGBUS.
+        // process gives wrong bytes at worst. If it shortens the file, `exit::on_shortened_file` steps in.
         let map = unsafe { Mmap::map(&file) }?;
         Ok(Section { range: 0..map.len(), file, map })
     }

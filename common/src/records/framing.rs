@@ -33,6 +33,7 @@ impl<'a> Record<'a> {
     }
 
     /// The error for a record that is too short for its fields.
+    #[inline]
     pub fn too_short(&self) -> FormatError {
         Fault::Truncated("record's content").at(self.offset)
     }
@@ -60,7 +61,7 @@ impl<'a> Records<'a> {
         self.offset
     }
 
-    #[inline]
+    #[inline(always)]
     fn peek(&self) -> Result<Record<'a>, Fault> {
         const CUT: Fault = Fault::Truncated("last record");
         let mut header = Cursor::new(self.rest.first_chunk::<HEADER_SIZE>().ok_or(CUT)?, self.order);
@@ -77,20 +78,22 @@ impl<'a> Records<'a> {
             order: self.order,
         };
         if !record.kind.is_from_kernel() {
-            let length = payload_length(&record).and_then(|payload| payload.checked_add(size.into()));
+            let length = payload_length(record.kind, record.body())
+                .and_then(|payload| payload.checked_add(size.into()));
             record.bytes = length.and_then(|length| self.rest.get(..length)).ok_or(CUT)?;
         }
         Ok(record)
     }
 }
 
-fn payload_length(record: &Record<'_>) -> Option<usize> {
-    match record.kind {
+#[inline]
+fn payload_length(kind: RecordType, mut fields: Cursor<'_>) -> Option<usize> {
+    match kind {
         // An old ChromiumOS perf used this number for another record, which has another size.
-        RecordType::AUXTRACE if usize::from(record.size) == AuxTrace::SIZE => {
-            record.body().u64()?.try_into().ok()
+        RecordType::AUXTRACE if HEADER_SIZE + fields.rest().len() == AuxTrace::SIZE => {
+            fields.u64()?.try_into().ok()
         }
-        RecordType::TRACING_DATA => (record.body().u32().unwrap_or(0) as usize).checked_next_multiple_of(8),
+        RecordType::TRACING_DATA => (fields.u32().unwrap_or(0) as usize).checked_next_multiple_of(8),
         _ => Some(0),
     }
 }
@@ -98,7 +101,7 @@ fn payload_length(record: &Record<'_>) -> Option<usize> {
 impl<'a> Iterator for Records<'a> {
     type Item = Result<Record<'a>, FormatError>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         if self.rest.is_empty() {
             return None;

@@ -14,6 +14,7 @@ pub use auxtrace::{Aux, AuxError, AuxTrace, TimeConversion};
 pub use branch::{Branch, BranchStack};
 pub use framing::{HEADER_SIZE, Record, RecordTooLong, Records, encode_record, finished_round};
 pub use mmap::{FileIdentity, Mmap};
+pub(crate) use sample::SampleLayout;
 pub use sample::{CounterValue, Reading, Sample};
 pub use sample_id::{SampleId, Trailer};
 pub use sample_tail::{Registers, SampleTail, UserStack};

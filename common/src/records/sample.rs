@@ -2,7 +2,9 @@
 
 use super::{RecordTooLong, SampleId, SampleTail, encode_record};
 use crate::abi::{Misc, ReadFormat, RecordType, SampleFormat as F};
-use crate::{Cursor, Encoder, EventAttr, EventId, FormatError, Record, VirtAddr, Words};
+use crate::{
+    Cpu, Cursor, Encoder, EventAttr, EventId, FormatError, Pid, Record, Tid, Timestamp, VirtAddr, Words,
+};
 
 /// A sample. A field is `None` or empty when the event does not record it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -19,31 +21,94 @@ pub struct Sample<'a> {
     pub tail: &'a [u8],
 }
 
-impl<'a> Sample<'a> {
+/// Where the samples of one event have their fields. With it, a field that nobody reads costs nothing.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct SampleLayout {
+    /// Positions in words, or [`ABSENT`].
+    ip: u8,
+    task: u8,
+    time: u8,
+    addr: u8,
+    id: u8,
+    stream_id: u8,
+    cpu: u8,
+    period: u8,
+    /// How many words those take.
+    words: u8,
+    read_format: Option<ReadFormat>,
+    has_callchain: bool,
+}
+
+/// Beyond the words of every layout.
+const ABSENT: u8 = u8::MAX;
+
+impl SampleLayout {
+    pub(crate) fn of(attr: &EventAttr) -> SampleLayout {
+        let (has, mut words) = (|field| attr.sample_type.contains(field), 0);
+        let [identifier, ip, task, time, addr, id, stream_id, cpu, period] =
+            [F::IDENTIFIER, F::IP, F::TID, F::TIME, F::ADDR, F::ID, F::STREAM_ID, F::CPU, F::PERIOD].map(
+                |field| {
+                    words += u8::from(has(field));
+                    if has(field) { words - 1 } else { ABSENT }
+                },
+            );
+        let (id, read_format) = (id.min(identifier), has(F::READ).then_some(attr.read_format));
+        SampleLayout {
+            ip,
+            task,
+            time,
+            addr,
+            id,
+            stream_id,
+            cpu,
+            period,
+            words,
+            read_format,
+            has_callchain: has(F::CALLCHAIN),
+        }
+    }
+
+    /// The id of a sample, which may be too short for its other fields.
     #[inline(always)]
-    pub fn decode(record: &Record<'a>, attr: &EventAttr) -> Result<Sample<'a>, FormatError> {
-        Self::decode_fields(record, attr).ok_or_else(|| record.too_short())
+    pub(crate) fn id_in(&self, record: &Record<'_>) -> Option<EventId> {
+        let words = Words::new(record.body().rest(), record.order);
+        words.get(self.id.into()).filter(|_| self.id != ABSENT).map(EventId)
     }
 
     #[inline(always)]
-    fn decode_fields(record: &Record<'a>, attr: &EventAttr) -> Option<Sample<'a>> {
-        let format = attr.sample_type;
+    pub(crate) fn decode<'a>(&self, record: &Record<'a>) -> Option<Sample<'a>> {
         let mut fields = record.body();
-        let id = fields.u64_if(format.contains(F::IDENTIFIER))?.map(EventId);
-        let mut origin = SampleId { id, ..SampleId::default() };
-        let ip = fields.u64_if(format.contains(F::IP))?.map(VirtAddr);
-        origin.decode_task_and_time(format, &mut fields)?;
-        let addr = fields.u64_if(format.contains(F::ADDR))?.map(VirtAddr);
-        origin.decode_ids_and_cpu(format, &mut fields)?;
-        let period = fields.u64_if(format.contains(F::PERIOD))?;
-        let reading = if format.contains(F::READ) {
-            Some(Reading::decode(attr.read_format, &mut fields)?)
-        } else {
-            None
+        let words = fields.words(self.words.into())?;
+        let (word, halves) = (|at: u8| words.get(at.into()), |at: u8| words.halves(at.into()));
+        let origin = SampleId {
+            task: halves(self.task).map(|[pid, tid]| (Pid(pid as i32), Tid(tid as i32))),
+            time: word(self.time).map(Timestamp),
+            id: word(self.id).map(EventId),
+            stream_id: word(self.stream_id),
+            cpu: halves(self.cpu).map(|[cpu, _]| Cpu(cpu)),
         };
-        let depth = fields.u64_if(format.contains(F::CALLCHAIN))?.unwrap_or(0);
-        let callchain = fields.words(depth)?;
-        Some(Sample { misc: record.misc, origin, ip, addr, period, reading, callchain, tail: fields.rest() })
+        let reading = match self.read_format {
+            Some(format) => Some(Reading::decode(format, &mut fields)?),
+            None => None,
+        };
+        let depth = fields.u64_if(self.has_callchain)?.unwrap_or(0);
+        Some(Sample {
+            misc: record.misc,
+            origin,
+            ip: word(self.ip).map(VirtAddr),
+            addr: word(self.addr).map(VirtAddr),
+            period: word(self.period),
+            reading,
+            callchain: fields.words(depth)?,
+            tail: fields.rest(),
+        })
+    }
+}
+
+impl<'a> Sample<'a> {
+    /// For many samples, [`EventTable::sample`](crate::EventTable::sample) is quicker.
+    pub fn decode(record: &Record<'a>, attr: &EventAttr) -> Result<Sample<'a>, FormatError> {
+        SampleLayout::of(attr).decode(record).ok_or_else(|| record.too_short())
     }
 
     /// Appends the sample in the layout of `attr`, with `tail` in place of its own.
@@ -88,6 +153,7 @@ pub struct CounterValue {
 }
 
 impl<'a> Reading<'a> {
+    #[inline(always)]
     pub fn decode(format: ReadFormat, fields: &mut Cursor<'a>) -> Option<Reading<'a>> {
         let (times, per_counter) = Self::shape(format);
         let length = if format.contains(ReadFormat::GROUP) {
@@ -99,6 +165,7 @@ impl<'a> Reading<'a> {
     }
 
     /// How many time words there are, and how many words each counter has.
+    #[inline]
     fn shape(format: ReadFormat) -> (usize, usize) {
         let count = |fields: ReadFormat| (format & fields).bits().count_ones() as usize;
         let times = count(ReadFormat::TOTAL_TIME_ENABLED | ReadFormat::TOTAL_TIME_RUNNING);

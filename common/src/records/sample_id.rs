@@ -24,33 +24,20 @@ impl SampleId {
             let (own, trailer) =
                 body.split_at(body.len().checked_sub(8 * format.bits().count_ones() as usize)?);
             let mut fields = Cursor::new(trailer, record.order);
-            let mut id = SampleId::default();
-            id.decode_task_and_time(format, &mut fields)?;
-            id.decode_ids_and_cpu(format, &mut fields)?;
-            id.id = fields.u64_if(format.contains(F::IDENTIFIER))?.map(EventId).or(id.id);
+            let mut word = |field| if format.contains(field) { fields.words(1) } else { None };
+            let [task, time, id, stream_id, cpu, identifier] =
+                [F::TID, F::TIME, F::ID, F::STREAM_ID, F::CPU, F::IDENTIFIER]
+                    .map(|field| word(field).unwrap_or_default());
+            let id = SampleId {
+                task: task.halves(0).map(|[pid, tid]| (Pid(pid as i32), Tid(tid as i32))),
+                time: time.get(0).map(Timestamp),
+                id: identifier.get(0).or(id.get(0)).map(EventId),
+                stream_id: stream_id.get(0),
+                cpu: cpu.halves(0).map(|[cpu, _]| Cpu(cpu)),
+            };
             Some((Cursor::new(own, record.order), id))
         };
         decode().ok_or_else(|| record.too_short())
-    }
-
-    #[inline]
-    pub(super) fn decode_task_and_time(&mut self, format: F, fields: &mut Cursor<'_>) -> Option<()> {
-        if format.contains(F::TID) {
-            self.task = Some((Pid(fields.i32()?), Tid(fields.i32()?)));
-        }
-        self.time = fields.u64_if(format.contains(F::TIME))?.map(Timestamp);
-        Some(())
-    }
-
-    #[inline]
-    pub(super) fn decode_ids_and_cpu(&mut self, format: F, fields: &mut Cursor<'_>) -> Option<()> {
-        self.id = fields.u64_if(format.contains(F::ID))?.map(EventId).or(self.id);
-        self.stream_id = fields.u64_if(format.contains(F::STREAM_ID))?;
-        if format.contains(F::CPU) {
-            self.cpu = Some(Cpu(fields.u32()?));
-            fields.u32()?;
-        }
-        Some(())
     }
 
     pub(super) fn encode_identifier(&self, format: F, out: &mut Encoder<'_>) {

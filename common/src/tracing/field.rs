@@ -78,11 +78,16 @@ impl Field {
     /// The value of a field of 1, 2, 4 or 8 bytes. A signed one is sign-extended.
     #[inline(always)]
     pub fn integer(&self, raw: &[u8]) -> Option<u64> {
-        self.number_in(raw.get(self.offset..)?.get(..self.size)?)
+        let mut rest = Cursor::new(raw.get(self.offset..)?, self.order);
+        match self.size {
+            4 if self.is_signed => rest.i32().map(|value| value as u64),
+            8 => rest.u64(),
+            size => self.number_in(rest.rest().get(..size)?),
+        }
     }
 
     /// As [`integer`](Self::integer), for the bytes of the field or of one element.
-    #[inline(always)]
+    #[inline(never)]
     pub fn number_in(&self, bytes: &[u8]) -> Option<u64> {
         let mut cursor = Cursor::new(bytes, self.order);
         let value = match bytes.len() {

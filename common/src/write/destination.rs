@@ -1,13 +1,15 @@
 //! An output that appears whole or not at all.
 
 use std::fs::{self, File, OpenOptions, Permissions};
-use std::io;
+use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use tempfile::TempPath;
+
+use crate::trust::{self, folder_of};
 
 const TEMPORARY_PREFIX: &str = ".perfpipe-";
 
@@ -48,6 +50,9 @@ impl Destination {
         // `/dev/stdout` is a link to a regular file when the shell redirects it, and must not be replaced.
         let is_descriptor =
             ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|p| path.starts_with(p));
+        if !is_descriptor {
+            trust::check_output(path)?;
+        }
         if is_descriptor || fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
             return stream(OpenOptions::new().append(true).open(path)?);
         }
@@ -63,6 +68,13 @@ impl Destination {
         builder.prefix(TEMPORARY_PREFIX).permissions(Permissions::from_mode(mode));
         let (file, temporary) = builder.tempfile_in(folder)?.into_parts();
         Ok(Destination { file, staging: Staging::Named { temporary, target } })
+    }
+
+    /// For an output that would garble one.
+    pub fn unless_terminal(self) -> io::Result<Destination> {
+        const REFUSAL: &str =
+            "the output is binary, so it is not written to a terminal: pipe it, or name a file with -o";
+        if self.file.is_terminal() { Err(io::Error::other(REFUSAL)) } else { Ok(self) }
     }
 
     pub fn file(&self) -> &File {
@@ -105,10 +117,6 @@ impl Destination {
         }
         Ok(self.file)
     }
-}
-
-fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 fn descriptor_path(file: &File) -> PathBuf {

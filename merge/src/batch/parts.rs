@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use foldhash::HashSet;
 use perfpipe_common::text::{printable, printable_path};
+use perfpipe_common::trust;
 
 use super::plan::Task;
 
@@ -50,9 +51,11 @@ impl Parts {
     /// Keeps other runs out for as long as the result is open.
     pub fn create_and_lock(&self) -> Result<File> {
         let shown = printable_path(&self.0);
-        let lock = fs::create_dir_all(&self.0)
-            .and_then(|()| File::create(self.0.join("lock")))
-            .map_err(|error| anyhow!("cannot write to {shown}: {error}: choose another place with -o"))?;
+        let cannot_write = |error| anyhow!("cannot write to {shown}: {error}: choose another place with -o");
+        trust::check_output(&self.0).and_then(|()| fs::create_dir_all(&self.0)).map_err(cannot_write)?;
+        // What lies there is added up, and run.
+        ensure!(!trust::is_foreign_input(&self.0), "{shown} belongs to another user: give -o another name");
+        let lock = File::create(self.0.join("lock")).map_err(cannot_write)?;
         // Some of the file systems of clusters have no locks. Two runs at once then only waste work.
         ensure!(
             !matches!(lock.try_lock(), Err(TryLockError::WouldBlock)),

@@ -69,6 +69,9 @@ pub struct Cli {
     /// Do not keep the binaries in the build-id cache, ~/.debug or PERF_BUILDID_DIR
     #[arg(short = 'N', long, help_heading = "Output")]
     no_buildid_cache: bool,
+    /// Check the flags and the names of the events, and record nothing
+    #[arg(long, help_heading = "Output")]
+    pub(crate) dry_run: bool,
     /// Print errors only
     #[arg(short, long, help_heading = "Output")]
     quiet: bool,

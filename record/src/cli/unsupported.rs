@@ -7,7 +7,7 @@ const FLAGS: &str = "\
     -n --no-samples -r --realtime -s --stat \
     --affinity --all-cgroups \
     --aux-sample --clang-opt --clang-path --code-page-size --data-mmap --data-page-size \
-    --debuginfod --dry-run --group --kcore --latency \
+    --debuginfod --group --kcore --latency \
     --mmap-flush --namespaces --no-buffering --no-overwrite --no-buildid-mmap --no-period --no-timestamp \
     --pfm-events --phys-data --proc-map-timeout \
     --running-time --sample-mem-info --setup-filter \

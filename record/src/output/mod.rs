@@ -7,7 +7,7 @@ mod sink;
 
 use std::fs::{self, File};
 use std::io::{self, IsTerminal};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread;
@@ -19,7 +19,7 @@ use perfpipe_common::records::{AuxTrace, finished_round};
 use perfpipe_common::text::printable_path;
 use perfpipe_common::{
     Block, ByteOrder, Destination, FeatureId, Features, FileLayout, Metadata, Recording, Standby,
-    pipe_prologue,
+    pipe_prologue, trust,
 };
 
 use tempfile::TempDir;
@@ -95,14 +95,12 @@ impl Output {
                 !path.is_dir() || names::holds_only_a_recording(path),
                 "{shown} holds other things than a recording: choose another name with -o"
             );
-            let (folder, file, shards) = create_folder(path, readers).map_err(cannot_create)?;
+            let (folder, file, shards) = trust::check_output(path)
+                .and_then(|()| create_folder(path, readers))
+                .map_err(cannot_create)?;
             (Unpublished::Folder(folder), file, shards)
         } else {
             ensure!(!path.is_dir(), "{shown} is a folder: name a file with -o, or pass --directory");
-            ensure!(
-                !is_planted_link(path),
-                "{shown} is another user's link to a device or pipe: remove it, or choose another name with -o"
-            );
             let destination = Destination::create(path, Destination::PRIVATE).map_err(cannot_create)?;
             let file = destination.file().try_clone().map_err(cannot_create)?;
             (Unpublished::File(destination), file, Vec::new())
@@ -338,12 +336,4 @@ fn start_stream(store: &Store, prologue: &[u8]) {
 
 fn size_of_file(file: &File) -> io::Result<u64> {
     file.metadata().map(|metadata| metadata.len())
-}
-
-/// A link to a regular file is replaced, never followed. But devices and pipes are written in place,
-/// so a link to one is trusted only if this user or root made it.
-fn is_planted_link(path: &Path) -> bool {
-    let is_foreign = |owner| owner != 0 && owner != rustix::process::geteuid().as_raw();
-    fs::symlink_metadata(path).is_ok_and(|link| link.is_symlink() && is_foreign(link.uid()))
-        && fs::metadata(path).is_ok_and(|target| !target.is_file())
 }

@@ -7,6 +7,7 @@ use std::{env, fs, process};
 
 use anyhow::{Context, Result, anyhow};
 use perfpipe_common::text::printable_path;
+use perfpipe_common::trust;
 
 use crate::messages::Verbosity;
 
@@ -33,7 +34,7 @@ pub fn resolve(name: PathBuf, verbosity: Verbosity) -> Result<PathBuf> {
     }
     let path = existing.join(fill(&pieces, |variable| env::var_os(variable))?);
     if let Some(folder) = path.parent() {
-        fs::create_dir_all(folder).map_err(|error| {
+        trust::check_output(&path).and_then(|()| fs::create_dir_all(folder)).map_err(|error| {
             anyhow!("cannot create {}: {error}: choose another place with -o", printable_path(folder))
         })?;
     }

@@ -12,8 +12,10 @@ use super::{Occurrence, StackId, What};
 use crate::index::{Batch, Chunk, Index};
 use crate::model::{Moment, ThreadName};
 
-/// What a LOST record says, if it belongs to this batch.
-pub fn announcement<E>(record: &Record<'_>, chunk: &Chunk<'_>, index: &Index) -> Option<Occurrence<E>> {
+/// What a record says, if it is a LOST and belongs to this batch.
+#[inline(never)]
+pub fn announcement<E>(record: Record<'_>, chunk: &Chunk<'_>, index: &Index) -> Option<Occurrence<E>> {
+    let record = Some(&record).filter(|record| record.kind == RecordType::LOST)?;
     let (fields, origin) = index.metadata.events.split(record).ok()?;
     let lost = Lost::decode(record, fields)?;
     let moment = index.model.clock().moment(origin.time, chunk.section, record.offset);

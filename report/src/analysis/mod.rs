@@ -13,4 +13,4 @@ pub mod trace;
 
 pub use probes::{Probe, Probes};
 pub use stacks::{Site, StackId, Stacks};
-pub use stream::{Analysis, Decoder, Names, Occurrence, Stream, What};
+pub use stream::{Analysis, Decoder, Events, Names, Occurrence, Stream, What};

@@ -5,20 +5,18 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
 use perfpipe_common::abi::{CpuMode, RecordType};
-use perfpipe_common::{Cpu, Metadata, Pid, Recording, Tid, Timestamp, VirtAddr};
+use perfpipe_common::{Cpu, Metadata, Pid, Record, Recording, Tid, Timestamp, VirtAddr};
 
 use super::losses;
 use super::stacks::{Site, StackCache, StackId, Stacks};
-use crate::index::{Batch, Index, Sequence};
-use crate::model::{MachineId, Model, Moment, SpaceId, ThreadName};
-use crate::ordered::{self, Sorted, Timed};
+use crate::index::{Batch, Chunk, Index, Sequence};
+use crate::model::{MachineId, Model, Moment, SpaceId, ThreadName, ThreadState};
+use crate::ordered::{self, Merged, Sorted, Timed};
 use crate::progress::Progress;
 use crate::resolve::{CodeAddress, Hit, Library, Place, SampleReader, StackEnds};
 use crate::warnings::{self, Unnamed};
-use crate::workers::{Workers, lock, share_out_after};
+use crate::workers::{Workers, lock, pipeline};
 
-/// So many events stay in the processor's cache between the merge and the analysis.
-const LONGEST_RUN: usize = 1 << 14;
 /// In bytes, for a tracepoint without a callchain.
 const USUAL_SAMPLE_SIZE: usize = 80;
 
@@ -46,13 +44,20 @@ pub trait Analysis {
     /// Each run follows the one before in time.
     fn consume(
         &mut self,
-        run: &[Occurrence<<Self::Decoder as Decoder>::Event>],
+        run: Events<'_, <Self::Decoder as Decoder>::Event>,
         names: &Names<'_>,
     ) -> Result<()>;
+
+    /// The next run may be long in coming, so what is held back should be written.
+    fn pause(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     /// Writes what is left to write, and gives the tool's own warnings.
     fn finish(self, warnings: &[String], names: &Names<'_>) -> Result<Vec<String>>;
 }
+
+pub type Events<'a, E> = Merged<'a, Occurrence<E>>;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Occurrence<E> {
@@ -121,10 +126,18 @@ pub struct Stream {
     pub workers: Workers,
 }
 
-struct Worker<E> {
+#[derive(Default)]
+struct Worker {
     stacks: StackCache,
-    found: Vec<Occurrence<E>>,
     too_short: u64,
+}
+
+/// What the workers share during a batch.
+struct Shared<'a, D> {
+    decoder: D,
+    index: &'a Index,
+    library: &'a Library,
+    stacks: &'a Mutex<Stacks>,
 }
 
 impl Stream {
@@ -133,58 +146,41 @@ impl Stream {
         let Stream { recording, mut library, workers } = self;
         // A pipe describes its tracepoints first, so a wrong input is refused before it is read.
         analysis.decoder(&recording.metadata)?;
-        let mut states =
-            workers.states(|| Worker { stacks: StackCache::default(), found: Vec::new(), too_short: 0 });
-        let (stacks, jits) = (Mutex::<Stacks>::default(), library.jit_search());
-        let mut run = Vec::new();
+        let mut states = workers.states(Worker::default);
+        let (stacks, spares, jits) =
+            (Mutex::<Stacks>::default(), Mutex::new(Vec::new()), library.jit_search());
         let mut consume = |batch: Batch<'_>| {
             let Index { metadata, model, .. } = batch.index;
             library.follow_perf_maps(model);
             library.catch_up(model);
-            let decoder = analysis.decoder(metadata)?;
+            let shared = Shared {
+                decoder: analysis.decoder(metadata)?,
+                index: batch.index,
+                library: &library,
+                stacks: &stacks,
+            };
             let mut states: Vec<_> =
                 states.iter_mut().map(|worker| (worker, SampleReader::new(batch.index))).collect();
-            let (mut held, mut horizon) = (vec![Sorted::new(losses::beginnings(&batch))], Moment::FIRST);
-            let mut release = |held: &mut Vec<_>, horizon| loop {
-                ordered::merge(held, horizon, LONGEST_RUN, &mut run);
-                if run.is_empty() {
-                    return anyhow::Ok(());
-                }
-                analysis
-                    .consume(&run, &Names { metadata, model, library: &library, stacks: &lock(&stacks) })?;
-            };
-            for wave in ordered::waves(&batch, states.len()) {
-                let found = Mutex::new(Vec::new());
-                // This thread analyses the wave before, while the others decode this one.
-                share_out_after(
-                    || release(&mut held, horizon),
-                    &mut states,
-                    wave.chunks,
-                    |(worker, reader), number| {
-                        let chunk = &batch.chunks[number];
-                        worker.found.reserve(chunk.bytes.len() / USUAL_SAMPLE_SIZE);
-                        for record in chunk.records().flatten() {
-                            chunk.read_ahead(&record);
-                            match record.kind {
-                                RecordType::SAMPLE => reader.read_record(&record, chunk, |hit| {
-                                    if chunk.window.contains(hit.moment.time) && decoder.wants(hit) {
-                                        worker.add(hit, &decoder, &library, &stacks);
-                                    }
-                                }),
-                                RecordType::LOST => {
-                                    worker.found.extend(losses::announcement(&record, chunk, batch.index))
-                                }
-                                _ => {}
-                            }
-                        }
-                        let sorted = Sorted::new(std::mem::take(&mut worker.found));
-                        lock(&found).push(sorted);
-                    },
-                )?;
-                held.append(&mut lock(&found));
-                horizon = wave.horizon;
-            }
-            release(&mut held, horizon)
+            let mut held = vec![Sorted::new(losses::beginnings(&batch))];
+            pipeline(
+                &mut states,
+                &ordered::waves(&batch, 1),
+                |(worker, reader), wave| {
+                    let mut found = lock(&spares).pop().unwrap_or_default();
+                    wave.chunks
+                        .iter()
+                        .for_each(|&chunk| worker.decode(&batch.chunks[chunk], reader, &shared, &mut found));
+                    Sorted::new(found)
+                },
+                |wave, found| {
+                    held.push(found);
+                    let names = Names { metadata, model, library: &library, stacks: &lock(&stacks) };
+                    analysis.consume(ordered::merge(&mut held, wave.horizon), &names)?;
+                    lock(&spares).extend(held.extract_if(.., |part| part.is_spent()).map(Sorted::into_spare));
+                    anyhow::Ok(())
+                },
+            )?;
+            analysis.pause()
         };
         let index = Index::build_with_jits(
             recording,
@@ -211,29 +207,61 @@ impl Stream {
     }
 }
 
-impl<E> Worker<E> {
-    #[inline(always)]
-    fn add(
+impl Worker {
+    fn decode<D: Decoder>(
         &mut self,
-        hit: &Hit<'_>,
-        decoder: &impl Decoder<Event = E>,
-        library: &Library,
-        stacks: &Mutex<Stacks>,
+        chunk: &Chunk<'_>,
+        reader: &mut SampleReader<'_>,
+        shared: &Shared<'_, D>,
+        found: &mut Vec<Occurrence<D::Event>>,
     ) {
-        let Some(event) = decoder.decode(hit, hit.raw()) else { return self.too_short += 1 };
-        let stack = match decoder.depth(&event) {
-            0 => StackId::EMPTY,
-            depth => self.stacks.number(hit, library, depth, stacks),
-        };
-        let (pid, tid, name) = (hit.thread.pid, hit.thread.tid, hit.thread.name);
-        self.found.push(Occurrence {
-            moment: hit.moment,
-            cpu: hit.sample.origin.cpu,
-            pid,
-            tid,
-            name,
-            stack,
-            what: What::Event(event),
+        found.reserve(chunk.bytes.len() / USUAL_SAMPLE_SIZE);
+        let mut records = chunk.records();
+        while let Some(Ok(record)) = records.next() {
+            chunk.read_ahead(&record);
+            if record.kind != RecordType::SAMPLE {
+                found.extend(losses::announcement(record, chunk, shared.index));
+                continue;
+            }
+            // The callchain is read apart, so that the rest can stay in registers.
+            let mut depth = 0;
+            reader.read_record(
+                &record,
+                chunk,
+                #[inline(always)]
+                |hit| {
+                    if chunk.window.contains(hit.moment.time) && shared.decoder.wants(hit) {
+                        let Some(event) = shared.decoder.decode(hit, hit.raw()) else {
+                            return self.too_short += 1;
+                        };
+                        let (&ThreadState { pid, tid, name, .. }, cpu) = (hit.thread, hit.sample.origin.cpu);
+                        depth = shared.decoder.depth(&event);
+                        let (stack, what) = (StackId::EMPTY, What::Event(event));
+                        found.push(Occurrence { moment: hit.moment, cpu, pid, tid, name, stack, what });
+                    }
+                },
+            );
+            if depth > 0
+                && let Some(last) = found.last_mut()
+            {
+                last.stack = self.stack_of(record, chunk, depth, reader, shared);
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn stack_of<D>(
+        &mut self,
+        record: Record<'_>,
+        chunk: &Chunk<'_>,
+        depth: usize,
+        reader: &mut SampleReader<'_>,
+        shared: &Shared<'_, D>,
+    ) -> StackId {
+        let mut stack = StackId::EMPTY;
+        reader.read_record(&record, chunk, |hit| {
+            stack = self.stacks.number(hit, shared.library, depth, shared.stacks)
         });
+        stack
     }
 }

@@ -1,6 +1,5 @@
 //! `perfpipe archive`.
 
-use std::io::IsTerminal;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
@@ -54,11 +53,7 @@ impl ArchiveArgs {
         })?;
         let run = RunArgs { jobs: self.jobs, output, quiet: self.quiet };
         // It holds the kernel's addresses, and binaries that may be private.
-        let destination = run.destination_with_mode(&input, Destination::PRIVATE)?;
-        ensure!(
-            !destination.file().is_terminal(),
-            "the output is binary, so it is not written to a terminal: pipe it, or name a file with -o"
-        );
+        let destination = run.destination_with_mode(&input, Destination::PRIVATE)?.unless_terminal()?;
         let cannot_write = || format!("cannot write {name}");
 
         let library = self.symbols.library_without_kernel(&input, &recording.metadata)?;

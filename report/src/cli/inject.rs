@@ -1,8 +1,6 @@
 //! `perfpipe inject`.
 
-use std::io::IsTerminal;
-
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use clap::Args;
 use perfpipe_common::{Destination, Writer};
 
@@ -30,11 +28,8 @@ impl InjectArgs {
                 self.input.name()
             );
         };
-        let destination = self.run.destination_with_mode(&self.input, Destination::PRIVATE)?;
-        ensure!(
-            !destination.file().is_terminal(),
-            "the output is binary, so it is not written to a terminal: pipe it, or name a file with -o"
-        );
+        let destination =
+            self.run.destination_with_mode(&self.input, Destination::PRIVATE)?.unless_terminal()?;
         let samples = self.symbols.decode(trace, &self.input, self.run.workers(), false)?;
         let write = || -> Result<()> {
             let mut writer = Writer::to(&destination, &samples.metadata)?;

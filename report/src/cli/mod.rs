@@ -65,6 +65,9 @@ pub struct Cli {
     report: ReportArgs,
     #[command(subcommand)]
     command: Option<Command>,
+    /// At the end, show how long each step took, and how much of that more cores cannot shorten
+    #[arg(long, global = true, help_heading = None)]
+    timings: bool,
 }
 
 /// The launcher offers these as commands of its own, so the help of `report` leaves them out.
@@ -136,11 +139,18 @@ enum Command {
 
 impl Cli {
     /// As with diff(1), a comparison keeps 1 for its verdict, so that a gate can tell that from trouble.
+    pub(crate) fn status_of_trouble(&self) -> u8 {
+        if matches!(self.command, Some(Command::Diff(_))) { 2 } else { 1 }
+    }
+
     pub(crate) fn exit_status(&self, error: &anyhow::Error) -> u8 {
-        if matches!(self.command, Some(Command::Diff(_))) && !error.is::<diff::Regression>() { 2 } else { 1 }
+        if error.is::<diff::Regression>() { 1 } else { self.status_of_trouble() }
     }
 
     pub fn run(&self) -> Result<()> {
+        if self.timings {
+            crate::timings::start();
+        }
         match &self.command {
             None => self.report.run(),
             Some(Command::Script(script)) => script.run(),

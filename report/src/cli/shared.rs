@@ -14,7 +14,7 @@ use anyhow::{Context, Result, bail};
 use clap::{ArgAction, Args};
 use perfpipe_common::abi::SampleFormat;
 use perfpipe_common::text::{parse_cpu_list, printable_path};
-use perfpipe_common::{Body, Destination, Input, Metadata, Pid, ReadError, Recording, Tid};
+use perfpipe_common::{Body, Destination, Input, Metadata, Pid, ReadError, Recording, Tid, trust};
 use perfpipe_symbols::Search;
 use signal_hook::consts::SIGINT;
 
@@ -127,7 +127,7 @@ impl InputArgs {
                 );
             }
             // A recording names the files that will be opened, so it has to be trusted.
-            Ok(file) if !self.force && ![0, rustix::process::geteuid().as_raw()].contains(&file.uid()) => {
+            _ if !self.force && trust::is_foreign_input(path) => {
                 bail!("{name} belongs to another user: pass -f to read it anyway");
             }
             _ => Input::open(path).with_context(|| format!("cannot read {name}")),

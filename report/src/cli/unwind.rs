@@ -1,8 +1,6 @@
 //! `perfpipe unwind`.
 
-use std::io::IsTerminal;
-
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::Args;
 use perfpipe_common::Destination;
 
@@ -22,11 +20,8 @@ pub struct UnwindArgs {
 impl UnwindArgs {
     pub fn run(&self) -> Result<()> {
         let recording = self.input.open()?;
-        let destination = self.run.destination_with_mode(&self.input, Destination::PRIVATE)?;
-        ensure!(
-            !destination.file().is_terminal(),
-            "the output is binary, so it is not written to a terminal: pipe it, or name a file with -o"
-        );
+        let destination =
+            self.run.destination_with_mode(&self.input, Destination::PRIVATE)?.unless_terminal()?;
         let (library, workers) =
             (self.symbols.library_without_kernel(&self.input, &recording.metadata)?, self.run.workers());
         let progress = Progress::new(!self.run.quiet);

@@ -9,6 +9,7 @@ use perfpipe_common::{ByteOrder, FileOffset, Records, Section, Timestamp};
 
 use super::{Batch, Chunk, ChunkIndex, Index, TimeSpan};
 use crate::progress::Progress;
+use crate::timings::Step;
 use crate::workers::Workers;
 
 const SMALLEST_STRETCH: usize = 1 << 10;
@@ -23,6 +24,7 @@ pub fn index(
     progress: &Progress,
     consume: &mut dyn FnMut(Batch<'_>) -> Result<()>,
 ) -> Result<()> {
+    Step::Index.begin();
     let total: usize = sections.iter().map(|section| section.bytes().len()).sum();
     progress.set_total(total as u64);
     let stretch =
@@ -58,6 +60,7 @@ pub fn index(
         Some((from, scan(index, number, from, start)))
     });
 
+    Step::Replay.begin();
     let (mut chunks, mut changes, mut from) = (Vec::new(), Vec::new(), 0);
     for (&(number, start), guess) in stretches.iter().zip(guesses) {
         if start == 0 {

@@ -11,12 +11,13 @@ mod tally;
 use anyhow::Result;
 use perfpipe_common::{Body, ByteOrder, FileOffset, Metadata, Record, Recording, Records, Timestamp};
 use perfpipe_symbols::JitSearch;
-use prefetch_index::prefetch_index_nta;
+use prefetch_index::prefetch_index;
 use scan::ChunkIndex;
 pub use tally::{Tally, TimeSpan};
 
 use crate::model::{Clock, Model, Moment};
 use crate::progress::Progress;
+use crate::timings::Step;
 use crate::workers::Workers;
 
 /// Whole records that one worker deals with.
@@ -41,13 +42,16 @@ impl<'a> Chunk<'a> {
 
     /// Asks for the bytes some way after `record`. A walk cannot know where a record is before it has read
     /// the one before, and the processor's own guesses stop at the end of each page.
-    #[inline]
+    #[inline(always)]
     pub fn read_ahead(&self, record: &Record<'_>) {
         const DISTANCE: usize = 2048;
         const CACHE_LINE: usize = 64;
-        let start = (record.offset.0 - self.offset.0) as usize + DISTANCE;
-        let lines = (0..record.bytes.len().min(DISTANCE / 4)).step_by(CACHE_LINE);
-        lines.for_each(|line| prefetch_index_nta(self.bytes, start + line));
+        let ask = |line: usize| prefetch_index(record.bytes, DISTANCE + line * CACHE_LINE);
+        // Fixed counts keep the branches predictable while sizes vary.
+        (0..2).for_each(ask);
+        if record.bytes.len() > 2 * CACHE_LINE {
+            (2..5).for_each(ask);
+        }
     }
 
     #[inline]
@@ -114,10 +118,15 @@ impl Index {
         index.tally.damage.extend(damage);
         index.learn_build_ids();
         jits.into_iter().for_each(|search| index.model.name_jit_code(search));
+        let consume = &mut |batch: Batch<'_>| {
+            Step::Resolve.begin();
+            consume(batch)
+        };
         match body {
             Body::Mapped(sections) => mapped::index(&mut index, sections, workers, progress, consume)?,
             Body::Streamed(blocks) => stream::index(&mut index, blocks, workers, sequence, consume)?,
         }
+        Step::View.begin();
         Ok(index)
     }
 

@@ -55,7 +55,7 @@ impl ChunkIndex {
         index
     }
 
-    #[inline]
+    #[inline(always)]
     fn note(
         &mut self,
         record: &Record<'_>,
@@ -64,7 +64,7 @@ impl ChunkIndex {
         clock: Clock,
     ) -> Result<(), FormatError> {
         if record.kind != RecordType::SAMPLE {
-            return self.note_other(record, section, events, clock);
+            return self.note_other(*record, section, events, clock);
         }
         let (event, sample) = events.sample(record)?;
         let moment = clock.moment(sample.origin.time, section, record.offset);
@@ -85,11 +85,12 @@ impl ChunkIndex {
     #[inline(never)]
     fn note_other(
         &mut self,
-        record: &Record<'_>,
+        record: Record<'_>,
         section: usize,
         events: &EventTable,
         clock: Clock,
     ) -> Result<(), FormatError> {
+        let record = &record;
         match record.kind {
             RecordType::FINISHED_ROUND => self.rounds.push(self.times.last),
             RecordType::AUXTRACE => self.tally.aux_bytes += record.payload().len() as u64,
@@ -130,6 +131,7 @@ fn is_of_switches(record: &Record<'_>, events: &EventTable) -> bool {
     events.owner(record).is_ok_and(|event| *events[event].name() == *OFF_CPU_SWITCHES.as_bytes())
 }
 
+#[inline(always)]
 fn awaited_cookie(sample: &Sample<'_>) -> Option<Cookie> {
     let mut words = sample.callchain.iter().rev();
     let (value, marker) = (words.next()?, words.next()?);

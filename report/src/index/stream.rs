@@ -13,6 +13,7 @@ use perfpipe_common::{Block, BlockReader, FileOffset, Metadata, ReadError, Times
 
 use super::{Batch, Chunk, ChunkIndex, Index, Sequence, TimeSpan};
 use crate::model::{Clock, Patience};
+use crate::timings::Step;
 use crate::workers::Workers;
 
 /// How much new input makes a batch worth waking a worker for.
@@ -75,6 +76,7 @@ pub fn index(
         Backlog { spares, waiting: Vec::new(), latest: Timestamp(0), at_last_round: None, promised: None };
     let mut fresh = 0;
     loop {
+        Step::Index.begin();
         let arrival = match (fresh, sequence) {
             (0, Sequence::Live) => arrivals.recv_timeout(HEARTBEAT),
             (0, _) => arrivals.recv().map_err(Into::into),
@@ -175,6 +177,7 @@ impl Backlog {
         sequence: Sequence,
         consume: &mut dyn FnMut(Batch<'_>) -> Result<()>,
     ) -> Result<()> {
+        Step::Replay.begin();
         index.model.follow_jits(match sequence {
             _ if until == END_OF_TIME || self.held() > MOST_HELD_FOR_JITS => Patience::None,
             // Its output is being watched.

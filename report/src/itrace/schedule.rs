@@ -30,7 +30,7 @@ const FEWEST_STEPS: usize = 64 << 10;
 /// A stretch that is being decoded.
 #[derive(Default)]
 struct Decoding<'a> {
-    decoder: Option<Decoder<Memory<'a>>>,
+    decoder: Option<Decoder<'a, Memory<'a>>>,
     fed: usize,
     pieces: VecDeque<Vec<Step>>,
     steps: usize,
@@ -172,19 +172,18 @@ impl Decoders<'_> {
 }
 
 impl<'a> Decoding<'a> {
-    fn advance(&mut self, stretch: &Stretch, survey: &Survey, most_steps: usize, memory: &mut Memory<'a>) {
+    fn advance(&mut self, stretch: &'a Stretch, survey: &Survey, most_steps: usize, memory: &mut Memory<'a>) {
         memory.enter(stretch.span);
         while self.steps < most_steps && self.fed < stretch.bytes.len() {
             if self.fed == 0 {
                 // The survey has made one for each unit.
-                self.decoder = Decoder::new(stretch.unit.registers, survey.conversion).ok();
+                self.decoder = Decoder::new(&stretch.bytes, stretch.unit.registers, survey.conversion).ok();
             }
             // The last byte is a piece of its own, for `cut_last_packet`.
-            let bytes = &stretch.bytes
-                [self.fed..(stretch.bytes.len() - 1).clamp(self.fed + 1, self.fed + PIECE_SIZE)];
-            let mut steps = Vec::with_capacity(2 * bytes.len());
-            self.decoder.iter_mut().for_each(|decoder| decoder.feed(bytes, memory, &mut steps));
-            (self.fed, self.steps) = (self.fed + bytes.len(), self.steps + steps.len());
+            let length = (stretch.bytes.len() - 1 - self.fed).clamp(1, PIECE_SIZE);
+            let mut steps = Vec::with_capacity(2 * length);
+            self.decoder.iter_mut().for_each(|decoder| decoder.feed(length, memory, &mut steps));
+            (self.fed, self.steps) = (self.fed + length, self.steps + steps.len());
             self.pieces.push_back(steps);
         }
         self.decoder.take_if(|_| self.fed == stretch.bytes.len());

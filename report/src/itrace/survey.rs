@@ -109,7 +109,7 @@ impl Survey {
             ..Survey::default()
         };
         for unit in &header.units {
-            Decoder::<Memory<'_>>::new(unit.registers, survey.conversion).with_context(|| {
+            Decoder::<Memory<'_>>::new(&[], unit.registers, survey.conversion).with_context(|| {
                 format!("cannot decode the trace of CPU {} (--no-itrace leaves it out)", unit.cpu)
             })?;
         }

@@ -1,5 +1,6 @@
 //! Values that change during a recording.
 
+use std::cmp::Ordering;
 use std::ops::Range;
 
 use perfpipe_common::abi::{AttrFlags, SampleFormat};
@@ -9,10 +10,26 @@ use perfpipe_common::{EventTable, FileOffset, Timestamp};
 const SECTION_SHIFT: u32 = 48;
 
 /// A record's place in the order of events: its time, and among equal times its place in the input.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Moment {
     pub time: Timestamp,
     position: u64,
+}
+
+/// As one number, they compare without a branch.
+impl Ord for Moment {
+    #[inline(always)]
+    fn cmp(&self, other: &Moment) -> Ordering {
+        let whole = |moment: &Moment| u128::from(moment.time.0) << 64 | u128::from(moment.position);
+        whole(self).cmp(&whole(other))
+    }
+}
+
+impl PartialOrd for Moment {
+    #[inline(always)]
+    fn partial_cmp(&self, other: &Moment) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
 }
 
 impl Moment {

@@ -23,6 +23,7 @@ use crate::interner::Interner;
 use crate::model::{Binary, BinaryId};
 use crate::progress::Progress;
 use crate::resolve::{Hit, Library, SampleReader, StackEnds, Walker};
+use crate::timings::Step;
 use crate::warnings::{self, Unnamed};
 use crate::workers::{Workers, lock, share_out};
 
@@ -79,7 +80,10 @@ pub fn build(
     let mut consume = |batch: Batch<'_>| builder.add(&batch, progress);
     let index =
         Index::build_with_jits(recording, jits, recipe.workers, Sequence::Any, progress, &mut consume)?;
-    Ok(builder.take(&index))
+    Step::Reduce.begin();
+    let profile = builder.take(&index);
+    Step::View.begin();
+    Ok(profile)
 }
 
 /// Resolves batches, and adds their samples up.

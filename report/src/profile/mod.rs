@@ -161,10 +161,13 @@ impl Profile {
         }
     }
 
-    /// For a process that is about to end, which frees the rest at once.
+    /// For a process that is about to end, which frees a large profile at once.
     pub fn into_warnings(mut self) -> Vec<String> {
+        const SLOW_TO_FREE: usize = 1000;
         let warnings = std::mem::take(&mut self.warnings);
-        std::mem::forget(self);
+        if self.frames.len() >= SLOW_TO_FREE {
+            std::mem::forget(self);
+        }
         warnings
     }
 

@@ -1,5 +1,7 @@
 //! Decodes a sample record, and finds the thread that it hit.
 
+use std::ops::Range;
+
 use perfpipe_common::abi::{CpuMode, RecordType, SampleFormat};
 use perfpipe_common::event_names::{OFF_CPU_TIME, SOFTWARE_BPF_OUTPUT};
 use perfpipe_common::records::{Sample, SampleId, SampleTail, Task};
@@ -28,7 +30,7 @@ pub struct Hit<'a> {
 
 impl<'a> Hit<'a> {
     /// The first of the fields after the callchain. Empty if it is damaged.
-    #[inline]
+    #[inline(always)]
     pub fn raw(&self) -> &'a [u8] {
         let mut fields = Cursor::new(self.sample.tail, self.record.order);
         let size = fields.u32().filter(|_| self.attr.sample_type.contains(SampleFormat::RAW));
@@ -55,12 +57,13 @@ pub struct Note<'a> {
 #[derive(Debug)]
 pub struct SampleReader<'a> {
     index: &'a Index,
-    threads: Vec<Option<ThreadState>>,
+    threads: Vec<ThreadState>,
 }
 
 impl<'a> SampleReader<'a> {
     pub fn new(index: &'a Index) -> Self {
-        SampleReader { index, threads: vec![None; THREAD_SLOTS] }
+        let nobody = index.model.thread_at(MachineId::Host, Pid::NONE, Tid::NONE, Moment::FIRST);
+        SampleReader { index, threads: vec![ThreadState { valid: Range::default(), ..nobody }; THREAD_SLOTS] }
     }
 
     /// Visits the hits of a SAMPLE record: one, or one for each counter that it read and that has moved.
@@ -98,7 +101,7 @@ impl<'a> SampleReader<'a> {
         let moment = index.model.clock().moment(sample.origin.time, chunk.section, record.offset);
         let mut mode = record.misc.cpu_mode();
         if attr.config == SOFTWARE_BPF_OUTPUT
-            && let Some(wait) = unpack_wait(&sample, record, &index.metadata.events[event])
+            && let Some(wait) = unpack_wait(*record, &index.metadata.events[event])
         {
             (sample, mode) = (wait, CpuMode::User);
         }
@@ -125,27 +128,28 @@ impl<'a> SampleReader<'a> {
         Some(Note { record, origin, event: events.owner(record).unwrap_or_default(), name })
     }
 
-    #[inline]
+    #[inline(always)]
     fn thread(&mut self, machine: MachineId, pid: Pid, tid: Tid, moment: Moment) -> &ThreadState {
         let slot = &mut self.threads[tid.0 as usize % THREAD_SLOTS];
-        slot.take_if(|state| {
-            (state.tid, state.pid, state.machine) != (tid, pid, machine) || !state.valid.contains(&moment)
-        });
-        slot.get_or_insert_with(|| self.index.model.thread_at(machine, pid, tid, moment))
+        if (slot.tid, slot.pid, slot.machine) != (tid, pid, machine) || !slot.valid.contains(&moment) {
+            *slot = self.index.model.thread_at(machine, pid, tid, moment);
+        }
+        slot
     }
 }
 
 /// Since 6.16, perf's BPF program writes a wait when it is over, in whichever thread runs then. The
 /// waiting thread, the duration and the user's stack are in the raw field.
 #[cold]
-fn unpack_wait<'a>(sample: &Sample<'a>, record: &Record<'a>, event: &Event) -> Option<Sample<'a>> {
+fn unpack_wait<'a>(record: Record<'a>, event: &Event) -> Option<Sample<'a>> {
     if *event.name() != *OFF_CPU_TIME.as_bytes() {
         return None;
     }
-    let mut raw = Cursor::new(SampleTail::decode(sample, record, &event.attr).ok()?.raw, record.order);
+    let sample = Sample::decode(&record, &event.attr).ok()?;
+    let mut raw = Cursor::new(SampleTail::decode(&sample, &record, &event.attr).ok()?.raw, record.order);
     let (task, period, depth) = (Some((Pid(raw.i32()?), Tid(raw.i32()?))), Some(raw.u64()?), raw.u64()?);
     let callchain = raw.words(depth)?;
     // The first word is the marker of user space.
     let ip = callchain.get(1).map(VirtAddr);
-    Some(Sample { origin: SampleId { task, ..sample.origin }, ip, period, callchain, ..*sample })
+    Some(Sample { origin: SampleId { task, ..sample.origin }, ip, period, callchain, ..sample })
 }

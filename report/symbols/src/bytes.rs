@@ -67,7 +67,7 @@ impl Bytes {
             return Ok(Bytes::new(bytes.len(), Storage::Owned(bytes), origin));
         }
         // SAFETY: the mapping is read-only and every access is bounds-checked, so a change by another
-        // process gives wrong bytes at worst. If it shortens the file, reading raises SIGBUS.
+        // process gives wrong bytes at worst. If it shortens the file, `exit::on_shortened_file` steps in.
         let map = unsafe { Mmap::map(&file) }?;
         Ok(Bytes::new(map.len(), Storage::Mapped(map), origin))
     }

@@ -15,7 +15,7 @@ use anyhow::Result;
 use perfpipe_common::Metadata;
 use perfpipe_common::abi::SampleFormat;
 
-use super::{Analysis, Names, Occurrence, Probes, What};
+use super::{Analysis, Events, Names, Probes, What};
 use crate::index::TimeSpan;
 use events::{KmemDecoder, KmemEvent};
 use gfp::GfpNames;
@@ -83,8 +83,8 @@ impl Analysis for Allocations<'_> {
         KmemDecoder::new(metadata, &self.options)
     }
 
-    fn consume(&mut self, run: &[Occurrence<KmemEvent>], names: &Names<'_>) -> Result<()> {
-        for at in run.iter().filter(|at| self.options.span.is_none_or(|span| span.contains(at.time()))) {
+    fn consume(&mut self, run: Events<'_, KmemEvent>, names: &Names<'_>) -> Result<()> {
+        for at in run.filter(|at| self.options.span.is_none_or(|span| span.contains(at.time()))) {
             match &at.what {
                 What::Event(KmemEvent::SlabAlloc(alloc)) => {
                     self.slab.allocate(alloc, at.moment, at.cpu, || self.machine.node_of(at.cpu));

@@ -12,7 +12,7 @@ use super::figures::Figures;
 use super::tracker::{Begin, Progress, Tracker};
 use super::works::Work;
 use super::{CANNOT_WRITE, Options};
-use crate::analysis::{Analysis, Names, Occurrence};
+use crate::analysis::{Analysis, Events, Names};
 use crate::writing::Append;
 
 const RULE_WIDTH: usize = 128;
@@ -178,7 +178,7 @@ impl Analysis for Table<'_> {
         self.tracker.decoder(metadata)
     }
 
-    fn consume(&mut self, run: &[Occurrence<Event>], names: &Names<'_>) -> Result<()> {
+    fn consume(&mut self, run: Events<'_, Event>, names: &Names<'_>) -> Result<()> {
         for at in run {
             // A table reads either raises or ends, so only its own measure comes up.
             let (work, start, end) = match self.tracker.follow(at, names) {

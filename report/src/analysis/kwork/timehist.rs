@@ -14,7 +14,7 @@ use super::tracker::{Begin, Progress, Tracker};
 use super::works::Work;
 use super::{CANNOT_WRITE, Options};
 use crate::analysis::callchains::{self, Callchains, Chain, ChainId};
-use crate::analysis::{Analysis, Names, Occurrence};
+use crate::analysis::{Analysis, Events, Names};
 use crate::workers::{Workers, write_in_order};
 use crate::writing::Append;
 
@@ -168,7 +168,7 @@ impl Analysis for Timehist<'_> {
         self.tracker.decoder(metadata)
     }
 
-    fn consume(&mut self, run: &[Occurrence<Event>], names: &Names<'_>) -> Result<()> {
+    fn consume(&mut self, run: Events<'_, Event>, names: &Names<'_>) -> Result<()> {
         for at in run {
             if let Some(Progress::Ended(begin, end)) = self.tracker.follow(at, names) {
                 self.lines.push(Line { begin, end, chain: self.callchains.of(begin.stack, names.stacks) });

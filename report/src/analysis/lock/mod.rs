@@ -12,7 +12,7 @@ use anyhow::Result;
 use foldhash::HashMap;
 use perfpipe_common::{Metadata, Pid, Tid, VirtAddr};
 
-use super::{Analysis, Names, Occurrence, StackId, What};
+use super::{Analysis, Events, Names, Occurrence, StackId, What};
 use crate::model::{Moment, ThreadName};
 use callers::{Callers, variable_at};
 use events::{Begin, LockDecoder, LockEvent};
@@ -173,7 +173,7 @@ impl Analysis for Contention<'_> {
         LockDecoder::new(metadata, &self.rows.options)
     }
 
-    fn consume(&mut self, run: &[Occurrence<LockEvent>], names: &Names<'_>) -> Result<()> {
+    fn consume(&mut self, run: Events<'_, LockEvent>, names: &Names<'_>) -> Result<()> {
         for at in run {
             match &at.what {
                 What::Event(event @ LockEvent { begin: Some(begin), lock, .. }) => {

@@ -13,7 +13,7 @@ use super::CANNOT_WRITE;
 use super::events::{Event, Needs, SchedDecoder};
 use super::tasks::{Each, Label, TaskId};
 use super::tracker::Tracker;
-use crate::analysis::{Analysis, Names, Occurrence, What};
+use crate::analysis::{Analysis, Events, Names, What};
 
 const NEEDS: Needs = Needs { runtimes: true, migrations: false, depth: 0 };
 
@@ -85,7 +85,7 @@ impl Analysis for Latency<'_> {
         SchedDecoder::new(metadata, NEEDS).inspect(|decoder| self.gaps = decoder.gaps(NEEDS))
     }
 
-    fn consume(&mut self, run: &[Occurrence<Event>], names: &Names<'_>) -> Result<()> {
+    fn consume(&mut self, run: Events<'_, Event>, names: &Names<'_>) -> Result<()> {
         for at in run {
             match &at.what {
                 What::Event(Event::Switch(switch)) => {

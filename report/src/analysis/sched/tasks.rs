@@ -9,6 +9,9 @@ use perfpipe_common::{Pid, Tid};
 use super::events::{Comm, Subject};
 use crate::model::{MachineId, Model, Moment, ThreadId, ThreadName};
 
+const RECENT_SLOTS: usize = 4096;
+const NOBODY: TaskId = TaskId(u32::MAX);
+
 /// One life of a tid, or one CPU's idle task. They count up from zero in the order of the events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TaskId(pub u32);
@@ -40,6 +43,8 @@ struct Task {
 #[derive(Debug, Default)]
 pub struct Tasks {
     living: HashMap<Tid, TaskId>,
+    /// Some of those, by the low bits of their tids.
+    recent: Vec<(Tid, TaskId)>,
     tasks: Vec<Task>,
     labels: Vec<Label>,
     edition: u32,
@@ -72,31 +77,46 @@ impl Tasks {
     /// The next mention of `tid` is of another thread.
     pub fn retire(&mut self, tid: Tid) {
         self.living.remove(&tid);
+        self.recent.get_mut(tid.0 as usize % RECENT_SLOTS).into_iter().for_each(|slot| slot.1 = NOBODY);
     }
 
     #[inline(always)]
     pub fn find(&mut self, tid: Tid, moment: Moment, model: &Model) -> TaskId {
-        let is_current = |id: &TaskId| {
-            let task = &self.tasks[id.0 as usize];
-            task.edition == self.edition && task.valid.contains(&moment)
-        };
-        self.living
-            .get(&tid)
-            .copied()
-            .filter(is_current)
-            .unwrap_or_else(|| self.ask_model(tid, moment, model))
+        match self.recent.get(tid.0 as usize % RECENT_SLOTS) {
+            Some(&(known, id)) if known == tid && self.is_current(id, moment) => id,
+            _ => self.look_up(tid, moment, model),
+        }
     }
 
-    #[inline]
+    #[inline(always)]
+    fn is_current(&self, id: TaskId, moment: Moment) -> bool {
+        self.tasks
+            .get(id.0 as usize)
+            .is_some_and(|task| task.edition == self.edition && task.valid.contains(&moment))
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, tid: Tid, moment: Moment, model: &Model) -> TaskId {
+        let known = self.living.get(&tid).copied().filter(|&id| self.is_current(id, moment));
+        let id = known.unwrap_or_else(|| self.ask_model(tid, moment, model));
+        self.recent.resize(RECENT_SLOTS, (Tid::NONE, NOBODY));
+        self.recent[tid.0 as usize % RECENT_SLOTS] = (tid, id);
+        id
+    }
+
+    #[inline(always)]
     pub fn find_named(&mut self, subject: &Subject, moment: Moment, model: &Model) -> TaskId {
         let id = self.find(subject.tid, moment, model);
-        if let Some(known) =
-            self.tasks[id.0 as usize].stand_in.as_mut().filter(|known| **known != subject.comm)
-        {
-            *known = subject.comm;
-            self.rename(id, &printable(subject.name()), self.label_of(id).pid);
+        if self.tasks[id.0 as usize].stand_in.is_some_and(|known| known != subject.comm) {
+            self.name_after(id, subject);
         }
         id
+    }
+
+    #[cold]
+    fn name_after(&mut self, id: TaskId, subject: &Subject) {
+        self.tasks[id.0 as usize].stand_in = Some(subject.comm);
+        self.rename(id, &printable(subject.name()), self.label_of(id).pid);
     }
 
     #[cold]
@@ -167,12 +187,17 @@ impl Tasks {
 pub struct Each<T>(Vec<T>);
 
 impl<T: Default> Each<T> {
-    #[inline]
+    #[inline(always)]
     pub fn at(&mut self, number: u32) -> &mut T {
         if number as usize >= self.0.len() {
-            self.0.resize_with(number as usize + 1, T::default);
+            self.reach(number);
         }
         &mut self.0[number as usize]
+    }
+
+    #[cold]
+    fn reach(&mut self, number: u32) {
+        self.0.resize_with(number as usize + 1, T::default);
     }
 
     pub fn get(&self, number: u32) -> Option<&T> {

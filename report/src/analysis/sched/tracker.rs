@@ -65,7 +65,7 @@ pub struct Tracker {
 }
 
 impl Tracker {
-    #[inline]
+    #[inline(always)]
     pub fn switch(&mut self, at: &Occurrence<Event>, switch: &Switch, model: &Model) -> Switched {
         let (cpu, now) = (at.cpu.unwrap_or_default(), at.time());
         self.tasks.compare_ids(at.tid, switch.prev.tid);
@@ -100,7 +100,7 @@ impl Tracker {
     }
 
     /// A thread that runs, or is ready to, can be woken too, which changes nothing.
-    #[inline]
+    #[inline(always)]
     pub fn wake(
         &mut self,
         at: &Occurrence<Event>,
@@ -131,7 +131,7 @@ impl Tracker {
     }
 
     /// Any CPU may bring a thread's run time up to date, so this also tells where the thread runs.
-    #[inline]
+    #[inline(always)]
     pub fn runner(&mut self, at: &Occurrence<Event>, tid: Tid, model: &Model) -> (TaskId, Option<Cpu>) {
         let task = self.tasks.find(tid, at.moment, model);
         let running = self.whereabouts(task);
@@ -148,7 +148,7 @@ impl Tracker {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn on_cpu(&mut self, subject: &Subject, at: &Occurrence<Event>, model: &Model) -> TaskId {
         if subject.tid != Tid(0) {
             return self.tasks.find_named(subject, at.moment, model);
@@ -156,7 +156,7 @@ impl Tracker {
         *self.cpus.at(at.cpu.unwrap_or_default().0).idle.get_or_insert_with(|| self.tasks.add_idle())
     }
 
-    #[inline]
+    #[inline(always)]
     fn whereabouts(&mut self, task: TaskId) -> &mut Whereabouts {
         let known = self.whereabouts.at(task.0);
         if known.losses != self.losses {

@@ -15,7 +15,7 @@ use super::events::{Event, EventDecoder, EventKind};
 use super::line::{Entry, Line, Origin, Outcome, Subject};
 use super::summary::{self, SummaryMode, Tally};
 use super::{json, text};
-use crate::analysis::{Analysis, Names, Occurrence, Site, StackId, What};
+use crate::analysis::{Analysis, Events, Names, Occurrence, Site, StackId, What};
 use crate::model::{Moment, SpaceId, ThreadId};
 use crate::resolve::Place;
 use crate::tracepoints::{FunctionNames, Printers, Traced};
@@ -335,7 +335,7 @@ impl<'a> Analysis for Tracer<'a> {
         EventDecoder::new(metadata, self.options, self.is_done.clone())
     }
 
-    fn consume(&mut self, run: &[Occurrence<Event>], names: &Names<'_>) -> Result<()> {
+    fn consume(&mut self, run: Events<'_, Event>, names: &Names<'_>) -> Result<()> {
         for occurrence in run {
             if self.is_full() {
                 break;

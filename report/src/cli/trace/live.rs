@@ -1,6 +1,5 @@
 //! A live trace: the recorder runs as a child, and the trace ends as it and its command do.
 
-use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
@@ -9,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 use anyhow::{Context, Result};
+use perfpipe_common::Destination;
 use perfpipe_common::text::printable_path;
 use perfpipe_common::{Pid, ReadError, Recording};
 use rustix::process::{Signal, kill_process};
@@ -30,7 +30,8 @@ pub fn trace(args: &TraceArgs) -> Result<()> {
         None => Box::new(io::stderr()),
         Some(path) if path == Path::new("-") => Box::new(io::stdout()),
         Some(path) => {
-            Box::new(File::create(path).with_context(|| format!("cannot write {}", printable_path(path)))?)
+            let file = Destination::create(path, Destination::SHARED).and_then(Destination::publish);
+            Box::new(file.with_context(|| format!("cannot write {}", printable_path(path)))?)
         }
     };
     let (mut recorder, pipe) = Recorder::spawn(&words, Terminal::Shared)?;

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use perfpipe_common::{Pid, VirtAddr};
+use perfpipe_common::{Pid, VirtAddr, trust};
 use rustix::fs::{Mode, OFlags};
 
 use super::JitTrouble;
@@ -112,7 +112,7 @@ impl JitFile {
     fn check(&self, file: &Metadata) -> Result<(), JitTrouble> {
         if !file.is_file() {
             Err(JitTrouble::NotRegular)
-        } else if self.any_owner || [0, rustix::process::geteuid().as_raw()].contains(&file.uid()) {
+        } else if self.any_owner || !trust::is_foreign(file) {
             Ok(())
         } else {
             Err(JitTrouble::OtherOwner)

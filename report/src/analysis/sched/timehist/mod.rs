@@ -15,7 +15,7 @@ use super::events::{Event, MOST_CPUS, Needs, SchedDecoder, State, Switch};
 use super::tasks::{Each, TaskId};
 use super::tracker::Tracker;
 use crate::analysis::callchains::{self, Callchains, ChainId};
-use crate::analysis::{Analysis, Names, Occurrence, What};
+use crate::analysis::{Analysis, Events, Names, Occurrence, What};
 use crate::index::TimeSpan;
 use crate::workers::{Workers, write_in_order};
 pub use lines::Columns;
@@ -23,6 +23,7 @@ use lines::{Content, Line, Page, Run};
 use summary::Summary;
 
 const LINES_PER_JOB: usize = 1024;
+const MOST_HELD_LINES: usize = 16 * LINES_PER_JOB;
 const SCHEDULER_FRAMES: [&str; 3] = ["schedule", "__schedule", "preempt_schedule"];
 
 /// An empty list admits all.
@@ -224,7 +225,7 @@ impl Analysis for Timehist<'_> {
         SchedDecoder::new(metadata, needs).inspect(|decoder| self.gaps = decoder.gaps(needs))
     }
 
-    fn consume(&mut self, run: &[Occurrence<Event>], names: &Names<'_>) -> Result<()> {
+    fn consume(&mut self, run: Events<'_, Event>, names: &Names<'_>) -> Result<()> {
         for at in run {
             match at.what {
                 What::Event(Event::Switch(ref switch)) => self.switch(at, switch, names),
@@ -253,7 +254,14 @@ impl Analysis for Timehist<'_> {
                     }
                 }
             }
+            if self.lines.len() == MOST_HELD_LINES {
+                self.pause()?;
+            }
         }
+        Ok(())
+    }
+
+    fn pause(&mut self) -> Result<()> {
         self.write_lines().context(CANNOT_WRITE)
     }
 

@@ -92,5 +92,5 @@ fn tarball(tree: &Tree, workshop: &Path, level: u8) -> Result<PathBuf> {
 
 /// The checkout that this program was built from.
 fn workspace() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("dist is a folder of the workspace")
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("it lies in the workspace's xtask")
 }
