@@ -71,7 +71,11 @@ fn a_whole_machine_has_neither_idle_time_nor_waits_after_an_exit() {
     let report = scratch.perfpipe("report --kallsyms kallsyms --wall-clock --format folded").succeeds();
     let folded = report.text();
     assert!(time_in(&folded, &["nanosleep", "[sleeping]"]) > 0, "{folded}");
-    assert_eq!(time_in(&folded, &["swapper"]) + time_in(&folded, &["do_task_dead"]), 0, "{folded}");
+    assert_eq!(time_in(&folded, &["swapper"]), 0, "{folded}");
+    // A tick of the clock may still catch a thread on its way out, and that is CPU time.
+    for wait in ["[sleeping]", "[preempted]"] {
+        assert_eq!(time_in(&folded, &["do_task_dead", wait]), 0, "{folded}");
+    }
     assert!(!report.stderr.contains("left out"), "{report}");
 }
 

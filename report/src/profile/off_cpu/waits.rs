@@ -89,7 +89,9 @@ impl Waits {
         self.latest = self.latest.max(turn.moment.time);
         match turn.step {
             Step::Start => {
-                self.threads.clear();
+                // A thread that exited just now may have its last switch still to come. In a pause, its id
+                // may have been given to another.
+                self.threads.retain(|_, state| matches!(state, State::Gone) && !self.has_started);
                 (self.watched_since, self.has_started) = (Some(turn.moment), true);
                 (self.is_stopped, self.unpaired) = (false, 0);
             }
