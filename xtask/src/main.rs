@@ -64,3 +64,13 @@ fn main() -> ExitCode {
     }
     ExitCode::SUCCESS
 }
+
+#[test]
+fn the_manual_names_only_tasks_and_flags_that_exist() {
+    let pages =
+        [include_str!("../../README.md"), include_str!("../../docs/tests-and-benchmark.md")].concat();
+    let lines = pages.lines().filter_map(|line| line.strip_prefix("cargo ")?.split('#').next());
+    let tasks: Vec<&str> = lines.filter(|line| line.starts_with("xtask ")).collect();
+    assert!(!tasks.is_empty());
+    tasks.iter().for_each(|task| assert!(Task::try_parse_from(task.split_whitespace()).is_ok(), "{task}"));
+}
