@@ -34,7 +34,7 @@ pub use events::{Event, EventIndex, EventTable};
 pub use features::{FeatureId, Features};
 pub use ids::{Cpu, EventId, FileOffset, Pid, Tid, Timestamp, VirtAddr};
 pub use metadata::Metadata;
-pub use read::{Block, BlockReader, Body, Form, Input, Placement, Recording, Section};
+pub use read::{Block, BlockReader, Body, Form, Input, Placement, Recording, Section, is_recording};
 pub use records::{Record, Records};
 pub use wire::{ByteOrder, Cursor, Encoder, Words};
 pub use write::{Destination, FileLayout, Standby, Writer, pipe_prologue};

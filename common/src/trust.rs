@@ -1,11 +1,14 @@
 //! Keeps other users from choosing what a stage reads or writes, which matters most for root.
 
-use std::fs::{self, Metadata};
+use std::fs::{self, Metadata, Permissions};
 use std::io;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::path::Path;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
 
 use crate::text::printable_path;
+
+const WRITABLE_BY_ALL: u32 = 0o002;
+const WRITABLE_BY_OTHERS: u32 = 0o022;
 
 /// Whether it belongs neither to this user nor to root.
 pub fn is_foreign(file: &Metadata) -> bool {
@@ -14,33 +17,67 @@ pub fn is_foreign(file: &Metadata) -> bool {
 
 /// Whether another user decides what an input holds. One that does not exist is nobody's.
 pub fn is_foreign_input(path: &Path) -> bool {
-    let is_theirs = |path: &Path| fs::metadata(path).is_ok_and(|file| is_foreign(&file));
-    is_theirs(path) || is_theirs(&path.join("data")) || path.ancestors().any(is_planted)
+    let is_theirs =
+        |path: &Path| fs::metadata(path).is_ok_and(|file| is_foreign(&file)) || planted_on(path).is_some();
+    let entries = fs::read_dir(path).into_iter().flatten().flatten();
+    let mut pieces = entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"data"));
+    is_theirs(path) || pieces.any(|piece| is_theirs(&piece.path()))
 }
 
 /// Refuses a path through which another user would decide where the output goes. A link to a regular file
 /// passes, because an output takes its place and does not follow it.
 pub fn check_output(path: &Path) -> io::Result<()> {
     let is_foreign_link = fs::symlink_metadata(path).is_ok_and(|link| link.is_symlink() && is_foreign(&link));
-    let is_written_in_place = fs::metadata(path).is_ok_and(|target| !target.is_file());
-    let own = Some(path).filter(|_| is_written_in_place && (is_foreign_link || is_planted(path)));
-    match own.or_else(|| path.ancestors().skip(1).find(|folder| is_planted(folder))) {
-        Some(planted) => Err(io::Error::other(format!(
-            "{} is another user's link or pipe, which could lead anywhere",
-            printable_path(planted)
-        ))),
-        None => Ok(()),
-    }
+    let planted = match fs::metadata(path).is_ok_and(|target| !target.is_file()) {
+        true if is_foreign_link => Some(path.to_owned()),
+        true => planted_on(path),
+        false => planted_on(folder_of(path)),
+    };
+    planted.map_or(Ok(()), |planted| {
+        let shown = printable_path(&planted);
+        Err(io::Error::other(format!("{shown} is another user's link or pipe, which could lead anywhere")))
+    })
 }
 
-/// Whether it is another user's link or FIFO, in a folder that anyone can write to.
+/// Makes or takes over a folder, so that no other user has put anything there or can do so later.
+pub fn claim_folder(path: &Path) -> io::Result<()> {
+    check_output(path)?;
+    fs::create_dir_all(path)?;
+    let folder = fs::metadata(path)?;
+    let theirs = || io::Error::other("it, or a file in it, belongs to another user");
+    if is_foreign(&folder) {
+        return Err(theirs());
+    }
+    // Not every file system keeps modes.
+    _ = fs::set_permissions(path, Permissions::from_mode(folder.mode() & !WRITABLE_BY_OTHERS));
+    let mut entries = fs::read_dir(path)?.flatten().flat_map(|entry| entry.metadata());
+    if entries.any(|entry| is_foreign(&entry)) { Err(theirs()) } else { Ok(()) }
+}
+
+/// The first planted step on the way to `path`, which may lie behind links of one's own.
+fn planted_on(path: &Path) -> Option<PathBuf> {
+    /// The kernel gives up after as many.
+    const MOST_LINKS: usize = 40;
+    let mut ways = vec![path.to_owned()];
+    for _ in 0..=MOST_LINKS {
+        for step in ways.pop()?.ancestors() {
+            if is_planted(step) {
+                return Some(step.to_owned());
+            }
+            ways.extend(fs::read_link(step.components()).map(|target| folder_of(step).join(target)));
+        }
+    }
+    None
+}
+
+/// Whether it is another user's link or FIFO, in a shared folder. Only root is wary of a group's folders.
 fn is_planted(path: &Path) -> bool {
-    const WRITABLE_BY_ALL: u32 = 0o002;
+    let shared = if rustix::process::geteuid().is_root() { WRITABLE_BY_OTHERS } else { WRITABLE_BY_ALL };
     let is_redirection =
         |file: Metadata| (file.is_symlink() || file.file_type().is_fifo()) && is_foreign(&file);
     // Without the trailing slash, which would have a link followed.
     fs::symlink_metadata(path.components()).is_ok_and(is_redirection)
-        && fs::metadata(folder_of(path)).is_ok_and(|folder| folder.mode() & WRITABLE_BY_ALL != 0)
+        && fs::metadata(folder_of(path)).is_ok_and(|folder| folder.mode() & shared != 0)
 }
 
 pub(crate) fn folder_of(path: &Path) -> &Path {

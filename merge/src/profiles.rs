@@ -1,7 +1,7 @@
 //! Adds up `.profile` files. Each worker keeps a sum of its own, and takes the next input when it is free.
 
 use std::fs::File;
-use std::io::{self};
+use std::io;
 use std::num::NonZeroUsize;
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
@@ -10,9 +10,9 @@ use std::sync::{Mutex, PoisonError};
 use std::thread;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use perfpipe_common::Destination;
 use perfpipe_common::profile::{Ledger, Origin, Packed, Sum, is_profile};
-use perfpipe_common::text::printable_path;
+use perfpipe_common::text::{printable, printable_path};
+use perfpipe_common::{Destination, is_recording};
 use rustix::pipe::{SpliceFlags, tee};
 
 use crate::Summary;
@@ -38,6 +38,8 @@ struct Inputs<'a> {
     next: Place,
     open: Option<File>,
     ledger: Ledger<Place>,
+    /// Those to drop that no profile has had so far.
+    unseen_labels: Vec<String>,
 }
 
 /// Whether a merge is one of profiles. It takes nothing out of a pipe.
@@ -69,11 +71,22 @@ fn open(path: &Path) -> io::Result<File> {
 pub fn add_up(paths: &[PathBuf], output: &Path, options: &SumOptions) -> Result<Summary> {
     ensure!(!paths.is_empty(), "there is nothing to merge: name at least one profile");
     let replaces_an_input = paths::check(paths, output)?.is_some();
+    ensure!(
+        is_standard(output) || !is_recording(output).unwrap_or(false),
+        "{} is a recording, which the sum would replace: choose another name with -o",
+        printable_path(output)
+    );
     let cannot_write = || format!("cannot write {}", printable_path(output));
     let destination =
         Destination::create(output, Destination::SHARED).with_context(cannot_write)?.unless_terminal()?;
 
-    let inputs = Mutex::new(Inputs { paths, next: Place(0, 0), open: None, ledger: Ledger::default() });
+    let inputs = Mutex::new(Inputs {
+        paths,
+        next: Place(0, 0),
+        open: None,
+        ledger: Ledger::default(),
+        unseen_labels: options.dropped_labels.clone(),
+    });
     let workers =
         options.jobs.or(thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get).min(MOST_WORKERS);
     let work = || {
@@ -94,7 +107,9 @@ pub fn add_up(paths: &[PathBuf], output: &Path, options: &SumOptions) -> Result<
         anyhow::Ok(sum.finish())
     })?;
 
-    let (samples, warnings) = (sum.samples(), Origin::warnings(&sum.origins));
+    let (samples, mut warnings) = (sum.samples(), Origin::warnings(&sum.origins));
+    let unseen = |key: &String| format!("no profile has a label `{}` to drop", printable(key.as_bytes()));
+    warnings.extend(lock(&inputs).unseen_labels.iter().map(unseen));
     sum.write(&mut destination.file()).with_context(cannot_write)?;
     if replaces_an_input {
         destination.file().sync_data().with_context(cannot_write)?;
@@ -121,6 +136,8 @@ fn add_some(inputs: &Mutex<Inputs<'_>>, options: &SumOptions) -> Result<Sum> {
             let (first, second) = (earlier.min(place).name(paths), earlier.max(place).name(paths));
             bail!("{first} and {second} hold the same samples, which would count twice: leave one out");
         }
+        let labels = || profile.groups.iter().flat_map(|group| &group.context.labels);
+        lock(inputs).unseen_labels.retain(|unseen| labels().all(|(key, _)| **key != **unseen));
         profile.retain_labels(|key| !options.dropped_labels.iter().any(|dropped| dropped == key));
         sum.add(profile);
     }

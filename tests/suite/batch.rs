@@ -207,3 +207,17 @@ fn mistakes_are_refused_before_any_work() {
     fs::remove_file(scratch.path("bin/perfpipe-report")).unwrap();
     batch(&scratch, "").env("PATH", scratch.path("run")).run().assert_refusal(&["perfpipe-report"]);
 }
+
+#[test]
+fn only_sound_parts_are_kept() {
+    let scratch = watched_with(&["run/a.data"]);
+    batch(&scratch, "-q -- --stats").run().assert_refusal(&["run/a.data"]);
+    batch(&scratch, "").succeeds();
+    let whole = scratch.read("all.profile");
+    let mut parts = fs::read_dir(scratch.path("all.profile.parts")).unwrap().map(|part| part.unwrap().path());
+    fs::write(parts.find(|part| part.extension() == Some("profile".as_ref())).unwrap(), &whole[..40])
+        .unwrap();
+    batch(&scratch, "").run().assert_refusal(&["1 part had been damaged"]);
+    batch(&scratch, "").succeeds();
+    assert!(scratch.read("all.profile") == whole);
+}

@@ -144,7 +144,7 @@ fn no_output_goes_where_another_user_points_it() {
         return;
     }
     let scratch = with_inputs();
-    fs::set_permissions(scratch.folder(), Permissions::from_mode(0o777)).unwrap();
+    fs::set_permissions(scratch.folder(), Permissions::from_mode(0o770)).unwrap();
     fs::create_dir(scratch.path("private")).unwrap();
     scratch.write("private/secret", "precious");
     scratch.job("mkfifo", "fifo").succeeds();
@@ -157,10 +157,14 @@ fn no_output_goes_where_another_user_points_it() {
     plant("folder", "private");
     plant("device", "/dev/null");
     plant("sum.profile.parts", "private");
+    symlink("folder", scratch.path("own")).unwrap();
+    fs::create_dir(scratch.path("open.profile.parts")).unwrap();
+    plant("open.profile.parts/lock", "../private/secret");
+    scratch.perfpipe("batch -o open.profile perf.data").run().assert_refusal(&["belongs to another user"]);
     for writer in
         ["synth --kernel-only -o out", "merge -o out perf.data", "report -o out", "record -N -o out true"]
     {
-        for place in ["folder/secret", "device", "fifo"] {
+        for place in ["folder/secret", "own/secret", "device", "fifo"] {
             scratch
                 .perfpipe(&writer.replace("out", place))
                 .run()

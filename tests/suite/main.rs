@@ -48,6 +48,7 @@ mod jit;
 mod kmem;
 mod kwork;
 mod lock;
+mod manual;
 mod matrix;
 mod off_cpu;
 mod perf_reads_ours;

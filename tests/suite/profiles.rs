@@ -163,3 +163,25 @@ fn waits_inlined_frames_and_doubled_events_are_as_in_the_recording() {
             .contains("may count twice")
     );
 }
+
+#[test]
+fn copies_and_slips_of_the_hand_are_noticed() {
+    let scratch = Scratch::new();
+    scratch.build("chain.c");
+    scratch.perfpipe("record -N -e cpu-clock:u --call-graph dwarf ./chain").succeeds();
+    scratch.perfpipe("unwind -o unwound.data").succeeds();
+    let said = |arguments| scratch.perfpipe(arguments).succeeds().stderr;
+    said("report -o a.profile");
+    said("report -i unwound.data -o b.profile");
+    assert!(said("merge -o sum.profile a.profile b.profile").contains("may count twice"));
+
+    said("report --shard 1/2 --label half=1 -o a.profile");
+    said("report --shard 2/2 --label half=2 -o b.profile");
+    let of_halves = said("merge --drop-label half,hosst -o sum.profile a.profile b.profile");
+    assert!(!of_halves.contains("may count twice") && !of_halves.contains("`half`"), "{of_halves}");
+    assert!(of_halves.contains("no profile has a label `hosst`"), "{of_halves}");
+
+    for writer in ["merge a.profile", "report", "report --format profile", "script"] {
+        scratch.perfpipe(writer).args("-o unwound.data").run().assert_refusal(&["is a recording"]);
+    }
+}

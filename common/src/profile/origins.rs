@@ -28,7 +28,13 @@ impl Fingerprint {
     /// That of the same recording, read in another way. The upper half stays the recording's.
     #[must_use]
     pub fn varied(self, how: &str) -> Fingerprint {
-        Fingerprint(self.0 >> 64 << 64 | self.with(how.as_bytes()).0 >> 64)
+        self.with(how.as_bytes()).akin_to(self)
+    }
+
+    /// This, with the upper half of `recording`. A sum warns of different ones that have it in common.
+    #[must_use]
+    pub fn akin_to(self, recording: Fingerprint) -> Fingerprint {
+        Fingerprint(recording.0 >> 64 << 64 | self.0 >> 64)
     }
 
     /// The order does not matter.
@@ -105,11 +111,14 @@ impl Origin {
     /// For the origins of a sum.
     pub fn warnings(origins: &[Origin]) -> Vec<String> {
         let recordings = origins.chunk_by(|one, other| one.recording.0 >> 64 == other.recording.0 >> 64);
-        let repeated = recordings
-            .filter(|alike| alike.iter().any(|other| other.recording != alike[0].recording))
-            .count();
+        let overlap = |alike: &&[Origin]| {
+            let mut slices: Vec<Slice> = alike.iter().map(|origin| origin.slice).collect();
+            slices.sort_unstable();
+            slices.windows(2).any(|pair| pair[1].start < pair[0].end)
+        };
+        let repeated = recordings.filter(overlap).count();
         let twice = format!(
-            "the same samples may count twice, because recordings were added again under other labels or filters (recordings: {repeated})"
+            "the same samples may count twice, because recordings were added again under other labels or filters, or as cut or converted copies (recordings: {repeated})"
         );
         Self::about_missing_slices(origins).into_iter().chain((repeated > 0).then_some(twice)).collect()
     }

@@ -1,5 +1,9 @@
 //! The header of the file form, and the tables that it points to.
 
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
 use std::ops::Range;
 
 use super::Placement;
@@ -19,6 +23,15 @@ pub const FILE_HEADER_SIZE: usize = 104;
 const FEATURELESS_HEADER_SIZE: usize = 72;
 /// An attr is followed by the place of its ids.
 const PLACE_SIZE: usize = 16;
+
+/// Whether `path` is a regular file that begins as a recording does.
+pub fn is_recording(path: &Path) -> io::Result<bool> {
+    let mut start = Vec::new();
+    if path.is_file() {
+        File::open(path)?.take(8).read_to_end(&mut start)?;
+    }
+    Ok([&MAGIC.to_le_bytes(), &MAGIC.to_be_bytes(), OLD_MAGIC].contains(&start.as_slice()))
+}
 
 /// The two words that every form starts with.
 pub struct Opening {

@@ -11,6 +11,7 @@ use std::os::fd::AsFd;
 use std::path::Path;
 
 pub use blocks::{Block, BlockReader};
+pub use file_header::is_recording;
 pub(crate) use file_header::{FILE_HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE};
 use file_header::{FileHeader, Opening};
 pub use section::Section;

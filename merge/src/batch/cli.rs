@@ -59,6 +59,9 @@ pub struct BatchArgs {
     /// The most jobs in the array, which then share the tasks [default: what MaxArraySize allows]
     #[arg(long, value_name = "N")]
     array_size: Option<NonZeroUsize>,
+    /// Read recordings that another user owns
+    #[arg(short, long)]
+    force: bool,
     /// Print errors only
     #[arg(short, long)]
     quiet: bool,
@@ -103,7 +106,9 @@ impl BatchArgs {
         if let Some(queue) = &queue {
             self.await_earlier_jobs(queue, voice)?;
         }
-        let plan = Plan::new(report, &self.report_flags, &self.output, &recordings, self.shards, &parts)?;
+        let flags: Vec<OsString> =
+            self.report_flags.iter().cloned().chain(self.force.then(|| "-f".into())).collect();
+        let plan = Plan::new(report, &flags, &self.output, &recordings, self.shards, &parts)?;
         let due = plan.due().count();
         if due == 0 {
             return sum::write(&plan, &parts, voice);

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use foldhash::HashSet;
+use perfpipe_common::profile::Packed;
 use perfpipe_common::text::{printable, printable_path};
 use perfpipe_common::trust;
 
@@ -52,9 +53,8 @@ impl Parts {
     pub fn create_and_lock(&self) -> Result<File> {
         let shown = printable_path(&self.0);
         let cannot_write = |error| anyhow!("cannot write to {shown}: {error}: choose another place with -o");
-        trust::check_output(&self.0).and_then(|()| fs::create_dir_all(&self.0)).map_err(cannot_write)?;
         // What lies there is added up, and run.
-        ensure!(!trust::is_foreign_input(&self.0), "{shown} belongs to another user: give -o another name");
+        trust::claim_folder(&self.0).map_err(cannot_write)?;
         let lock = File::create(self.0.join("lock")).map_err(cannot_write)?;
         // Some of the file systems of clusters have no locks. Two runs at once then only waste work.
         ensure!(
@@ -90,6 +90,14 @@ impl Parts {
 
     pub fn forget_messages(&self, task: &Task) {
         _ = fs::remove_file(self.log(task));
+    }
+
+    /// Removes the parts that cannot be read, and counts them.
+    pub fn drop_damaged(&self, tasks: &[Task]) -> usize {
+        let is_damaged = |path: &PathBuf| {
+            File::open(path).is_ok_and(|mut part| !matches!(Packed::read(&mut part), Ok(Some(_))))
+        };
+        tasks.iter().map(|task| self.profile(task)).filter(is_damaged).flat_map(fs::remove_file).count()
     }
 
     /// One listing costs a shared file system less than a question about each part.

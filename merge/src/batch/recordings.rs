@@ -12,7 +12,6 @@ use perfpipe_common::text::printable_path;
 
 use super::{Voice, counted, digest};
 
-const MAGICS: [&[u8]; 3] = [b"PERFILE2", b"2ELIFREP", b"PERFFILE"];
 /// Holds the header, which tells recordings apart where times are kept to the second only.
 const STAMPED_BYTES: u64 = 4096;
 
@@ -75,12 +74,6 @@ pub fn measure(recording: &Path) -> io::Result<(Stamp, u64)> {
     Ok((Stamp(digest(&facts)), facts.iter().map(|fact| fact.0).sum()))
 }
 
-/// Whether a regular file begins as a recording does.
-pub fn has_magic(file: &Path) -> io::Result<bool> {
-    let start = start_of(File::open(file)?)?;
-    Ok(MAGICS.iter().any(|magic| start.starts_with(magic)))
-}
-
 #[derive(Default)]
 struct Search {
     /// Links can lead to a recording twice, or in a circle.
@@ -100,8 +93,9 @@ impl Search {
             status => status.map_err(failed)?,
         };
         // An empty or garbled `x.data` counts, so that it is named as missing from the sum.
-        let is_plain_recording =
-            |file: &Path| Ok(file.is_file() && (is_named_as_recording(path) || has_magic(file)?));
+        let is_plain_recording = |file: &Path| {
+            Ok(file.is_file() && (is_named_as_recording(path) || perfpipe_common::is_recording(file)?))
+        };
         let main = if status.is_dir() { path.join("data") } else { path.to_owned() };
         let is_recording = is_plain_recording(&main).map_err(failed)?;
         if is_recording && path.extension().is_some_and(|ending| ending == "old") {

@@ -7,15 +7,18 @@ use std::{fs, io};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use foldhash::HashSet;
+use perfpipe_common::is_recording;
 use perfpipe_common::text::printable_path;
 
 use super::parts::Parts;
 use super::plan::{Plan, Task};
-use super::{Voice, counted, recordings};
+use super::{Voice, counted};
 use crate::{SumOptions, add_up};
 
 /// The rest stay in the logs. What is missing is always named in full.
 const MAX_WARNINGS: usize = 10;
+/// The endings by which report chooses another format.
+const VIEWS: [&str; 6] = ["html", "svg", "json", "gz", "folded", "parquet"];
 
 pub fn check_output(output: &Path) -> Result<()> {
     let shown = printable_path(output);
@@ -25,8 +28,12 @@ pub fn check_output(output: &Path) -> Result<()> {
         || fs::metadata(output).is_ok_and(|existing| !existing.is_file());
     ensure!(!is_special, "the profile must go to a file, and {shown} is none: name one with -o");
     ensure!(
-        !recordings::has_magic(output).unwrap_or(false) && output.extension().is_none_or(|end| end != "data"),
+        !is_recording(output).unwrap_or(false) && output.extension().is_none_or(|end| end != "data"),
         "{shown} would be taken for a recording, or replace one: give -o a name that ends in .profile"
+    );
+    ensure!(
+        output.extension().is_none_or(|end| VIEWS.iter().all(|view| !end.eq_ignore_ascii_case(view))),
+        "batch writes a profile: give -o a name that ends in .profile, and make {shown} of it with `perfpipe report`"
     );
     Ok(())
 }
@@ -50,7 +57,11 @@ pub fn write(plan: &Plan, parts: &Parts, voice: Voice) -> Result<()> {
     let profiles: Vec<PathBuf> = plan.tasks.iter().map(|task| parts.profile(task)).collect();
     let summary = add_up(&profiles, &plan.output, &SumOptions::default()).map_err(|error| {
         _ = set_aside(&plan.output);
-        anyhow!("{} was not written: {error:#}", printable_path(&plan.output))
+        let cause = match parts.drop_damaged(&plan.tasks) {
+            0 => format!("{error:#}"),
+            count => format!("{} had been damaged: run the same command again", counted(count, "part")),
+        };
+        anyhow!("{} was not written: {cause}", printable_path(&plan.output))
     })?;
     summary.warnings.iter().for_each(|warning| voice.say(format!("warning: {warning}")));
     parts.keep_only(&plan.tasks);

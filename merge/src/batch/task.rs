@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -12,6 +13,7 @@ use std::thread;
 
 use anyhow::{Context, Result, bail, ensure};
 use perfpipe_common::Destination;
+use perfpipe_common::profile::is_profile;
 use perfpipe_common::text::{printable, printable_path};
 
 use super::parts::Parts;
@@ -95,6 +97,11 @@ fn analyse(plan: &Plan, task: &Task, parts: &Parts, threads: usize, log: &File) 
         ensure!(log.metadata()?.len() > 0, "report failed ({status})");
         return Ok(false);
     }
+    let mut start = [0; 8];
+    ensure!(
+        part.file().read_exact_at(&mut start, 0).is_ok() && is_profile(&start),
+        "report wrote no profile: leave out the flag after `--` that asks for something else"
+    );
     // The name of the part promises the recording as it was when the plan was made.
     check_unchanged(task)?;
     // Nor may a node that loses power leave the name without the content.

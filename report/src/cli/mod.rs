@@ -53,7 +53,8 @@ use unwind::UnwindArgs;
 #[derive(Debug, Parser)]
 #[command(
     name = "perfpipe-report",
-    bin_name = "perfpipe report",
+    bin_name = "perfpipe",
+    override_usage = "perfpipe report [OPTIONS]",
     version,
     args_override_self = true,
     infer_long_args = true,
@@ -106,19 +107,19 @@ enum Command {
     )]
     Top(Box<TopArgs>),
     /// Shows how long threads waited for a CPU
-    #[command(hide = true, bin_name = "perfpipe sched", args_override_self = true, infer_long_args = true)]
+    #[command(hide = true, args_override_self = true, infer_long_args = true)]
     Sched(Box<SchedArgs>),
     /// Shows who waited for the kernel's locks
-    #[command(hide = true, bin_name = "perfpipe lock", args_override_self = true, infer_long_args = true)]
+    #[command(hide = true, args_override_self = true, infer_long_args = true)]
     Lock(Box<LockArgs>),
     /// Shows who allocated the kernel's memory
-    #[command(hide = true, bin_name = "perfpipe kmem", args_override_self = true, infer_long_args = true)]
+    #[command(hide = true, args_override_self = true, infer_long_args = true)]
     Kmem(Box<KmemArgs>),
     /// Shows the time spent on interrupts and work queues
-    #[command(hide = true, bin_name = "perfpipe kwork", args_override_self = true, infer_long_args = true)]
+    #[command(hide = true, args_override_self = true, infer_long_args = true)]
     Kwork(Box<KworkArgs>),
     /// Shows system calls with their arguments and durations
-    #[command(hide = true, bin_name = "perfpipe trace", args_override_self = true, infer_long_args = true)]
+    #[command(hide = true, args_override_self = true, infer_long_args = true)]
     Trace(Box<TraceArgs>),
     /// Replaces the copied stacks of a recording with plain callchains
     #[command(hide = true, override_usage = "perfpipe unwind [OPTIONS]")]

@@ -175,6 +175,13 @@ impl RunArgs {
 
     /// It is made before the work, so that a bad path costs no time.
     pub fn destination(&self, input: &InputArgs) -> Result<Destination> {
+        self.spare(input)?;
+        if self.output != Path::new("-") && perfpipe_common::is_recording(&self.output).unwrap_or(false) {
+            let name = printable_path(&self.output);
+            bail!(
+                "{name} is a recording, which the output would replace: read it with -i, or choose another name"
+            );
+        }
         self.destination_with_mode(input, Destination::SHARED)
     }
 
@@ -299,10 +306,12 @@ impl SymbolArgs {
                 path.metadata().with_context(|| format!("cannot use --{flag} {}", printable_path(path)))?;
             }
         }
+        // `perf record --kcore` leaves the kernel's symbols and code in its folder.
+        let kept_by_perf = Some(input.path().join("kcore_dir/kallsyms")).filter(|list| list.is_file());
         let search = Search {
             symfs: self.symfs.clone(),
             build_id_cache: perfpipe_common::cache::folder(),
-            kallsyms: self.kallsyms.clone(),
+            kallsyms: self.kallsyms.clone().or(kept_by_perf),
             vmlinux: self.vmlinux.clone(),
             kernel_release: metadata
                 .features

@@ -3,11 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use perfpipe_common::Tid;
 use perfpipe_common::text::printable;
 use perfpipe_coresight::Gap;
 
 use super::memory::{Images, Memory};
-use crate::model::{BinaryId, Model};
+use crate::model::{BinaryId, MachineId, Model};
 
 /// So many binaries get a line each. The rest are counted.
 const BINARIES_LISTED: usize = 5;
@@ -48,9 +49,16 @@ impl Gaps {
         let reason = || match mapping.map(|mapping| images.read(&mapping, address)) {
             Some(Err(error)) => format!("{error:#}"),
             Some(Ok(_)) => "its code ends there".to_owned(),
-            None => {
-                "the recording has no map for it; for the code of a guest, pass --guestvmlinux".to_owned()
+            None if memory.thread.machine != MachineId::Host => {
+                "it ran at EL1, as a guest or a kernel without VHE does: pass that kernel as --guestvmlinux"
+                    .to_owned()
             }
+            None if memory.thread.tid == Tid(0) => {
+                "the trace names no known thread there: if the kernel lacks \
+                CONFIG_PID_IN_CONTEXTIDR, record with cs_etm/contextid=0/"
+                    .to_owned()
+            }
+            None => "the recording has no map for it".to_owned(),
         };
         match gap {
             Gap::Overflow => self.overflows += 1,

@@ -74,6 +74,7 @@ struct Losses {
     missing_bytes: u64,
     bytes_without_unit: u64,
     bytes_copied: u64,
+    bytes_without_record: u64,
 }
 
 #[derive(Debug, Default)]
@@ -83,6 +84,8 @@ struct Findings<'a> {
     starts: Vec<(SampleId, Moment)>,
     /// By their offsets in the ring.
     copies: BTreeMap<Ring, Vec<(u64, &'a [u8])>>,
+    /// The thread that the recorder followed with each ring.
+    targets: BTreeMap<Ring, Tid>,
     ids: Vec<(HardwareId, Cpu)>,
 }
 
@@ -125,6 +128,10 @@ impl Survey {
         }
         survey.side_band.sort_unstable();
         survey.gather(findings, header, workers);
+        // Where nothing was lost, such bytes are a sink's padding.
+        if index.tally.losses.is_empty() || header.is_snapshot || survey.stretches.is_empty() {
+            survey.losses.bytes_without_record = 0;
+        }
         Ok(survey)
     }
 
@@ -185,6 +192,9 @@ impl Survey {
             }
             fragments.extend((!bytes.is_empty()).then_some((aux, ring, origin.cpu, span, bytes)));
         }
+        let described: u64 =
+            fragments.iter().map(|fragment| fragment.4.len().next_multiple_of(8) as u64).sum();
+        self.losses.bytes_without_record = self.losses.bytes_copied.saturating_sub(described);
         if self.has_own_times {
             fragments.sort_by_key(|fragment| fragment.3.start);
         }
@@ -202,6 +212,7 @@ impl Survey {
                 };
                 // The record's thread ran on its own CPU, and says nothing of the others that share the sink.
                 let is_own = matches!(ring, Ring::Thread(_)) || ring == Ring::Cpu(unit.cpu);
+                let target = findings.targets.get(&ring).copied().unwrap_or(Tid(0));
                 lanes
                     .entry((ring, matches!(ring, Ring::Cpu(_)).then_some(unit.cpu)))
                     .or_default()
@@ -210,7 +221,7 @@ impl Survey {
                     bytes,
                     unit,
                     is_raw: id.is_none(),
-                    span: Span { tid: if is_own { span.tid } else { Tid(0) }, ..span },
+                    span: Span { tid: if is_own { span.tid } else { target }, ..span },
                 });
             }
         }
@@ -219,8 +230,14 @@ impl Survey {
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        let Losses { full_rings, missing_fragments, missing_bytes, bytes_without_unit, bytes_copied } =
-            self.losses;
+        let Losses {
+            full_rings,
+            missing_fragments,
+            missing_bytes,
+            bytes_without_unit,
+            bytes_copied,
+            bytes_without_record,
+        } = self.losses;
         let lines = [
             (
                 full_rings > 0,
@@ -243,6 +260,12 @@ impl Survey {
                 ),
             ),
             (
+                bytes_without_record > 0,
+                format!(
+                    "up to {bytes_without_record} bytes of trace were left out, because their AUX records were lost: record with a larger -m"
+                ),
+            ),
+            (
                 self.stretches.is_empty(),
                 match bytes_copied {
                     0 => "the recording holds no AUX data, so there is no trace to decode".to_owned(),
@@ -258,10 +281,9 @@ impl Survey {
 
 impl<'a> Findings<'a> {
     fn add_copy(&mut self, copy: AuxTrace, bytes: &'a [u8]) {
-        self.copies
-            .entry(copy.cpu.map_or(Ring::Thread(copy.tid), Ring::Cpu))
-            .or_default()
-            .push((copy.offset, bytes));
+        let ring = copy.cpu.map_or(Ring::Thread(copy.tid), Ring::Cpu);
+        self.copies.entry(ring).or_default().push((copy.offset, bytes));
+        self.targets.extend((copy.tid != Tid::NONE).then_some((ring, copy.tid)));
     }
 
     /// A file that ends within a copy still has the start of it.
@@ -278,7 +300,7 @@ impl<'a> Findings<'a> {
         origin.cpu.map(Ring::Cpu).filter(|ring| self.copies.contains_key(ring)).unwrap_or(of_thread)
     }
 
-    /// As much of a fragment's start as was copied.
+    /// As much of a fragment's start as was copied, or in a snapshot of its end.
     fn bytes_of(&self, aux: Aux, ring: Ring) -> &'a [u8] {
         let copies = self.copies.get(&ring).map_or(&[][..], Vec::as_slice);
         let find = || {
@@ -288,7 +310,11 @@ impl<'a> Findings<'a> {
                 });
                 let &(offset, bytes) = copies.get(first)?;
                 let end = usize::try_from(aux.offset.checked_sub(offset)?).ok()?;
-                return bytes.get(end.checked_sub(aux.size.min(bytes.len() as u64) as usize)?..end);
+                // Its start may have been overwritten. Frames are then counted from its end.
+                let kept = aux.size.min(end as u64) as usize;
+                let partial_frame =
+                    if aux.has(Aux::RAW) || kept as u64 == aux.size { 0 } else { kept % frames::FRAME_SIZE };
+                return bytes.get(end - kept + partial_frame..end);
             }
             let &(offset, bytes) = copies[..copies.partition_point(|copy| copy.0 <= aux.offset)].last()?;
             let rest = bytes.get(usize::try_from(aux.offset - offset).ok()?..)?;
@@ -325,5 +351,21 @@ impl Units {
             None => cpu.filter(|cpu| cpu.0 != u32::MAX).or(self.by_cpu.keys().next().copied())?,
         };
         self.by_cpu.get(&cpu).copied()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_snapshot_keeps_the_whole_frames_of_a_fragment_whose_start_is_gone() {
+        let (ring, bytes) = (Ring::Cpu(Cpu(0)), Vec::from_iter(0..72));
+        let findings = Findings { copies: [(ring, vec![(1000, &bytes[..])])].into(), ..Findings::default() };
+        let fragment = |offset, size, flags| findings.bytes_of(Aux { offset, size, flags }, ring);
+        assert_eq!(fragment(1072, 32, Aux::OVERWRITE), &bytes[40..]);
+        assert_eq!(fragment(1040, 512, Aux::OVERWRITE), &bytes[8..40]);
+        assert_eq!(fragment(1040, 512, Aux::OVERWRITE | Aux::RAW), &bytes[..40]);
+        assert!(fragment(528, 512, Aux::OVERWRITE).is_empty());
     }
 }

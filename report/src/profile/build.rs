@@ -18,7 +18,7 @@ use super::trace::{TraceKey, TraceTable};
 use super::worker::{ContextKey, Shared, Worker};
 use super::{Addresses, Context, EventSummary, Module, Profile, Weight};
 use crate::filter::Selection;
-use crate::index::{Batch, Index, Sequence};
+use crate::index::{Batch, Index, Sequence, TimeSpan};
 use crate::interner::Interner;
 use crate::model::{Binary, BinaryId};
 use crate::progress::Progress;
@@ -222,8 +222,13 @@ impl<'a> Builder<'a> {
                 .iter()
                 .flat_map(|(_, event)| &event.ids)
                 .flat_map(|id| id.0.to_le_bytes());
+            let ids = Vec::from_iter(ids);
+            let content = lock(&self.fingerprint).with(host.unwrap_or_default()).with(&ids);
+            // A cut or unwound copy has other bytes, but starts in the same nanosecond.
+            let TimeSpan { first, last } = index.tally.sample_times;
+            let start = (first < last).then(|| Fingerprint::of(&ids).with(&first.0.to_le_bytes()));
             Provenance {
-                recording: lock(&self.fingerprint).with(host.unwrap_or_default()).with(&Vec::from_iter(ids)),
+                recording: content.akin_to(start.unwrap_or(content)),
                 notes: portable::notes(Findings {
                     index,
                     library,

@@ -72,9 +72,6 @@ impl FoldedText {
         } else {
             text.iter().rposition(is_line_end).unwrap_or(0)
         };
-        if text.starts_with("\u{feff}".as_bytes()) {
-            text[.."\u{feff}".len()].fill(b'\n');
-        }
         let opening = Survey::of(&text[..whole_lines]);
         if opening.stacks == 0 {
             opening.check()?;
@@ -179,8 +176,10 @@ fn frame_named(name: &[u8]) -> Frame {
 
 impl<'a> Line<'a> {
     fn parse(line: &'a [u8]) -> Line<'a> {
+        // Files that were joined have a byte order mark at the start of each.
+        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii_start();
         // A thread's name may start with `#` too.
-        let is_comment = line.starts_with(b"# ") && !line.contains(&b';');
+        let is_comment = line.starts_with(b"#") && !line.contains(&b';');
         match Number::at_end_of(line) {
             Some((names, number)) if !is_comment => Line::Stack { names, number },
             _ if matches!(line.trim_ascii(), [] | [b'#', ..]) => Line::Idle,

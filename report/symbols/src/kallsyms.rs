@@ -48,10 +48,13 @@ impl KernelSymbols {
         if u32::try_from(text.len()).is_err() {
             return Err(Missing::Unreadable("a symbol list of 4 GB or more".to_owned()));
         }
+        if matches!(text[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
+            return Err(Missing::Unreadable("it is text in UTF-16: save it as UTF-8".to_owned()));
+        }
         text.push(b'\n');
         let mut start = if text.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
         let mut lines = Vec::with_capacity(text.len() / 32);
-        for end in memchr::memchr_iter(b'\n', &text) {
+        for end in memchr::memchr2_iter(b'\n', b'\r', &text) {
             lines.extend(parse_line(&text, start..end));
             start = end + 1;
         }
@@ -105,7 +108,7 @@ fn parse_line(text: &[u8], line: Range<usize>) -> Option<Line> {
     let mut word = || {
         at += text[at..line.end].iter().take_while(|byte| byte.is_ascii_whitespace()).count();
         let start = at;
-        at += memchr::memchr3(b' ', b'\t', b'\r', &text[at..line.end]).unwrap_or(line.end - at);
+        at += memchr::memchr2(b' ', b'\t', &text[at..line.end]).unwrap_or(line.end - at);
         start..at
     };
     let address = parse_hex(&text[word()])?;

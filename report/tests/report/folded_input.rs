@@ -44,6 +44,7 @@ fn a_file_gives_the_same_however_it_was_saved() {
         "#hash;f;g h 3\r\napp;f 12\r\n",
         "#hash;f;g h 3\rapp;f 12",
         "\u{feff}app;f 5\n\n  \napp;f\t7 \n#hash;f;g h   3.0\n",
+        "#comment v 2\n  app;f 12\n\u{feff}#hash;f;g h 3\n",
         "# made in 2020\n#comment\napp;f 12\n#hash;f;g h 3\napp;idle 0\n",
     ] {
         assert_eq!(refolded(saved), (clean.to_owned(), String::new()), "{saved:?}");

@@ -33,9 +33,7 @@ impl Topic {
 pub fn all() -> Result<Vec<Topic>> {
     let topic = |&(name, stage, about): &(&str, &str, &str)| {
         let line = format!("perfpipe {name}");
-        let mut command = definition(name, stage)?.bin_name(&line);
-        // This hands global flags down to the subcommands, and adds --help.
-        command.build();
+        let command = definition(name, stage)?.bin_name(&line);
         let mut topic = Topic::new(line, about, &command);
         if name == stage {
             // The subcommands of a stage are commands of the launcher.
@@ -47,15 +45,17 @@ pub fn all() -> Result<Vec<Topic>> {
 }
 
 fn definition(name: &str, stage: &str) -> Result<Command> {
-    let program = match stage {
-        "record" if name == "list" => return Ok(perfpipe_record::list::Cli::command()),
+    let mut program = match stage {
+        "record" if name == "list" => perfpipe_record::list::Cli::command(),
         "record" => perfpipe_record::Cli::command(),
         "synth" => perfpipe_synth::Cli::command(),
         "merge" => perfpipe_merge::Cli::command(),
         "report" => perfpipe_report::Cli::command(),
         _ => bail!("`{name}` belongs to the unknown stage `{stage}`"),
     };
-    if name == stage {
+    // This hands global flags down to the subcommands, and adds --help.
+    program.build();
+    if name == stage || name == "list" {
         return Ok(program);
     }
     program.find_subcommand(name).cloned().with_context(|| format!("perfpipe-{stage} has no `{name}`"))

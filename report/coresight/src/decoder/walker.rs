@@ -78,12 +78,14 @@ impl Walker {
     /// `None` if this unit's trace is beyond it.
     pub fn new(unit: Registers, conversion: TimeConversion) -> Option<Walker> {
         const RETURN_STACK: u32 = 1 << 12;
+        /// Loads and stores, conditional instructions, and their data.
+        const MORE_THAN_BRANCHES: u32 = 0b11 << 1 | 0b111 << 8 | 0b11 << 16;
         const TIMESTAMP_MARKERS: u32 = 1 << 23;
         const WAITS_ARE_BRANCHES: u32 = 1 << 31;
         let Registers::Etm4 { configr, idr0, idr1, idr2, idr8: 0, devarch, .. } = unit else { return None };
         let version =
             devarch.map_or((idr1 >> 8 & 0xf, idr1 >> 4 & 0xf), |id| (id >> 12 & 0xf, id >> 16 & 0xf));
-        (configr & RETURN_STACK == 0).then(|| Walker {
+        (configr & (RETURN_STACK | MORE_THAN_BRANCHES) == 0).then(|| Walker {
             dialect: Dialect {
                 is_recent: has_recent_instructions(idr1, devarch),
                 traces_waits: idr2 & WAITS_ARE_BRANCHES != 0 && version >= (4, 3),

@@ -18,11 +18,30 @@ pub struct FullDecoder<P> {
     tree: Tree,
     scene: Scene,
     last_read: VirtAddr,
+    bearings: Bearings,
     /// The callbacks are made for it, since each instruction is read through them.
     program: PhantomData<fn(P)>,
 }
 
+/// At an exception, OpenCSD's ETMv4 decoder walks from its last address even if the trace has not said where the
+/// CPU is. That address is then stale, or was never set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Bearings {
+    AlwaysChecked,
+    Known,
+    Lost,
+}
+
+impl Bearings {
+    fn turn(&mut self, to: Bearings) {
+        if *self != Bearings::AlwaysChecked {
+            *self = to;
+        }
+    }
+}
+
 struct Feeding<'a, P> {
+    bearings: &'a mut Bearings,
     scene: &'a mut Scene,
     last_read: &'a mut VirtAddr,
     program: &'a mut P,
@@ -36,6 +55,11 @@ impl<P: Program> FullDecoder<P> {
             tree,
             scene: Scene::new(unit, conversion),
             last_read: VirtAddr(0),
+            bearings: if matches!(unit, Registers::Etm4 { .. }) {
+                Bearings::Lost
+            } else {
+                Bearings::AlwaysChecked
+            },
             program: PhantomData,
         })
     }
@@ -44,11 +68,12 @@ impl<P: Program> FullDecoder<P> {
     pub fn feed(&mut self, mut bytes: &[u8], program: &mut P, steps: &mut Vec<Step>) {
         self.scene.resume(program);
         while !bytes.is_empty() {
-            let mut feeding =
-                Feeding { scene: &mut self.scene, last_read: &mut self.last_read, program, steps };
+            let FullDecoder { scene, last_read, bearings, .. } = self;
+            let mut feeding = Feeding { scene, last_read, bearings, program, steps };
             // SAFETY: both callbacks take a `Feeding` of this `P`.
             if !unsafe { self.tree.process(&mut bytes, &mut feeding) } {
                 steps.extend([Step::Gap(Gap::Damaged), Step::Break]);
+                self.bearings.turn(Bearings::Lost);
             }
         }
     }
@@ -106,8 +131,15 @@ impl<P: Program> Feeding<'_, P> {
         // SAFETY: each type that is read below keeps its detail in this first word of the union.
         let detail = || unsafe { element.__bindgen_anon_2.exception_number };
         let step = match element.elem_type {
+            sys::_ocsd_gen_trc_elem_t_OCSD_GEN_TRC_ELEM_INSTR_RANGE
+            | sys::_ocsd_gen_trc_elem_t_OCSD_GEN_TRC_ELEM_ADDR_NACC
+                if *self.bearings == Bearings::Lost =>
+            {
+                return;
+            }
             sys::_ocsd_gen_trc_elem_t_OCSD_GEN_TRC_ELEM_INSTR_RANGE => Step::Ran(range_of(element, detail())),
             sys::_ocsd_gen_trc_elem_t_OCSD_GEN_TRC_ELEM_PE_CONTEXT => {
+                self.bearings.turn(Bearings::Known);
                 self.scene.switch(context_of(&element.context), self.program)
             }
             sys::_ocsd_gen_trc_elem_t_OCSD_GEN_TRC_ELEM_TIMESTAMP => {
@@ -127,6 +159,7 @@ impl<P: Program> Feeding<'_, P> {
             }
             sys::_ocsd_gen_trc_elem_t_OCSD_GEN_TRC_ELEM_NO_SYNC
             | sys::_ocsd_gen_trc_elem_t_OCSD_GEN_TRC_ELEM_EO_TRACE => {
+                self.bearings.turn(Bearings::Lost);
                 self.steps.extend(match detail() {
                     sys::_unsync_info_t_UNSYNC_BAD_PACKET => Some(Step::Gap(Gap::Damaged)),
                     sys::_unsync_info_t_UNSYNC_BAD_IMAGE => Some(Step::Gap(Gap::OtherCode(*self.last_read))),

@@ -1,0 +1,183 @@
+//! The README and the docs: every command works, and every link leads somewhere.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use perfpipe_tests::{Scratch, Tool, needs};
+
+const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+
+/// What a command needs changed to run here, in this order.
+const STAND_INS: &[(&str, &str)] = &[
+    // A process of our own takes the place of the whole machine, and its end that of Ctrl-C.
+    ("record -a -g --overwrite", "record -p $(lasting_process) -g --overwrite"),
+    ("record -a", "record -p $(passing_process)"),
+    ("top -g -s", "top -p $(passing_process) -g -s"),
+    ("record sleep", "record -p $(lasting_process) sleep"),
+    ("record -g sleep", "record -g -p $(lasting_process) sleep"),
+    ("-p 1234 -- ", "-p $(lasting_process) -- "),
+    ("-p 1234", "-p $(passing_process)"),
+    ("-p PID", "-p ${PID:=$(lasting_process)}"),
+    ("ctl,ack ./app", "ctl,ack ./app forever"),
+    // Nobody waits that long.
+    ("sleep 60", "await_recorder"),
+    ("sleep 10", "sleep 0.1"),
+    ("sleep 5", "sleep 0.1"),
+    ("{dummy,syscalls:*}", "{dummy,syscalls:*uname}"),
+    // Few machines have these.
+    ("perfpipe record -e cs_etm// -Se -m ,16M -a", "perfpipe record -e cs_etm// -Se -m ,16M ./app"),
+    ("perfpipe record -e cs_etm", "if_hardware_allows perfpipe record -e cs_etm"),
+    ("perfpipe record -e '{cycles", "if_hardware_allows perfpipe record -e '{cycles"),
+    ("record -g java", "record --dry-run -g java"),
+    ("scp perf.data perf.data.tar.zst other:", "ls perf.data perf.data.tar.zst"),
+    // Either verdict will do.
+    ("--fail-above 2", "--fail-above 2 || [ $? = 1 ]"),
+    // perf would wait a second for its BPF thread.
+    ("perf record", "perf record --no-bpf-event"),
+];
+
+/// The starts of commands that other tests run: those of xtask, of its packages, and `clients`.
+const ELSEWHERE: [&str; 4] = ["cargo ", "sudo apt ", "sudo tar ", "PERF=perfpipe cargo flamegraph"];
+/// `slurm` runs its commands.
+const ON_A_CLUSTER: &str = "many-machines.md";
+const OF_TRACE: &str = "coresight.md";
+
+/// Makes the files that the commands take for granted.
+const PROPERTIES: &str = "\
+    ln app server; mkdir docs; ln -s \"$EXAMPLES\" docs/examples; echo 'all:;./app' >Makefile; echo >app.js
+    perfpipe record -g ./app; perfpipe report -o main.folded
+    for name in app old new before after monday tuesday killed; do cp perf.data $name.data; done";
+
+/// What single pages need besides.
+const PREPARATIONS: [(&str, &str); 2] = [
+    (
+        "profiles.md",
+        "for name in monday tuesday old; do perfpipe record -g -o $name.data ./app; done
+         perfpipe report -i old.data -o old.profile",
+    ),
+    (
+        "synth-and-merge.md",
+        "for name in a b; do perfpipe record --synth=no -o $name.data ./app; done
+         perfpipe record --threads --directory -o threads.data ./app",
+    ),
+];
+
+fn pages() -> Vec<(PathBuf, String)> {
+    let docs = fs::read_dir(Path::new(ROOT).join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let mut paths: Vec<_> = docs.filter(|path| path.extension().is_some_and(|end| end == "md")).collect();
+    paths.sort();
+    paths.push(Path::new(ROOT).join("README.md"));
+    paths.into_iter().map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
+}
+
+/// Lines of shell with no blank line between them.
+fn paragraphs(page: &str) -> Vec<String> {
+    let blocks = page.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap());
+    let own = |paragraph: &str| {
+        let lines = paragraph.lines().filter(|line| !ELSEWHERE.iter().any(|start| line.starts_with(start)));
+        lines.collect::<Vec<_>>().join("\n")
+    };
+    blocks.flat_map(|block| block.split("\n\n")).map(own).filter(|lines| !lines.is_empty()).collect()
+}
+
+struct Reader {
+    scratch: Scratch,
+    tracefs: &'static str,
+    namespace: &'static str,
+}
+
+impl Reader {
+    fn new() -> Option<Reader> {
+        let has_judges =
+            ["PPROF", "DUCKDB", "INFERNO"].map(|name| needs::path_in(&format!("PERFPIPE_{name}")));
+        needs::holds(has_judges.iter().all(Option::is_some), "pprof, DuckDB and inferno").then_some(())?;
+        Some(Reader {
+            scratch: Scratch::new(),
+            tracefs: needs::tracefs()?,
+            namespace: needs::pid_namespace()?,
+        })
+    }
+
+    #[track_caller]
+    fn types(&self, commands: &str) {
+        let ours = Tool::perfpipe().path().parent().unwrap().to_owned();
+        let path = env::join_paths([ours].into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap())));
+        let commands = STAND_INS.iter().fold(commands.to_owned(), |text, (from, to)| text.replace(from, to));
+        let shell = self.scratch.job(self.tracefs, "unshare").args(self.namespace);
+        let shell = shell.arg(format!("{ROOT}/tests/programs/manual.sh")).arg(commands);
+        shell.env("PATH", path.unwrap()).env("EXAMPLES", format!("{ROOT}/docs/examples")).succeeds();
+    }
+}
+
+/// Every `step`th page, so that several tests share the work.
+fn follow(first: usize, step: usize) {
+    let Some(reader) = Reader::new() else { return };
+    reader.scratch.build_as("app", "manual.c", "");
+    reader.types(PROPERTIES);
+    let recording = reader.scratch.read("perf.data");
+    for (path, page) in pages().into_iter().skip(first).step_by(step) {
+        if path.ends_with(ON_A_CLUSTER) || path.ends_with(OF_TRACE) {
+            continue;
+        }
+        reader.scratch.write("perf.data", &recording);
+        PREPARATIONS
+            .iter()
+            .filter(|(name, _)| path.ends_with(name))
+            .for_each(|(_, lines)| reader.types(lines));
+        paragraphs(&page).iter().for_each(|paragraph| reader.types(paragraph));
+    }
+}
+
+#[test]
+fn the_commands_of_even_pages_work() {
+    follow(0, 2);
+}
+
+#[test]
+fn the_commands_of_odd_pages_work() {
+    follow(1, 2);
+}
+
+#[test]
+fn the_commands_for_trace_work() {
+    let Some((reader, case)) = Reader::new().zip(needs::testdata("coresight/synthetic")) else { return };
+    let page = fs::read_to_string(Path::new(ROOT).join("docs").join(OF_TRACE)).unwrap();
+    reader.scratch.write("perf.data", fs::read(case.join("threads-raw.data")).unwrap());
+    for paragraph in paragraphs(&page) {
+        let with_code = format!(" --symfs {} --itrace", case.join("symfs").display());
+        reader.types(&paragraph.replace(" --itrace", &with_code).replace(" parse ", " beta_leaf "));
+    }
+}
+
+#[test]
+fn every_stand_in_is_still_needed() {
+    let mut all: String =
+        pages().iter().flat_map(|(_, page)| paragraphs(page)).map(|text| text + "\n").collect();
+    for (from, to) in STAND_INS {
+        assert!(all.contains(from), "no command has `{from}`");
+        all = all.replace(from, to);
+    }
+}
+
+#[test]
+fn every_link_leads_to_a_file_and_a_heading() {
+    let anchor = |heading: &str| {
+        let kept =
+            heading.trim_matches(['#', ' ']).replace(|c: char| !c.is_alphanumeric() && !" -".contains(c), "");
+        kept.to_lowercase().replace(' ', "-")
+    };
+    for (path, page) in pages() {
+        let links = page.split("](").skip(1).map(|rest| rest.split(')').next().unwrap());
+        for link in links.filter(|link| !link.starts_with("https://")) {
+            let (file, heading) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
+            let text = String::from_utf8_lossy(&fs::read(target).expect(link)).into_owned();
+            let mut headings = text.lines().filter(|line| line.starts_with('#')).map(anchor);
+            assert!(
+                heading.is_empty() || headings.any(|found| found == heading),
+                "{}: {link}",
+                path.display()
+            );
+        }
+    }
+}
