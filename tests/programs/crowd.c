@@ -37,7 +37,7 @@ static void *wait_and_touch(void *nothing) {
 
 // Lives only to start its successor, so the last one has events only if the line was caught at some point.
 static void *relay(void *nothing) {
-  usleep(5000);
+  usleep(20000);
   if (is_open) return wait_and_touch(nothing);
   start(relay);
   living--;

@@ -39,6 +39,8 @@ fn column_of_figure(line: &str, content: &str) -> Option<usize> {
         // Folded chains start at the margin, although they hang from a row.
         0 => usize::MAX,
         _ if rest.starts_with("--") => start,
+        // That of a flat chain stands alone, flush left.
+        _ if rest.trim().is_empty() => start,
         // The figures of rows are flush right.
         _ => start + number.len(),
     })

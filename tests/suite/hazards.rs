@@ -99,6 +99,7 @@ fn a_kill_at_any_moment_leaves_the_whole_output_or_nothing() {
     let sound = inputs();
     for writer in WRITERS {
         let name = writer.split(' ').find(|word| word.starts_with("out")).unwrap();
+        fs::remove_file(scratch.path(name)).ok();
         let start = std::time::Instant::now();
         scratch.perfpipe(writer).succeeds();
         let (time, whole, files) = (start.elapsed(), scratch.read(name).len(), scratch.files());
@@ -129,7 +130,7 @@ fn another_users_input_needs_force() {
     symlink("perf.data", scratch.path("link.data")).unwrap();
     for name in ["theirs.data", "link.data", "app.profile"] {
         lchown(scratch.path(name), OTHER_USER, None).unwrap();
-        for reader in ["report -o out -i", "merge -o out"] {
+        for reader in ["report -o out.txt -i", "merge -o -"] {
             scratch.perfpipe(reader).arg(name).run().assert_refusal(&[name, "another user", "-f"]);
             // The kernel itself may refuse to follow the link.
             let forced = scratch.perfpipe(reader).arg(name).arg("-f").run();

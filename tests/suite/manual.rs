@@ -49,7 +49,8 @@ const PROPERTIES: &str = "\
     for name in app old new before after monday tuesday killed; do cp perf.data $name.data; done";
 
 /// What single pages need besides.
-const PREPARATIONS: [(&str, &str); 2] = [
+const PREPARATIONS: [(&str, &str); 3] = [
+    ("off-cpu.md", "for name in before after; do perfpipe record --off-cpu -g -o $name.data ./app; done"),
     (
         "profiles.md",
         "for name in monday tuesday old; do perfpipe record -g -o $name.data ./app; done

@@ -154,12 +154,13 @@ impl<K: Kernel> Attempt<'_, K> {
             let threads = with_room(&mut self.instances, || list(self.kernel))?;
             let mut threads =
                 threads.map_err(|error| Refusal::Other("list the threads of a process", error))?;
-            threads.retain(|&tid| seen.insert(tid));
-            quiet = if threads.is_empty() { quiet + 1 } else { 0 };
-            if quiet == QUIET_LISTINGS {
-                break;
+            // The youngest come last, and may soon hand over to a child that would have no events.
+            if listing > 0 {
+                threads.reverse();
             }
-            for tid in threads {
+            quiet += 1;
+            for tid in threads.into_iter().filter(|&tid| seen.insert(tid)) {
+                quiet = 0;
                 self.is_late = listing > 0;
                 match self.open_thread(Some(tid)) {
                     Err(refusal) if self.may_pass_over(&refusal) => {
@@ -167,6 +168,9 @@ impl<K: Kernel> Attempt<'_, K> {
                     }
                     result => any_alive |= result?,
                 }
+            }
+            if quiet == QUIET_LISTINGS {
+                break;
             }
         }
         Ok(any_alive)
