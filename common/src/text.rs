@@ -14,7 +14,7 @@ const MAX_CPUS: u32 = 1 << 16;
 /// not UTF-8, become `\xNN`.
 pub fn printable(name: &[u8]) -> Cow<'_, str> {
     if let Ok(text) = str::from_utf8(name)
-        && !text.contains(steers_display)
+        && (name.iter().all(|byte| matches!(byte, b' '..=b'~')) || !text.contains(steers_display))
     {
         return Cow::Borrowed(text);
     }

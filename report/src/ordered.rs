@@ -132,6 +132,14 @@ impl Timed for Entry {
 }
 
 impl Entry {
+    /// Makes a [`record`](Self::record) a little later quick, although another core may have read it last.
+    #[inline]
+    pub fn prefetch(&self, batch: &Batch<'_>) {
+        let chunk = &batch.chunks[self.chunk];
+        let start = self.moment.offset().0.saturating_sub(chunk.offset.0) as usize;
+        (0..3).for_each(|line| prefetch_index(chunk.bytes, start + 64 * line));
+    }
+
     #[inline]
     pub fn record<'a>(&self, batch: &'a Batch<'a>) -> Option<(Record<'a>, &'a Chunk<'a>)> {
         let chunk = &batch.chunks[self.chunk];
@@ -153,19 +161,24 @@ pub fn sweep<S: Send>(
         let found = Mutex::new(&mut held);
         share_out(states, wave.chunks, |state, number| {
             let (chunk, mut entries) = (&batch.chunks[number], Vec::new());
-            for record in chunk.records().flatten() {
-                chunk.read_ahead(&record);
-                let Some(origin) = origin_of(&record, events) else { continue };
-                let time = if record.kind.is_from_kernel() {
-                    origin.time
-                } else {
-                    origin.time.or(Some(chunk.earliest))
-                };
-                let moment = clock.moment(time, chunk.section, record.offset);
-                if chunk.window.contains(moment.time) && keep(state, &record, chunk, &origin) {
-                    entries.push(Entry { moment, chunk: number });
-                }
-            }
+            chunk.walk(
+                #[inline(always)]
+                |mut records| {
+                    while let Some(Ok(record)) = records.next() {
+                        chunk.read_ahead(&record);
+                        let Some(origin) = origin_of(&record, events) else { continue };
+                        let time = if record.kind.is_from_kernel() {
+                            origin.time
+                        } else {
+                            origin.time.or(Some(chunk.earliest))
+                        };
+                        let moment = clock.moment(time, chunk.section, record.offset);
+                        if chunk.window.contains(moment.time) && keep(state, &record, chunk, &origin) {
+                            entries.push(Entry { moment, chunk: number });
+                        }
+                    }
+                },
+            );
             let entries = Sorted::new(entries);
             lock(&found).push(entries);
         });
@@ -177,7 +190,7 @@ pub fn sweep<S: Send>(
     Ok(())
 }
 
-#[inline]
+#[inline(always)]
 fn origin_of(record: &Record<'_>, events: &EventTable) -> Option<SampleId> {
     match record.kind {
         RecordType::SAMPLE => Some(events.sample(record).ok()?.1.origin),

@@ -1,5 +1,7 @@
 //! Appends padded numbers and names, much faster than `write!` does.
 
+const SHORT: usize = 32;
+
 pub trait Append {
     fn put(&mut self, text: impl AsRef<[u8]>) -> &mut Self;
     fn fill(&mut self, byte: u8, count: usize) -> &mut Self;
@@ -15,8 +17,14 @@ pub trait Append {
         self.padded(itoa::Buffer::new().format(number), width)
     }
 
-    #[inline]
+    #[inline(always)]
     fn zero_padded(&mut self, number: u64, width: usize) -> &mut Self {
+        // Where the width is a constant, this has no branch and no call.
+        if (1..=9).contains(&width) && number < 10_u64.pow(width as u32) {
+            let digits: [u8; 9] =
+                std::array::from_fn(|at| b'0' + (number as u32 / 10_u32.pow(8 - at as u32) % 10) as u8);
+            return self.put(&digits[9 - width..]);
+        }
         let mut buffer = itoa::Buffer::new();
         let digits = buffer.format(number);
         self.fill(b'0', width.saturating_sub(digits.len())).put(digits)
@@ -40,7 +48,14 @@ impl Append for Vec<u8> {
 
     #[inline]
     fn fill(&mut self, byte: u8, count: usize) -> &mut Self {
-        self.resize(self.len() + count, byte);
+        let end = self.len() + count;
+        // A fixed size takes no call.
+        if count <= SHORT {
+            self.extend_from_slice(&[byte; SHORT]);
+            self.truncate(end);
+        } else {
+            self.resize(end, byte);
+        }
         self
     }
 }

@@ -1,5 +1,6 @@
 //! Reads the table of `report --stdio`, from perf or from perfpipe.
 
+use crate::tolerated::cut_command;
 use crate::{Counts, Job, Scratch, Tool};
 
 /// No name in the tests holds this, whereas C++ names hold commas and spaces.
@@ -55,7 +56,7 @@ impl Row {
             shares.push(share.trim_end_matches('%').replace('.', "").parse().ok()?);
         }
         let samples = cells.next()?.parse().ok()?;
-        let keys = cells.map(|cell| without_level(cell).to_owned()).collect();
+        let keys = cells.map(|cell| cut_command(without_level(cell)).to_owned()).collect();
         (!shares.is_empty()).then(|| Row { event: event.to_owned(), shares, samples, keys })
     }
 

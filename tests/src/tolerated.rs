@@ -27,6 +27,11 @@ pub fn uncached_vdso(name: &str) -> &str {
     if name.starts_with("__vdso_") { NAMELESS } else { name }
 }
 
+/// perf cuts a command to the width of its thread's last name, which shows if a sample catches the exec.
+pub fn cut_command(name: &str) -> &str {
+    if ["perf-ex", "perf-exe"].contains(&name) { "perf-exec" } else { name }
+}
+
 /// While a static C library starts, the frame pointer's register points at its table of exit functions, so
 /// the start of one passes for a return address. perfpipe looks up the byte before it, and perf does not.
 pub fn stray_exit_function(name: &str) -> &str {

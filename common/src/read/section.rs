@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 
-use memmap2::Mmap;
+use memmap2::{Mmap, UncheckedAdvice};
 
 use crate::abi::RecordType;
 use crate::{ByteOrder, FileOffset, Records};
@@ -43,6 +43,16 @@ impl Section {
     /// Where [`bytes`](Self::bytes) start in [`file`](Self::file).
     pub fn offset(&self) -> FileOffset {
         FileOffset(self.range.start as u64)
+    }
+
+    /// Unmaps the pages of these bytes, which come back when they are next read.
+    pub fn release(&self, start: FileOffset, length: usize) {
+        if usize::try_from(start.0).is_ok_and(|start| start.saturating_add(length) <= self.map.len()) {
+            // SAFETY: the range lies in a shared, read-only mapping of a file, so its content stays the same.
+            _ = unsafe {
+                self.map.unchecked_advise_range(UncheckedAdvice::DontNeed, start.0 as usize, length)
+            };
+        }
     }
 
     pub fn file(&self) -> &File {

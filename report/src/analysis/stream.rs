@@ -216,37 +216,50 @@ impl Worker {
         found: &mut Vec<Occurrence<D::Event>>,
     ) {
         found.reserve(chunk.bytes.len() / USUAL_SAMPLE_SIZE);
-        let mut records = chunk.records();
-        while let Some(Ok(record)) = records.next() {
-            chunk.read_ahead(&record);
-            if record.kind != RecordType::SAMPLE {
-                found.extend(losses::announcement(record, chunk, shared.index));
-                continue;
-            }
-            // The callchain is read apart, so that the rest can stay in registers.
-            let mut depth = 0;
-            reader.read_record(
-                &record,
-                chunk,
-                #[inline(always)]
-                |hit| {
-                    if chunk.window.contains(hit.moment.time) && shared.decoder.wants(hit) {
-                        let Some(event) = shared.decoder.decode(hit, hit.raw()) else {
-                            return self.too_short += 1;
-                        };
-                        let (&ThreadState { pid, tid, name, .. }, cpu) = (hit.thread, hit.sample.origin.cpu);
-                        depth = shared.decoder.depth(&event);
-                        let (stack, what) = (StackId::EMPTY, What::Event(event));
-                        found.push(Occurrence { moment: hit.moment, cpu, pid, tid, name, stack, what });
+        chunk.walk(
+            #[inline(always)]
+            |mut records| {
+                while let Some(Ok(record)) = records.next() {
+                    chunk.read_ahead(&record);
+                    if record.kind != RecordType::SAMPLE {
+                        found.extend(losses::announcement(record, chunk, shared.index));
+                        continue;
                     }
-                },
-            );
-            if depth > 0
-                && let Some(last) = found.last_mut()
-            {
-                last.stack = self.stack_of(record, chunk, depth, reader, shared);
-            }
-        }
+                    // The callchain is read apart, so that the rest can stay in registers.
+                    let mut depth = 0;
+                    reader.read_record(
+                        &record,
+                        chunk,
+                        #[inline(always)]
+                        |hit| {
+                            if chunk.window.contains(hit.moment.time) && shared.decoder.wants(hit) {
+                                let Some(event) = shared.decoder.decode(hit, hit.raw()) else {
+                                    return self.too_short += 1;
+                                };
+                                let (&ThreadState { pid, tid, name, .. }, cpu) =
+                                    (hit.thread, hit.sample.origin.cpu);
+                                depth = shared.decoder.depth(&event);
+                                let (stack, what) = (StackId::EMPTY, What::Event(event));
+                                found.push(Occurrence {
+                                    moment: hit.moment,
+                                    cpu,
+                                    pid,
+                                    tid,
+                                    name,
+                                    stack,
+                                    what,
+                                });
+                            }
+                        },
+                    );
+                    if depth > 0
+                        && let Some(last) = found.last_mut()
+                    {
+                        last.stack = self.stack_of(record, chunk, depth, reader, shared);
+                    }
+                }
+            },
+        );
     }
 
     #[inline(never)]

@@ -80,7 +80,13 @@ pub fn index(
     }
     index.replay(&mut changes, &chunks, Timestamp(u64::MAX));
     drop(changes);
-    consume(Batch { index, chunks, is_whole: true, complete_before: Timestamp(u64::MAX) })
+    consume(Batch {
+        index,
+        chunks,
+        sections: &sections,
+        is_whole: true,
+        complete_before: Timestamp(u64::MAX),
+    })
 }
 
 fn guess_boundary(bytes: &[u8], within: usize, order: ByteOrder) -> Option<usize> {

@@ -9,7 +9,9 @@ mod stream;
 mod tally;
 
 use anyhow::Result;
-use perfpipe_common::{Body, ByteOrder, FileOffset, Metadata, Record, Recording, Records, Timestamp};
+use perfpipe_common::{
+    Body, ByteOrder, FileOffset, Metadata, Record, Recording, Records, Section, Timestamp,
+};
 use perfpipe_symbols::JitSearch;
 use prefetch_index::prefetch_index;
 use scan::ChunkIndex;
@@ -40,6 +42,21 @@ impl<'a> Chunk<'a> {
         Records::new(self.bytes, self.offset, self.order)
     }
 
+    /// Gives the records to `walk`. If that is inlined, it is compiled once more for this machine's byte order.
+    #[inline(always)]
+    pub fn walk<R>(&self, mut walk: impl FnMut(Records<'a>) -> R) -> R {
+        #[cold]
+        #[inline(never)]
+        fn foreign<'a, R>(records: Records<'a>, walk: &mut dyn FnMut(Records<'a>) -> R) -> R {
+            walk(records)
+        }
+        if self.order == ByteOrder::NATIVE {
+            walk(Records::new(self.bytes, self.offset, ByteOrder::NATIVE))
+        } else {
+            foreign(self.records(), &mut walk)
+        }
+    }
+
     /// Asks for the bytes some way after `record`. A walk cannot know where a record is before it has read
     /// the one before, and the processor's own guesses stop at the end of each page.
     #[inline(always)]
@@ -66,10 +83,19 @@ impl<'a> Chunk<'a> {
 pub struct Batch<'a> {
     pub index: &'a Index,
     pub chunks: Vec<Chunk<'a>>,
+    /// The mapped files that the chunks lie in, if any.
+    pub sections: &'a [Section],
     /// Whether this is all of the recording.
     pub is_whole: bool,
     /// No later batch has a record that is older than this.
     pub complete_before: Timestamp,
+}
+
+impl Batch<'_> {
+    /// Says that `chunk` will hardly be read again, so that it need not count as this process's memory.
+    pub fn release(&self, chunk: &Chunk<'_>) {
+        self.sections.get(chunk.section).inspect(|section| section.release(chunk.offset, chunk.bytes.len()));
+    }
 }
 
 /// What a consumer needs of the batches.

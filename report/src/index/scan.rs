@@ -38,20 +38,24 @@ impl ChunkIndex {
     /// Scans the records of `chunk` that start before `stop`.
     pub fn scan(chunk: &Chunk<'_>, stop: FileOffset, metadata: &Metadata, clock: Clock) -> ChunkIndex {
         let mut index = ChunkIndex::default();
-        let mut records = chunk.records();
-        while records.offset() < stop {
-            match records.next() {
-                Some(Ok(record)) => {
-                    chunk.read_ahead(&record);
-                    if let Err(error) = index.note(&record, chunk.section, &metadata.events, clock) {
-                        index.tally.note_malformed(error);
+        index.end = chunk.walk(
+            #[inline(always)]
+            |mut records| {
+                while records.offset() < stop {
+                    match records.next() {
+                        Some(Ok(record)) => {
+                            chunk.read_ahead(&record);
+                            if let Err(error) = index.note(&record, chunk.section, &metadata.events, clock) {
+                                index.tally.note_malformed(error);
+                            }
+                        }
+                        Some(Err(damage)) => index.tally.damage.push(damage),
+                        None => break,
                     }
                 }
-                Some(Err(damage)) => index.tally.damage.push(damage),
-                None => break,
-            }
-        }
-        index.end = records.offset();
+                records.offset()
+            },
+        );
         index
     }
 

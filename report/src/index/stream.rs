@@ -204,7 +204,7 @@ impl Backlog {
         let unfinished =
             self.waiting.iter().map(|waiting| waiting.index.times).filter(|times| times.last > until);
         let complete_before = unfinished.map(|times| times.first).fold(until, Timestamp::min);
-        consume(Batch { index, chunks, is_whole: false, complete_before })?;
+        consume(Batch { index, chunks, sections: &[], is_whole: false, complete_before })?;
 
         for (moment, number, offset) in changes {
             self.waiting[number].index.changes.push((moment, offset));

@@ -55,6 +55,13 @@ pub struct Dimensions {
 }
 
 impl Dimensions {
+    /// Whether only the event and the command tell the contexts of samples apart.
+    pub(super) fn has_plain_contexts(&self) -> bool {
+        !(self.thread || self.cpu || self.cgroup || self.branches)
+            && self.time.is_none()
+            && self.trace.is_empty()
+    }
+
     pub(super) fn keeps_addresses(self) -> bool {
         self.addresses && !self.branches
     }
@@ -129,24 +136,43 @@ impl<'a> Builder<'a> {
         let window = recipe.selection.window(batch)?;
         let shared = Shared { recipe, window, model: &batch.index.model, library, frames, contexts };
         let roles = off_cpu.as_ref().map(|off_cpu| &off_cpu.roles);
+        // Callchains are what makes the heap grow, and the input gives way to them.
+        let releases_chunks = recipe.dimensions.callchain && roles.is_none();
         let mut states: Vec<_> =
             workers.iter_mut().map(|worker| (worker, SampleReader::new(batch.index), Vec::new())).collect();
         share_out(&mut states, &batch.chunks, |(worker, reader, put_off), chunk| {
             let (must_wait, mut of_chunk) = (library.is_loading_kernel(), Fingerprint::default());
-            for record in chunk.records().flatten().filter(|record| record.kind == RecordType::SAMPLE) {
-                chunk.read_ahead(&record);
-                if takes_fingerprints {
-                    let own = Fingerprint::of(&record.bytes[..record.bytes.len().min(FINGERPRINTED_BYTES)]);
-                    of_chunk.include(own);
-                    if !slice.holds(own) {
-                        continue;
+            chunk.walk(
+                #[inline(always)]
+                |mut records| {
+                    while let Some(Ok(record)) = records.next() {
+                        chunk.read_ahead(&record);
+                        if record.kind != RecordType::SAMPLE {
+                            continue;
+                        }
+                        if takes_fingerprints {
+                            let own =
+                                Fingerprint::of(&record.bytes[..record.bytes.len().min(FINGERPRINTED_BYTES)]);
+                            of_chunk.include(own);
+                            if !slice.holds(own) {
+                                continue;
+                            }
+                        }
+                        if must_wait && record.misc.cpu_mode().is_kernel() {
+                            put_off.push((record, chunk));
+                        } else {
+                            reader.read(
+                                &record,
+                                chunk,
+                                #[inline(always)]
+                                |hit| add_plain(worker, hit, roles, traces, &shared),
+                            );
+                        }
                     }
-                }
-                if must_wait && record.misc.cpu_mode().is_kernel() {
-                    put_off.push((record, chunk));
-                } else {
-                    reader.read(&record, chunk, |hit| add_plain(worker, hit, roles, traces, &shared));
-                }
+                },
+            );
+            if releases_chunks {
+                batch.release(chunk);
             }
             worker.flush(&shared);
             lock(fingerprint).include(of_chunk);
@@ -214,7 +240,7 @@ impl<'a> Builder<'a> {
         let has_whole_stacks = callchain && !branches && recipe.max_stack == usize::MAX;
         let (without_callers, all) =
             if has_whole_stacks { count_without_callers(&profile, &events, recipe.workers) } else { (0, 0) };
-        let unnamed = count_unnamed(&profile);
+        let unnamed = count_unnamed(&profile, recipe.workers);
         profile.provenance = recipe.dimensions.portable.then(|| {
             let ids = index
                 .metadata
@@ -279,17 +305,18 @@ pub fn summarize_events(index: &Index) -> Vec<EventSummary> {
     summaries.collect()
 }
 
-fn count_unnamed(profile: &Profile) -> Unnamed {
-    let mut unnamed = Unnamed::default();
-    for stack in profile.shards.iter().flat_map(|shard| &shard.stacks) {
-        let leaf = profile.frame(stack.leaf);
-        unnamed.count(
-            leaf.module.map(|module| BinaryId(module.0)),
-            leaf.function.is_some(),
-            stack.weight.samples,
-        );
-    }
-    unnamed
+fn count_unnamed(profile: &Profile, workers: Workers) -> Unnamed {
+    let mut counts = workers.states(Unnamed::default);
+    share_out(&mut counts, &profile.shards, |unnamed, shard| {
+        for stack in &shard.stacks {
+            let leaf = profile.frame(stack.leaf);
+            let binary = leaf.module.map(|module| BinaryId(module.0));
+            unnamed.count(binary, leaf.function.is_some(), stack.weight.samples);
+        }
+    });
+    let mut all = Unnamed::default();
+    counts.iter().for_each(|count| all.add(count));
+    all
 }
 
 /// Of the samples of these `events` that have frames in user space: how many have no caller there that lies

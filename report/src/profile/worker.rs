@@ -49,6 +49,8 @@ pub struct Worker {
     frames: FrameCache,
     contexts: HashMap<ContextKey, ContextId>,
     last_context: Option<(ContextKey, ContextId)>,
+    /// The last one, if these two are all that tells contexts apart.
+    plain_context: Option<(EventIndex, ThreadName, ContextId)>,
     /// For each waiting sample, its leaf and then its callchain.
     addresses: Vec<CodeAddress>,
     /// The waiting samples, each with where its addresses end.
@@ -71,17 +73,32 @@ impl Worker {
         if !shared.window.admits(hit.sample.origin.time, hit.sample.origin.cpu) {
             return;
         }
-        let (dimensions, origin) = (shared.recipe.dimensions, &hit.sample.origin);
-        let key = ContextKey {
-            trace: traces
-                .map_or(TraceId::default(), |traces| traces.id(hit, shared.library, &mut self.traces)),
-            cgroup: if dimensions.cgroup { hit.tail().cgroup } else { None },
-            ..ContextKey::of(hit.event, hit.thread, origin.cpu, origin.time.unwrap_or_default(), dimensions)
+        let (dimensions, origin) = (&shared.recipe.dimensions, &hit.sample.origin);
+        let context = match self.plain_context {
+            Some((event, name, context)) if (event, name) == (hit.event, hit.thread.name) => context,
+            _ => {
+                let key = ContextKey {
+                    trace: traces.map_or(TraceId::default(), |traces| {
+                        traces.id(hit, shared.library, &mut self.traces)
+                    }),
+                    cgroup: if dimensions.cgroup { hit.tail().cgroup } else { None },
+                    ..ContextKey::of(
+                        hit.event,
+                        hit.thread,
+                        origin.cpu,
+                        origin.time.unwrap_or_default(),
+                        *dimensions,
+                    )
+                };
+                if dimensions.branches {
+                    return self.add_branches(hit, key, shared);
+                }
+                let context = self.context(key, shared);
+                self.plain_context =
+                    dimensions.has_plain_contexts().then_some((hit.event, hit.thread.name, context));
+                context
+            }
         };
-        if dimensions.branches {
-            return self.add_branches(hit, key, shared);
-        }
-        let context = self.context(key, shared);
         let mut note = |code| {
             self.frames.cache.prefetch(code);
             self.addresses.push(code);

@@ -20,7 +20,7 @@ pub struct AddressCache {
 
 impl AddressCache {
     /// The cached value, or else that of `compute`, which must depend on nothing but the place.
-    #[inline]
+    #[inline(always)]
     pub fn get(&mut self, code: CodeAddress, model: &Model, compute: impl FnOnce(Place) -> u32) -> u32 {
         let key = Key::new(code.address.0, code.space.0, code);
         self.by_address.get(key).unwrap_or_else(|| self.fill(key, code, model, compute))
@@ -32,6 +32,7 @@ impl AddressCache {
         prefetch_index(&self.by_address.sets, Key::new(code.address.0, code.space.0, code).set());
     }
 
+    #[cold]
     #[inline(never)]
     fn fill(
         &mut self,
@@ -68,7 +69,8 @@ impl Key {
     fn set(self) -> usize {
         let step = if self.tag & 8 == 0 { self.address >> 2 } else { self.address >> 4 };
         let hash = (step >> 3 ^ u64::from(self.tag) << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        ((hash >> (64 - SET_BITS)) ^ step & 7) as usize
+        // Return addresses are few and asked for often, so sampled ones must not push them out.
+        ((hash >> (65 - SET_BITS)) ^ step & 7 | u64::from(self.tag & 8) << (SET_BITS - 4)) as usize
     }
 }
 
@@ -82,8 +84,10 @@ impl Table {
     #[inline]
     fn get(&self, key: Key) -> Option<u32> {
         let slots = self.sets.get(key.set()).filter(|_| key.fits)?;
-        let slot = slots.iter().find(|slot| slot[0] == key.address && (slot[1] >> 32) as u32 == key.tag)?;
-        Some(slot[1] as u32)
+        let holds = |slot: &[u64; 2]| ((slot[0] ^ key.address) | ((slot[1] >> 32) ^ u64::from(key.tag))) == 0;
+        // No branch picks the way, since none could be predicted.
+        let slot = &slots[usize::from(holds(&slots[1]))];
+        holds(slot).then_some(slot[1] as u32)
     }
 
     fn insert(&mut self, key: Key, value: u32) -> u32 {

@@ -49,7 +49,7 @@ impl Hit<'_> {
     }
 
     /// Visits the frames that the kernel found, from the leaf outward, `limit` at most.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn walk_recorded(&self, limit: usize, mut visit: impl FnMut(CodeAddress)) -> StackEnd {
         let (mut chain, mut depth) = (self.sample.callchain, 0);
         let mut code = self.code(self.mode, VirtAddr(0));

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use perfpipe_common::abi::{CpuMode, RecordType, SampleFormat};
 use perfpipe_common::event_names::{OFF_CPU_TIME, SOFTWARE_BPF_OUTPUT};
-use perfpipe_common::records::{Sample, SampleId, SampleTail, Task};
+use perfpipe_common::records::{Reading, Sample, SampleId, SampleTail, Task};
 use perfpipe_common::{Cursor, Event, EventAttr, EventIndex, Pid, Record, Tid, VirtAddr};
 
 use crate::index::{Chunk, Index};
@@ -68,28 +68,17 @@ impl<'a> SampleReader<'a> {
 
     /// Visits the hits of a SAMPLE record: one, or one for each counter that it read and that has moved.
     /// A malformed record has none; the index has counted it.
-    #[inline]
+    #[inline(always)]
     pub fn read(&mut self, record: &Record<'_>, chunk: &Chunk<'_>, mut visit: impl FnMut(&Hit<'_>)) {
-        self.read_record(record, chunk, |whole| {
-            let (events, model) = (&whole.index.metadata.events, &whole.index.model);
-            let (mut hit, mut counters) = (*whole, whole.sample.reading.map(|reading| reading.counters()));
-            loop {
-                if let Some(counters) = &mut counters {
-                    let Some(counter) = counters.next() else { return };
-                    let tid = hit.sample.origin.task.map_or(Tid::NONE, |(_, tid)| tid);
-                    let previous = model.previous_count(CounterKey::new(&counter, hit.attr, tid), hit.moment);
-                    hit.period = counter.value.saturating_sub(previous);
-                    match counter.id.map_or(Some(whole.event), |id| events.by_id(id)) {
-                        Some(member) if hit.period > 0 => hit.event = member,
-                        _ => continue,
-                    }
-                }
-                visit(&hit);
-                if counters.is_none() {
-                    return;
-                }
-            }
-        });
+        self.read_record(
+            record,
+            chunk,
+            #[inline(always)]
+            |hit| match hit.sample.reading {
+                None => visit(hit),
+                Some(reading) => visit_counters(hit, reading, &mut visit),
+            },
+        );
     }
 
     /// Visits a SAMPLE record as one hit of the event that wrote it, whatever counters it read.
@@ -135,6 +124,18 @@ impl<'a> SampleReader<'a> {
             *slot = self.index.model.thread_at(machine, pid, tid, moment);
         }
         slot
+    }
+}
+
+#[cold]
+fn visit_counters(whole: &Hit<'_>, reading: Reading<'_>, visit: &mut dyn FnMut(&Hit<'_>)) {
+    let (events, model) = (&whole.index.metadata.events, &whole.index.model);
+    let tid = whole.sample.origin.task.map_or(Tid::NONE, |(_, tid)| tid);
+    for counter in reading.counters() {
+        let previous = model.previous_count(CounterKey::new(&counter, whole.attr, tid), whole.moment);
+        let period = counter.value.saturating_sub(previous);
+        let member = counter.id.map_or(Some(whole.event), |id| events.by_id(id));
+        member.filter(|_| period > 0).inspect(|&event| visit(&Hit { event, period, ..*whole }));
     }
 }
 

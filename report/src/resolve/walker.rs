@@ -41,7 +41,7 @@ impl Walker {
     }
 
     /// Visits the frames from the leaf outward, `limit` at most, and counts why there are no more.
-    #[inline]
+    #[inline(always)]
     pub fn walk(
         &mut self,
         hit: &Hit<'_>,

@@ -2,7 +2,9 @@
 
 use foldhash::HashMap;
 use perfpipe_common::text::printable;
+use perfpipe_common::{ByteOrder, Cursor, Encoder};
 use perfpipe_symbols::SymbolIndex;
+use prefetch_index::prefetch_index;
 
 use super::Shared;
 use super::fields::Fields;
@@ -12,6 +14,8 @@ use crate::writing::{Append, json_string};
 
 /// A store that has grown beyond this starts again, so that an endless pipe needs no endless memory.
 const MOST_TEXT: usize = 16 << 20;
+/// Most texts are longer than this, and shorter than twice as much.
+const SHORT: usize = 48;
 
 /// What to say of a place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,11 +32,9 @@ pub enum Style {
     JsonMembers,
 }
 
-/// A formatted place.
+/// What is known of a formatted place.
 #[derive(Clone, Copy, Debug)]
 pub struct Text {
-    start: u32,
-    end: u32,
     pub binary: Option<BinaryId>,
     pub is_named: bool,
 }
@@ -63,6 +65,7 @@ pub struct Store {
     /// The cache forgets, and without this a place would be stored anew each time that it does.
     numbers: HashMap<Place, u32>,
     texts: Vec<Text>,
+    /// For each place: the length of its text, its position in `texts`, and the text. The cache gives the start.
     bytes: Vec<u8>,
     /// Demangling is slow, and a function has many addresses.
     functions: HashMap<(BinaryId, SymbolIndex), String>,
@@ -87,8 +90,8 @@ impl Store {
 
     #[inline]
     pub fn write(&mut self, code: CodeAddress, shared: &Shared<'_>, out: &mut Vec<u8>) -> Text {
-        let number = self.find(code, shared);
-        self.copy(number, out)
+        let start = self.find(code, shared);
+        self.texts[self.copy(start, out)]
     }
 
     /// Adds a frame for [`write_chain`](Self::write_chain).
@@ -103,23 +106,34 @@ impl Store {
     pub fn write_chain(&mut self, shared: &Shared<'_>, out: &mut Vec<u8>) -> Option<Text> {
         self.found.clear();
         for position in 0..self.chain.len() {
-            let number = self.find(self.chain[position], shared);
-            prefetch_index::prefetch_index(&self.bytes, self.texts[number as usize].start as usize);
-            self.found.push(number);
+            let start = self.find(self.chain[position], shared);
+            prefetch_index(&self.bytes, start as usize);
+            prefetch_index(&self.bytes, start as usize + SHORT);
+            self.found.push(start);
         }
         self.chain.clear();
-        self.found.iter().for_each(|&number| _ = self.copy(number, out));
-        self.found.first().map(|&number| self.texts[number as usize])
+        let (&first, others) = self.found.split_first()?;
+        let text = self.texts[self.copy(first, out)];
+        others.iter().for_each(|&start| _ = self.copy(start, out));
+        Some(text)
     }
 
-    #[inline]
-    fn copy(&self, number: u32, out: &mut Vec<u8>) -> Text {
-        let text = self.texts[number as usize];
-        out.extend_from_slice(&self.bytes[text.start as usize..text.end as usize]);
-        text
+    /// Gives the position in `texts`.
+    #[inline(always)]
+    fn copy(&self, start: u32, out: &mut Vec<u8>) -> usize {
+        let mut stored = Cursor::new(&self.bytes[start as usize..], ByteOrder::NATIVE);
+        let [length, position] = [stored.u32(), stored.u32()].map(|number| number.unwrap_or(0) as usize);
+        let end = out.len() + length;
+        // A copy of a fixed size takes no call, and no branch that depends on the length.
+        match stored.rest().first_chunk::<{ 2 * SHORT }>().filter(|chunk| length <= chunk.len()) {
+            Some(chunk) => out.extend_from_slice(chunk),
+            None => out.extend_from_slice(&stored.rest()[..length]),
+        }
+        out.truncate(end);
+        position
     }
 
-    #[inline]
+    #[inline(always)]
     fn find(&mut self, code: CodeAddress, shared: &Shared<'_>) -> u32 {
         let (model, library) = (&shared.index.model, shared.library);
         let mut store = |place: Place| {
@@ -130,11 +144,13 @@ impl Store {
                     .or_insert_with(|| library.name(binary, symbol));
                 (name.as_str(), into)
             });
-            let start = self.bytes.len() as u32;
+            let start = self.bytes.len();
+            Encoder::native(&mut self.bytes).u32(0).u32(self.texts.len() as u32);
             Named { place, function, shared }.format(self.style, &mut self.bytes);
-            let end = self.bytes.len() as u32;
-            self.texts.push(Text { start, end, binary: place.binary, is_named: function.is_some() });
-            self.texts.len() as u32 - 1
+            let length = (self.bytes.len() - start - 8) as u32;
+            self.bytes[start..][..4].copy_from_slice(&length.to_ne_bytes());
+            self.texts.push(Text { binary: place.binary, is_named: function.is_some() });
+            start as u32
         };
         self.cache.get(code, model, |place| *self.numbers.entry(place).or_insert_with(|| store(place)))
     }

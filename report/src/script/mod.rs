@@ -129,6 +129,7 @@ pub fn write(
                 };
                 let jobs = entries.chunks(RECORDS_PER_JOB).enumerate();
                 write_in_order(states, jobs, out, |(worker, reader), (job, entries), text| {
+                    entries.iter().for_each(|entry| entry.prefetch(&batch));
                     for (position, entry) in (job * RECORDS_PER_JOB..).zip(entries) {
                         if let Some((record, chunk)) = entry.record(&batch) {
                             worker.write(reader, &record, chunk, base(position), &shared, text);

@@ -123,11 +123,13 @@ fn start_line(
     }
     if fields.contains(Fields::TIME) {
         let time = origin.time.filter(|time| time.0 != u64::MAX).unwrap_or_default().0.saturating_sub(base.0);
-        let (unit, digits) = if shared.script.nanoseconds { (1, 9) } else { (1000, 6) };
-        out.decimal(time / 1_000_000_000, 5)
-            .put(".")
-            .zero_padded(time % 1_000_000_000 / unit, digits)
-            .put(": ");
+        let (out, fraction) = (out.decimal(time / 1_000_000_000, 5).put("."), time % 1_000_000_000);
+        if shared.script.nanoseconds {
+            out.zero_padded(fraction, 9)
+        } else {
+            out.zero_padded(fraction / 1000, 6)
+        }
+        .put(": ");
     }
 }
 

@@ -218,11 +218,11 @@ impl Key {
             Some(Frame { function: Some(name), .. }) => name.into(),
             Some(Frame { address: 0, .. }) => "0000000000000000".into(),
             Some(Frame { address, .. }) => {
-                let digits =
-                    (0..16).rev().filter_map(|at| char::from_digit((address >> (4 * at)) as u32 & 15, 16));
-                let mut text = String::with_capacity(18);
-                text.extend("0x".chars().chain(digits));
-                text.into()
+                let mut text = *b"0x0000000000000000";
+                for (at, digit) in text[2..].iter_mut().rev().enumerate() {
+                    *digit = b"0123456789abcdef"[(address >> (4 * at)) as usize & 15];
+                }
+                str::from_utf8(&text).unwrap_or_default().to_owned().into()
             }
         }
     }

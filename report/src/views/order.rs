@@ -65,10 +65,8 @@ impl RowOrder {
     /// Those of each event together. As many criteria as fit are packed into one number, so that the
     /// sort seldom has to look at a row.
     pub fn sort<'r>(&self, rows: &'r [Row], workers: Workers) -> Vec<&'r Row> {
-        let mut unions = vec![0_u64; self.0.len()];
-        for row in rows {
-            unions.iter_mut().zip(&self.0).for_each(|(union, criterion)| *union |= criterion.value(row));
-        }
+        let unions =
+            workers.map(&self.0, |criterion| rows.iter().fold(0, |union, row| union | criterion.value(row)));
         let mut room = u128::BITS;
         let fits = |union: u64| {
             let width = u64::BITS - union.leading_zeros();

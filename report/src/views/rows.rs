@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use foldhash::HashMap;
 use perfpipe_common::EventIndex;
 use perfpipe_common::abi::CpuMode;
+use prefetch_index::prefetch_index;
 use regex::Regex;
 
 use super::classes::Classes;
@@ -178,6 +179,11 @@ impl<'a> Rows<'a> {
         FrameId(self.frames.examples[row.frame as usize])
     }
 
+    /// Makes the [`text`](Self::text) of these rows, a little later, quick.
+    pub fn prefetch(&self, rows: impl Iterator<Item = RowKey>) {
+        rows.for_each(|row| prefetch_index(&self.profile.frames, self.example(row).0 as usize));
+    }
+
     pub fn frame_classes(&self) -> usize {
         self.frames.examples.len()
     }
@@ -195,7 +201,7 @@ impl<'a> Rows<'a> {
             let others = tables.split_off(tables.len().div_ceil(2));
             workers.map(tables.iter_mut().zip(others), |(table, other)| table.absorb(&other));
         }
-        tables.pop().map(|table| table.rows).unwrap_or_default()
+        tables.pop().map(RowTable::into_rows).unwrap_or_default()
     }
 
     fn add_shard(&self, shard: &Shard, contexts: &[bool], table: &mut RowTable) {
@@ -203,7 +209,8 @@ impl<'a> Rows<'a> {
             let chain = shard.chain(stack);
             let Some(scope) = self.scope(stack, chain) else { continue };
             table.stacks += 1;
-            let figures = table.add_once(self.key(scope, stack.leaf), stack.weight);
+            let position = table.add_once(self.key(scope, stack.leaf), stack.weight);
+            let figures = &mut table.rows[position].figures;
             figures.own += stack.weight;
             let in_mode = &mut figures.by_mode[self.profile.frame(stack.leaf).mode as usize];
             *in_mode = in_mode.saturating_add(stack.weight.period);
@@ -267,7 +274,7 @@ impl RowCache {
     }
 
     /// `look_up` is called once for each key, and must not give `u32::MAX`.
-    #[inline]
+    #[inline(always)]
     pub fn get(&mut self, key: RowKey, look_up: impl FnOnce() -> u32) -> u32 {
         let slot = match self.arrays.get_mut(self.current) {
             Some((scope, array)) if *scope == key.scope => &mut array[key.frame as usize],
@@ -279,6 +286,7 @@ impl RowCache {
         *slot - 1
     }
 
+    #[inline(never)]
     fn slot_in_other_scope(&mut self, key: RowKey) -> &mut u32 {
         let known = self.arrays.iter().position(|(scope, _)| *scope == key.scope);
         if known.is_none() && self.arrays.len() == Self::ARRAYS {
@@ -295,8 +303,9 @@ impl RowCache {
 /// One worker's rows.
 struct RowTable {
     rows: Vec<Row>,
-    /// For each row, the number of the last stack that added to it.
-    last_stacks: Vec<u32>,
+    /// For each row, its weight with children, and the number of the last stack that added to that. Every
+    /// frame touches these, so they are kept close together.
+    totals: Vec<(Weight, u32)>,
     positions: RowCache,
     stacks: u32,
 }
@@ -305,36 +314,42 @@ impl RowTable {
     fn new(frame_classes: usize) -> RowTable {
         RowTable {
             rows: Vec::with_capacity(2 * frame_classes),
-            last_stacks: Vec::with_capacity(2 * frame_classes),
+            totals: Vec::with_capacity(2 * frame_classes),
             positions: RowCache::new(frame_classes),
             stacks: 0,
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn position(&mut self, key: RowKey) -> usize {
         let add = || {
             self.rows.push(Row { key, figures: Figures::default() });
-            self.last_stacks.push(0);
+            self.totals.push(Default::default());
             self.rows.len() as u32 - 1
         };
         self.positions.get(key, add) as usize
     }
 
-    /// A recursive function counts once for each stack.
-    #[inline]
-    fn add_once(&mut self, key: RowKey, weight: Weight) -> &mut Figures {
+    /// A recursive function counts once for each stack. Gives the row's position.
+    #[inline(always)]
+    fn add_once(&mut self, key: RowKey, weight: Weight) -> usize {
         let position = self.position(key);
-        let figures = &mut self.rows[position].figures;
-        if std::mem::replace(&mut self.last_stacks[position], self.stacks) != self.stacks {
-            figures.with_children += weight;
+        let (total, last_stack) = &mut self.totals[position];
+        if std::mem::replace(last_stack, self.stacks) != self.stacks {
+            *total += weight;
         }
-        figures
+        position
+    }
+
+    fn into_rows(mut self) -> Vec<Row> {
+        self.rows.iter_mut().zip(self.totals).for_each(|(row, total)| row.figures.with_children = total.0);
+        self.rows
     }
 
     fn absorb(&mut self, other: &RowTable) {
-        for row in &other.rows {
+        for (row, total) in other.rows.iter().zip(&other.totals) {
             let position = self.position(row.key);
+            self.totals[position].0 += total.0;
             self.rows[position].figures.add(&row.figures);
         }
     }

@@ -81,3 +81,20 @@ proptest! {
         prop_assert!(warnings.contains("7 samples of cpu-clock were lost"), "{}", warnings);
     }
 }
+
+#[test]
+fn timings_add_up_and_leave_the_answer_alone() {
+    let scene = played(vec![(1, 0, Step::Exec("app")), (1, 0, Step::Sample(vec![at(PROGRAM, 1)], 1))]);
+    let (answer, timings) = scene.outputs("--timings");
+    assert_eq!(answer, scene.show(""));
+    let figures = |step: &str| -> Vec<f64> {
+        let line = timings.lines().find_map(|line| line.strip_prefix(step)).expect(&timings);
+        line.split_whitespace().map(|figure| figure.parse().unwrap()).collect()
+    };
+    let steps = ["open ", "index ", "replay ", "resolve ", "reduce ", "view "].map(figures);
+    for (column, total) in figures("total ").into_iter().enumerate() {
+        assert!((steps.iter().map(|step| step[column]).sum::<f64>() - total).abs() < 0.4, "{timings}");
+    }
+    assert!(timings.contains("serial share: "), "{timings}");
+    assert!(!scene.outputs("").1.contains("serial"));
+}

@@ -120,7 +120,10 @@ impl TableRow {
         let samples = words.find(|word| !word.ends_with('%'))?.parse().ok()?;
         let keys = words.collect::<Vec<_>>().join(" ");
         let (place, function) = keys.split_once(" [.] ").or_else(|| keys.split_once(" [k] "))?;
-        Some(TableRow { share, samples, name: format!("{place} {}", common_name(function)) })
+        let (command, binary) = place.rsplit_once(' ').unwrap_or(("", place));
+        // perf may cut a command to the width of the column's heading.
+        let name = format!("{} {binary} {}", format!("{command:.7}").trim_end(), common_name(function));
+        Some(TableRow { share, samples, name })
     }
 }
 

@@ -5,9 +5,10 @@ mod style;
 mod tree;
 
 use foldhash::HashMap;
+use prefetch_index::prefetch_index;
 pub use style::{GraphOption, GraphStyle, Mode, Order, Value};
 pub use tree::Path;
-use tree::TreeBuilder;
+use tree::{LOOKAHEAD, TreeBuilder};
 
 use super::classes::Classes;
 use super::rows::{RowCache, RowKey, Rows};
@@ -120,8 +121,9 @@ impl<'a> Graphs<'a> {
             .get(&row)
             .into_iter()
             .flat_map(|&row| self.found.iter().map(move |found| &found[row as usize]));
-        let paths = found.flatten().map(|occurrence| {
-            let shard = &self.rows.profile.shards[usize::from(occurrence.shard)];
+        let shard_of = |occurrence: &Occurrence| &self.rows.profile.shards[usize::from(occurrence.shard)];
+        let path_of = |occurrence: &Occurrence| {
+            let shard = shard_of(occurrence);
             let stack = &shard.stacks[occurrence.stack as usize];
             let (chain, position) = (shard.chain(stack), usize::from(occurrence.position));
             let frames = match self.style.order {
@@ -130,8 +132,16 @@ impl<'a> Graphs<'a> {
                 Order::Callee => &chain[position..],
             };
             Path { frames, weight: stack.weight }
-        });
-        let tree = builder.build(paths.collect(), total);
+        };
+        let mut paths = Vec::with_capacity(found.clone().map(Vec::len).sum());
+        for found in found {
+            for (position, occurrence) in found.iter().enumerate() {
+                let later = found.get(position + LOOKAHEAD);
+                later.inspect(|later| prefetch_index(&shard_of(later).stacks, later.stack as usize));
+                paths.push(path_of(occurrence));
+            }
+        }
+        let tree = builder.build(paths, total);
         print::Printer { profile: self.rows.profile, style: self.style, total, text }
             .print(&tree, row_period);
     }

@@ -5,9 +5,14 @@
 
 use std::cmp::Reverse;
 
+use prefetch_index::prefetch_index;
+
 use super::{GraphStyle, Mode, Order};
 use crate::profile::{FrameId, Weight};
 use crate::views::classes::Classes;
+
+/// The stacks of a row lie all over memory, so each is asked for so many turns early.
+pub(super) const LOOKAHEAD: usize = 24;
 
 /// What is left of a callchain, with its leaf end first.
 #[derive(Clone, Copy, Debug)]
@@ -17,6 +22,14 @@ pub struct Path<'a> {
 }
 
 impl Path<'_> {
+    #[inline]
+    fn prefetch(&self, order: Order) {
+        prefetch_index(
+            self.frames,
+            if order == Order::Caller { self.frames.len().saturating_sub(1) } else { 0 },
+        );
+    }
+
     /// Takes off the frame that comes next in `order`.
     #[inline]
     pub fn advance(&mut self, order: Order) -> Option<FrameId> {
@@ -128,10 +141,13 @@ impl<'a> TreeBuilder<'a> {
     ) {
         functions.clear();
         met.clear();
-        paths.retain_mut(|path| {
+        let mut kept = 0;
+        for position in 0..paths.len() {
+            paths.get(position + LOOKAHEAD).inspect(|later| later.prefetch(self.style.order));
+            let mut path = paths[position];
             let Some(frame) = path.advance(self.style.order) else {
                 node.own += path.weight;
-                return false;
+                continue;
             };
             let function = self.functions.of[frame.0 as usize];
             let branch = &mut self.branches[function as usize];
@@ -141,8 +157,10 @@ impl<'a> TreeBuilder<'a> {
             branch.paths += 1;
             branch.weight += path.weight;
             functions.push(function);
-            true
-        });
+            paths[kept] = path;
+            kept += 1;
+        }
+        paths.truncate(kept);
     }
 }
 

@@ -19,7 +19,7 @@ use crate::profile::Profile;
 use crate::workers::{Workers, write_in_order};
 
 /// So many rows without a graph make a job.
-const LINES_PER_JOB: usize = 1024;
+const LINES_PER_JOB: usize = 512;
 
 #[derive(Clone, Debug)]
 pub struct TableStyle {
@@ -54,7 +54,7 @@ pub fn write(
     for section in &mut sections {
         if style.hierarchy {
             hierarchy::nest(section, &rows, style.percent_limit);
-        } else {
+        } else if style.percent_limit > 0.0 {
             let total = section.totals[0].period;
             section.lines.retain(|line| {
                 percent(line.figures[0].measure(Measure::Children), total) >= style.percent_limit
@@ -83,6 +83,7 @@ pub fn write(
         let runs = section.lines.chunk_by(|a, b| !drawn(a) && !drawn(b));
         let jobs: Vec<&[Line]> = runs.flat_map(|run| run.chunks(LINES_PER_JOB)).collect();
         write_in_order(&mut builders, jobs, out, |builder, lines, text| {
+            rows.prefetch(lines.iter().map(|line| line.key));
             for line in lines {
                 layout.line(line, section, text);
                 if let (Some(graphs), Some(builder), true) = (&graphs, &mut *builder, drawn(line)) {
