@@ -190,7 +190,7 @@ fn about_short_copies(index: &Index) -> String {
     if size < 1024 {
         format!("were cut at {size} bytes: {fix}")
     } else {
-        format!("were cut at {} KB: {fix}", (size + 512) / 1024)
+        format!("were cut at {} KB: {fix}", size.saturating_add(512) / 1024)
     }
 }
 

@@ -37,7 +37,7 @@ pub fn everything() -> Result<()> {
 }
 
 fn compile() -> Result<()> {
-    cargo("clippy --workspace --all-targets --locked -- -D warnings").run()?;
+    cargo("clippy --workspace --all-targets --all-features --locked -- -D warnings").run()?;
     cargo("test --workspace --locked --no-run").run()
 }
 

@@ -14,4 +14,6 @@ static CHOSEN: LazyLock<(&Target, Scratch)> = LazyLock::new(|| {
     (target.expect("PERFPIPE_FUZZ_TARGET names a target"), Scratch::new())
 });
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = (CHOSEN.0.feed)(input, &CHOSEN.1));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    (CHOSEN.0.feed)(input, &CHOSEN.1);
+});

@@ -4,7 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::job::Job;
 use crate::process::Run;
@@ -52,6 +52,12 @@ impl Arena {
 
     pub fn perfpipe(&self) -> Job {
         self.job(&self.perfpipe)
+    }
+
+    pub fn samples_in(&self, recording: &str) -> Result<u64> {
+        let stats = self.perfpipe().args("report --stats -i").arg(recording).read()?;
+        let count = stats.split_once(" SAMPLE events:").and_then(|(_, rest)| rest.split_whitespace().next());
+        Ok(count.context("the recording has no samples")?.parse()?)
     }
 
     /// The system's perf, which makes the recordings and gives the right answers.

@@ -73,10 +73,7 @@ pub fn race(arena: &Arena, runs: u32) -> Result<()> {
 fn measure(arena: &Arena, recorder: &Job, calls: i64) -> Result<Figures> {
     let (cost, printed) = recorder.measure_and_read()?;
     let [workload, workload_cpu] = parse_times(&printed)?;
-    let stats = arena.perfpipe().args("report --stats -i").arg(RECORDING).read()?;
-    let kept =
-        stats.lines().find_map(|line| line.trim().strip_prefix("SAMPLE events:")?.split_whitespace().next());
-    let kept: i64 = kept.context("the recording has no samples")?.parse()?;
+    let kept = i64::try_from(arena.samples_in(RECORDING)?)?;
     Ok(Figures {
         workload,
         recorder_cpu: cost.cpu_time.saturating_sub(workload_cpu),

@@ -8,7 +8,9 @@ mod firefox;
 mod fleet;
 mod flood;
 mod job;
+mod lengthen;
 mod rows;
+mod scaling;
 mod sched;
 mod stacks;
 pub mod stopwatch;
@@ -21,10 +23,15 @@ use arena::Arena;
 use rows::Row;
 use stopwatch::Cost;
 
+type Table = fn(&Arena, u32) -> Result<()>;
+
+/// The rows that print a table of their own.
+const TABLES: [(&str, Table); 2] = [(flood::NAME, flood::race), (scaling::NAME, scaling::measure)];
+
 #[derive(clap::Args)]
 pub struct Options {
     /// The rows to run [default: all]
-    #[arg(value_name = "ROW", value_parser = PossibleValuesParser::new(rows::ALL.iter().map(|row| row.name).chain([flood::NAME])))]
+    #[arg(value_name = "ROW", value_parser = PossibleValuesParser::new(rows::ALL.iter().map(|row| row.name).chain(TABLES.map(|table| table.0))))]
     rows: Vec<String>,
     /// Picks the generated program
     #[arg(long, value_name = "N", default_value_t = 1)]
@@ -75,11 +82,11 @@ pub fn run(options: &Options) -> Result<()> {
             }
         }
     }
-    if is_chosen(flood::NAME)
-        && let Err(error) = flood::race(&arena, options.runs)
-    {
-        eprintln!("{}: {error:#}", flood::NAME);
-        failed.push(flood::NAME);
+    for (name, measure) in TABLES.into_iter().filter(|table| is_chosen(table.0)) {
+        if let Err(error) = measure(&arena, options.runs) {
+            eprintln!("{name}: {error:#}");
+            failed.push(name);
+        }
     }
     ensure!(failed.is_empty(), "these rows failed: {}", failed.join(", "));
     Ok(())
