@@ -161,7 +161,10 @@ pub fn why_cut(end: StackEnd, index: &Index, without_rules: impl FnOnce() -> Str
             }
             StackEnd::NeverDelivered => "lack their user frames, which were deferred and never written".to_owned(),
             StackEnd::Garbled => "were cut at a marker that means nothing".to_owned(),
-            StackEnd::CopyTooShort => about_short_copies(index),
+            StackEnd::CopyTooShort => {
+                let sizes = index.metadata.events.iter().map(|(_, event)| event.attr.sample_stack_user);
+                about_short_copies(sizes.max().unwrap_or(0))
+            }
             StackEnd::NotCopied => "end where the kernel could not copy the stack, as in an exec, a page fault on it, or a signal's own stack".to_owned(),
             StackEnd::NoRules => format!(
                 "end in code with no unwind rules or frame pointer, {}",
@@ -179,10 +182,9 @@ pub fn about_frame_pointers(without_callers: u64, all: u64) -> Option<String> {
         .then(|| format!("{} of user stacks ({without_callers}) {NO_CALLERS}", share(without_callers, all)))
 }
 
-fn about_short_copies(index: &Index) -> String {
+fn about_short_copies(size: u32) -> String {
     /// A record's size must fit in 16 bits.
     const LARGEST: u32 = 65528;
-    let size = index.metadata.events.iter().map(|(_, event)| event.attr.sample_stack_user).max().unwrap_or(0);
     let fix = match size {
         ..60_000 => format!("record with --call-graph dwarf,{}", (4 * size).clamp(8192, LARGEST)),
         _ => "the kernel copies no more, so build with frame pointers".to_owned(),
@@ -268,4 +270,10 @@ pub fn share(part: u64, whole: u64) -> String {
         percent @ ..10.0 => format!("{percent:.1}%"),
         percent => format!("{percent:.0}%"),
     }
+}
+
+#[test]
+fn any_size_of_a_copied_stack_can_be_told() {
+    assert_eq!(about_short_copies(8192), "were cut at 8 KB: record with --call-graph dwarf,32768");
+    assert!(about_short_copies(u32::MAX).starts_with("were cut at 4194303 KB: the kernel copies no more"));
 }
