@@ -92,9 +92,12 @@ pub struct Batch<'a> {
 }
 
 impl Batch<'_> {
-    /// Says that `chunk` will hardly be read again, so that it need not count as this process's memory.
-    pub fn release(&self, chunk: &Chunk<'_>) {
-        self.sections.get(chunk.section).inspect(|section| section.release(chunk.offset, chunk.bytes.len()));
+    /// Says that these chunks will hardly be read again, so that they need not count as this process's memory.
+    pub fn release(&self, chunks: &[Chunk<'_>]) {
+        for run in chunks.chunk_by(|a, b| a.section == b.section) {
+            let length = run.iter().map(|chunk| chunk.bytes.len()).sum();
+            self.sections.get(run[0].section).inspect(|section| section.release(run[0].offset, length));
+        }
     }
 }
 

@@ -28,6 +28,8 @@ use crate::warnings::{self, Unnamed};
 use crate::workers::{Workers, lock, share_out};
 
 const SAMPLES_PER_JOB: usize = 1024;
+/// Each release interrupts every core.
+const CHUNKS_PER_RELEASE: usize = 16;
 /// So much of a sample tells it from others: it has the address, the thread and the time.
 const FINGERPRINTED_BYTES: usize = 64;
 
@@ -140,44 +142,50 @@ impl<'a> Builder<'a> {
         let releases_chunks = recipe.dimensions.callchain && roles.is_none();
         let mut states: Vec<_> =
             workers.iter_mut().map(|worker| (worker, SampleReader::new(batch.index), Vec::new())).collect();
-        share_out(&mut states, &batch.chunks, |(worker, reader, put_off), chunk| {
-            let (must_wait, mut of_chunk) = (library.is_loading_kernel(), Fingerprint::default());
-            chunk.walk(
-                #[inline(always)]
-                |mut records| {
-                    while let Some(Ok(record)) = records.next() {
-                        chunk.read_ahead(&record);
-                        if record.kind != RecordType::SAMPLE {
-                            continue;
-                        }
-                        if takes_fingerprints {
-                            let own =
-                                Fingerprint::of(&record.bytes[..record.bytes.len().min(FINGERPRINTED_BYTES)]);
-                            of_chunk.include(own);
-                            if !slice.holds(own) {
+        share_out(
+            &mut states,
+            batch.chunks.iter().enumerate(),
+            |(worker, reader, put_off), (number, chunk)| {
+                let (must_wait, mut of_chunk) = (library.is_loading_kernel(), Fingerprint::default());
+                chunk.walk(
+                    #[inline(always)]
+                    |mut records| {
+                        while let Some(Ok(record)) = records.next() {
+                            chunk.read_ahead(&record);
+                            if record.kind != RecordType::SAMPLE {
                                 continue;
                             }
+                            if takes_fingerprints {
+                                let own = Fingerprint::of(
+                                    &record.bytes[..record.bytes.len().min(FINGERPRINTED_BYTES)],
+                                );
+                                of_chunk.include(own);
+                                if !slice.holds(own) {
+                                    continue;
+                                }
+                            }
+                            if must_wait && record.misc.cpu_mode().is_kernel() {
+                                put_off.push((record, chunk));
+                            } else {
+                                reader.read(
+                                    &record,
+                                    chunk,
+                                    #[inline(always)]
+                                    |hit| add_plain(worker, hit, roles, traces, &shared),
+                                );
+                            }
                         }
-                        if must_wait && record.misc.cpu_mode().is_kernel() {
-                            put_off.push((record, chunk));
-                        } else {
-                            reader.read(
-                                &record,
-                                chunk,
-                                #[inline(always)]
-                                |hit| add_plain(worker, hit, roles, traces, &shared),
-                            );
-                        }
-                    }
-                },
-            );
-            if releases_chunks {
-                batch.release(chunk);
-            }
-            worker.flush(&shared);
-            lock(fingerprint).include(of_chunk);
-            progress.advance(chunk.bytes.len());
-        });
+                    },
+                );
+                let done = number.saturating_sub(2 * recipe.workers.count());
+                if releases_chunks && done % CHUNKS_PER_RELEASE == 0 {
+                    batch.release(&batch.chunks[done.saturating_sub(CHUNKS_PER_RELEASE)..done]);
+                }
+                worker.flush(&shared);
+                lock(fingerprint).include(of_chunk);
+                progress.advance(chunk.bytes.len());
+            },
+        );
         let put_off: Vec<_> = states.iter_mut().flat_map(|state| take(&mut state.2)).collect();
         share_out(&mut states, put_off.chunks(SAMPLES_PER_JOB), |(worker, reader, _), samples| {
             samples.iter().for_each(|(record, chunk)| {

@@ -126,18 +126,38 @@ pub struct StackTable {
     /// The next batch, and the shard that each of its stacks belongs in.
     waiting: Shard,
     targets: Vec<usize>,
+    /// For each leaf, the latest samples without a callchain. They need no hash while their context lasts.
+    bare: Vec<Option<(ContextId, Weight)>>,
 }
 
 impl Default for StackTable {
     fn default() -> StackTable {
         let shards = (0..1 << SHARD_BITS).map(|_| GrowingShard::default()).collect();
-        StackTable { shards, waiting: Shard::default(), targets: Vec::new() }
+        StackTable { shards, waiting: Shard::default(), targets: Vec::new(), bare: Vec::new() }
     }
 }
 
 impl StackTable {
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, context: ContextId, leaf: FrameId, chain: &[FrameId], weight: Weight) {
+        if !chain.is_empty() {
+            return self.enqueue(context, leaf, chain, weight);
+        }
+        let position = leaf.0 as usize;
+        if position >= self.bare.len() {
+            self.bare.resize(position + 1, None);
+        }
+        match &mut self.bare[position] {
+            Some((latest, sum)) if *latest == context => *sum += weight,
+            slot => {
+                if let Some((earlier, sum)) = slot.replace((context, weight)) {
+                    self.enqueue(earlier, leaf, &[], sum);
+                }
+            }
+        }
+    }
+
+    fn enqueue(&mut self, context: ContextId, leaf: FrameId, chain: &[FrameId], weight: Weight) {
         let mix = |hash: u64, high: u32, low: u32| {
             let product = u128::from(hash ^ (u64::from(high) << 32 | u64::from(low))) * 0x9e37_79b9_7f4a_7c15;
             product as u64 ^ (product >> 64) as u64
@@ -183,10 +203,15 @@ impl StackTable {
     }
 
     /// Folds the workers' tables into one set of shards.
-    pub fn reduce(tables: Vec<StackTable>, workers: Workers) -> Vec<Shard> {
-        let mut alike: Vec<Vec<GrowingShard>> = (0..1 << SHARD_BITS).map(|_| Vec::new()).collect();
-        for mut table in tables {
+    pub fn reduce(mut tables: Vec<StackTable>, workers: Workers) -> Vec<Shard> {
+        workers.map(&mut tables, |table| {
+            for (leaf, bare) in (0..).zip(std::mem::take(&mut table.bare)) {
+                bare.inspect(|&(context, sum)| table.enqueue(context, FrameId(leaf), &[], sum));
+            }
             table.flush();
+        });
+        let mut alike: Vec<Vec<GrowingShard>> = (0..1 << SHARD_BITS).map(|_| Vec::new()).collect();
+        for table in tables {
             alike.iter_mut().zip(table.shards).for_each(|(alike, shard)| alike.push(shard));
         }
         workers.map(alike, |mut parts| {

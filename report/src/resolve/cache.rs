@@ -5,7 +5,7 @@ use prefetch_index::prefetch_index;
 use super::{CodeAddress, Place};
 use crate::model::Model;
 
-const SET_BITS: u32 = 15;
+const SET_BITS: u32 = 16;
 const WAYS: usize = 2;
 /// Spaces and binaries with higher ids do not fit in a tag, and are never cached.
 const OWNERS: u32 = 1 << 28;

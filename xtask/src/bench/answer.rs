@@ -38,7 +38,8 @@ impl Answer {
         let statements = lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(|line| {
             if let Some(row) = TableRow::parse(line) {
                 name = row.name;
-                return (name.clone(), row.share);
+                // perf has a row for each address of a nameless caller in each process, and most round to 0.
+                return (name.clone(), if name.ends_with(" ?") { 0 } else { row.share });
             }
             let line = line.trim_matches([' ', '-']);
             let branch =

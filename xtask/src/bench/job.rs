@@ -5,11 +5,15 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::Result;
 
 use super::stopwatch::{Cost, PIPE};
 use crate::process::Run;
+
+/// Noise is small beside a run this long, so it is not repeated.
+const SLOW: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Job {
@@ -58,18 +62,18 @@ impl Job {
         self
     }
 
-    pub fn measure(&self, runs: u32) -> Result<Cost> {
+    fn measure(&self) -> Result<Cost> {
         let stopwatch = [env::current_exe()?.display().to_string(), "stopwatch".to_owned()];
         let words = [&self.host[..], &stopwatch, &self.stopwatch_options].concat();
         let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).arg(format!("--runs={runs}")).arg("--").args(&self.words);
+        command.args(&words[1..]).arg("--").args(&self.words);
         // Keeps the user's perf settings and symbol servers out, and perf's cache out of the user's home.
         command.current_dir(&self.folder).env("HOME", &self.folder).env_remove("DEBUGINFOD_URLS");
         command.read()?.parse()
     }
 
     pub fn run(&self) -> Result<()> {
-        self.measure(1).map(drop)
+        self.measure().map(drop)
     }
 
     /// Runs once, and gives what was printed.
@@ -86,7 +90,7 @@ impl Job {
         const FILE: &str = "printed.txt";
         let mut job = self.clone();
         job.stopwatch_options.push(format!("--stdout={FILE}"));
-        Ok((job.measure(1)?, fs::read_to_string(self.folder.join(FILE))?))
+        Ok((job.measure()?, fs::read_to_string(self.folder.join(FILE))?))
     }
 
     /// As `read`, for output that is too long to hold in memory.
@@ -97,4 +101,15 @@ impl Job {
         fs::remove_file(self.folder.join(FILE))?;
         reader(&mut BufReader::new(printed))
     }
+}
+
+/// The cost of each job. They take turns, so that a slow spell of the machine does not fall on one of them.
+pub fn measure_in_turns(jobs: &[Job], runs: u32) -> Result<Vec<Cost>> {
+    let mut costs = jobs.iter().map(Job::measure).collect::<Result<Vec<_>>>()?;
+    for _ in 1..runs {
+        for (job, cost) in jobs.iter().zip(&mut costs).filter(|(_, cost)| cost.time <= SLOW) {
+            *cost = cost.with(job.measure()?);
+        }
+    }
+    Ok(costs)
 }

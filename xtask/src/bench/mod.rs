@@ -94,9 +94,11 @@ pub fn run(options: &Options) -> Result<()> {
 
 fn race(row: &Row, arena: &Arena, runs: u32) -> Result<Outcome> {
     let contest = (row.prepare)(arena)?;
-    let ours = contest.ours.measure(runs)?;
-    let peers = contest.peers.into_iter().map(|(name, job)| Ok((name, job.measure(runs)?)));
-    let fastest = peers.collect::<Result<Vec<_>>>()?.into_iter().min_by_key(|(_, cost)| cost.time);
+    let (names, mut jobs): (Vec<_>, Vec<_>) = contest.peers.into_iter().unzip();
+    jobs.insert(0, contest.ours);
+    let mut costs = job::measure_in_turns(&jobs, runs)?;
+    let ours = costs.remove(0);
+    let fastest = names.into_iter().zip(costs).min_by_key(|(_, cost)| cost.time);
     let (peer_name, peer) = fastest.context("the row has no peer")?;
     Ok(Outcome { ours, peer_name, peer })
 }

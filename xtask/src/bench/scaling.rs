@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::arena::Arena;
 use super::copied_stacks::rustc;
+use super::job::measure_in_turns;
 use super::lengthen::write_repeated;
 use super::workloads::{deep, forks};
 
@@ -51,14 +52,15 @@ pub fn measure(arena: &Arena, runs: u32) -> Result<()> {
         ensure!(arena.samples_in(LONG)? == TIMES * arena.samples_in(short)?, "{LONG} lacks samples");
         for (name, command) in rows {
             let arguments = |input| format!("{command} --no-inline -q -i {input}");
-            let time = |cores, input| {
-                let job = arena.job("taskset").args(cores).arg(arena.perfpipe.display().to_string());
-                job.args(&arguments(input)).measure(runs).map(|cost| cost.time)
-            };
-            let (one, two) = (time("-c 0", short)?, time("-c 0,1", short)?);
-            let (gain, growth) = (one.div_duration_f64(two), time("-c 0,1", LONG)?.div_duration_f64(two));
+            // These runs also warm the page cache.
             let ((serial, heap), (_, long_heap)) =
                 (watch(arena, &arguments(short))?, watch(arena, &arguments(LONG))?);
+            let jobs = [("0", short), ("0,1", short), ("0,1", LONG)].map(|(cores, input)| {
+                let taskset = arena.job("taskset").arg("-c").arg(cores);
+                taskset.arg(arena.perfpipe.display().to_string()).args(&arguments(input))
+            });
+            let times = Vec::from_iter(measure_in_turns(&jobs, runs)?.iter().map(|cost| cost.time));
+            let [gain, growth] = [times[0], times[2]].map(|time| time.div_duration_f64(times[1]));
             println!("{name:<15}{gain:>9.2}x{serial:>10}{heap:>7} MB{growth:>9.1}x{long_heap:>7} MB");
             too_steep.extend((growth > NOISE * TIMES as f64).then_some(*name));
         }

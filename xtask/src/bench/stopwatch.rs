@@ -14,18 +14,14 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::process::cannot_start;
 
-/// Noise is small beside a run this long, so it is not repeated.
-const SLOW: Duration = Duration::from_secs(5);
 /// The word that joins the programs of a pipeline.
 pub const PIPE: &str = "|";
 
 #[derive(clap::Args)]
 pub struct Options {
-    #[arg(long)]
-    runs: u32,
     #[arg(long, default_value = "/dev/null")]
     stdout: PathBuf,
-    /// A file that is removed before each run, so that no run pays for dropping the last one's
+    /// A file that is removed first, so that no run pays for dropping the last one's
     #[arg(long)]
     creates: Option<PathBuf>,
     #[arg(last = true, required = true)]
@@ -42,6 +38,15 @@ pub struct Cost {
 }
 
 impl Cost {
+    /// Of these runs and the `other` ones.
+    pub fn with(self, other: Cost) -> Cost {
+        Cost {
+            time: self.time.min(other.time),
+            cpu_time: self.cpu_time + other.cpu_time,
+            peak_kilobytes: self.peak_kilobytes.max(other.peak_kilobytes),
+        }
+    }
+
     pub fn megabytes(self) -> u64 {
         self.peak_kilobytes.div_ceil(1024)
     }
@@ -68,24 +73,18 @@ impl FromStr for Cost {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let mut best = Duration::MAX;
-    for _ in 0..options.runs {
-        if let Some(path) = options.creates.as_ref().filter(|path| path.exists()) {
-            // `perf record --threads` writes a folder.
-            if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }?;
-        }
-        let stdout = File::create(&options.stdout)?;
-        let start = Instant::now();
-        run_pipeline(&options.words, &stdout)?;
-        best = best.min(start.elapsed());
-        if best > SLOW {
-            break;
-        }
+    if let Some(path) = options.creates.as_ref().filter(|path| path.exists()) {
+        // `perf record --threads` writes a folder.
+        if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }?;
     }
+    let stdout = File::create(&options.stdout)?;
+    let start = Instant::now();
+    run_pipeline(&options.words, &stdout)?;
+    let time = start.elapsed();
     let usage = usage_of_children()?;
     let duration = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
     let cpu_time = duration(usage.ru_utime) + duration(usage.ru_stime);
-    println!("{}", Cost { time: best, cpu_time, peak_kilobytes: usage.ru_maxrss as u64 });
+    println!("{}", Cost { time, cpu_time, peak_kilobytes: usage.ru_maxrss as u64 });
     Ok(())
 }
 
