@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use clap::ValueEnum;
 use foldhash::HashMap;
+use unicode_width::UnicodeWidthStr;
 
 use super::{Instruction, Line, Listing, Row};
 use crate::profile::{EventSummary, Module, Weight};
@@ -110,7 +111,7 @@ impl Page<'_> {
             let counts_calls = line.text.is_some() || !inlined_from.contains_key(&line.place);
             self.local_share(if counts_calls { line.with_inlined } else { line.weight }) >= WARM
         });
-        let Some(width) = lines.iter().map(|line| self.place(line).chars().count()).max() else {
+        let Some(width) = lines.iter().map(|line| self.place(line).width()).max() else {
             return Ok(());
         };
         let title = format!("Sorted summary for {} in {}", self.listing.name, self.module_name());
@@ -126,7 +127,9 @@ impl Page<'_> {
                     (None, Some(function)) => &format!("// in {function}"),
                     (text, _) => text.unwrap_or_default().trim_start(),
                 };
-            let row = format!("{}{both} {:width$}  {text}", self.cell(line.weight), self.place(line));
+            let place = self.place(line);
+            let padding = " ".repeat(width - place.width());
+            let row = format!("{}{both} {place}{padding}  {text}", self.cell(line.weight));
             writeln!(out, "{}", row.trim_end())?;
         }
         writeln!(out)
@@ -246,5 +249,5 @@ impl Page<'_> {
 }
 
 fn rule(title: &str) -> String {
-    "-".repeat(title.chars().count().min(110))
+    "-".repeat(title.width().min(110))
 }

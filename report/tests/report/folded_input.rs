@@ -73,6 +73,13 @@ fn names_stay_text() {
 }
 
 #[test]
+fn wide_letters_keep_the_columns_in_line() {
+    let table = with("app;計算処理 3\napp;work 1\n").outputs("-q -g none -s sym,comm --no-children").0;
+    assert!(table.contains("[.] 計算処理  ") && !table.contains("計算処理   "), "{table}");
+    assert!(table.contains("[.] work      ") && !table.contains("work       "), "{table}");
+}
+
+#[test]
 fn what_is_changed_or_left_out_is_said() {
     let (stacks, warnings) = refolded("a;b 0.25\nnonsense\na;c 1.5\n");
     assert_eq!(stacks, "a;b 25\na;c 150\n");

@@ -5,6 +5,7 @@ use std::fmt::Write as _;
 use std::io::Write as _;
 
 use foldhash::HashSet;
+use unicode_width::UnicodeWidthStr;
 
 use super::TableStyle;
 use super::sections::{Line, Section};
@@ -53,7 +54,7 @@ impl<'a> Layout<'a> {
                         .take(measured)
                         .filter(|line| rank(line.key).is_none_or(|rank| seen.insert(rank)));
                     let cells = lines.map(|line| layout.cell(key, line.key));
-                    cells.map(|cell| cell.chars().count()).max().unwrap_or(0).min(WIDEST)
+                    cells.map(|cell| cell.width()).max().unwrap_or(0).min(WIDEST)
                 }
             };
             layout.columns.push((column, width.max(column.heading().len())));
@@ -132,7 +133,7 @@ impl<'a> Layout<'a> {
                 (Column::Key(key), None) => {
                     let margin = LEVEL * self.levels.len().saturating_sub(1);
                     let (tag, name) = self.parts_of_cell(key, line.key);
-                    let used = if width == 0 { 0 } else { tag.len() + name.chars().count() };
+                    let used = if width == 0 { 0 } else { tag.len() + name.width() };
                     text.fill(b' ', margin).put(tag).put(&*name).fill(b' ', width.saturating_sub(used));
                 }
                 (Column::Key(key), Some(separator)) => {
