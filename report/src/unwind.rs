@@ -145,7 +145,7 @@ impl Worker {
             }
             self.chain.clear();
             let (mut words, mut mode) = (Encoder::new(&mut self.chain, record.order), None);
-            self.walker.walk(hit, library, limit, |code| {
+            let end = self.walker.walk_code(hit, library, limit, None, |code| {
                 // The frame after a marker is no return address, which also suits one that a signal interrupted.
                 if mode.replace(code.mode) != Some(code.mode)
                     || (code.mode == CpuMode::User && !code.is_return)
@@ -154,6 +154,7 @@ impl Worker {
                 }
                 words.u64(code.address.0);
             });
+            end.markers().for_each(|marker| _ = words.u64(marker));
             let sample = Sample { callchain: Words::new(&self.chain, record.order), ..*hit.sample };
             let raw = hit.tail().raw;
             let tail = SampleTail {

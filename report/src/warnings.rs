@@ -159,6 +159,8 @@ pub fn why_cut(end: StackEnd, index: &Index, without_rules: impl FnOnce() -> Str
             StackEnd::KernelLimit => {
                 "were cut at the kernel's depth limit: raise the sysctl kernel.perf_event_max_stack".to_owned()
             }
+            StackEnd::NotUnwound => "have only the kernel's chain, because unwinding did not keep up: record with a lower -F, or fewer events".to_owned(),
+            StackEnd::TooDeep => "were cut at the most frames that a sample holds".to_owned(),
             StackEnd::NeverDelivered => "lack their user frames, which were deferred and never written".to_owned(),
             StackEnd::Garbled => "were cut at a marker that means nothing".to_owned(),
             StackEnd::CopyTooShort => {
@@ -185,6 +187,9 @@ pub fn about_frame_pointers(without_callers: u64, all: u64) -> Option<String> {
 fn about_short_copies(size: u32) -> String {
     /// A record's size must fit in 16 bits.
     const LARGEST: u32 = 65528;
+    if size == 0 {
+        return "are deeper than the kernel's copy of them, and nothing vouches for the rest: build with frame pointers".to_owned();
+    }
     let fix = match size {
         ..60_000 => format!("record with --call-graph dwarf,{}", (4 * size).clamp(8192, LARGEST)),
         _ => "the kernel copies no more, so build with frame pointers".to_owned(),

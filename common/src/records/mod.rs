@@ -9,6 +9,7 @@ mod sample_id;
 mod sample_tail;
 mod sideband;
 pub mod spare_chain;
+mod stack_end;
 
 pub use auxtrace::{Aux, AuxError, AuxTrace, TimeConversion};
 pub use branch::{Branch, BranchStack};
@@ -19,3 +20,4 @@ pub use sample::{CounterValue, Reading, Sample};
 pub use sample_id::{SampleId, Trailer};
 pub use sample_tail::{Registers, SampleTail, UserStack};
 pub use sideband::{Cgroup, Comm, DeferredCallchain, Ksymbol, Lost, Switch, Task, Throttle};
+pub use stack_end::StackEnd;

@@ -34,9 +34,10 @@ pub struct Site {
 impl Site {
     pub fn new(place: Place, model: &Model, library: &Library) -> Site {
         let located = place.binary.zip(library.locate(model, place));
+        let function = located.map(|(binary, (symbol, into))| (library.name(binary, symbol), into));
         Site {
             place,
-            function: located.map(|(binary, (symbol, into))| (library.name(binary, symbol), into)),
+            function: function.or(place.marker().map(|name| (name.to_owned(), 0))),
             inlined: library
                 .source(model, place, true, false)
                 .inlined

@@ -77,7 +77,7 @@ impl FrameTable {
             })
         };
         let (Some(binary), Some((symbol, _))) = (place.binary, library.locate(model, place)) else {
-            return FrameId(intern(None, place.offset.0));
+            return FrameId(intern(place.marker().map(String::from), place.offset.0));
         };
         let slots = self.by_symbol[binary.0 as usize]
             .get_or_init(|| (0..library.symbol_count(binary)).map(|_| AtomicU32::new(0)).collect());

@@ -3,7 +3,7 @@
 use perfpipe_common::abi::{CpuMode, context};
 use perfpipe_common::{VirtAddr, Words};
 
-use super::{Hit, StackEnd};
+use super::{Hit, Place, StackEnd};
 use crate::model::{Cookie, MachineId, Moment, SpaceId};
 
 /// The kernel's default for `perf_event_max_stack`, which holds when the attr gives no limit.
@@ -17,6 +17,27 @@ pub struct CodeAddress {
     pub address: VirtAddr,
     /// It is where a call will return to. If the call ends its function, that is in the next one.
     pub is_return: bool,
+}
+
+/// The name of [`CodeAddress::CUT`].
+const CUT_STACK: &str = "[cut stack]";
+
+impl CodeAddress {
+    /// The frame at the root of a stack that lacks its outer frames. No call returns to this address.
+    pub const CUT: CodeAddress = CodeAddress {
+        space: SpaceId::EMPTY,
+        mode: CpuMode::User,
+        address: VirtAddr(u64::MAX),
+        is_return: true,
+    };
+}
+
+impl Place {
+    /// The name of a frame that stands for no code.
+    pub fn marker(self) -> Option<&'static str> {
+        (self.binary.is_none() && self.is_return && self.offset.0 == CodeAddress::CUT.address.0)
+            .then_some(CUT_STACK)
+    }
 }
 
 impl Hit<'_> {
@@ -67,7 +88,10 @@ impl Hit<'_> {
             let mode = match word {
                 context::KERNEL => CpuMode::Kernel,
                 context::USER => CpuMode::User,
-                context::HYPERVISOR => CpuMode::Hypervisor,
+                context::HYPERVISOR => match StackEnd::spelled_by(words.clone()) {
+                    Some(end) if depth < limit => return end,
+                    _ => CpuMode::Hypervisor,
+                },
                 context::GUEST | context::GUEST_KERNEL => CpuMode::GuestKernel,
                 context::GUEST_USER => CpuMode::GuestUser,
                 // A deferred chain cannot defer again.

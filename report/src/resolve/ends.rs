@@ -1,44 +1,10 @@
-//! Why stacks have no more frames.
+//! Counts why stacks have no more frames.
 
 use std::collections::BTreeMap;
 
+use perfpipe_common::records::StackEnd;
+
 use crate::model::BinaryId;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum StackEnd {
-    /// As far as can be told, it is whole.
-    Whole,
-    /// The kernel stops walking at a fixed depth.
-    KernelLimit,
-    /// The user frames were deferred, and their record never came.
-    NeverDelivered,
-    /// The callchain holds a marker that means nothing.
-    Garbled,
-    /// The stack is larger than the room for its copy.
-    CopyTooShort,
-    /// There was room, but the kernel did not copy the part that is needed.
-    NotCopied,
-    NoRules,
-    Astray,
-    OtherArchitecture,
-}
-
-impl StackEnd {
-    const ALL: [StackEnd; 9] = {
-        use StackEnd::*;
-        [
-            Whole,
-            KernelLimit,
-            NeverDelivered,
-            Garbled,
-            CopyTooShort,
-            NotCopied,
-            NoRules,
-            Astray,
-            OtherArchitecture,
-        ]
-    };
-}
 
 /// How many stacks ended in each way.
 #[derive(Clone, Debug, Default)]

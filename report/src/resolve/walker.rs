@@ -3,19 +3,14 @@
 use perfpipe_common::abi::{CpuMode, SampleFormat};
 use perfpipe_common::records::spare_chain;
 use perfpipe_common::{ByteOrder, EventAttr, FeatureId, VirtAddr};
-use perfpipe_unwind::{Architecture, Code, End, Found, Frame, Rule, Scratch, Stack, unwind};
+use perfpipe_unwind::{Architecture, End, Frame, OuterFrames, Stack, unwind};
 use prefetch_index::prefetch_index_nta;
 
-use super::{AddressCache, CodeAddress, Hit, Library, Place, StackEnd, StackEnds};
-use crate::model::Model;
+use super::rules::Rules;
+use super::{CodeAddress, Hit, Library, Place, StackEnd, StackEnds};
 
-/// A worker that holds more starts again, so that an endless pipe needs no endless memory.
-const MOST_RULES: usize = 1 << 18;
 /// So much of a stack's copy fits in a core's first cache.
 const PREFETCHED: usize = 16 << 10;
-/// The cache's numbers for code that has no rule. The others are positions in the list of rules.
-const UNMAPPED: u32 = u32::MAX;
-const NO_RULE: u32 = u32::MAX - 1;
 
 /// One worker's way to the frames of samples.
 #[derive(Debug, Default)]
@@ -27,20 +22,13 @@ pub struct Walker {
     chain: Vec<VirtAddr>,
 }
 
-/// The rules that a worker has met, for all processes.
-#[derive(Debug, Default)]
-struct Rules {
-    cache: AddressCache,
-    list: Vec<Rule>,
-    scratch: Scratch,
-}
-
 impl Walker {
     pub fn unwinds(attr: &EventAttr) -> bool {
         attr.sample_type.contains(SampleFormat::REGS_USER | SampleFormat::STACK_USER)
     }
 
-    /// Visits the frames from the leaf outward, `limit` at most, and counts why there are no more.
+    /// Visits the frames from the leaf outward, `limit` at most, and counts why there are no more. A stack
+    /// that is cut ends in [`CodeAddress::CUT`], so that no view draws it as a whole one.
     #[inline(always)]
     pub fn walk(
         &mut self,
@@ -49,20 +37,48 @@ impl Walker {
         limit: usize,
         mut visit: impl FnMut(CodeAddress),
     ) {
+        let mut is_empty = true;
+        let end = self.walk_code(hit, library, limit, None, |code| {
+            is_empty = false;
+            visit(code);
+        });
+        if end != StackEnd::Whole {
+            is_empty.then(|| visit(hit.leaf()));
+            visit(CodeAddress::CUT);
+        }
+    }
+
+    /// As [`walk`](Self::walk), but it gives the reason in place of a marker.
+    #[inline(always)]
+    pub fn walk_code<'a>(
+        &mut self,
+        hit: &Hit<'a>,
+        library: &Library,
+        limit: usize,
+        outer: Option<&mut OuterFrames<'a>>,
+        mut visit: impl FnMut(CodeAddress),
+    ) -> StackEnd {
+        let mut last = None;
+        let mut visit = |code| visit(*last.insert(code));
         let end = if Self::unwinds(hit.attr) && !hit.mode.is_guest() {
-            self.walk_copy(hit, library, limit, &mut visit)
+            self.walk_copy(hit, library, limit, outer, &mut visit)
         } else {
             hit.walk_recorded(limit, visit)
         };
         self.ends.count(end);
+        if end == StackEnd::NoRules {
+            self.ends.blame(last.and_then(|last| Place::of(last, &hit.index.model).binary));
+        }
+        end
     }
 
     #[inline(never)]
-    fn walk_copy(
+    fn walk_copy<'a>(
         &mut self,
-        hit: &Hit<'_>,
+        hit: &Hit<'a>,
         library: &Library,
         mut room: usize,
+        outer: Option<&mut OuterFrames<'a>>,
         visit: &mut dyn FnMut(CodeAddress),
     ) -> StackEnd {
         let mut take = |code| room.checked_sub(1).map(|left| (room, _) = (left, visit(code))).is_some();
@@ -96,19 +112,16 @@ impl Walker {
             };
         };
 
-        if self.rules.list.len() > MOST_RULES {
-            self.rules = Rules::default();
-        }
         self.chain.clear();
         self.chain.extend(self.recorded.iter().skip(1).map(|code| code.address));
         let mut last = hit.user_code(frame.program_counter());
-        let mut code = ProcessCode { rules: &mut self.rules, first: last, architecture, model, library };
+        let mut code = self.rules.of_process(last, architecture, model, library);
         let stack = Stack { start: frame.stack_pointer(), bytes: tail.user_stack.bytes };
         // Each step reads where the one before says, so the processor cannot fetch ahead by itself.
         (0..stack.bytes.len().min(PREFETCHED))
             .step_by(64)
             .for_each(|line| prefetch_index_nta(stack.bytes, line));
-        let end = unwind(frame, stack, &self.chain, &mut code, |address, is_return| {
+        let end = unwind(frame, stack, &self.chain, outer, &mut code, |address, is_return| {
             last = CodeAddress { address, is_return, ..last };
             take(last)
         });
@@ -120,44 +133,7 @@ impl Walker {
             End::Beyond | End::Elsewhere => StackEnd::NotCopied,
             _ if stack.bytes.is_empty() => StackEnd::NotCopied,
             End::Astray => StackEnd::Astray,
-            End::NoRule => {
-                self.ends.blame(Place::of(last, model).binary);
-                StackEnd::NoRules
-            }
-        }
-    }
-}
-
-/// The code of one process at one moment.
-struct ProcessCode<'a> {
-    rules: &'a mut Rules,
-    first: CodeAddress,
-    architecture: Architecture,
-    model: &'a Model,
-    library: &'a Library,
-}
-
-impl Code for ProcessCode<'_> {
-    #[inline]
-    fn find(&mut self, address: VirtAddr, is_return: bool) -> Found<'_> {
-        let Rules { cache, list, scratch } = self.rules;
-        let work_out =
-            |place: Place| match self.library.unwind_rule(self.model, place, self.architecture, scratch) {
-                None if place.binary.is_none() => UNMAPPED,
-                None => NO_RULE,
-                Some(rule) => {
-                    list.push(rule);
-                    list.len() as u32 - 1
-                }
-            };
-        match cache.get(CodeAddress { address, is_return, ..self.first }, self.model, work_out) {
-            UNMAPPED => Found::Unmapped,
-            // Not cached, because one place in a file can be mapped as code and as data.
-            NO_RULE if self.model.mapping(self.first.space, address).is_some_and(|map| map.is_data) => {
-                Found::Unmapped
-            }
-            NO_RULE => Found::NoRule,
-            position => Found::Rule(&list[position as usize]),
+            End::NoRule => StackEnd::NoRules,
         }
     }
 }

@@ -146,6 +146,7 @@ impl Store {
             });
             let start = self.bytes.len();
             Encoder::native(&mut self.bytes).u32(0).u32(self.texts.len() as u32);
+            let function = function.or(place.marker().map(|name| (name, 0)));
             Named { place, function, shared }.format(self.style, &mut self.bytes);
             let length = (self.bytes.len() - start - 8) as u32;
             self.bytes[start..][..4].copy_from_slice(&length.to_ne_bytes());

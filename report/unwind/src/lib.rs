@@ -6,6 +6,7 @@
 mod architecture;
 mod expression;
 mod frame;
+mod outer;
 mod rule;
 mod stubs;
 mod tables;
@@ -15,6 +16,7 @@ mod walk;
 
 pub use architecture::Architecture;
 pub use frame::{Frame, Stack};
+pub use outer::OuterFrames;
 pub use rule::Rule;
 pub use tables::{FrameTables, Scratch};
 pub use walk::{Code, End, Found, unwind};

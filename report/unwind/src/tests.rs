@@ -55,7 +55,7 @@ impl Case {
             self.words.iter().flat_map(|word| word.to_le_bytes().into_iter().take(size)).collect();
         let chain: Vec<_> = self.chain.into_iter().map(VirtAddr).collect();
         let (stack, mut frames) = (Stack { start: VirtAddr(SP), bytes: &bytes }, Vec::new());
-        let end = unwind(frame, stack, &chain, &mut Functions(self.functions), |address, _| {
+        let end = unwind(frame, stack, &chain, None, &mut Functions(self.functions), |address, _| {
             frames.push(address.0 / F);
             true
         });

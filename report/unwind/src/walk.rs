@@ -7,7 +7,7 @@ use perfpipe_common::VirtAddr;
 
 use crate::frame::Failure;
 use crate::rule::Kind;
-use crate::{Architecture, Frame, Rule, Stack, stubs};
+use crate::{Architecture, Frame, OuterFrames, Rule, Stack, stubs};
 
 /// More than fit in the largest copy of a stack. Signal frames that point at each other could go on forever.
 const MOST_FRAMES: usize = 8192;
@@ -48,11 +48,12 @@ pub enum End {
 /// Visits each frame's address, with whether it is a return address, for as long as `visit` gives `true`.
 ///
 /// `chain` holds the return addresses that the kernel found by frame pointers, if it was asked to. It reads
-/// the stack itself, so its chain can go on where the copy ends.
-pub fn unwind(
+/// the stack itself, so its chain can go on where the copy ends. So can `outer`, while a program runs.
+pub fn unwind<'a>(
     mut frame: Frame,
-    stack: Stack<'_>,
+    mut stack: Stack<'a>,
     chain: &[VirtAddr],
+    mut outer: Option<&mut OuterFrames<'a>>,
     code: &mut impl Code,
     mut visit: impl FnMut(VirtAddr, bool) -> bool,
 ) -> End {
@@ -93,7 +94,11 @@ pub fn unwind(
         guessed = std::ptr::eq(rule, &by_frame_pointer);
         // On aarch64 the record may be anywhere in its frame, so it does not tell where the caller's starts.
         stack_is_known = !guessed || architecture != Architecture::Aarch64;
-        let next = match frame.step(rule, &stack) {
+        let mut stepped = frame.step(rule, &stack);
+        if let Some(outer) = &mut outer {
+            stepped = outer.cross((&mut frame, below), rule, &mut stack, stepped);
+        }
+        let next = match stepped {
             Ok(0) if !guessed => return End::Outermost,
             Ok(next) => VirtAddr(next),
             Err(Failure::Beyond) => {

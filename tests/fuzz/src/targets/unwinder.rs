@@ -66,7 +66,7 @@ pub fn feed(input: &[u8], scratch: &Scratch) -> bool {
         let registers = Registers { abi: 2, values: Words::new(values.as_flattened(), ByteOrder::Little) };
         let frame =
             Frame::sampled(architecture, &registers, mask).expect("the registers are the needed ones");
-        unwind(frame, stack, &[], &mut program, |_, is_return| {
+        unwind(frame, stack, &[], None, &mut program, |_, is_return| {
             frames += usize::from(is_return);
             true
         });
