@@ -5,6 +5,7 @@ use crate::abi::{AttrFlags, event_type};
 
 pub const HARDWARE_CYCLES: u64 = 0;
 pub const SOFTWARE_CPU_CLOCK: u64 = 0;
+pub const SOFTWARE_TASK_CLOCK: u64 = 1;
 pub const SOFTWARE_DUMMY: u64 = 9;
 pub const SOFTWARE_BPF_OUTPUT: u64 = 10;
 

@@ -24,6 +24,7 @@ pub mod siblings;
 pub mod text;
 pub mod tracing;
 pub mod trust;
+pub mod unwinding;
 mod wire;
 mod write;
 
@@ -34,7 +35,9 @@ pub use events::{Event, EventIndex, EventTable};
 pub use features::{FeatureId, Features};
 pub use ids::{Cpu, EventId, FileOffset, Pid, Tid, Timestamp, VirtAddr};
 pub use metadata::Metadata;
-pub use read::{Block, BlockReader, Body, Form, Input, Placement, Recording, Section, is_recording};
+pub use read::{
+    Block, BlockReader, Body, Form, Input, PIPE_HEADER_SIZE, Placement, Recording, Section, is_recording,
+};
 pub use records::{Record, Records};
 pub use wire::{ByteOrder, Cursor, Encoder, Words};
 pub use write::{Destination, FileLayout, Standby, Writer, pipe_prologue};

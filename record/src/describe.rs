@@ -2,23 +2,24 @@
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io;
 use std::num::NonZeroUsize;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::Stdio;
 
-use anyhow::{Context, Result, bail};
-use perfpipe_common::abi::AttrFlags;
+use anyhow::{Context, Result};
+use crossbeam::channel::Sender;
+use perfpipe_common::abi::{AttrFlags, RecordType};
 use perfpipe_common::siblings;
-use perfpipe_common::text::{printable, printable_path};
-use perfpipe_common::{BuildIdEntry, Encoder, Event, Metadata, Recording, Writer};
-use rustix::fs::{MemfdFlags, memfd_create};
+use perfpipe_common::{
+    BuildIdEntry, ByteOrder, Encoder, Event, FileOffset, Metadata, Record, Recording, Records, Writer,
+};
 use rustix::io::{FdFlags, fcntl_setfd};
 
 use crate::cache::Inbox;
 use crate::output::Sink;
+use crate::stage::{Stage, scratch_file};
 use crate::target::Target;
 
 /// The pipeline `synth | merge`, ready to run.
@@ -28,6 +29,10 @@ pub struct Describer {
     synth_args: Vec<String>,
     merge: PathBuf,
     metadata: Metadata,
+    /// Where the unwind stage gets the records.
+    pub unwinder: Option<Sender<Vec<u8>>>,
+    /// Whether tasks are described for the unwind stage alone.
+    pub withholds_tasks: bool,
 }
 
 /// What the pipeline gave besides its records.
@@ -58,7 +63,7 @@ impl Describer {
             |event: &Event| Event { ids: event.ids.iter().copied().take(1).collect(), ..event.clone() };
         let events = metadata.events.as_slice().iter().map(with_one_id).collect();
         let metadata = Metadata { events, features: metadata.features.clone() };
-        Ok(Some(Describer { synth, synth_args, merge, metadata }))
+        Ok(Some(Describer { synth, synth_args, merge, metadata, unwinder: None, withholds_tasks: false }))
     }
 
     /// Runs the pipeline to its end, and appends its records to `sink`. A pipe has no table at its end,
@@ -72,14 +77,17 @@ impl Describer {
     ) -> Result<Description> {
         let events = scratch_file("events")?;
         Writer::file(&events, &self.metadata)?.finish(&self.metadata)?;
-        let (mut synth, tasks) = Stage::start(&self.synth, &self.synth_args, Stdio::null())?;
+        let (mut synth, tasks) = start(&self.synth, &self.synth_args, Stdio::null())?;
         // Only merge inherits this: the workload and synth are running already.
         fcntl_setfd(&events, FdFlags::empty())?;
         let merge_args = ["-o", "-", &format!("/proc/self/fd/{}", events.as_raw_fd()), "-"].map(String::from);
-        let (mut merge, merged) = Stage::start(&self.merge, &merge_args, tasks.into())?;
+        let (mut merge, merged) = start(&self.merge, &merge_args, tasks.into())?;
 
         let mut copy = Vec::new();
         let copied = copy_records(merged, |records| {
+            self.unwinder.iter().for_each(|unwinder| _ = unwinder.send(records.to_vec()));
+            let of_kernel = self.withholds_tasks.then(|| without_tasks(records));
+            let records = of_kernel.as_deref().unwrap_or(records);
             sink.append(&[records]);
             keeper.inspect(|keeper| _ = keeper.send(Some(records.to_vec())));
             copy.extend_from_slice(if remembers { records } else { &[] });
@@ -90,7 +98,8 @@ impl Describer {
         // When synth fails, merge and the copy fail too, so the first failure is the one to show.
         let remarks = synth.wait()?;
         merge.wait()?;
-        let build_ids = copied.context("cannot read what perfpipe-merge wrote")?;
+        let mut build_ids = copied.context("cannot read what perfpipe-merge wrote")?;
+        build_ids.retain(|entry| !self.withholds_tasks || entry.mode.is_kernel());
         if inline_build_ids {
             let mut records = Vec::new();
             build_ids.iter().for_each(|entry| _ = entry.encode(&mut Encoder::native(&mut records)));
@@ -122,6 +131,13 @@ fn synth_args(
     Some(args)
 }
 
+fn without_tasks(records: &[u8]) -> Vec<u8> {
+    let records = Records::new(records, FileOffset(0), ByteOrder::NATIVE).flatten();
+    let is_of_kernel =
+        |record: &Record<'_>| record.misc.cpu_mode().is_kernel() || record.kind == RecordType::KSYMBOL;
+    records.filter(is_of_kernel).flat_map(|record| record.bytes).copied().collect()
+}
+
 /// Copies the tasks and maps, and gives the build ids.
 fn copy_records(pipe: File, mut deliver: impl FnMut(&[u8])) -> Result<Vec<BuildIdEntry>> {
     let Recording { mut metadata, body, .. } = Recording::from_file(pipe)?;
@@ -141,48 +157,10 @@ fn copy_records(pipe: File, mut deliver: impl FnMut(&[u8])) -> Result<Vec<BuildI
     Ok(metadata.features.build_ids().collect())
 }
 
-/// One running program. Dropping it ends the program.
-struct Stage<'a> {
-    program: &'a Path,
-    child: Child,
-    stderr: File,
-}
-
-impl<'a> Stage<'a> {
-    /// Also gives the program's standard output.
-    fn start(program: &'a Path, args: &[String], stdin: Stdio) -> Result<(Stage<'a>, File)> {
-        let (stderr, (output, stdout)) = (scratch_file("stderr")?, io::pipe()?);
-        let mut command = Command::new(program);
-        // Ctrl-C ends the recording, which still needs its description: so it must not reach these.
-        command.args(args).process_group(0).stdin(stdin).stdout(stdout).stderr(stderr.try_clone()?);
-        let child = command.spawn().with_context(|| format!("cannot run {}", printable_path(program)))?;
-        Ok((Stage { program, child, stderr }, OwnedFd::from(output).into()))
-    }
-
-    /// Gives what a program that succeeded printed.
-    fn wait(&mut self) -> Result<Vec<u8>> {
-        let (status, mut text) = (self.child.wait()?, Vec::new());
-        self.stderr.rewind()?;
-        self.stderr.read_to_end(&mut text)?;
-        if status.success() {
-            return Ok(text);
-        }
-        match text.trim_ascii().rsplit(|&byte| byte == b'\n').next().filter(|line| !line.is_empty()) {
-            Some(last_line) => bail!("{}", printable(last_line)),
-            None => bail!("{} ended with {status}", printable_path(self.program)),
-        }
-    }
-}
-
-impl Drop for Stage<'_> {
-    fn drop(&mut self) {
-        _ = self.child.kill();
-        _ = self.child.wait();
-    }
-}
-
-fn scratch_file(name: &str) -> io::Result<File> {
-    Ok(memfd_create(name, MemfdFlags::CLOEXEC)?.into())
+/// Also gives the program's standard output.
+fn start(program: &Path, args: &[String], stdin: Stdio) -> Result<(Stage, File)> {
+    let (output, stdout) = io::pipe()?;
+    Ok((Stage::start(program, args, stdin, stdout.into())?, OwnedFd::from(output).into()))
 }
 
 #[cfg(test)]

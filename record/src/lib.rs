@@ -1,8 +1,8 @@
-//! The record stage: opens events and copies their rings into a perf.data, without decoding samples.
+//! The record stage: opens events and copies their rings into a perf.data.
 //!
 //! [`Cli`] becomes a `Plan`. `events` opens what the plan asks for, `readers` empty the rings into the
-//! `output`, `describe` runs synth and merge beside them, `cache` keeps the binaries, and `session`
-//! directs them all.
+//! `output`, `describe` runs synth and merge beside them, `unwinding` runs the unwind stage, `cache` keeps
+//! the binaries, and `session` directs them all.
 
 mod build_ids;
 mod cache;
@@ -12,16 +12,20 @@ pub mod commands;
 mod control;
 mod describe;
 mod events;
+mod history;
 pub mod list;
 mod messages;
 mod output;
 mod plan;
+mod priority;
 mod readers;
 mod ring;
 mod session;
 mod signals;
+mod stage;
 mod target;
 mod trace_ring;
+mod unwinding;
 mod workload;
 
 pub use cli::Cli;

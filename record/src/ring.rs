@@ -1,10 +1,11 @@
 //! A ring buffer that the kernel fills with records.
 
 use std::fs::File;
+use std::iter::{Flatten, Peekable};
 use std::mem::offset_of;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::atomic::{AtomicU64, Ordering, fence};
-use std::{io, slice};
+use std::{array, io, slice};
 
 use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::perf_event_mmap_page;
@@ -83,25 +84,35 @@ impl Ring {
 
     /// Hands any waiting records to `consume`, and then gives their room back to the kernel.
     pub fn drain(&mut self, consume: impl FnOnce(Batch<'_>)) {
+        self.drain_part(|batch| {
+            if batch.len() > 0 {
+                consume(batch);
+            }
+            batch.len()
+        });
+    }
+
+    /// As [`drain`](Self::drain), but `consume` gets an empty batch too, and says how many bytes to give back.
+    pub fn drain_part(&mut self, consume: impl FnOnce(Batch<'_>) -> usize) {
         // Acquire: the records are complete up to this head.
         let head = self.position(HEAD).load(Ordering::Acquire);
         let tail = self.position(TAIL).load(Ordering::Relaxed);
         let length = head.wrapping_sub(tail).min(self.size as u64) as usize;
-        if length == 0 {
-            return;
-        }
         let start = (tail % self.size as u64) as usize;
         let before_end = length.min(self.size - start);
         // SAFETY: both ranges lie within the data area, and the kernel leaves the bytes from tail to
         // head alone until the tail moves, which is after `consume` has returned.
-        consume(Batch(unsafe {
+        let used = consume(Batch(unsafe {
             [
                 slice::from_raw_parts(self.data().add(start), before_end),
                 slice::from_raw_parts(self.data(), length - before_end),
             ]
         }));
         // Release: the kernel may overwrite the records only once they have been read.
-        self.position(TAIL).store(head, Ordering::Release);
+        if used > 0 {
+            self.position(TAIL)
+                .store(head.wrapping_sub(length.saturating_sub(used) as u64), Ordering::Release);
+        }
     }
 
     /// How the processor's counter relates to the time of records, if the kernel tells.
@@ -144,7 +155,35 @@ impl Ring {
     }
 }
 
-impl Batch<'_> {
+/// The records of a [`Batch`], each in one piece.
+pub type Unwrapped<'a> = Peekable<Flatten<Flatten<array::IntoIter<Records<'a>, 3>>>>;
+
+impl<'a> Batch<'a> {
+    pub const EMPTY: Batch<'a> = Batch([&[], &[]]);
+
+    /// The one record that lies across the end of the ring is copied to `spare`.
+    pub fn unwrapped(self, spare: &'a mut Vec<u8>) -> Unwrapped<'a> {
+        let [front, back] = self.0;
+        let (mut start, mut end) = (front.len(), front.len());
+        if !back.is_empty() {
+            let bounds = self.headers().map(|(_, offset)| offset).chain([self.len()]);
+            for bound in bounds {
+                if bound > front.len() {
+                    end = bound;
+                    break;
+                }
+                start = bound;
+            }
+        }
+        let (rest_of_it, after) = back.split_at(end - front.len());
+        spare.clear();
+        spare.extend_from_slice(&front[start..]);
+        spare.extend_from_slice(rest_of_it);
+        let parts =
+            [&front[..start], spare, after].map(|part| Records::new(part, FileOffset(0), ByteOrder::NATIVE));
+        parts.into_iter().flatten().flatten().peekable()
+    }
+
     pub fn len(&self) -> usize {
         self.0[0].len() + self.0[1].len()
     }
@@ -229,6 +268,11 @@ mod tests {
                 assert_eq!(batch.0.concat(), records);
                 let headers: Vec<_> = batch.headers().map(|(kind, offset)| (kind.0, offset)).collect();
                 assert_eq!(headers, [(9, 0), (2, 48), (9, 72)]);
+                let spare = &mut Vec::new();
+                assert_eq!(
+                    Vec::from_iter(batch.unwrapped(spare).map(|record| record.bytes)).concat(),
+                    records
+                );
                 splits.push(batch.0[0].len());
             });
             ring.drain(|_| panic!("the ring should be empty"));

@@ -11,9 +11,9 @@ use std::os::fd::AsFd;
 use std::path::Path;
 
 pub use blocks::{Block, BlockReader};
-pub use file_header::is_recording;
-pub(crate) use file_header::{FILE_HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE};
+pub(crate) use file_header::{FILE_HEADER_SIZE, MAGIC};
 use file_header::{FileHeader, Opening};
+pub use file_header::{PIPE_HEADER_SIZE, is_recording};
 pub use section::Section;
 
 use crate::abi::RecordType;

@@ -18,7 +18,8 @@ pub struct Section {
 }
 
 impl Section {
-    pub(super) fn map(file: File) -> io::Result<Section> {
+    /// All of a file.
+    pub fn map(file: File) -> io::Result<Section> {
         // SAFETY: the mapping is read-only and every access is bounds-checked, so a change by another
         // process gives wrong bytes at worst. If it shortens the file, `exit::on_shortened_file` steps in.
         let map = unsafe { Mmap::map(&file) }?;

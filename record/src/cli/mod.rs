@@ -200,7 +200,7 @@ mod tests {
     use perfpipe_common::{Cpu, Tid};
 
     use super::*;
-    use crate::events::Rate;
+    use crate::events::{Method, Rate};
 
     fn parse(line: &str) -> Result<Cli, clap::Error> {
         Cli::from_args(["perfpipe-record"].into_iter().chain(line.split_whitespace()))
@@ -231,7 +231,7 @@ mod tests {
     fn a_later_g_keeps_the_call_graph_options() {
         let call_graph = |line| plan(line).request.call_graph.unwrap();
         assert_eq!(call_graph("--call-graph fp,16 -g true").max_depth, 16);
-        assert_eq!(call_graph("--call-graph dwarf,64000 -g true").stack_copy, Some(64000));
+        assert_eq!(call_graph("--call-graph dwarf,64000 -g true").method, Method::Copied(64000));
     }
 
     #[test]

@@ -10,8 +10,8 @@ use super::presets::{self, Preset};
 use super::values;
 use crate::events::catalog::Catalog;
 use crate::events::{
-    CallGraph, Choice, Contents, EventSpec, Rate, Request, Side, Snapshot, Trace, cgroups, machine_sections,
-    parse,
+    CallGraph, Choice, Contents, EventSpec, Method, Rate, Request, Side, Snapshot, Trace, cgroups,
+    machine_sections, parse,
 };
 
 const CONTENTS: &str = "What each sample holds";
@@ -20,7 +20,7 @@ const CONTENTS: &str = "What each sample holds";
 pub struct SamplingArgs {
     #[command(flatten)]
     events: Choices,
-    /// Samples a second, or `max` [default: 4000]
+    /// Samples a second, or `max` [default: 4000, or 999 with -g]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = values::frequency, help_heading = "How to sample")]
     freq: Option<Rate>,
     /// Fail, instead of slowing down, if the kernel's limit is below the frequency
@@ -30,10 +30,10 @@ pub struct SamplingArgs {
     #[arg(short, long, value_name = "N", value_parser = values::period, conflicts_with = "freq")]
     #[arg(help_heading = "How to sample")]
     count: Option<Rate>,
-    /// Record call chains, by frame pointers
+    /// Record whole stacks, which are unwound while recording and need no frame pointers
     #[arg(short = 'g', help_heading = "How to sample")]
     call_chains: bool,
-    /// Record call chains: fp[,DEPTH] is -g; dwarf[,SIZE] copies SIZE bytes of stack (8192), and needs no frame pointers; lbr asks the processor
+    /// Record call chains: dwarf is -g; dwarf,SIZE stores SIZE bytes of each stack, to be unwound later; fp[,DEPTH] follows frame pointers only; lbr asks the processor
     #[arg(long, value_name = "METHOD", value_parser = values::call_graph, help_heading = "How to sample")]
     call_graph: Option<CallGraph>,
     /// Leave the kernel's frames out of call chains
@@ -45,7 +45,7 @@ pub struct SamplingArgs {
     /// Take times from this clock: monotonic, monotonic_raw, realtime, boottime or tai
     #[arg(short = 'k', long, value_name = "CLOCK", value_parser = values::clock, help_heading = "How to sample")]
     clockid: Option<libc::clockid_t>,
-    /// The size of each CPU's ring of samples, in pages or with B, K, M or G [default: 1M, more with dwarf or tracepoints, or what fits]; after a comma, that of its ring of hardware trace [default: 4M]
+    /// The size of each CPU's ring of samples, in pages or with B, K, M or G [default: 1M, more with -g, dwarf or tracepoints, or what fits]; after a comma, that of its ring of hardware trace [default: 4M]
     #[arg(short, long, value_name = "SIZE[,SIZE]", value_parser = values::ring_sizes, help_heading = "How to sample")]
     mmap_pages: Option<[Option<usize>; 2]>,
     /// Keep only the newest hardware trace, and write up to SIZE bytes of each ring on SIGUSR2, on `snapshot`, and with `e` at the end
@@ -123,7 +123,8 @@ impl SamplingArgs {
         // Trace names threads only, and the records of switches say whose they are.
         contents.context_switches |= trace.is_some();
         ensure!(
-            contents.branches.is_empty() || !self.call_graph.is_some_and(|call_graph| call_graph.by_branches),
+            contents.branches.is_empty()
+                || !self.call_graph.is_some_and(|call_graph| call_graph.method == Method::Branches),
             "the processor records either branches or calls: use -b or -j with `--call-graph fp` or `dwarf`"
         );
         let call_graph = self.call_graph.or(self.call_chains.then(CallGraph::default));
@@ -134,6 +135,7 @@ impl SamplingArgs {
             rate: self.count.or(self.freq).unwrap_or(Rate::Default),
             strict_frequency: self.strict_freq,
             call_graph,
+            lacks_unwinder: false,
             contents,
             clock: self.clockid,
             ring_size: self.mmap_pages.and_then(|[records, _]| records),
@@ -189,7 +191,11 @@ impl SamplingArgs {
             self.events.all.push(Choice::Events("cpu-clock".to_owned()));
         }
         // A software event has no record of branches.
-        let method = if self.call_graph.is_some_and(|it| it.by_branches) { ",call-graph=fp" } else { "" };
+        let method = if self.call_graph.is_some_and(|it| it.method == Method::Branches) {
+            ",call-graph=dwarf"
+        } else {
+            ""
+        };
         let event = format!("context-switches/period=1,branch_type=no,name={OFF_CPU_SWITCHES}{method}/");
         self.events.all.push(Choice::Events(event));
         (self.call_chains, self.switch_events, self.sample_cpu) = (true, true, true);

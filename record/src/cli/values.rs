@@ -2,7 +2,7 @@
 
 use perfpipe_common::abi::BranchFormat;
 
-use crate::events::{CallGraph, DEFAULT_STACK_COPY, Rate, Snapshot, USER_REGISTERS};
+use crate::events::{CallGraph, Method, Rate, Snapshot, USER_REGISTERS};
 
 type Parsed<T> = Result<T, &'static str>;
 
@@ -34,18 +34,18 @@ fn positive(text: &str) -> Option<u64> {
 
 pub fn call_graph(text: &str) -> Parsed<CallGraph> {
     let depth = |text: &str| text.parse().or(Err("write a depth below 65536, as in fp,64"));
-    let (max_depth, stack_copy) = match text.split(',').collect::<Vec<_>>()[..] {
-        ["fp"] => (0, None),
-        ["fp", frames] => (depth(frames)?, None),
+    let (max_depth, method) = match text.split(',').collect::<Vec<_>>()[..] {
+        ["fp"] => (0, Method::FramePointers),
+        ["fp", frames] => (depth(frames)?, Method::FramePointers),
         ["dwarf", ..] if USER_REGISTERS == 0 => {
             return Err("stacks are copied on x86_64 and aarch64 only: use `fp`");
         }
-        ["dwarf"] => (0, Some(DEFAULT_STACK_COPY)),
-        ["dwarf", bytes] => (0, Some(stack_copy(bytes)?)),
-        ["lbr"] => return Ok(CallGraph { by_branches: true, ..CallGraph::default() }),
+        ["dwarf"] => (0, Method::Unwound),
+        ["dwarf", bytes] => (0, Method::Copied(stack_copy(bytes)?)),
+        ["lbr"] => (0, Method::Branches),
         _ => return Err("write `fp`, `fp,DEPTH`, `dwarf`, `dwarf,SIZE` or `lbr`"),
     };
-    Ok(CallGraph { max_depth, stack_copy, by_branches: false })
+    Ok(CallGraph { max_depth, method })
 }
 
 pub fn branch_filter(list: &str) -> Parsed<BranchFormat> {
@@ -175,10 +175,10 @@ mod tests {
 
     #[test]
     fn copied_stacks_are_whole_words_that_fit_a_record() {
-        let size = |text| call_graph(text).map(|call_graph| call_graph.stack_copy);
+        let size = |text| call_graph(text).map(|call_graph| call_graph.method);
         assert_eq!(
             [size("dwarf"), size("dwarf,1"), size("dwarf,0xfff8")],
-            [8192, 8, 65528].map(|n| Ok(Some(n)))
+            [Method::Unwound, Method::Copied(8), Method::Copied(65528)].map(Ok)
         );
         for bad in ["dwarf,", "dwarf,0", "dwarf,65529", "dwarf,8k", "dwarf,8,8", "lbr,8"] {
             assert!(size(bad).is_err(), "{bad}");

@@ -14,7 +14,7 @@ use super::keepers::{Instance, Instances};
 use super::kernel::{Scope, Site};
 use super::layout::Layout;
 use super::reading::Reading;
-use super::{ANY_CPU, EventSet, Handle, Kernel, Opened, Request, Role, Setup, Source, cgroups};
+use super::{ANY_CPU, EventSet, Forms, Handle, Kernel, Opened, Request, Role, Setup, Source, cgroups};
 use crate::messages::counted;
 use crate::ring::Ring;
 use crate::target::{Target, Uid};
@@ -51,6 +51,7 @@ struct Attempt<'a, K: Kernel> {
     request: &'a Request,
     layout: &'a Layout,
     events: Vec<Event>,
+    shadowed: Vec<EventIndex>,
     instances: Instances<K::Handle>,
     sources: BTreeMap<RingKey, Source<K::Handle>>,
     /// Whether the thread that is being opened may have these events already.
@@ -89,6 +90,7 @@ pub fn open_all<K: Kernel>(
         request,
         layout: &layout,
         events,
+        shadowed: setup.shadowed(),
         instances: Instances::new(),
         sources: BTreeMap::new(),
         is_late: false,
@@ -102,7 +104,7 @@ pub fn open_all<K: Kernel>(
         Target::Processes(pids) => pids.iter().try_for_each(|&pid| attempt.open_process(pid))?,
         Target::User(uid) => attempt.open_user(*uid)?,
     }
-    let Attempt { events, mut instances, sources, late_ids, denied: (denied, _), .. } = attempt;
+    let Attempt { events, shadowed, mut instances, sources, late_ids, denied: (denied, _), .. } = attempt;
     if !layout.leaves_plenty(instances.count_in_main_table()) {
         instances.make_room();
     }
@@ -114,7 +116,8 @@ pub fn open_all<K: Kernel>(
     notes.extend((denied > 0).then(|| {
         format!("left out {} with more privileges than this user: run as root", counted(denied, "thread"))
     }));
-    let set = EventSet { table: events.into_iter().collect(), late_ids, notes, instances, members, hooks };
+    let forms = Arc::new(Forms::new(events, setup.unwound(), shadowed, request.contents.user_registers));
+    let set = EventSet { table: forms.stored.clone(), forms, late_ids, notes, instances, members, hooks };
     Ok((set, sources.into_values().collect()))
 }
 
@@ -221,7 +224,8 @@ impl<K: Kernel> Attempt<'_, K> {
         for &event in events {
             let (placement, attr) = (self.layout.placement(event), &self.events[event.0 as usize].attr);
             let group = placement.leader.and_then(|leader| groups.get_mut(&leader));
-            let scope = match (thread, self.request.cgroups.get(event.0 as usize)) {
+            let original = self.shadowed_by(event).unwrap_or(event);
+            let scope = match (thread, self.request.cgroups.get(original.0 as usize)) {
                 (Some(tid), _) => Scope::Thread(tid),
                 (None, Some(Some(folder))) => Scope::Cgroup(folder),
                 (None, _) => Scope::Everything,
@@ -237,7 +241,12 @@ impl<K: Kernel> Attempt<'_, K> {
                 continue;
             }
             let refusal = |error| {
-                cgroups::fault(self.kernel, scope, cpu).unwrap_or(Refusal::Open { event, thread, cpu, error })
+                cgroups::fault(self.kernel, scope, cpu).unwrap_or(Refusal::Open {
+                    event: original,
+                    thread,
+                    cpu,
+                    error,
+                })
             };
             let handle = Arc::new(handle.map_err(refusal)?);
             let position = group.map_or(0, |group| {
@@ -253,6 +262,10 @@ impl<K: Kernel> Attempt<'_, K> {
             self.connect(handle, event, thread, cpu, position)?;
         }
         Ok(())
+    }
+
+    fn shadowed_by(&self, event: EventIndex) -> Option<EventIndex> {
+        self.shadowed.get((event.0 as usize).checked_sub(self.events.len() - self.shadowed.len())?).copied()
     }
 
     fn traces(&self, event: EventIndex) -> bool {
@@ -291,17 +304,23 @@ impl<K: Kernel> Attempt<'_, K> {
     ) -> Result<(), Refusal> {
         let (role, traces) = (self.setup.role_of(event), self.traces(event));
         let key = RingKey { cpu, thread: thread.filter(|_| cpu == ANY_CPU), role, traces };
-        let source = self.sources.get(&key);
-        let owns_ring = source.is_none();
-        if let Some(source) = source {
-            handle
-                .share_ring_of(&source.owner)
-                .map_err(|error| Refusal::Other("let events share a ring", error))?;
+        let is_shadow = self.shadowed_by(event).is_some();
+        let owner = self.sources.get(&key).and_then(|source| match &source.copies {
+            _ if !is_shadow => Some(&source.owner),
+            copies => copies.as_ref().map(|(_, owner)| owner),
+        });
+        let owns_ring = owner.is_none();
+        if let Some(owner) = owner {
+            handle.share_ring_of(owner).map_err(|error| Refusal::Other("let events share a ring", error))?;
+        } else if let Some(source) = self.sources.get_mut(&key) {
+            let ring = handle.map_ring(self.setup.copy_ring, false).map_err(Refusal::Map)?;
+            source.copies = Some((ring, Arc::clone(&handle)));
         } else {
             let overwrites = self.events[event.0 as usize].attr.flags.contains(AttrFlags::WRITE_BACKWARD);
             let ring = handle.map_ring(self.setup.ring_size(role), overwrites).map_err(Refusal::Map)?;
             let trace = traces.then(|| self.map_trace_ring(&handle, &ring, thread, cpu)).transpose()?;
-            self.sources.insert(key, Source { cpu, role, ring, trace, owner: Arc::clone(&handle) });
+            self.sources
+                .insert(key, Source { cpu, role, ring, trace, copies: None, owner: Arc::clone(&handle) });
         }
         let Event { attr, ids, .. } = &mut self.events[event.0 as usize];
         let id = handle.id().map_err(|error| Refusal::Other("read the id of an event", error))?;

@@ -32,7 +32,8 @@ fn events_on(machine: &Machine, flags: &str) -> Vec<(String, EventAttr, Placemen
     let (request, target) = (request_on(machine, flags).unwrap(), Target::Launched(Pid(7)));
     let setup = Setup::new(&FakeKernel::willing(), &request, &target).unwrap();
     let all = setup.specs.iter().zip(setup.events()).zip(0..);
-    all.map(|((spec, event), index)| (spec.name(), event.attr, setup.placement(EventIndex(index)))).collect()
+    all.map(|((spec, event), index)| (spec.name(), event.attr, setup.placement(EventIndex(index), false)))
+        .collect()
 }
 
 fn events(flags: &str) -> Vec<(String, EventAttr, Placement)> {

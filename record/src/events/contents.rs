@@ -4,9 +4,7 @@ use perfpipe_common::EventAttr;
 use perfpipe_common::abi::{AttrFlags, BranchFormat, SampleFormat};
 
 use super::spec::{ChainMethod, Origin};
-use super::{CallGraph, EventSpec, Request, Side};
-
-pub const DEFAULT_STACK_COPY: u32 = 8192;
+use super::{CallGraph, EventSpec, Method, Request, Side};
 
 /// The registers that go with a copied stack, as in perf: all general ones. Zero where none is known.
 pub const USER_REGISTERS: u64 = if cfg!(target_arch = "x86_64") {
@@ -42,26 +40,47 @@ pub struct Contents {
 impl Request {
     pub(super) fn call_graph_of(&self, spec: &EventSpec) -> Option<CallGraph> {
         let (own, common) = (&spec.overrides, self.call_graph.unwrap_or_default());
-        let plain = CallGraph { max_depth: common.max_depth, ..CallGraph::default() };
-        let mut call_graph = match own.call_graph {
+        let method = match own.call_graph {
             // A depth alone asks for call chains.
-            None => self.call_graph.or(own.max_stack.map(|_| plain))?,
+            None => self.call_graph.or(own.max_stack.map(|_| common))?.method,
             Some(ChainMethod::None) => return None,
-            Some(ChainMethod::FramePointers) => plain,
-            Some(ChainMethod::CopiedStack) => {
-                CallGraph { stack_copy: common.stack_copy.or(Some(DEFAULT_STACK_COPY)), ..plain }
-            }
-            Some(ChainMethod::BranchRecords) => CallGraph { by_branches: true, ..plain },
+            Some(ChainMethod::FramePointers) => Method::FramePointers,
+            Some(ChainMethod::CopiedStack) if matches!(common.method, Method::Copied(_)) => common.method,
+            Some(ChainMethod::CopiedStack) => Method::Unwound,
+            Some(ChainMethod::BranchRecords) => Method::Branches,
         };
-        call_graph.max_depth = own.max_stack.unwrap_or(call_graph.max_depth);
-        call_graph.stack_copy = call_graph.stack_copy.map(|bytes| own.stack_size.unwrap_or(bytes));
-        Some(call_graph)
+        let method = match (method, own.stack_size) {
+            (Method::Unwound | Method::Copied(_), Some(bytes)) if USER_REGISTERS != 0 => {
+                Method::Copied(bytes)
+            }
+            (Method::Unwound, _) if self.lacks_unwinder || USER_REGISTERS == 0 => Method::FramePointers,
+            _ => method,
+        };
+        Some(CallGraph { max_depth: own.max_stack.unwrap_or(common.max_depth), method })
     }
 
-    /// The most bytes of stack that a sample holds.
+    /// Whether the event's stacks are unwound while recording.
+    pub(super) fn unwinds(&self, spec: &EventSpec) -> bool {
+        self.call_graph_of(spec).is_some_and(|call_graph| call_graph.method == Method::Unwound)
+            && self.contents.chain_side != Some(Side::Kernel)
+            && !spec.is_hardware_trace()
+    }
+
+    pub fn needs_unwinder(&self) -> bool {
+        self.events.iter().any(|spec| self.unwinds(spec))
+    }
+
+    /// Whether the kernel keeps the newest samples. Those that are unwound are kept by the readers.
+    pub(super) fn overwrites_rings(&self) -> bool {
+        self.overwrite && !self.needs_unwinder()
+    }
+
+    /// The most bytes of stack that a stored sample holds.
     pub(super) fn stack_copy(&self) -> usize {
-        let copies = self.events.iter().filter_map(|spec| self.call_graph_of(spec)?.stack_copy);
-        copies.max().unwrap_or(0) as usize
+        let copy = |spec| {
+            if let Method::Copied(bytes) = self.call_graph_of(spec)?.method { Some(bytes) } else { None }
+        };
+        self.events.iter().filter_map(copy).max().unwrap_or(0) as usize
     }
 
     pub(super) fn add_contents(&self, spec: &EventSpec, attr: &mut EventAttr) {
@@ -96,7 +115,7 @@ impl Request {
             .set(AttrFlags::EXCLUDE_CALLCHAIN_KERNEL, !spec.samples_kernel() || side == Some(Side::User));
         if side == Some(Side::Kernel) {
             attr.flags |= AttrFlags::EXCLUDE_CALLCHAIN_USER;
-        } else if let Some(bytes) = call_graph.stack_copy {
+        } else if let Method::Copied(bytes) = call_graph.method {
             attr.sample_type |= SampleFormat::STACK_USER;
             attr.sample_regs_user |= USER_REGISTERS;
             attr.sample_stack_user = bytes;
@@ -107,7 +126,7 @@ impl Request {
                 // The raw field comes empty, and the readers move the user's frame-pointer chain into it.
                 attr.sample_type |= SampleFormat::RAW;
             }
-        } else if call_graph.by_branches && !attr.is_dummy() {
+        } else if call_graph.method == Method::Branches && !attr.is_dummy() {
             attr.branch_sample_type = CALL_STACK;
         }
     }

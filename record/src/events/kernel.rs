@@ -85,7 +85,7 @@ pub struct Linux;
 
 /// An event of the running kernel.
 #[derive(Debug)]
-pub struct Descriptor(File);
+pub struct Descriptor(pub(super) File);
 
 /// The kernel reads an attr as a C structure, so the bytes are aligned like one.
 #[repr(align(8))]
@@ -211,6 +211,6 @@ impl AsFd for Descriptor {
     }
 }
 
-fn check(result: libc::c_int) -> io::Result<libc::c_int> {
+pub(super) fn check(result: libc::c_int) -> io::Result<libc::c_int> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }

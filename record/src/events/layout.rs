@@ -35,7 +35,10 @@ pub struct Layout {
 impl Layout {
     pub fn new(kernel: &impl Kernel, setup: &Setup<'_>, events: &[Event]) -> Result<Layout, Refusal> {
         let indices = || (0..events.len() as u32).map(EventIndex);
-        let placements: Vec<Placement> = indices().map(|event| setup.placement(event)).collect();
+        let shadowed = setup.shadowed();
+        let own = indices().take(events.len() - shadowed.len()).map(|event| setup.placement(event, false));
+        let placements: Vec<Placement> =
+            own.chain(shadowed.iter().map(|&original| setup.placement(original, true))).collect();
         let sampled: HashSet<Cpu> = setup.sampled_cpus.iter().copied().collect();
         let mut cpus: Vec<_> = setup.online_cpus.iter().map(|&cpu| (cpu, Vec::new())).collect();
         let mut nowhere = Vec::new();
@@ -51,7 +54,7 @@ impl Layout {
                     is_placed = true;
                 }
             }
-            if !is_placed {
+            if !is_placed && (event.0 as usize) < events.len() - shadowed.len() {
                 nowhere.push(format!(
                     "none of the sampled CPUs can count `{}`: see `cpus` or `cpumask` in its PMU's folder, \
                      under /sys/bus/event_source/devices",
@@ -70,7 +73,8 @@ impl Layout {
             leaders.zip(indices()).filter_map(|(leader, event)| Some((leader?, event))).collect();
         let limit = usize::try_from(kernel.raise_descriptor_limit()).unwrap_or(usize::MAX);
         let traces_beside_samples = setup.trace_ring > 0 && setup.specs.len() > 1;
-        let rings = cpus.len() + sample_rings * (1 + usize::from(traces_beside_samples));
+        let rings = cpus.len()
+            + sample_rings * (1 + usize::from(traces_beside_samples) + usize::from(!shadowed.is_empty()));
         let in_use = kernel.descriptors_in_use();
         let layout =
             Layout { cpus, notes: nowhere, placements, last_members, free: limit.saturating_sub(in_use) };

@@ -9,6 +9,7 @@ pub mod cgroups;
 mod contents;
 #[cfg(test)]
 pub mod fake;
+mod forms;
 mod header;
 mod keepers;
 mod kernel;
@@ -25,6 +26,7 @@ mod spec;
 #[cfg(test)]
 mod tests;
 pub mod trace;
+mod tripwire;
 
 use std::ffi::CString;
 use std::io;
@@ -37,16 +39,18 @@ use perfpipe_common::abi::AttrFlags;
 use perfpipe_common::records::AuxTrace;
 use perfpipe_common::{Cpu, EventId, EventIndex, EventTable};
 
-pub use contents::{Contents, DEFAULT_STACK_COPY, USER_REGISTERS};
+pub use contents::{Contents, USER_REGISTERS};
+pub use forms::Forms;
 pub use header::machine_sections;
 use keepers::{Instances, Order};
 pub use kernel::{Handle, Kernel, Linux};
 pub use offered::is_offered;
 pub use parse::Choice;
-pub use setup::SAMPLE_TIME_OFFSET;
 use setup::Setup;
+pub use setup::{PAIRING_REGISTERS, SAMPLE_TIME_OFFSET, flight_recorder_size};
 pub use spec::EventSpec;
 pub use trace::{Snapshot, Trace};
+pub use tripwire::Tripwire;
 
 use crate::ring::Ring;
 use crate::target::Target;
@@ -68,6 +72,8 @@ pub struct Request {
     pub rate: Rate,
     pub strict_frequency: bool,
     pub call_graph: Option<CallGraph>,
+    /// Without the unwind stage, frame pointers stand in for it.
+    pub lacks_unwinder: bool,
     pub contents: Contents,
     /// What sysfs and tracefs say about the events, for the header.
     pub sections: perfpipe_common::Features,
@@ -109,15 +115,26 @@ pub enum Rate {
     Period(u64),
 }
 
-/// Call chains. The kernel walks them along frame pointers.
+/// Call chains.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct CallGraph {
     /// Zero leaves it to the kernel.
     pub max_depth: u16,
-    /// Bytes of the user's stack to copy into each sample, with the registers, for unwinding later.
-    pub stack_copy: Option<u32>,
-    /// The user's side comes from the processor's record of branches.
-    pub by_branches: bool,
+    pub method: Method,
+}
+
+/// How the user's side of a call chain is found.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Method {
+    /// The stack is copied, and unwound before the sample is written.
+    #[default]
+    Unwound,
+    /// The kernel walks it.
+    FramePointers,
+    /// So many bytes of the stack are stored with the registers, for unwinding later.
+    Copied(u32),
+    /// The processor keeps a record of calls.
+    Branches,
 }
 
 /// The two halves of a call chain.
@@ -144,6 +161,8 @@ pub struct Source<H> {
     pub ring: Ring,
     /// With the fields of AUXTRACE that say which ring it is.
     pub trace: Option<(AuxTrace, TraceRing)>,
+    /// The ring of the shadows that copy stacks for these samples, and the event to poll for it.
+    pub copies: Option<(Ring, Arc<H>)>,
     /// The event to poll for this ring.
     pub owner: Arc<H>,
 }
@@ -160,8 +179,9 @@ pub struct Loss {
 /// The opened events of a recording. Dropping it, and the rings, closes them.
 #[derive(Debug)]
 pub struct EventSet<H> {
-    /// The sampled events in the user's order, then the tracking event.
+    /// The sampled events in the user's order, then the tracking event. They are as they are stored.
     pub table: EventTable,
+    pub forms: Arc<Forms>,
     /// The ids opened on threads that appeared while attaching, and so may also have inherited events.
     pub late_ids: HashSet<EventId>,
     /// What the user should know about how this differs from the request.
@@ -248,8 +268,9 @@ impl<H: Handle> EventSet<H> {
 
     fn switch(&self, on: bool, passes: usize, is_chosen: impl Fn(EventIndex) -> bool) -> io::Result<()> {
         let send = |to_members: bool| {
-            let is_meant = |event| is_chosen(event) && self.members.contains(&event) == to_members;
-            let chosen: Arc<[bool]> = self.table.iter().map(|(event, _)| is_meant(event)).collect();
+            let is_meant =
+                |event| is_chosen(self.forms.original(event)) && self.members.contains(&event) == to_members;
+            let chosen: Arc<[bool]> = self.forms.opened.iter().map(|(event, _)| is_meant(event)).collect();
             let passes = if chosen.contains(&true) { passes } else { 0 };
             let order = Order::Switch { on, chosen };
             (0..passes).try_for_each(|_| self.instances.carry_out(&order).map(drop))

@@ -3,17 +3,22 @@
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use crossbeam::channel::Sender;
 use perfpipe_common::Cpu;
 use perfpipe_common::records::AuxTrace;
 
 use super::groups::Group;
-use super::{DuplicateFilter, SpareChains, Tally, trace};
+use super::shadows::Copies;
+use super::{DuplicateFilter, Held, Holder, Recent, SpareChains, Tally, trace};
 use crate::build_ids::BuildIds;
 use crate::cache::Inbox;
 use crate::events::{Role, Source};
 use crate::output::Sink;
-use crate::ring::Batch;
+use crate::ring::{Batch, Ring};
 use crate::trace_ring::Stretch;
+
+/// Records that are written anew go out in pieces that stay in the processor's cache.
+pub const PIECE_SIZE: usize = 256 << 10;
 
 /// What readers learned while they wrote one file.
 #[derive(Debug, Default)]
@@ -24,6 +29,8 @@ pub struct Findings {
     pub tracking: Vec<u8>,
     /// Where among the records each AUXTRACE record lies.
     pub trace_places: Vec<u64>,
+    /// Only in answer to the command that asks for them.
+    pub held: Vec<Held>,
 }
 
 impl Findings {
@@ -51,6 +58,11 @@ pub struct Totals {
 pub struct Drainer<H> {
     sources: Vec<Source<H>>,
     pub delivery: Delivery,
+    pub holder: Option<Holder>,
+    /// For each source, whether its ring of copies was left to fill up.
+    has_stale_copies: Vec<bool>,
+    /// Records in their stored form, and those that lie across the end of each kind of ring.
+    buffers: [Vec<u8>; 3],
 }
 
 /// All that happens to records once they are out of their ring.
@@ -62,6 +74,8 @@ pub struct Delivery {
     duplicates: Option<Arc<Mutex<DuplicateFilter>>>,
     pub spare_chains: Option<SpareChains>,
     pub keeper: Option<Inbox>,
+    pub unwinder: Option<Sender<Vec<u8>>>,
+    pub recent: Option<Recent>,
     pub remembers: bool,
     /// It emptied a ring of trace that was full, whose events the kernel has turned off.
     pub has_made_room: bool,
@@ -83,12 +97,15 @@ impl<H: AsFd> Drainer<H> {
             duplicates,
             spare_chains: None,
             keeper: None,
+            unwinder: None,
+            recent: None,
             remembers: false,
             has_made_room: false,
             findings,
             totals,
         };
-        Drainer { sources, delivery }
+        let has_stale_copies = vec![false; sources.len()];
+        Drainer { sources, delivery, holder: None, has_stale_copies, buffers: Default::default() }
     }
 
     /// Empties once every ring that does not overwrite, and says how many bytes that moved.
@@ -100,7 +117,22 @@ impl<H: AsFd> Drainer<H> {
         self.drain_up_to(Role::Tracking)
     }
 
+    pub fn collect_held(&mut self) -> Vec<Held> {
+        self.holder.as_mut().map(Holder::collect).unwrap_or_default()
+    }
+
+    pub fn write_held(&mut self, held: Vec<Held>) {
+        let (Some(holder), [stored, ..]) = (&mut self.holder, &mut self.buffers) else { return };
+        for held in held {
+            holder.release(&held, stored);
+            self.delivery.take_stored(held.cpu, stored, holder);
+        }
+    }
+
     pub fn snapshot(&mut self) {
+        for records in self.delivery.recent.as_mut().map(Recent::take).unwrap_or_default() {
+            self.delivery.write(Role::Samples, Batch([&records, &[]]));
+        }
         for Source { cpu, role, ring, owner, .. } in
             self.sources.iter_mut().filter(|source| source.ring.overwrites())
         {
@@ -118,11 +150,21 @@ impl<H: AsFd> Drainer<H> {
     }
 
     fn drain_up_to(&mut self, last: Role) -> usize {
-        let before = self.delivery.totals.bytes;
-        let sources = self.sources.iter_mut().take_while(|source| source.role <= last);
-        for Source { cpu, role, ring, trace, .. } in sources.filter(|source| !source.ring.overwrites()) {
+        let before = self.bytes_moved();
+        let sources =
+            self.sources.iter_mut().take_while(|source| source.role <= last).zip(&mut self.has_stale_copies);
+        for (Source { cpu, role, ring, trace, copies, .. }, is_stale) in
+            sources.filter(|(source, _)| !source.ring.overwrites())
+        {
             let truncations = self.delivery.findings.tally.trace_truncations;
-            ring.drain(|batch| self.delivery.take(*role, *cpu, batch));
+            match self.holder.as_mut().filter(|_| *role == Role::Samples && trace.is_none()) {
+                None => ring.drain(|batch| self.delivery.take(*role, *cpu, batch)),
+                Some(holder) => {
+                    let copies =
+                        copies.as_mut().and_then(|(ring, _)| usable(ring, is_stale, holder.is_full()));
+                    ring.drain(|batch| self.delivery.sift(*cpu, (batch, copies), holder, &mut self.buffers));
+                }
+            }
             // The records come first, so that the file has the trace for every one of them.
             if let Some((label, trace)) = trace {
                 let (was_cut, size) =
@@ -134,8 +176,20 @@ impl<H: AsFd> Drainer<H> {
                 });
             }
         }
-        (self.delivery.totals.bytes - before) as usize
+        (self.bytes_moved() - before) as usize
     }
+
+    fn bytes_moved(&self) -> u64 {
+        self.delivery.totals.bytes + self.holder.as_ref().map_or(0, |holder| holder.bytes)
+    }
+}
+
+/// While there is no room for copies, their ring is left to fill up: the kernel then stops making them.
+fn usable<'a>(copies: &'a mut Ring, is_stale: &mut bool, has_no_room: bool) -> Option<&'a mut Ring> {
+    if std::mem::replace(is_stale, has_no_room) && !has_no_room {
+        copies.drain(|_| {});
+    }
+    Some(copies).filter(|_| !has_no_room)
 }
 
 impl Delivery {
@@ -160,6 +214,50 @@ impl Delivery {
         self.write(role, Batch([&kept, &[]]));
     }
 
+    /// The ring of copies is looked at after that of the samples, so it has all of theirs.
+    fn sift(
+        &mut self,
+        cpu: Cpu,
+        (batch, copies): (Batch<'_>, Option<&mut Ring>),
+        holder: &mut Holder,
+        [stored, wrapped_sample, wrapped_copy]: &mut [Vec<u8>; 3],
+    ) {
+        let (forms, duplicates) = (holder.forms(), self.duplicates.clone());
+        let sift = |copies: Batch<'_>| {
+            let mut copies = Copies::new(copies.unwrapped(wrapped_copy));
+            for record in batch.unwrapped(wrapped_sample) {
+                let filter =
+                    duplicates.as_ref().map(|filter| filter.lock().unwrap_or_else(PoisonError::into_inner));
+                if filter.and_then(|mut filter| filter.is_duplicate(cpu, &record)) != Some(true) {
+                    holder.sift(&forms, cpu, &record, &mut copies, stored);
+                }
+                if stored.len() >= PIECE_SIZE {
+                    self.take_stored(cpu, stored, holder);
+                }
+            }
+            copies.used()
+        };
+        match copies {
+            Some(ring) => ring.drain_part(sift),
+            None => _ = { sift }(Batch::EMPTY),
+        }
+        self.take_stored(cpu, stored, holder);
+    }
+
+    /// Empties `records`.
+    fn take_stored(&mut self, cpu: Cpu, records: &mut Vec<u8>, holder: &mut Holder) {
+        let not_unwound = std::mem::take(&mut holder.not_unwound);
+        match &mut self.recent {
+            _ if records.is_empty() => {}
+            Some(recent) => recent.add(cpu, records),
+            None => {
+                self.findings.tally.not_unwound += not_unwound;
+                self.write(Role::Samples, Batch([records, &[]]));
+            }
+        }
+        records.clear();
+    }
+
     fn write(&mut self, role: Role, batch: Batch<'_>) {
         let sink = &mut self.sinks[role as usize];
         match self.spare_chains.as_mut().filter(|_| role == Role::Samples) {
@@ -178,6 +276,7 @@ impl Delivery {
             if self.remembers {
                 self.findings.tracking.extend_from_slice(&records);
             }
+            self.unwinder.iter().for_each(|unwinder| _ = unwinder.send(records.clone()));
             self.keeper.iter().for_each(|keeper| _ = keeper.send(Some(records.clone())));
         }
     }

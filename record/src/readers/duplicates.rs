@@ -48,7 +48,7 @@ impl DuplicateFilter {
         kept
     }
 
-    fn is_duplicate(&mut self, cpu: Cpu, record: &Record<'_>) -> Option<bool> {
+    pub fn is_duplicate(&mut self, cpu: Cpu, record: &Record<'_>) -> Option<bool> {
         let origin = match record.kind {
             RecordType::SAMPLE => self.table.sample(record).ok()?.1.origin,
             RecordType::MMAP2 | RecordType::COMM | RecordType::EXIT | RecordType::SWITCH => {

@@ -3,6 +3,9 @@
 mod drainer;
 mod duplicates;
 pub mod groups;
+mod holder;
+mod recent;
+mod shadows;
 mod spare_chains;
 mod tally;
 #[cfg(test)]
@@ -25,13 +28,18 @@ use drainer::Drainer;
 pub use drainer::{Findings, Totals};
 pub use duplicates::DuplicateFilter;
 use groups::Group;
+pub use holder::Held;
+use holder::Holder;
+use recent::Recent;
 pub use spare_chains::SpareChains;
 pub use tally::Tally;
 
 use crate::cache::Inbox;
-use crate::events::{Role, Source};
+use crate::events::{Forms, Role, Source};
 use crate::output::{Output, Sink};
+use crate::priority;
 use crate::session::Notice;
+use crate::unwinding::Pool;
 
 /// A reader asks for a round after this many bytes, which bounds what a consumer must hold to sort.
 const ROUND_SIZE: usize = 4 << 20;
@@ -49,6 +57,9 @@ enum Command {
     Snapshot,
     /// From now on, write the records of this role there.
     Switch(Role, Sink),
+    /// Hand over the samples that wait for their stacks.
+    CollectHeld,
+    WriteHeld(Vec<Held>),
 }
 
 /// What readers do with the records besides copying them.
@@ -61,6 +72,18 @@ pub struct Duties {
     pub remembers: bool,
     /// A size that the main thread must not notice much too late.
     pub watched_size: Option<u64>,
+    pub unwinding: Option<Unwinding>,
+}
+
+/// What readers need in a recording whose stacks are unwound.
+#[derive(Debug)]
+pub struct Unwinding {
+    pub forms: Arc<Forms>,
+    pub pool: Arc<Pool>,
+    /// Takes the tracking records.
+    pub inbox: Sender<Vec<u8>>,
+    /// For a flight recorder: how many bytes of each CPU's samples to keep.
+    pub recent_size: Option<usize>,
 }
 
 /// All readers of a recording. Dropping it ends them.
@@ -115,6 +138,7 @@ impl Readers {
             let sources: Vec<_> = group.cpus.iter().filter_map(|cpu| by_cpu.remove(cpu)).flatten().collect();
             for source in sources.iter().filter(|source| !source.ring.overwrites()) {
                 watch(&poll_set, &source.owner)?;
+                source.copies.iter().try_for_each(|(_, owner)| watch(&poll_set, owner))?;
             }
             let ((commands, command_queue), (acknowledge, acknowledgements)) = (unbounded(), unbounded());
             let sinks = [Role::Tracking, Role::Samples].map(|_| output.reader_sink(number));
@@ -122,6 +146,11 @@ impl Readers {
             drainer.delivery.spare_chains = duties.spare_chains.clone();
             drainer.delivery.keeper = duties.keeper.clone();
             drainer.delivery.remembers = duties.remembers;
+            if let Some(Unwinding { forms, pool, inbox, recent_size }) = &duties.unwinding {
+                drainer.holder = Some(Holder::new(Arc::clone(forms), Arc::clone(pool)));
+                drainer.delivery.unwinder = Some(inbox.clone());
+                drainer.delivery.recent = recent_size.map(|size| Recent::new(Arc::clone(forms), size));
+            }
             let mut worker = Worker {
                 drainer,
                 round_size,
@@ -134,6 +163,7 @@ impl Readers {
             let thread = thread::Builder::new().name(format!("perfpipe-rd{number}")).spawn(move || {
                 let affinity = groups::pin_this_thread(&group.affinity);
                 worker.drainer.delivery.totals.group = Group { affinity, ..group };
+                worker.drainer.holder.iter().for_each(|_| priority::raise(None));
                 worker.run()
             })?;
             readers.0.push(Reader { commands, acknowledgements, bell, thread });
@@ -164,16 +194,31 @@ impl Readers {
         Some(findings)
     }
 
+    /// Drains, and takes from each reader the samples that wait for their stacks.
+    pub fn collect_held(&self) -> Option<Vec<Vec<Held>>> {
+        Some(self.ask_each(|_| Command::CollectHeld)?.into_iter().map(|findings| findings.held).collect())
+    }
+
+    /// Has each reader write its own. Gives `false` if one has failed.
+    pub fn write_held(&self, mut held: Vec<Vec<Held>>) -> bool {
+        self.ask_each(|number| Command::WriteHeld(take(&mut held[number]))).is_some()
+    }
+
     fn command(&self, make: impl Fn(usize) -> Command) -> Option<Findings> {
+        let mut all = Findings::default();
+        self.ask_each(make)?.into_iter().for_each(|findings| all.add(findings));
+        Some(all)
+    }
+
+    fn ask_each(&self, mut make: impl FnMut(usize) -> Command) -> Option<Vec<Findings>> {
         for (number, reader) in self.0.iter().enumerate() {
             _ = reader.commands.send(make(number));
             ring_bell(&reader.bell);
         }
-        let mut all = Findings::default();
-        for reader in &self.0 {
-            reader.acknowledgements.recv().ok()?.into_iter().for_each(|findings| all.add(findings));
-        }
-        Some(all)
+        self.0
+            .iter()
+            .map(|reader| reader.acknowledgements.recv().ok().map(Option::unwrap_or_default))
+            .collect()
     }
 
     /// Empties all rings one last time, and ends the threads.
@@ -231,6 +276,8 @@ impl<H: AsFd> Worker<H> {
                     _ = self.acknowledgements.send(findings);
                 }
                 Err(TryRecvError::Disconnected) => {
+                    let held = self.drainer.collect_held();
+                    self.drainer.write_held(held);
                     self.drainer.snapshot();
                     return Ok((self.drainer.delivery.findings, self.drainer.delivery.totals));
                 }
@@ -249,6 +296,10 @@ impl<H: AsFd> Worker<H> {
     fn obey(&mut self, command: Command) -> Option<Findings> {
         match command {
             Command::Drain => {}
+            Command::CollectHeld => {
+                return Some(Findings { held: self.drainer.collect_held(), ..Findings::default() });
+            }
+            Command::WriteHeld(held) => self.drainer.write_held(held),
             Command::Snapshot => {
                 self.drainer.snapshot();
                 self.drainer.snapshot_trace();
@@ -277,6 +328,8 @@ impl<H: AsFd> Worker<H> {
                 .map(|(ready, _)| ready.len());
             self.drainer.delivery.totals.wakeups += 1;
             match woken {
+                // Copies that are taken soon are still in the processor's cache.
+                Ok(0) if self.drainer.holder.is_some() => return Ok(moved),
                 Ok(0) => moved += self.drainer.drain_tracking(),
                 Ok(_) | Err(Errno::INTR) => return Ok(moved),
                 Err(error) => return Err(error.into()),

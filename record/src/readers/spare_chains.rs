@@ -6,11 +6,10 @@ use perfpipe_common::abi::{AttrFlags, RecordType, SampleFormat};
 use perfpipe_common::records::spare_chain::{self, Patch};
 use perfpipe_common::{ByteOrder, EventAttr, EventTable, FileOffset, Records};
 
+use super::drainer::PIECE_SIZE;
 use crate::ring::Batch;
 
-/// Rings are read-only, so records are changed in a copy. One of this size stays in the CPU's cache.
-const PIECE_SIZE: usize = 256 << 10;
-
+/// Rings are read-only, so records are changed in a copy.
 #[derive(Clone, Debug)]
 pub struct SpareChains {
     events: Arc<EventTable>,

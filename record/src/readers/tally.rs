@@ -16,6 +16,8 @@ pub struct Tally {
     pub lost_tracking: u64,
     /// Samples that the hardware took but could not deliver.
     pub dropped_samples: u64,
+    /// Samples that kept the kernel's chain, because their stacks could not be unwound in time.
+    pub not_unwound: u64,
     /// How often the kernel paused an event that sampled too fast.
     pub throttles: u64,
     pub trace_bytes: u64,
@@ -64,6 +66,7 @@ impl Tally {
         self.lost_samples += other.lost_samples;
         self.lost_tracking += other.lost_tracking;
         self.dropped_samples += other.dropped_samples;
+        self.not_unwound += other.not_unwound;
         self.throttles += other.throttles;
         self.trace_bytes += other.trace_bytes;
         self.trace_truncations += other.trace_truncations;

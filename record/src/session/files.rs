@@ -10,10 +10,10 @@ use perfpipe_common::records::{Lost, SampleId, Trailer};
 use perfpipe_common::text::printable_path;
 use perfpipe_common::{Encoder, EventId, Metadata};
 
-use super::history::History;
 use super::summary;
 use crate::build_ids::BuildIds;
 use crate::events::{EventSet, Handle, Role};
+use crate::history::History;
 use crate::messages::counted;
 use crate::output::{self, Closed, Output};
 use crate::plan::Plan;

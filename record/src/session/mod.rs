@@ -2,7 +2,6 @@
 
 mod commands;
 mod files;
-mod history;
 mod marks;
 mod schedule;
 mod start;
@@ -10,6 +9,7 @@ mod summary;
 mod trace;
 #[cfg(test)]
 mod trace_tests;
+mod unwinding;
 
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -30,6 +30,7 @@ use crate::plan::Plan;
 use crate::readers::Readers;
 use crate::signals::{self, Ending};
 use crate::target::Target;
+use crate::unwinding::Unwinder;
 use crate::workload::Workload;
 
 /// The longest that a record waits in a ring, and so about the most that a kill can cost.
@@ -61,6 +62,7 @@ struct Session<'a, H> {
     /// How that went, once it is over.
     described: Result<()>,
     keeper: Option<Keeper>,
+    unwinder: Option<Unwinder>,
     control: Option<Control>,
     schedule: Schedule,
     started: Instant,
@@ -104,7 +106,8 @@ impl<H: Handle> Session<'_, H> {
     fn run(&mut self) -> Result<Option<Notice>> {
         loop {
             let change = self.schedule.next_change().map(|time| time.saturating_sub(self.started.elapsed()));
-            let patience = change.into_iter().chain(self.files.time_to_switch()).fold(TICK, Duration::min);
+            let soonest = [change, self.files.time_to_switch(), self.time_to_unwind()];
+            let patience = soonest.into_iter().flatten().fold(TICK, Duration::min);
             match self.notices.recv_timeout(patience).unwrap_or(Notice::TickNow) {
                 notice @ (Notice::WorkloadEnded | Notice::Signal(_) | Notice::Command(Command::Stop)) => {
                     return Ok(Some(notice));
@@ -136,7 +139,7 @@ impl<H: Handle> Session<'_, H> {
 
     /// Puts all that the rings hold in the output, where a kill cannot cost it.
     fn flush(&mut self) -> Result<()> {
-        ensure!(self.readers.drain(), "a reader failed");
+        self.drain()?;
         self.resume_trace()?;
         // A flight recorder's samples are older than the records that were written meanwhile.
         if !self.plan.flow.overwrite {
@@ -157,6 +160,10 @@ impl<H: Handle> Session<'_, H> {
     fn dump(&mut self) -> Result<()> {
         if let Some(trace) = self.plan.request.trace.as_ref().filter(|trace| trace.snapshot.is_some()) {
             return self.snapshot_trace(trace);
+        }
+        if self.unwinder.is_some() {
+            self.await_description();
+            self.drain()?;
         }
         if self.plan.flow.overwrite {
             ensure!(self.readers.snapshot(), "a reader failed");
@@ -192,6 +199,7 @@ impl<H: Handle> Session<'_, H> {
             // A reader that fails says why when it is stopped.
             self.readers.snapshot();
         }
+        let unwound = self.finish_unwinding();
         let ((findings, totals), read) = or_default(self.readers.stop().context("a reader failed"));
         self.files.output.commit();
         self.await_description();
@@ -210,7 +218,7 @@ impl<H: Handle> Session<'_, H> {
         let closed = ledger.close(output, findings, &events);
         control.iter().filter(|_| was_told_to).for_each(Control::acknowledge);
         let closed = closed?;
-        disabled.and(read)?;
+        disabled.and(read).and(unwound)?;
 
         kept.note.iter().for_each(|note| plan.verbosity.note(note));
         match described

@@ -1,6 +1,7 @@
 //! Sets a recording up, and starts it.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::thread;
 use std::time::Instant;
 
@@ -13,16 +14,17 @@ use perfpipe_common::{Encoder, Metadata, Pid, cache, host};
 
 use super::files::Files;
 use super::marks::Marks;
-use super::{Session, summary, trace};
+use super::{Session, summary, trace, unwinding};
 use crate::cache::{Inbox, Keeper};
 use crate::control::Control;
 use crate::describe::Describer;
 use crate::events::{self, Handle, Kernel};
 use crate::plan::Plan;
-use crate::readers::{DuplicateFilter, Duties, Readers, SpareChains};
-use crate::signals;
+use crate::readers::{DuplicateFilter, Duties, Readers, SpareChains, Unwinding};
 use crate::target::Target;
+use crate::unwinding::Unwinder;
 use crate::workload::Workload;
+use crate::{priority, signals};
 
 impl<'a, H: Handle> Session<'a, H> {
     /// Does all that can fail before it releases the workload, and touches an older output only after that.
@@ -34,7 +36,9 @@ impl<'a, H: Handle> Session<'a, H> {
     ) -> Result<Self> {
         let launched = workload.as_ref().map(|workload| Target::Launched(workload.pid()));
         let target = plan.target.clone().or(launched).context("there is nothing to record")?;
-        let (events, sources) = events::open(kernel, &plan.request, &target)?;
+        let mut request = plan.request.clone();
+        let unwinder = unwinding::start(&mut request, plan);
+        let (events, sources) = events::open(kernel, &request, &target)?;
         let mut metadata = Metadata { events: events.table.clone(), features: host::features() };
         plan.request.describe(&mut metadata);
         if let Some(clock) = plan.request.clock {
@@ -49,7 +53,8 @@ impl<'a, H: Handle> Session<'a, H> {
             "`:S` cannot go with --overwrite or --switch-output, because the first sample of each part would \
              carry all that was counted before it: leave one out"
         );
-        let describer = prepare_describer(plan, &target, events.samples_kernel(), &metadata)?;
+        let describer =
+            prepare_describer(plan, &target, events.samples_kernel(), &metadata, unwinder.as_ref())?;
 
         let mut cpus: Vec<_> = sources.iter().map(|source| source.cpu).collect();
         cpus.dedup();
@@ -71,6 +76,12 @@ impl<'a, H: Handle> Session<'a, H> {
             keeper: plan.keep_binaries.then(|| inbox.clone()),
             remembers,
             watched_size: sizes.into_iter().flatten().min().map(u64::from),
+            unwinding: unwinder.as_ref().map(|unwinder| Unwinding {
+                forms: Arc::clone(&events.forms),
+                pool: Arc::clone(&unwinder.pool),
+                inbox: unwinder.inbox.clone(),
+                recent_size: events::flight_recorder_size(&request, cpus.len()),
+            }),
         };
         let readers = Readers::start(sources, groups, duties, &files.output, &notifier).map_err(|error| {
             anyhow!("cannot start the readers: {error}: check `ulimit -n` and `ulimit -u`")
@@ -107,6 +118,8 @@ impl<'a, H: Handle> Session<'a, H> {
             thread::Builder::new().name("perfpipe-tasks".to_owned()).spawn(run)
         };
         let describing = describer.map(describe).transpose().context("cannot start a thread")?;
+        // Only now, because threads and children inherit it.
+        unwinder.iter().for_each(|_| priority::raise(None));
         events.notes.iter().for_each(|note| plan.verbosity.note(note));
         if plan.request.starts_off {
             plan.verbosity.note("Events disabled");
@@ -124,6 +137,7 @@ impl<'a, H: Handle> Session<'a, H> {
             describing,
             described: Ok(()),
             keeper,
+            unwinder,
             control,
             schedule: plan.flow.schedule.clone(),
             started,
@@ -138,8 +152,9 @@ fn prepare_describer(
     target: &Target,
     with_kernel: bool,
     metadata: &Metadata,
+    unwinder: Option<&Unwinder>,
 ) -> Result<Option<Describer>> {
-    let tasks = plan.describe_tasks.then_some(target);
+    let tasks = (plan.describe_tasks || unwinder.is_some()).then_some(target);
     match Describer::prepare(tasks, with_kernel, plan.synth_workers, metadata) {
         Err(error) if plan.describe_tasks => Err(anyhow!("{error}, or record with --synth=no")),
         // With --synth=no, the recorder must work on a machine that has no other stage.
@@ -147,7 +162,13 @@ fn prepare_describer(
             plan.verbosity.note(format_args!("kernel samples will lack names, because {error}"));
             Ok(None)
         }
-        prepared => prepared,
+        Ok(mut describer) => {
+            if let (Some(describer), Some(unwinder)) = (&mut describer, unwinder) {
+                (describer.unwinder, describer.withholds_tasks) =
+                    (Some(unwinder.inbox.clone()), !plan.describe_tasks);
+            }
+            Ok(describer)
+        }
     }
 }
 

@@ -93,6 +93,14 @@ pub fn lines(
             "lost {lost} ({share:.1}%) to full rings: raise -m, or sample less often with -F or -c"
         ));
     }
+    if tally.not_unwound > 0 {
+        let share = 100.0 * tally.not_unwound as f64 / tally.samples.max(1) as f64;
+        let samples = counted(tally.not_unwound, "sample");
+        lines.push(format!(
+            "{samples} ({share:.1}%) kept the kernel's chain, because unwinding did not keep up: sample less often \
+             with -F or -c, or narrow the events with --filter"
+        ));
+    }
     if tally.lost_tracking > 0 {
         let lost = counted(tally.lost_tracking, "record");
         lines.push(format!(

@@ -104,7 +104,7 @@ struct SamplingArgs {
     /// Leave out the children of the target
     #[arg(short = 'i', long)]
     no_inherit: bool,
-    /// Record callchains by frame pointers
+    /// Record whole stacks, as `record -g` does
     #[arg(short = 'g')]
     callchains: bool,
     /// Record callchains by fp, dwarf[,SIZE] or lbr. A style as for `report -g` may follow
@@ -130,7 +130,7 @@ impl SamplingArgs {
         let own = match words[..] {
             ["fp" | "dwarf", size, ..] if size.parse::<u32>().is_ok() => 2,
             ["fp" | "dwarf" | "lbr", ..] => 1,
-            _ => return Some(("fp".to_owned(), words.join(","))),
+            _ => return Some(("dwarf".to_owned(), words.join(","))),
         };
         Some((words[..own].join(","), words[own..].join(",")))
     }
@@ -279,7 +279,7 @@ mod tests {
         };
         assert_eq!(for_recorder("-K"), "--all-cpus --all-user");
         assert_eq!(for_recorder("-p 7 --call-graph dwarf,512,callee"), "--pid 7 --call-graph dwarf,512");
-        assert_eq!(for_recorder("-u me --call-graph fractal"), "--uid me --call-graph fp");
+        assert_eq!(for_recorder("-u me --call-graph fractal"), "--uid me --call-graph dwarf");
         assert_eq!(for_recorder("-F 99 ls -a"), "--freq 99 -- ls -a");
     }
 }

@@ -15,10 +15,16 @@ pub struct UnwindArgs {
     run: RunArgs,
     #[command(flatten)]
     symbols: SymbolArgs,
+    /// How `record -g` runs this stage.
+    #[arg(long, hide = true)]
+    for_record: bool,
 }
 
 impl UnwindArgs {
     pub fn run(&self) -> Result<()> {
+        if self.for_record {
+            return crate::unwind::live::serve();
+        }
         let recording = self.input.open()?;
         let destination =
             self.run.destination_with_mode(&self.input, Destination::PRIVATE)?.unless_terminal()?;

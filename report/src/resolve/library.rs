@@ -1,6 +1,7 @@
 //! The symbols of a recording's binaries. Each is loaded when it is first hit, once for all processes.
 
 mod handles;
+mod missing;
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};

@@ -10,7 +10,7 @@ use crate::events::{EventSpec, Placement, Role};
 use crate::target::Target;
 
 /// Every sample starts with these fields, whatever follows.
-const COMMON_FIELDS: SampleFormat =
+pub(super) const COMMON_FIELDS: SampleFormat =
     SampleFormat::IDENTIFIER.union(SampleFormat::IP).union(SampleFormat::TID).union(SampleFormat::TIME);
 /// Where a sample's time lies: after the header and the other [`COMMON_FIELDS`].
 pub const SAMPLE_TIME_OFFSET: usize = 32;
@@ -32,7 +32,8 @@ impl Setup<'_> {
         Some(format!("{what} miss the threads and children that start later: use -a to see those too"))
     }
 
-    /// The events to open. Tracking comes last, because other tools take the first for the profile.
+    /// The events to open. Tracking follows the sampled ones, because other tools take the first for the profile.
+    /// Any shadows come last.
     pub fn events(&self) -> Vec<Event> {
         let event = |name: String, attr| Event { attr, ids: Vec::new(), name: Some(name.into_bytes()) };
         let sampled =
@@ -42,16 +43,26 @@ impl Setup<'_> {
             self.add_context_switches(&mut events);
         }
         events.push(event("dummy:u".to_owned(), self.tracking_attr()));
+        for original in self.shadowed() {
+            let Event { attr, name, .. } = &events[original.0 as usize];
+            events.push(Event {
+                attr: self.shadow_attr(original, attr),
+                ids: Vec::new(),
+                name: name.clone(),
+            });
+        }
         for Event { attr, .. } in &mut events {
             REMOVALS[..self.dropped].iter().for_each(|remove| remove(attr));
         }
         events
     }
 
-    pub fn placement(&self, event: EventIndex) -> Placement {
-        let Some(spec) = self.specs.get(event.0 as usize) else { return Placement::default() };
+    /// A shadow is in the group of its `original`, so that the kernel always serves the two in the same order.
+    pub fn placement(&self, original: EventIndex, is_shadow: bool) -> Placement {
+        let Some(spec) = self.specs.get(original.0 as usize) else { return Placement::default() };
+        let leads_shadow = is_shadow && matches!(spec.membership, Membership::Leader(_));
         Placement {
-            leader: spec.leader(),
+            leader: spec.leader().or(leads_shadow.then_some(original)),
             filter: spec.filter.clone(),
             cpus: spec.counter.cpus.clone().filter(|_| !self.request.per_thread),
             probe: match &spec.counter.origin {
@@ -80,11 +91,17 @@ impl Setup<'_> {
         }
     }
 
+    /// The event whose samples hold this one's. With `:S`, a member's are made out of its leader's, so it must
+    /// describe the same fields.
+    pub(super) fn sampler_of(&self, index: usize) -> usize {
+        let (spec, leader) = (&self.specs[index], self.specs[index].leader().map(|leader| leader.0 as usize));
+        leader.filter(|&leader| self.specs[leader].has('S') && spec.overrides.rate.is_none()).unwrap_or(index)
+    }
+
     pub(super) fn sampling_attr(&self, index: usize) -> EventAttr {
         let spec = &self.specs[index];
         let leader = spec.leader().map(|leader| leader.0 as usize);
-        // Readers make such a member's samples out of its leader's, so it must describe the same fields.
-        let reader = leader.filter(|&leader| self.specs[leader].has('S') && spec.overrides.rate.is_none());
+        let reader = Some(self.sampler_of(index)).filter(|&sampler| sampler != index);
         let (sampler, pace) = (&self.specs[reader.unwrap_or(index)], self.paces[reader.unwrap_or(index)]);
         let mut attr = self.common_attr(Role::Samples);
         attr.kind = spec.counter.kind;
@@ -96,7 +113,7 @@ impl Setup<'_> {
         attr.sample_period = if reader.is_some() { 0 } else { pace.value };
         attr.flags |= spec.flags();
         attr.flags.set(AttrFlags::FREQ, pace.is_frequency && reader.is_none());
-        attr.flags.set(AttrFlags::WRITE_BACKWARD, self.request.overwrite);
+        attr.flags.set(AttrFlags::WRITE_BACKWARD, self.request.overwrites_rings());
         attr.flags.set(AttrFlags::INHERIT, self.inherits(spec));
         if self.request.starts_off {
             attr.flags -= AttrFlags::ENABLE_ON_EXEC;
@@ -118,6 +135,9 @@ impl Setup<'_> {
             attr.read_format.set(ReadFormat::GROUP, spec.membership != Membership::Alone);
         }
         self.request.add_contents(sampler, &mut attr);
+        if self.request.unwinds(sampler) {
+            self.add_copy(index, &mut attr);
+        }
         if reader.is_some() {
             // The kernel refuses branches to most events, even to one that never samples.
             attr.sample_type -= SampleFormat::BRANCH_STACK;

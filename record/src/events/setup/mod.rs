@@ -1,9 +1,11 @@
 //! What to ask the kernel for, and what to ask for instead when it refuses.
 
 mod attrs;
+mod copies;
 
 use anyhow::{Context, Result, bail, ensure};
 pub use attrs::SAMPLE_TIME_OFFSET;
+pub use copies::PAIRING_REGISTERS;
 use perfpipe_common::abi::SampleFormat;
 use perfpipe_common::{Cpu, EventAttr, EventIndex};
 
@@ -17,6 +19,8 @@ use crate::readers::groups::format_cpus;
 use crate::target::Target;
 
 const DEFAULT_FREQUENCY: u64 = 4000;
+/// A sample with a copy of the stack takes some 20 µs, so the usual frequency would slow a program by 8%.
+const FREQUENCY_FOR_UNWINDING: u64 = 999;
 const DEFAULT_SAMPLE_RING: usize = 1 << 20;
 /// A tracepoint can fire millions of times a second, and its ring must last until the reader gets a CPU.
 const DEFAULT_TRACE_RING: usize = 8 << 20;
@@ -52,6 +56,8 @@ pub struct Setup<'a> {
     paces: Vec<Pace>,
     sample_ring: usize,
     tracking_ring: usize,
+    /// For shadows.
+    pub copy_ring: usize,
     /// Zero without hardware trace.
     pub trace_ring: usize,
     pub ring_size_is_fixed: bool,
@@ -70,8 +76,10 @@ impl<'a> Setup<'a> {
         let page = rustix::param::page_size();
         let mut online_cpus =
             kernel.online_cpus().context("cannot list the CPUs: check that /sys is mounted")?;
-        let default_ring = default_sample_ring(request, online_cpus.len());
-        if let Some(ring) = request.ring_size.filter(|&ring| ring < smallest_useful_ring(request)) {
+        let default_ring = default_sample_ring(request, online_cpus.len(), request.needs_unwinder());
+        // For a flight recorder that unwinds, -m is the size of what the readers keep.
+        let chosen_ring = request.ring_size.filter(|_| request.overwrite == request.overwrites_rings());
+        if let Some(ring) = chosen_ring.filter(|&ring| ring < smallest_useful_ring(request)) {
             bail!("a ring of {} is too small for copied stacks: raise -m", size(ring as u64));
         }
         let mut sampled_cpus = cpus_of(target, &online_cpus)?;
@@ -95,16 +103,17 @@ impl<'a> Setup<'a> {
             online_cpus,
             specs: request.events.clone(),
             paces,
-            sample_ring: request.ring_size.unwrap_or(default_ring).max(page),
+            sample_ring: chosen_ring.unwrap_or(default_ring).max(page),
+            copy_ring: default_ring,
             tracking_ring: DEFAULT_TRACKING_RING.max(page),
-            ring_size_is_fixed: request.ring_size.is_some(),
+            ring_size_is_fixed: chosen_ring.is_some(),
             dropped: 0,
             notes,
         })
     }
 
     pub fn role_of(&self, event: EventIndex) -> Role {
-        if (event.0 as usize) < self.specs.len() { Role::Samples } else { Role::Tracking }
+        if event.0 as usize == self.specs.len() { Role::Tracking } else { Role::Samples }
     }
 
     /// Whether the clock may be one that the kernel cannot read in every interrupt.
@@ -223,17 +232,21 @@ impl<'a> Setup<'a> {
         self.request.trace.as_ref().is_some_and(|trace| trace.ring_size.is_none())
     }
 
+    /// The rings of tasks and maps give way last, because one record that is lost there costs every later name.
     fn shrink_rings(&mut self) -> bool {
         let smallest = SMALLEST_RING.max(rustix::param::page_size());
-        let before = (self.sample_ring, self.tracking_ring, self.trace_ring);
-        if self.may_shrink_trace_ring() {
-            self.trace_ring = (self.trace_ring / 2).max(smallest);
-        }
-        if !self.ring_size_is_fixed {
-            self.sample_ring = (self.sample_ring / 2).max(smallest).max(smallest_useful_ring(self.request));
-        }
-        self.tracking_ring = (self.tracking_ring / 2).max(smallest);
-        before != (self.sample_ring, self.tracking_ring, self.trace_ring)
+        let halve = |ring: &mut usize, least: usize| std::mem::replace(ring, (*ring / 2).max(least)) != *ring;
+        let (tracking, may_shrink_trace) = (self.tracking_ring, self.may_shrink_trace_ring());
+        let has_shadows = !self.shadowed().is_empty();
+        let least_for_samples = tracking.max(smallest_useful_ring(self.request));
+        let others = [
+            (&mut self.trace_ring, may_shrink_trace, tracking),
+            (&mut self.copy_ring, has_shadows, tracking),
+            (&mut self.sample_ring, !self.ring_size_is_fixed, least_for_samples),
+        ];
+        let shrunk =
+            others.map(|(ring, may_shrink, least)| may_shrink && *ring > least && halve(ring, least));
+        shrunk.contains(&true) || halve(&mut self.tracking_ring, smallest)
     }
 
     fn note(&mut self, note: String) {
@@ -249,6 +262,7 @@ fn pace_of(spec: &EventSpec, request: &Request, limit: Option<u64>, notes: &mut 
         _ if spec.is_hardware_trace() => return Ok(Pace { value: 1, is_frequency: false }),
         Rate::Default if spec.marks_a_place() => return Ok(Pace { value: 1, is_frequency: false }),
         Rate::Period(value) => return Ok(Pace { value, is_frequency: false }),
+        Rate::Default if request.needs_unwinder() => FREQUENCY_FOR_UNWINDING,
         Rate::Default => DEFAULT_FREQUENCY,
         Rate::Highest => limit.context("the kernel's highest frequency is unknown: give -F a number")?,
         Rate::Frequency(frequency) => frequency,
@@ -263,12 +277,21 @@ fn pace_of(spec: &EventSpec, request: &Request, limit: Option<u64>, notes: &mut 
     Ok(Pace { value, is_frequency: true })
 }
 
-fn default_sample_ring(request: &Request, cpus: usize) -> usize {
+fn default_sample_ring(request: &Request, cpus: usize, unwinds: bool) -> usize {
     let share = ALL_DEFAULT_RINGS / cpus.next_power_of_two();
     let floods = |spec: &EventSpec| spec.marks_a_place() || spec.samples_switches();
     let for_traces = if request.events.iter().any(floods) { DEFAULT_TRACE_RING } else { 0 };
-    let wanted = (COPIES_PER_RING * request.stack_copy()).next_power_of_two().max(for_traces);
+    // Shadows may need as much again.
+    let for_unwinding = if unwinds { share / 2 } else { 0 };
+    let wanted =
+        (COPIES_PER_RING * request.stack_copy()).next_power_of_two().max(for_traces).max(for_unwinding);
     wanted.min(LARGEST_DEFAULT_RING).min(share).max(DEFAULT_SAMPLE_RING)
+}
+
+/// How many bytes of each CPU's records the readers keep, if they are the flight recorder.
+pub fn flight_recorder_size(request: &Request, cpus: usize) -> Option<usize> {
+    let size = request.ring_size.unwrap_or_else(|| default_sample_ring(request, cpus, false));
+    (request.overwrite && !request.overwrites_rings()).then_some(size)
 }
 
 /// A ring that cannot hold one whole sample loses them all.

@@ -1,6 +1,6 @@
-//! The records of tasks and maps that a later file of the same recording still needs.
+//! The records of tasks and maps that the rest of a recording still needs.
 //!
-//! Each file starts with a copy of them, and so stands alone. A new look at `/proc` would not do: it would
+//! The unwind stage starts over from them, which keeps its memory flat. And each file starts with a copy of them, and so stands alone. A new look at `/proc` would not do: it would
 //! miss a process that ends just after the switch, and misname one that calls exec.
 
 use foldhash::{HashMap, HashSet};

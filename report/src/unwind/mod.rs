@@ -1,10 +1,14 @@
 //! `perfpipe unwind`: a recording like the input, with plain callchains in place of copied stacks.
 
+mod chain;
+pub mod live;
+
 use std::io::{self, Write};
 
 use anyhow::{Context, Result};
-use perfpipe_common::abi::{AttrFlags, CpuMode, Misc, RecordType, SampleFormat, context};
+use perfpipe_common::abi::{AttrFlags, Misc, RecordType, SampleFormat};
 use perfpipe_common::records::{Sample, SampleTail, finished_round, spare_chain};
+use perfpipe_common::unwinding::MOST_FRAMES;
 use perfpipe_common::{Destination, Encoder, Event, FeatureId, Metadata, Record, Recording, Words, Writer};
 
 use crate::index::{Batch, Chunk, Index, Sequence};
@@ -17,8 +21,6 @@ use crate::workers::{Workers, write_in_order};
 const RECORDS_PER_JOB: usize = 64;
 /// Rounds end by count, so that the output is the same for any number of workers.
 const RECORDS_PER_ROUND: usize = 1024;
-/// With a marker before each, so many frames still fit in a record.
-const MOST_FRAMES: u16 = 4000;
 /// What describes the layout of the input, and not its content.
 const OUTDATED: [FeatureId; 3] = [FeatureId::COMPRESSED, FeatureId::DIR_FORMAT, FeatureId::AUXTRACE];
 
@@ -42,7 +44,7 @@ pub fn write(
     let has_copies = recording.metadata.events.iter().any(|(_, event)| Walker::unwinds(&event.attr));
     let mut out =
         Output(Writer::to(destination, &without_copies(&recording.metadata)).context(CANNOT_WRITE)?);
-    let (limit, is_stream) = (max_stack.min(MOST_FRAMES.into()), destination.is_stream());
+    let is_stream = destination.is_stream();
     let needs_data_maps = !has_copies
         || recording
             .metadata
@@ -80,7 +82,7 @@ pub fn write(
                         let mut read = 0;
                         for (count, entry) in (first + job * RECORDS_PER_JOB + 1..).zip(entries) {
                             let Some((record, chunk)) = entry.record(&batch) else { continue };
-                            worker.rewrite(reader, (&record, chunk), &plain, &library, limit, bytes);
+                            worker.rewrite(reader, (&record, chunk), &plain, &library, max_stack, bytes);
                             read += record.bytes.len();
                             if count.is_multiple_of(RECORDS_PER_ROUND) {
                                 bytes.extend_from_slice(&finished_round(plain.order()));
@@ -144,17 +146,14 @@ impl Worker {
                 return bytes.extend_from_slice(record.bytes);
             }
             self.chain.clear();
-            let (mut words, mut mode) = (Encoder::new(&mut self.chain, record.order), None);
-            let end = self.walker.walk_code(hit, library, limit, None, |code| {
-                // The frame after a marker is no return address, which also suits one that a signal interrupted.
-                if mode.replace(code.mode) != Some(code.mode)
-                    || (code.mode == CpuMode::User && !code.is_return)
-                {
-                    words.u64(context::of(code.mode));
-                }
-                words.u64(code.address.0);
-            });
-            end.markers().for_each(|marker| _ = words.u64(marker));
+            chain::write(
+                &mut self.walker,
+                hit,
+                library,
+                limit,
+                None,
+                &mut Encoder::new(&mut self.chain, record.order),
+            );
             let sample = Sample { callchain: Words::new(&self.chain, record.order), ..*hit.sample };
             let raw = hit.tail().raw;
             let tail = SampleTail {

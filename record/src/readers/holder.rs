@@ -1,0 +1,159 @@
+//! Holds samples back until their stacks are unwound, and gives them their stored form.
+
+use std::mem::take;
+use std::sync::Arc;
+
+use perfpipe_common::abi::RecordType;
+use perfpipe_common::records::{Registers, Sample, SampleTail, StackEnd, UserStack};
+use perfpipe_common::{ByteOrder, Cpu, Encoder, EventIndex, FileOffset, Record, Records, Words, unwinding};
+
+use super::shadows::Copies;
+use crate::events::Forms;
+use crate::unwinding::{Block, Pool};
+
+/// Samples of one CPU that wait for their callchains.
+#[derive(Debug)]
+pub struct Held {
+    pub cpu: Cpu,
+    pub block: Arc<Block>,
+    /// The stage's answer. A sample that has none here keeps the kernel's chain.
+    pub chains: Vec<u8>,
+}
+
+/// One reader's part in the unwinding.
+#[derive(Debug)]
+pub struct Holder {
+    forms: Arc<Forms>,
+    pool: Arc<Pool>,
+    blocks: Vec<(Cpu, Block)>,
+    /// How many bytes it has ever held.
+    pub bytes: u64,
+    /// How many samples have kept the kernel's chain since this was last reset.
+    pub not_unwound: u64,
+    record: Vec<u8>,
+    chain: Vec<u8>,
+    registers: Vec<u8>,
+}
+
+impl Holder {
+    pub fn new(forms: Arc<Forms>, pool: Arc<Pool>) -> Holder {
+        let (blocks, record, chain, registers) = Default::default();
+        Holder { forms, pool, blocks, bytes: 0, not_unwound: 0, record, chain, registers }
+    }
+
+    pub fn forms(&self) -> Arc<Forms> {
+        Arc::clone(&self.forms)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.pool.is_used_up()
+    }
+
+    /// Holds a record from a ring of samples back, or appends it to `out` in its stored form.
+    #[inline]
+    pub fn sift(
+        &mut self,
+        forms: &Forms,
+        cpu: Cpu,
+        record: &Record<'_>,
+        copies: &mut Copies<'_>,
+        out: &mut Vec<u8>,
+    ) {
+        let decoded =
+            (record.kind == RecordType::SAMPLE).then(|| decode(forms, &forms.opened, record)).flatten();
+        let Some((event, sample, tail)) = decoded else {
+            copies.notice(record.kind);
+            return out.extend_from_slice(record.bytes);
+        };
+        let mask = forms.opened[event].attr.sample_regs_user;
+        // A thread of the kernel has no other frames than those of the kernel's chain.
+        if tail.user_registers.abi == 0 {
+            return self.store(forms, (event, sample, tail), mask, Some(sample.callchain), out);
+        }
+        let has_own_copy = forms.opened[event].attr.sample_stack_user > 0;
+        let copy = if has_own_copy { Some(tail) } else { copies.find(forms, event, &sample, &tail) };
+        let is_held = copy.is_some_and(|SampleTail { user_registers, user_stack, .. }| {
+            // A word of room that is left over still tells that the kernel copied all that it could.
+            let capacity = user_stack.capacity.min(user_stack.bytes.len().next_multiple_of(8) as u64 + 8);
+            let tail =
+                SampleTail { user_registers, user_stack: UserStack { capacity, ..user_stack }, ..tail };
+            self.record.clear();
+            sample.encode(&tail, &forms.held[event].attr, &mut Encoder::native(&mut self.record)).is_ok()
+                && self.hold_record(cpu)
+        });
+        if !is_held {
+            self.store(forms, (event, sample, tail), mask, None, out);
+        }
+    }
+
+    fn hold_record(&mut self, cpu: Cpu) -> bool {
+        let open = self.blocks.iter_mut().rfind(|(owner, _)| *owner == cpu);
+        if !open.is_some_and(|(_, block)| block.push(&self.record)) {
+            let Some(mut block) = self.pool.take() else { return false };
+            block.push(&self.record);
+            self.blocks.push((cpu, block));
+        }
+        self.bytes += self.record.len() as u64;
+        true
+    }
+
+    /// Gives up all that it holds.
+    pub fn collect(&mut self) -> Vec<Held> {
+        let held = |(cpu, block)| Held { cpu, block: Arc::new(block), chains: Vec::new() };
+        take(&mut self.blocks).into_iter().map(held).collect()
+    }
+
+    /// Appends the samples in their stored form.
+    pub fn release(&mut self, held: &Held, out: &mut Vec<u8>) {
+        let (forms, mut chains) = (self.forms(), unwinding::chains(&held.chains));
+        for record in Records::new(held.block.bytes(), FileOffset(0), ByteOrder::NATIVE).flatten() {
+            let chain = chains.next();
+            if let Some(decoded @ (event, ..)) = decode(&forms, &forms.held, &record) {
+                self.store(&forms, decoded, forms.held[event].attr.sample_regs_user, chain, out);
+            }
+        }
+    }
+
+    /// `mask` is that of the sample's registers. Without a `chain`, it keeps the kernel's and says so.
+    fn store(
+        &mut self,
+        forms: &Forms,
+        (event, sample, tail): Decoded<'_>,
+        mask: u64,
+        chain: Option<Words<'_>>,
+        out: &mut Vec<u8>,
+    ) {
+        let (attr, out) = (&forms.stored[event].attr, &mut Encoder::native(out));
+        self.registers.clear();
+        if attr.sample_regs_user != 0 {
+            let wanted = (0..u64::BITS).filter(|bit| attr.sample_regs_user >> bit & 1 == 1);
+            let values = wanted.filter_map(|bit| tail.user_registers.get(mask, bit));
+            self.registers.extend(values.flat_map(u64::to_ne_bytes));
+        }
+        let values = Words::new(&self.registers, ByteOrder::NATIVE);
+        let tail = SampleTail { user_registers: Registers { values, ..tail.user_registers }, ..tail };
+        if chain.is_some_and(|callchain| Sample { callchain, ..sample }.encode(&tail, attr, out).is_ok()) {
+            return;
+        }
+        self.not_unwound += u64::from(chain.is_none());
+        self.chain.clear();
+        let end = if chain.is_none() { StackEnd::NotUnwound } else { StackEnd::TooDeep };
+        self.chain.extend(sample.callchain.iter().chain(end.markers()).flat_map(u64::to_ne_bytes));
+        // Next to a very large field, not even that may fit. The sample still counts.
+        let marked = Sample { callchain: Words::new(&self.chain, ByteOrder::NATIVE), ..sample };
+        _ = marked.encode(&tail, attr, out).or_else(|_| sample.encode(&tail, attr, out));
+    }
+}
+
+type Decoded<'a> = (EventIndex, Sample<'a>, SampleTail<'a>);
+
+/// `None` unless the sample's event is unwound. `table` is one of `forms`.
+#[inline]
+fn decode<'a>(
+    forms: &Forms,
+    table: &perfpipe_common::EventTable,
+    record: &Record<'a>,
+) -> Option<Decoded<'a>> {
+    let (event, sample) = table.sample(record).ok().filter(|(event, _)| forms.is_unwound(*event))?;
+    Some((event, sample, SampleTail::decode(&sample, record, &table[event].attr).ok()?))
+}

@@ -1,0 +1,84 @@
+//! The main thread's part in unwinding: when samples are handed to the stage, and how long they wait for it.
+
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use perfpipe_common::siblings;
+
+use super::Session;
+use crate::events::{Handle, Request};
+use crate::plan::Plan;
+use crate::target::Target;
+use crate::unwinding::Unwinder;
+
+/// With the pause between rounds, a sample is on the disk within a second.
+const PATIENCE: Duration = Duration::from_millis(700);
+/// Nothing follows the last round, so it can wait longer.
+const LAST_PATIENCE: Duration = Duration::from_secs(3);
+/// Samples cannot be unwound, nor named after a kill, before synth has described their maps.
+const PATIENCE_FOR_SYNTH: Duration = Duration::from_secs(3);
+/// The first rounds come sooner, so that a stack that is deeper than its copy is noticed early.
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+
+/// Gives the stage if the request needs it. Where it is missing, the request is changed to do without.
+pub fn start(request: &mut Request, plan: &Plan) -> Option<Unwinder> {
+    let start = || {
+        // The stage needs the maps of what runs already, even if the recording is not to hold them.
+        if plan.target.is_some() && !plan.describe_tasks {
+            siblings::find("synth").and(siblings::find("merge"))?;
+        }
+        Unwinder::start()
+    };
+    let started = request.needs_unwinder().then(start)?.inspect_err(|error| {
+        plan.verbosity
+            .note(format_args!("stacks follow frame pointers only, and may lack callers, because {error:#}"));
+    });
+    request.lacks_unwinder = started.is_err();
+    started.ok()
+}
+
+impl<H: Handle> Session<'_, H> {
+    /// Gets all that the rings hold into the output, unless it must wait for synth.
+    pub(super) fn drain(&mut self) -> Result<()> {
+        let lacks_maps = self.lacks_maps();
+        let may_wait = lacks_maps && self.started.elapsed() < PATIENCE_FOR_SYNTH;
+        let Some(unwinder) = self.unwinder.as_mut().filter(|_| !may_wait) else {
+            ensure!(self.readers.drain(), "a reader failed");
+            return Ok(());
+        };
+        let was_running = unwinder.failure().is_none();
+        unwinder.round(&self.readers, &self.events.forms.held, (!lacks_maps).then_some(PATIENCE))?;
+        if let Some(error) = unwinder.failure().filter(|_| was_running) {
+            self.plan.verbosity.note(format_args!("from now on, samples keep the kernel's chain: {error:#}"));
+        }
+        Ok(())
+    }
+
+    /// The kernel itself reports the maps of a command.
+    fn lacks_maps(&self) -> bool {
+        !matches!(self.target, Target::Launched(_))
+            && !self.describing.as_ref().is_none_or(JoinHandle::is_finished)
+    }
+
+    pub(super) fn time_to_unwind(&self) -> Option<Duration> {
+        let early = self.started.elapsed().max(FIRST_PAUSE);
+        Some(self.unwinder.as_ref()?.longest_pause().map_or(early, |pause| pause.min(early)))
+    }
+
+    /// Call it once the events are off. It fails if the stage did not last.
+    pub(super) fn finish_unwinding(&mut self) -> Result<()> {
+        if self.unwinder.is_some() && self.lacks_maps() {
+            self.await_description();
+        }
+        let Some(mut unwinder) = self.unwinder.take() else { return Ok(()) };
+        unwinder.await_answer(LAST_PATIENCE);
+        unwinder.round(&self.readers, &self.events.forms.held, Some(LAST_PATIENCE))?;
+        if let Some(error) = unwinder.failure() {
+            bail!(
+                "every sample was kept, but the later stacks were not unwound, because {error:#}: record again"
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,66 @@
+//! Reads the stack of a running thread, without stopping it.
+
+use std::fs;
+
+use perfpipe_common::{Tid, VirtAddr};
+
+/// The usual limit on a stack is 8 MiB.
+const LARGEST: u64 = 16 << 20;
+/// Where `startstack` is among the fields of `/proc/TID/stat` that follow the name.
+const START_OF_STACK: usize = 25;
+
+/// How far it is from `address` to the root of the thread's own stack. `None` for an address elsewhere, as on
+/// the stack of a coroutine, which other threads may run and change.
+pub fn size_above(tid: Tid, address: VirtAddr) -> Option<usize> {
+    let distance = |root: u64| root.checked_sub(address.0).filter(|size| (1..=LARGEST).contains(size));
+    let is_first = crate::target::process_of(tid)?.main_thread() == tid;
+    // The only thread of a forked child stays on the stack of the thread that forked.
+    let of_process = is_first.then(|| root_of_process(tid)).flatten().and_then(distance);
+    of_process.or_else(|| distance(root_of_thread(tid)?)).map(|size| size as usize)
+}
+
+pub fn exists(tid: Tid) -> bool {
+    fs::exists(format!("/proc/{tid}")).is_ok_and(|exists| exists)
+}
+
+fn root_of_process(tid: Tid) -> Option<u64> {
+    let status = fs::read(format!("/proc/{tid}/stat")).ok()?;
+    let fields = str::from_utf8(status.rsplit(|&byte| byte == b')').next()?).ok()?;
+    fields.split_ascii_whitespace().nth(START_OF_STACK)?.parse().ok()
+}
+
+/// The C library keeps a thread's own data just above its stack, and tells the kernel of a list there.
+fn root_of_thread(tid: Tid) -> Option<u64> {
+    let (mut head, mut length) = (0_usize, 0_usize);
+    // SAFETY: the kernel writes one word through each pointer.
+    let result = unsafe { libc::syscall(libc::SYS_get_robust_list, tid.0, &raw mut head, &raw mut length) };
+    (result == 0).then_some(head as u64)
+}
+
+/// `None` unless all of it can be read. Stacks are kept apart by pages that cannot.
+pub fn read(tid: Tid, start: VirtAddr, size: usize) -> Option<Vec<u8>> {
+    let mut bytes = vec![0_u8; size];
+    let here = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: size };
+    let there =
+        libc::iovec { iov_base: std::ptr::without_provenance_mut(start.0.try_into().ok()?), iov_len: size };
+    // SAFETY: the kernel writes at most `size` bytes here, and checks the other process's addresses itself.
+    let count = unsafe { libc::process_vm_readv(tid.0, &here, 1, &there, 1, 0) };
+    (usize::try_from(count) == Ok(size)).then_some(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_threads_own_stack_is_read_and_the_heap_is_not() {
+        let (tid, on_stack) = (Tid(rustix::thread::gettid().as_raw_pid()), std::hint::black_box([7_u8; 16]));
+        let address = VirtAddr(on_stack.as_ptr().addr() as u64);
+        let bytes = read(tid, address, size_above(tid, address).unwrap()).unwrap();
+        assert_eq!(bytes[..16], on_stack);
+
+        let on_heap = Box::new(7_u64);
+        let address = VirtAddr((&raw const *on_heap).addr() as u64);
+        assert_eq!(size_above(tid, address).and_then(|size| read(tid, address, size)), None);
+    }
+}
