@@ -47,6 +47,8 @@ pub enum Fault {
     UnknownEvent,
     #[error("the recorder was stopped before it finished the file")]
     Unfinished,
+    #[error("the program that wrote the stream was killed or failed before its end")]
+    BrokenOff,
 }
 
 impl Fault {

@@ -4,6 +4,10 @@ use std::error::Error;
 use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 
+/// A pipeline's status is that of its last command, so one whose input broke off must fail once its work is done.
+pub const BROKEN_OFF: &str = "the output holds only what came before the input broke off: see why its writer ended, \
+    and record again";
+
 /// Whether an error comes of an output whose reader has seen enough, which is a success.
 pub fn is_closed_pipe(error: &(dyn Error + 'static)) -> bool {
     let mut causes = std::iter::successors(Some(error), |&error| error.source());

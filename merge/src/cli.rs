@@ -84,7 +84,15 @@ impl MergeArgs {
         _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 
         match self.merge() {
-            Ok((summary, parts)) if !self.quiet => self.report(&summary, parts),
+            Ok((summary, parts)) => {
+                if !self.quiet {
+                    self.report(&summary, parts);
+                }
+                if summary.broke_off {
+                    say(exit::BROKEN_OFF);
+                    return ExitCode::FAILURE;
+                }
+            }
             Err(error) if !exit::is_closed_pipe(&*error) => {
                 say(&format!("{error:#}"));
                 return ExitCode::FAILURE;

@@ -39,6 +39,8 @@ pub struct Summary {
     /// `None` when the output is a stream.
     pub file_size: Option<u64>,
     pub warnings: Vec<String>,
+    /// A pipe ended before its writer had finished, so the output is sound but not complete.
+    pub broke_off: bool,
 }
 
 /// Joins the parts at `paths` into `output`. Among them, `-` is standard input or output.
@@ -73,11 +75,12 @@ pub fn merge(paths: &[PathBuf], output: &Path) -> Result<Summary> {
         features::fit_for_pipe(&mut metadata.features, &mut warnings);
     }
 
+    let broke_off = parts.iter().any(Part::broke_off);
     let written = match head_start.and_then(|head_start| head_start.confirm(&parts)) {
         Some(writer) => writer.finish(&metadata),
         None => {
             let steps = plan::order(parts.iter().flat_map(|part| &part.shards));
-            output::write(&steps, &spool, metadata, &destination)
+            output::write(&steps, &spool, metadata, &destination, broke_off)
         }
     };
     written.with_context(cannot_write)?;
@@ -91,5 +94,6 @@ pub fn merge(paths: &[PathBuf], output: &Path) -> Result<Summary> {
         samples: parts.iter().flat_map(Part::surveys).map(|survey| survey.samples).sum(),
         file_size: file.metadata().ok().filter(|_| !is_stream).map(|status| status.len()),
         warnings,
+        broke_off,
     })
 }

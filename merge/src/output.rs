@@ -19,6 +19,7 @@ pub fn write(
     spool: &Spool,
     mut metadata: Metadata,
     destination: &Destination,
+    broke_off: bool,
 ) -> io::Result<()> {
     let mut writer = Writer::to(destination, &metadata)?;
     let marker = finished_round(metadata.order());
@@ -50,5 +51,5 @@ pub fn write(
     if !trace_index.is_empty() {
         metadata.features.set_trace_index(&trace_index);
     }
-    writer.finish(&metadata)
+    if broke_off { writer.break_off(&metadata) } else { writer.finish(&metadata) }
 }

@@ -9,7 +9,8 @@ use std::thread;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use perfpipe_common::abi::RecordType;
-use perfpipe_common::{BlockReader, Body, FormatError, Metadata, ReadError, Recording, Section};
+use perfpipe_common::records::StreamMark;
+use perfpipe_common::{BlockReader, Body, Fault, FormatError, Metadata, ReadError, Recording, Section};
 use rustix::process::{Resource, getrlimit};
 
 use crate::origin::Origin;
@@ -56,6 +57,10 @@ impl Part {
 
     pub fn damage(&self) -> Option<FormatError> {
         self.header_damage.or_else(|| self.surveys().find_map(|survey| survey.damage))
+    }
+
+    pub fn broke_off(&self) -> bool {
+        self.surveys().filter_map(|survey| survey.damage).any(|damage| damage.fault == Fault::BrokenOff)
     }
 
     pub fn warning(&self) -> Option<String> {
@@ -133,7 +138,7 @@ fn set_aside(blocks: BlockReader, metadata: &mut Metadata, spool: &mut Spool) ->
             if record.kind == RecordType::ATTR {
                 surveyor.learn_layout(&metadata.events);
             }
-            if !record.kind.is_metadata() {
+            if !record.kind.is_metadata() && StreamMark::of(&record).is_none() {
                 surveyor.add(&record, spool.end() + kept.len() as u64, &metadata.events);
                 kept.extend_from_slice(record.bytes);
             }

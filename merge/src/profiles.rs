@@ -117,6 +117,7 @@ pub fn add_up(paths: &[PathBuf], output: &Path, options: &SumOptions) -> Result<
     let is_stream = destination.is_stream();
     let file = destination.publish().with_context(cannot_write)?;
     Ok(Summary {
+        broke_off: false,
         samples,
         file_size: file.metadata().ok().filter(|_| !is_stream).map(|status| status.len()),
         warnings,

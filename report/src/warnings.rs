@@ -86,7 +86,9 @@ pub fn about_loss(lost: u64, event: Option<&str>, fewer: &str) -> String {
 pub fn about_records(index: &Index) -> Vec<String> {
     let tally = &index.tally;
     let mut warnings = Vec::new();
-    if let Some(damage) = tally.damage.first() {
+    if let Some(damage) = tally.damage.first().filter(|damage| damage.fault == Fault::BrokenOff) {
+        warnings.push(format!("{}; every whole record was used", damage.fault));
+    } else if let Some(damage) = tally.damage.first() {
         let what =
             if damage.fault == Fault::Unfinished { damage.fault.to_string() } else { damage.to_string() };
         warnings.push(format!(
@@ -159,7 +161,7 @@ pub fn why_cut(end: StackEnd, index: &Index, without_rules: impl FnOnce() -> Str
             StackEnd::KernelLimit => {
                 "were cut at the kernel's depth limit: raise the sysctl kernel.perf_event_max_stack".to_owned()
             }
-            StackEnd::NotUnwound => "have only the kernel's chain, because unwinding did not keep up: record with a lower -F, or fewer events".to_owned(),
+            StackEnd::NotUnwound => "have only the kernel's chain, because unwinding did not keep up or had ended: record with a lower -F, or fewer events".to_owned(),
             StackEnd::TooDeep => "were cut at the most frames that a sample holds".to_owned(),
             StackEnd::NeverDelivered => "lack their user frames, which were deferred and never written".to_owned(),
             StackEnd::Garbled => "were cut at a marker that means nothing".to_owned(),

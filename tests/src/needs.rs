@@ -22,6 +22,10 @@ pub fn holds(is_met: bool, need: &str) -> bool {
 
 /// A file or folder of the test data that is kept outside the project.
 pub fn testdata(name: &str) -> Option<PathBuf> {
+    // `cargo xtask test` runs these tests once more without the data, as a fresh clone would.
+    if let Some((folder, test)) = path_in("PERFPIPE_TESTDATA_USERS").zip(thread::current().name()) {
+        fs::write(folder.join(test), "").expect("the folder can be written");
+    }
     let path = path_in("PERFPIPE_TESTDATA").map(|folder| folder.join(name)).filter(|path| path.exists());
     holds(path.is_some(), &format!("PERFPIPE_TESTDATA to name a folder with `{name}`"));
     path

@@ -37,7 +37,8 @@ fn recorded(options: &str, flags: &str) -> Scratch {
 
 #[test]
 fn copied_stacks_and_split_dwarf() {
-    let script = assert_same_from_archive(&recorded("-gsplit-dwarf", "-e cpu-clock:u --call-graph dwarf"));
+    let script =
+        assert_same_from_archive(&recorded("-gsplit-dwarf", "-e cpu-clock:u --call-graph dwarf,8192"));
     assert!(script.contains("spin") && script.contains("_start"), "{script}");
 }
 
@@ -58,7 +59,7 @@ fn the_kernel_and_the_vdso_with_and_without_the_table_of_ids() {
         let scratch = Scratch::new();
         scratch.build("clocks.c");
         scratch
-            .perfpipe("record -e cpu-clock -F 1000 --call-graph dwarf")
+            .perfpipe("record -e cpu-clock -F 1000 --call-graph dwarf,8192")
             .args(flag)
             .arg("./clocks")
             .succeeds();

@@ -131,7 +131,7 @@ fn probes_and_breakpoints_fire(perf: &Tool) {
 fn mixed_events_unwind_from_copied_stacks() {
     let Some(traced) = Traced::new() else { return };
     let flags =
-        "--call-graph dwarf -e syscalls:sys_enter_close --filter fd>=100 -e faults/period=1/u ./marks";
+        "--call-graph dwarf,8192 -e syscalls:sys_enter_close --filter fd>=100 -e faults/period=1/u ./marks";
     traced.record(flags).succeeds();
     for tool in [Tool::perf(), Tool::perfpipe()] {
         let text = traced.scratch.tool(&tool, "script -F event,ip,sym").text();

@@ -66,3 +66,4 @@ mod trace;
 mod tracepoints;
 mod unwinding;
 mod unwound;
+mod whole_stacks;

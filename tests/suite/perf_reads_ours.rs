@@ -76,7 +76,7 @@ fn unwinds_our_copied_stacks_with_each_frame_once(perf: &Tool) {
     let attach = format!("-p {} -- {}", app.pid(), crate::stages::wait_for_work(&scratch, &app));
     for target in [&attach, "./app"] {
         scratch
-            .perfpipe("record -N -e cpu-clock:u -F 200 -k mono --call-graph dwarf")
+            .perfpipe("record -N -e cpu-clock:u -F 200 -k mono --call-graph dwarf,8192")
             .args(target)
             .succeeds();
         let script = scratch.tool(perf, "script --no-inline -F ip,sym").text();

@@ -168,7 +168,7 @@ fn waits_inlined_frames_and_doubled_events_are_as_in_the_recording() {
 fn copies_and_slips_of_the_hand_are_noticed() {
     let scratch = Scratch::new();
     scratch.build("chain.c");
-    scratch.perfpipe("record -N -e cpu-clock:u --call-graph dwarf ./chain").succeeds();
+    scratch.perfpipe("record -N -e cpu-clock:u --call-graph dwarf,8192 ./chain").succeeds();
     scratch.perfpipe("unwind -o unwound.data").succeeds();
     let said = |arguments| scratch.perfpipe(arguments).succeeds().stderr;
     said("report -o a.profile");

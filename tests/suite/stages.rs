@@ -74,7 +74,11 @@ fn the_recorder_alone_profiles_a_command() {
         record("").run().assert_refusal(&["`perfpipe-synth`", "--synth=no"]);
         assert!(record("--synth=no").succeeds().stderr.contains("kernel samples will lack names"));
     }
-    record("--all-user").succeeds();
+    let recorded = record("--all-user").succeeds();
+    assert!(
+        recorded.stderr.contains("frame pointers only") && recorded.stderr.contains("`perfpipe-report`"),
+        "{recorded}"
+    );
     let stacks = scratch.perfpipe("report --format folded").text();
     assert!(stacks.contains("main;one_round;long_path;leaf"), "{stacks}");
 }

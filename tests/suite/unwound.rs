@@ -5,7 +5,7 @@ use perfpipe_tests::{Scratch, Tool, parse_script, parse_script_stacks};
 
 use crate::unwinding::{NO_FRAME_POINTERS, Stacks};
 
-const RECORD: &str = "record -N --no-bpf-event -e cpu-clock -F 999 --call-graph dwarf";
+const RECORD: &str = "record -N --no-bpf-event -e cpu-clock -F 999 --call-graph dwarf,8192";
 
 fn stacks(scratch: &Scratch, tool: &Tool, file: &str) -> Stacks {
     parse_script_stacks(&scratch.tool(tool, "script --no-inline -F comm,ip,sym -i").arg(file).text())

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs, thread};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::process::Run;
 use crate::tools::{self, Build, C_COMPILER, CPP_COMPILER, FLAKE8, MYPY, PERF, PYTHON, SHELLCHECK};
@@ -14,6 +14,8 @@ use crate::{readers, web};
 
 /// More tests than cores run at once, because many wait: for a terminal, a signal or the guest.
 const TESTS_PER_CORE: usize = 2;
+/// A folder in which each test that asks for the test data leaves its name.
+const TESTDATA_USERS: &str = "testdata-users";
 
 pub fn everything() -> Result<()> {
     tools::install(&[C_COMPILER, CPP_COMPILER])?;
@@ -25,15 +27,26 @@ pub fn everything() -> Result<()> {
         (compile(), installing.join().unwrap_or_else(|panic| resume_unwind(panic)))
     });
     compiled?;
+    let judges = judges?;
     let threads = thread::available_parallelism()?.get() * TESTS_PER_CORE;
-    cargo(&format!("test --workspace --locked --no-fail-fast -- --test-threads {threads}"))
-        // The tests would otherwise build the stages again, with other features of their dependencies.
-        .env(
-            "PERFPIPE_BIN_DIR",
-            env::var_os("PERFPIPE_BIN_DIR").unwrap_or(workspace::output_folder("debug")?.into()),
-        )
-        .envs(judges?)
-        .run()
+    // The tests would otherwise build the stages again, with other features of their dependencies.
+    let stages = env::var_os("PERFPIPE_BIN_DIR").unwrap_or(workspace::output_folder("debug")?.into());
+    let tests = |targets: &str| {
+        let mut command =
+            cargo(&format!("test --workspace --locked --no-fail-fast {targets} -- --test-threads {threads}"));
+        command.env("PERFPIPE_BIN_DIR", &stages).envs(judges.iter().cloned());
+        command
+    };
+    fs::remove_dir_all(workspace::output_folder(TESTDATA_USERS)?)?;
+    let users = workspace::output_folder(TESTDATA_USERS)?;
+    tests("").env("PERFPIPE_TESTDATA_USERS", &users).run()?;
+    if env::var_os("PERFPIPE_TESTDATA").is_none() {
+        return Ok(());
+    }
+    eprintln!("Running the tests that use the test data without it, as a fresh clone would");
+    let names = fs::read_dir(users)?.map(|entry| Ok(entry?.file_name())).collect::<Result<Vec<_>>>()?;
+    ensure!(!names.is_empty(), "no test asked for the test data");
+    tests("--tests").arg("--exact").args(names).env_remove("PERFPIPE_TESTDATA").env_remove("CI").run()
 }
 
 fn compile() -> Result<()> {

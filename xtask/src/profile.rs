@@ -10,6 +10,12 @@ use anyhow::{Result, ensure};
 use crate::process::Run;
 use crate::workspace;
 
+/// The hottest functions, each with its nearest callers.
+const OVERVIEW: &str =
+    "report --stdio --no-children --no-inline -s sym --max-stack 3 --percent-limit 3 -g folded,3,callee";
+/// With the recorder's lines before it and the paths after it, this fills a small terminal.
+const OVERVIEW_LINES: usize = 16;
+
 pub fn run(mut command: Vec<OsString>) -> Result<()> {
     let perfpipe = workspace::release_launcher()?;
     let folder = workspace::output_folder("profile")?;
@@ -25,11 +31,13 @@ pub fn run(mut command: Vec<OsString>) -> Result<()> {
     let recorded =
         Command::new(&perfpipe).args(["record", "-g", "-o"]).arg(&recording).arg("--").args(command).run();
     ensure!(recording.exists(), "nothing was recorded");
-    Command::new(&perfpipe).args(["report", "--stdio", "-i"]).arg(&recording).run()?;
     let page = folder.join("profile.html");
-    // The table has come with the warnings already.
-    Command::new(&perfpipe).args(["report", "--quiet", "-i"]).arg(&recording).arg("-o").arg(&page).run()?;
-    eprintln!("The flame graph: {}", page.display());
+    Command::new(&perfpipe).args(["report", "-i"]).arg(&recording).arg("-o").arg(&page).run()?;
+    let overview = Command::new(&perfpipe).args(OVERVIEW.split(' ')).arg("-i").arg(&recording).read()?;
+    println!("\nWhere the time goes, with the callers of each function:\n");
+    let lines = overview.lines().map(str::trim_end).filter(|line| !line.is_empty() && !line.starts_with('#'));
+    lines.take(OVERVIEW_LINES).for_each(|line| println!("{line}"));
+    eprintln!("\nOpen the flame graph: {}", page.display());
     eprintln!("To look again: {} report -i {}", perfpipe.display(), recording.display());
     recorded
 }
@@ -38,7 +46,7 @@ pub fn run(mut command: Vec<OsString>) -> Result<()> {
 fn build_example(folder: &Path) -> Result<PathBuf> {
     let program = folder.join("word-count");
     Command::new("rustc")
-        .args(["--edition=2024", "-O", "-Cforce-frame-pointers=yes", "-o"])
+        .args(["--edition=2024", "-O", "-o"])
         .arg(&program)
         .arg(workspace::root().join("xtask/examples/word_count.rs"))
         .run()?;

@@ -4,10 +4,11 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Read};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use super::inflate::Inflater;
 use super::{PIPE_HEADER_SIZE, Section};
+use crate::records::StreamMark;
 use crate::{ByteOrder, Fault, FileOffset, FormatError, Metadata, ReadError, Records};
 
 /// A block ends at the first record boundary past this size, or when the input has no more for now.
@@ -82,6 +83,7 @@ struct Stream {
     /// Decompressed bytes that do not make a whole record yet.
     inflated: Vec<u8>,
     unpacked: Arc<AtomicU64>,
+    last_mark: Option<StreamMark>,
 }
 
 /// Gives the records of a recording a [`Block`] at a time.
@@ -93,6 +95,7 @@ pub struct BlockReader {
     section: usize,
     order: ByteOrder,
     skipped: u64,
+    broke_off: Arc<AtomicBool>,
 }
 
 impl BlockReader {
@@ -106,6 +109,11 @@ impl BlockReader {
         self.streams.iter().map(|stream| Arc::clone(&stream.unpacked)).collect()
     }
 
+    /// Becomes true with [`Fault::BrokenOff`]. It outlives the reader.
+    pub fn broke_off(&self) -> Arc<AtomicBool> {
+        Arc::clone(&self.broke_off)
+    }
+
     /// How many files are still to be read. They come one after another, whatever their times.
     pub fn files(&self) -> usize {
         self.streams.len()
@@ -114,7 +122,7 @@ impl BlockReader {
     pub(super) fn of_sections(sections: Vec<Section>, order: ByteOrder) -> BlockReader {
         let streams =
             sections.into_iter().map(|section| Stream::new(section.offset(), Source::Mapped(section)));
-        BlockReader { streams: streams.collect(), section: 0, order, skipped: 0 }
+        BlockReader { streams: streams.collect(), section: 0, order, skipped: 0, broke_off: Arc::default() }
     }
 
     /// Reads the records that stand in for a header from a pipe whose first two words are gone.
@@ -155,7 +163,8 @@ impl BlockReader {
             return Err(Fault::Truncated("event table").at(stream.input_offset).into());
         }
         stream.output_offset = stream.input_offset;
-        Ok((metadata, BlockReader { streams: VecDeque::from([stream]), section: 0, order, skipped }))
+        let streams = VecDeque::from([stream]);
+        Ok((metadata, BlockReader { streams, section: 0, order, skipped, broke_off: Arc::default() }))
     }
 }
 
@@ -179,6 +188,14 @@ impl BlockReader {
                 stream.output_offset = offset.plus(bytes.len());
                 return Some(Ok(Block { bytes, offset, section: self.section }));
             }
+            let fault = stream.missing_end().filter(|_| {
+                matches!(
+                    result,
+                    Ok(_) | Err(ReadError::Format(FormatError { fault: Fault::Truncated(_), .. }))
+                )
+            });
+            self.broke_off.store(fault == Some(Fault::BrokenOff), Ordering::Relaxed);
+            let result = fault.map_or(result, |fault| Err(fault.at(stream.input_offset).into()));
             self.streams.pop_front();
             self.section += 1;
             if let Err(error) = result {
@@ -198,7 +215,16 @@ impl Stream {
             inflater: None,
             inflated: Vec::new(),
             unpacked: Arc::default(),
+            last_mark: None,
         }
+    }
+
+    /// What it means if the input ends here. A stream that was saved is like any file that was not finished.
+    fn missing_end(&self) -> Option<Fault> {
+        let Source::Pipe { file, .. } = &self.source else { return None };
+        let is_saved = || file.metadata().is_ok_and(|file| file.is_file());
+        (self.last_mark == Some(StreamMark::Promise))
+            .then(|| if is_saved() { Fault::Unfinished } else { Fault::BrokenOff })
     }
 
     fn next_block(&mut self, order: ByteOrder, mut block: Vec<u8>) -> Result<Option<Vec<u8>>, ReadError> {
@@ -228,6 +254,7 @@ impl Stream {
                     break;
                 }
                 plain += record.bytes.len();
+                self.last_mark = StreamMark::of(&record).or(self.last_mark);
             }
             block.extend_from_slice(&rest[..plain]);
             let mut taken = plain;

@@ -10,6 +10,7 @@ mod sample_tail;
 mod sideband;
 pub mod spare_chain;
 mod stack_end;
+mod stream_mark;
 
 pub use auxtrace::{Aux, AuxError, AuxTrace, TimeConversion};
 pub use branch::{Branch, BranchStack};
@@ -21,3 +22,4 @@ pub use sample_id::{SampleId, Trailer};
 pub use sample_tail::{Registers, SampleTail, UserStack};
 pub use sideband::{Cgroup, Comm, DeferredCallchain, Ksymbol, Lost, Switch, Task, Throttle};
 pub use stack_end::StackEnd;
+pub use stream_mark::StreamMark;

@@ -15,6 +15,7 @@ pub use pipe::pipe_prologue;
 pub use standby::Standby;
 
 use crate::Metadata;
+use crate::records::StreamMark;
 
 /// Writes a recording from start to end. It does not buffer, so hand it many records at a time.
 #[derive(Debug)]
@@ -41,7 +42,7 @@ impl<'a> Writer<'a> {
 
     /// Starts the pipe form.
     pub fn pipe(mut file: &'a File, metadata: &Metadata) -> io::Result<Self> {
-        file.write_all(&pipe_prologue(metadata)?)?;
+        file.write_all(&[pipe_prologue(metadata)?, StreamMark::Promise.record(metadata.order())].concat())?;
         Ok(Writer { file, layout: None, data_size: 0 })
     }
 
@@ -70,7 +71,15 @@ impl<'a> Writer<'a> {
     }
 
     /// Ends the recording. A file takes its features and names from `metadata`; a pipe sent them first.
-    pub fn finish(self, metadata: &Metadata) -> io::Result<()> {
-        self.layout.map_or(Ok(()), |layout| layout.finish(self.file, self.data_size, metadata))
+    pub fn finish(mut self, metadata: &Metadata) -> io::Result<()> {
+        match self.layout {
+            Some(layout) => layout.finish(self.file, self.data_size, metadata),
+            None => self.file.write_all(&StreamMark::End.record(metadata.order())),
+        }
+    }
+
+    /// As [`finish`](Self::finish), for the records of a stream that broke off: a pipe's reader learns of that too.
+    pub fn break_off(self, metadata: &Metadata) -> io::Result<()> {
+        if self.layout.is_some() { self.finish(metadata) } else { Ok(()) }
     }
 }

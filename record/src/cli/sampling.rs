@@ -181,7 +181,10 @@ impl SamplingArgs {
         choices
             .extend((sees_recorder && presets.contains(&Preset::Trace)).then_some(Choice::ExcludeRecorder));
         self.events.prepend(choices);
-        self.call_chains |= presets.iter().any(|preset| preset.needs_call_chains());
+        // The kernel's tools read only the kernel's frames, so they need no copies of stacks.
+        if !self.call_chains && !self.off_cpu && presets.iter().any(|preset| preset.needs_call_chains()) {
+            self.call_graph.get_or_insert(CallGraph { max_depth: 0, method: Method::FramePointers });
+        }
         Ok(())
     }
 

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use perfpipe_common::abi::RecordType;
-use perfpipe_common::records::{AuxTrace, finished_round};
+use perfpipe_common::records::{AuxTrace, StreamMark, finished_round};
 use perfpipe_common::text::printable_path;
 use perfpipe_common::{
     Block, ByteOrder, Destination, FeatureId, Features, FileLayout, Metadata, Recording, Standby,
@@ -142,7 +142,10 @@ impl Output {
             committed: 0,
         };
         if is_stream {
-            start_stream(&output.store, &pipe_prologue(&metadata)?);
+            start_stream(
+                &output.store,
+                &[pipe_prologue(&metadata)?, StreamMark::Promise.record(ByteOrder::NATIVE)].concat(),
+            );
         }
         Ok(output)
     }
@@ -260,7 +263,11 @@ impl Output {
     }
 
     /// Ends the recording, once no other thread writes. After an error, a file keeps what came before it.
-    pub fn close(mut self, metadata: &Metadata) -> Result<Closed> {
+    /// Unless the recording `has_succeeded`, a pipe lacks its end, so that its reader fails too.
+    pub fn close(mut self, metadata: &Metadata, has_succeeded: bool) -> Result<Closed> {
+        if self.is_stream() && has_succeeded {
+            self.append(&StreamMark::End.record(ByteOrder::NATIVE));
+        }
         self.shards.iter().for_each(|shard| _ = shard.file().set_len(shard.written()));
         let mut bytes = self.store.written();
         if let Some(layout) = self.layout.clone() {

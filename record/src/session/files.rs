@@ -86,7 +86,7 @@ impl<'a> Files<'a> {
         self.output.append(self.ledger.history.records());
         self.output.commit();
         (self.opened, self.inherited) = (Instant::now(), self.ledger.history.records().len() as u64);
-        let closed = self.ledger.close(previous, findings, events);
+        let closed = self.ledger.close(previous, findings, events, true);
         self.output.publish()?;
         closed.map(drop)
     }
@@ -99,6 +99,7 @@ impl Ledger<'_> {
         mut output: Output,
         findings: Findings,
         events: &EventSet<impl Handle>,
+        has_succeeded: bool,
     ) -> Result<Closed> {
         let (plan, mut tally, mut metadata) = (self.plan, findings.tally, self.metadata.clone());
         output.append(&self.new_losses(events, &mut tally));
@@ -114,7 +115,7 @@ impl Ledger<'_> {
             output.index_trace(findings.trace_places, &mut metadata.features);
         }
         let (mut name, mut path, is_file) = (output.name(), plan.output.clone(), !output.is_stream());
-        let closed = output.close(&metadata);
+        let closed = output.close(&metadata, has_succeeded);
         if plan.flow.stamps_names && !path.exists() {
             name = format!("the file that was {name} until it was moved");
         } else if plan.flow.stamps_names {

@@ -215,7 +215,7 @@ impl<H: Handle> Session<'_, H> {
             .enumerate()
             .for_each(|(number, own)| plan.verbosity.detail(summary::reader(number, own)));
         let name = output.name();
-        let closed = ledger.close(output, findings, &events);
+        let closed = ledger.close(output, findings, &events, read.is_ok() && unwound.is_ok());
         control.iter().filter(|_| was_told_to).for_each(Control::acknowledge);
         let closed = closed?;
         disabled.and(read).and(unwound)?;

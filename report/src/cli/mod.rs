@@ -168,6 +168,7 @@ impl Cli {
             Some(Command::Archive(archive)) => archive.run(),
             Some(Command::Evlist(evlist)) => evlist.run(),
             Some(Command::BuildidList(list)) => list.run(),
-        }
+        }?;
+        shared::check_streams()
     }
 }

@@ -7,26 +7,28 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{ArgAction, Args};
 use perfpipe_common::abi::SampleFormat;
 use perfpipe_common::text::{parse_cpu_list, printable_path};
-use perfpipe_common::{Body, Destination, Input, Metadata, Pid, ReadError, Recording, Tid, trust};
+use perfpipe_common::{Body, Destination, Input, Metadata, Pid, ReadError, Recording, Tid, exit, trust};
 use perfpipe_symbols::Search;
 use signal_hook::consts::SIGINT;
 
 use crate::filter::{Names, Selection, TimeRanges};
 use crate::itrace::{Content, Itrace, Notes, Trace};
 use crate::resolve::Library;
-use crate::workers::Workers;
+use crate::workers::{Workers, lock};
 
 /// More threads than this only get in each other's way.
 const MOST_WORKERS: usize = 1024;
 
 static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+/// For each stream that was opened, whether it has broken off.
+static STREAMS: Mutex<Vec<Arc<AtomicBool>>> = Mutex::new(Vec::new());
 
 #[derive(Args, Debug, Default)]
 pub struct InputArgs {
@@ -130,9 +132,23 @@ impl InputArgs {
             _ if !self.force && trust::is_foreign_input(path) => {
                 bail!("{name} belongs to another user: pass -f to read it anyway");
             }
-            _ => Input::open(path).with_context(|| format!("cannot read {name}")),
+            _ => open(path).with_context(|| format!("cannot read {name}")),
         }
     }
+}
+
+fn open(path: &Path) -> Result<Input, ReadError> {
+    let input = Input::open(path)?;
+    if let Input::Recording(Recording { body: Body::Streamed(blocks), .. }) = &input {
+        lock(&STREAMS).push(blocks.broke_off());
+    }
+    Ok(input)
+}
+
+/// Call it once a command has done all that it could.
+pub fn check_streams() -> Result<()> {
+    ensure!(!lock(&STREAMS).drain(..).any(|broke_off| broke_off.load(Ordering::Relaxed)), exit::BROKEN_OFF);
+    Ok(())
 }
 
 fn stdin_is_pipe() -> bool {
@@ -142,7 +158,7 @@ fn stdin_is_pipe() -> bool {
 
 /// Ctrl-C on a pipeline is meant for the recorder, whose end then ends the input. A second one is for us.
 fn open_standard_input() -> Result<Input, ReadError> {
-    let input = Input::open(Path::new("-"))?;
+    let input = open(Path::new("-"))?;
     if matches!(input, Input::Recording(Recording { body: Body::Streamed(_), .. })) && stdin_is_pipe() {
         signal_hook::flag::register_conditional_default(SIGINT, INTERRUPTED.clone())?;
         signal_hook::flag::register(SIGINT, INTERRUPTED.clone())?;

@@ -7,9 +7,11 @@ use std::io::{self, Write};
 
 use anyhow::{Context, Result};
 use perfpipe_common::abi::{AttrFlags, Misc, RecordType, SampleFormat};
-use perfpipe_common::records::{Sample, SampleTail, finished_round, spare_chain};
+use perfpipe_common::records::{Sample, SampleTail, StreamMark, finished_round, spare_chain};
 use perfpipe_common::unwinding::MOST_FRAMES;
-use perfpipe_common::{Destination, Encoder, Event, FeatureId, Metadata, Record, Recording, Words, Writer};
+use perfpipe_common::{
+    Destination, Encoder, Event, Fault, FeatureId, Metadata, Record, Recording, Words, Writer,
+};
 
 use crate::index::{Batch, Chunk, Index, Sequence};
 use crate::ordered;
@@ -53,6 +55,7 @@ pub fn write(
             .any(|(_, event)| event.attr.sample_type.contains(SampleFormat::ADDR));
     let is_kept = |record: &Record<'_>| match record.kind {
         RecordType::FINISHED_ROUND => false,
+        RecordType::ID_INDEX => StreamMark::of(record).is_none(),
         // They were recorded for perf's unwinder, and are most of what a short recording has left.
         RecordType::MMAP | RecordType::MMAP2 => {
             needs_data_maps || !record.misc.has(Misc::MMAP_DATA) || record.misc.cpu_mode().is_kernel()
@@ -100,7 +103,8 @@ pub fn write(
     if times.last.0 > 0 {
         metadata.features.set_sample_time(times.first, times.last);
     }
-    out.0.finish(&metadata).context(CANNOT_WRITE)?;
+    let broke_off = index.tally.damage.iter().any(|damage| damage.fault == Fault::BrokenOff);
+    if broke_off { out.0.break_off(&metadata) } else { out.0.finish(&metadata) }.context(CANNOT_WRITE)?;
 
     let mut ends = StackEnds::default();
     own.iter().for_each(|worker| ends.add(&worker.walker.ends));

@@ -1,4 +1,4 @@
-//! The workloads that are recorded with `--call-graph dwarf`, and their rows.
+//! The workloads that are recorded with `--call-graph dwarf,SIZE`, and their rows.
 
 use std::fmt::Write;
 use std::fs;
@@ -18,7 +18,7 @@ use crate::{tools, workspace};
 
 const GENERIC_TYPES: u32 = 100;
 /// Where a copy ends, and in code without rules, perf's unwinders guess at frames that perfpipe leaves out.
-const FEW_GUESSES: f64 = 0.005;
+pub const FEW_GUESSES: f64 = 0.005;
 /// The same, and addr2line may tell of other inlined functions where the compiler has merged code.
 const SOME_OTHER_INLINES: f64 = 0.02;
 /// A perf that finds less than this share of perfpipe's frames does not do the same job.
@@ -63,14 +63,16 @@ fn perf_record(arena: &Arena, output: &str) -> Job {
     arena.perf().args(options).args(if is_root() { "-m 2048" } else { "" }).output(output)
 }
 
+/// Writes `generic.rs`, and gives the compiler. That is not rustup's, which needs the real home folder.
+pub fn prepare_rustc(arena: &Arena) -> Result<String> {
+    fs::write(arena.folder.join("generic.rs"), generic_source(arena.seed, arena.size(GENERIC_TYPES))?)?;
+    Ok(format!("{}/bin/rustc", Command::new("rustc").args(["--print", "sysroot"]).read()?.trim()))
+}
+
 /// The compiler, optimizing a generated program.
 pub fn rustc(arena: &Arena) -> Result<&'static str> {
     cached(arena, "rustc.data", |output| {
-        fs::write(arena.folder.join("generic.rs"), generic_source(arena.seed, arena.size(GENERIC_TYPES))?)?;
-        // Not through rustup, which needs the real home folder.
-        let sysroot = Command::new("rustc").args(["--print", "sysroot"]).read()?;
-        let compiler = format!("{}/bin/rustc", sysroot.trim());
-        perf_record(arena, output).arg(compiler).args("--edition=2024 -O generic.rs").run()
+        perf_record(arena, output).arg(prepare_rustc(arena)?).args("--edition=2024 -O generic.rs").run()
     })
 }
 

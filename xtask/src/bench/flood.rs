@@ -6,9 +6,11 @@ use anyhow::{Context, Result, ensure};
 
 use super::arena::Arena;
 use super::job::Job;
+use super::stopwatch::median;
 use super::workloads;
 
 pub const NAME: &str = "flood";
+pub const WITH_STACKS: &str = "flood-stacks";
 
 const CALLS_PER_THREAD: u32 = 3_000_000;
 const RECORDING: &str = "flood.data";
@@ -70,6 +72,27 @@ pub fn race(arena: &Arena, runs: u32) -> Result<()> {
     Ok(())
 }
 
+/// The same with `-g`, which may leave stacks out but no sample.
+pub fn with_stacks(arena: &Arena, _runs: u32) -> Result<()> {
+    let (with_tracefs, calls) = (workloads::tracefs(arena)?, arena.size(CALLS_PER_THREAD));
+    let command = format!("./{} {calls}", workloads::flood(arena)?);
+    let alone = parse_times(&arena.job("env").args(&command).read()?)?[0];
+    println!("\n{WITH_STACKS:<14}{:>10}{:>10}{:>10}  recorder", "slowdown", "whole", "lost");
+    for flags in ["--call-graph fp", "-g"] {
+        let record =
+            arena.perfpipe().args("record -e syscalls:sys_enter_getppid").args(flags).output(RECORDING);
+        let figures = measure(arena, &record.args(&command).inside(&with_tracefs), 2 * i64::from(calls))?;
+        let stacks =
+            arena.perfpipe().args("report -q --format folded --weight samples -i").arg(RECORDING).read()?;
+        let whole = stacks.lines().filter(|stack| stack.contains(";make_calls;"));
+        let whole: f64 = whole.filter_map(|stack| stack.rsplit(' ').next()?.parse::<f64>().ok()).sum();
+        let (slowdown, whole) = (figures.workload.div_duration_f64(alone), 50.0 * whole / f64::from(calls));
+        println!("{:14}{slowdown:>9.2}x{whole:>9.1}%{:>10}  perfpipe {flags}", "", figures.missing);
+        ensure!(figures.missing == 0, "with {flags}, the count of samples is off by {}", -figures.missing);
+    }
+    arena.job("rm").arg(RECORDING).run()
+}
+
 fn measure(arena: &Arena, recorder: &Job, calls: i64) -> Result<Figures> {
     let (cost, printed) = recorder.measure_and_read()?;
     let [workload, workload_cpu] = parse_times(&printed)?;
@@ -96,9 +119,4 @@ fn summarize(runs: &[Figures]) -> Figures {
         megabytes: runs.iter().map(|run| run.megabytes).max().unwrap_or(0),
         missing: runs.iter().map(|run| run.missing).max_by_key(|missing| missing.abs()).unwrap_or(0),
     }
-}
-
-fn median(mut times: Vec<Duration>) -> Duration {
-    times.sort();
-    times[times.len() / 2]
 }

@@ -4,6 +4,7 @@ mod answer;
 mod arena;
 mod copied_stacks;
 mod coresight;
+mod endurance;
 mod firefox;
 mod fleet;
 mod flood;
@@ -12,6 +13,7 @@ mod lengthen;
 mod rows;
 mod scaling;
 mod sched;
+mod shipped;
 mod stacks;
 pub mod stopwatch;
 mod workloads;
@@ -26,12 +28,17 @@ use stopwatch::Cost;
 type Table = fn(&Arena, u32) -> Result<()>;
 
 /// The rows that print a table of their own.
-const TABLES: [(&str, Table); 2] = [(flood::NAME, flood::race), (scaling::NAME, scaling::measure)];
+const TABLES: [(&str, Table); 4] = [
+    (endurance::NAME, endurance::measure),
+    (flood::NAME, flood::race),
+    (flood::WITH_STACKS, flood::with_stacks),
+    (scaling::NAME, scaling::measure),
+];
 
 #[derive(clap::Args)]
 pub struct Options {
     /// The rows to run [default: all]
-    #[arg(value_name = "ROW", value_parser = PossibleValuesParser::new(rows::ALL.iter().map(|row| row.name).chain(TABLES.map(|table| table.0))))]
+    #[arg(value_name = "ROW", value_parser = PossibleValuesParser::new(rows::ALL.iter().map(|row| row.name).chain(shipped::ROWS).chain(TABLES.map(|table| table.0))))]
     rows: Vec<String>,
     /// Picks the generated program
     #[arg(long, value_name = "N", default_value_t = 1)]
@@ -80,6 +87,15 @@ pub fn run(options: &Options) -> Result<()> {
                 eprintln!("{}: {error:#}", row.name);
                 failed.push(row.name);
             }
+        }
+    }
+    if shipped::ROWS.into_iter().any(is_chosen) {
+        shipped::print_header();
+    }
+    for row in shipped::ROWS.into_iter().filter(|row| is_chosen(row)) {
+        if let Err(error) = shipped::measure(&arena, row, options.runs) {
+            eprintln!("{row}: {error:#}");
+            failed.push(row);
         }
     }
     for (name, measure) in TABLES.into_iter().filter(|table| is_chosen(table.0)) {

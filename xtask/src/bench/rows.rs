@@ -151,7 +151,7 @@ fn record_true(arena: &Arena) -> Result<Contest> {
 fn merge(arena: &Arena, count: usize) -> Result<Contest> {
     let command = workloads::deep_command(arena, 20_000)?;
     let raw_parts: Vec<String> = (0..count).map(|number| format!("raw-{number}.data")).collect();
-    let record = arena.perfpipe().args("record --synth=no -q -e cpu-clock -g -F 20000");
+    let record = arena.perfpipe().args("record --synth=no -q -e cpu-clock --call-graph fp -F 20000");
     thread::scope(|scope| {
         let jobs = raw_parts.iter().map(|part| record.clone().output(part).args(&command));
         let recorders: Vec<_> = jobs.map(|job| scope.spawn(move || job.run())).collect();

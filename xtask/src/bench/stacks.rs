@@ -12,14 +12,17 @@ pub const FIELDS: &str = "--ns -F tid,time,ip,dso";
 /// its host.
 pub struct Stacks(HashMap<String, Vec<Frame>>);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct Frame {
     /// All versions of perf agree on this part of an address.
     place_in_page: u64,
     is_in_libc: bool,
+    is_in_kernel: bool,
 }
 
 const PAGE: u64 = 4096;
+/// Timers that are this close were served by one interrupt.
+const ONE_INSTANT_NANOSECONDS: u64 = 50_000;
 
 fn covers(ours: &[Frame], theirs: &[Frame]) -> bool {
     // perf shows a caller one byte before its return address.
@@ -30,13 +33,62 @@ fn covers(ours: &[Frame], theirs: &[Frame]) -> bool {
 }
 
 /// perf 6.1 may leave the C library by the frame pointer, which the library does not keep, and so skip one caller.
+/// The tests show on a known chain that the caller is real. Only a sample that fell in the library is excused.
 fn without_caller_of_libc(frames: &[Frame]) -> Option<Vec<Frame>> {
-    let caller = frames.windows(2).position(|pair| pair[0].is_in_libc && !pair[1].is_in_libc)? + 1;
+    let caller = frames.iter().position(|frame| !frame.is_in_kernel && !frame.is_in_libc)?;
+    frames[..caller].last().filter(|frame| frame.is_in_libc)?;
     let is_caller = |frame: &&Frame| frame.place_in_page == frames[caller].place_in_page;
     Some(frames[..caller].iter().chain(frames[caller..].iter().skip_while(is_caller)).copied().collect())
 }
 
+/// Whether a sample of `script -F ip,sym,dso` ends where its thread began. A program's own first function has
+/// no name if it is stripped, so the one that it calls counts. A thread that has given up its memory to exit has
+/// only the kernel's frames.
+pub fn reaches_root(sample: &str) -> bool {
+    const FIRST: [&str; 5] = ["_start", "_dl_start_user", "clone", "clone3", "__clone3"];
+    const SECOND: [&str; 3] = ["__libc_start_main", "start_thread", "_dl_start"];
+    let mut outermost = sample.lines().rev().filter(|line| line.starts_with('\t'));
+    let is_named = |frame: Option<&str>, names: &[&str]| {
+        let name = frame.and_then(|frame| frame.split_whitespace().nth(1)?.split('@').next());
+        name.is_some_and(|name| names.contains(&name))
+    };
+    let (first, second) = (outermost.next(), outermost.next());
+    is_named(first, &FIRST)
+        || is_named(second, &SECOND)
+        || (first.is_some_and(|frame| frame.ends_with("([kernel.kallsyms])")) && sample.contains(" do_exit "))
+}
+
 impl Stacks {
+    /// The samples that two events took of one thread in the same instant, under the same keys. It needs the
+    /// field `event`.
+    pub fn twins(self, one: &str, other: &str) -> (Stacks, Stacks) {
+        let place = |key: &str| {
+            let [tid, time, event] = key.split(' ').collect::<Vec<_>>()[..] else { return None };
+            Some((
+                tid.parse::<i32>().ok()?,
+                time.replace(['.', ':'], "").parse::<u64>().ok()?,
+                event.to_owned(),
+            ))
+        };
+        let mut samples: Vec<_> =
+            self.0.iter().filter_map(|(key, frames)| Some((place(key)?, key, frames))).collect();
+        samples.sort_by(|a, b| a.0.cmp(&b.0));
+        let (mut ones, mut others) = (HashMap::new(), HashMap::new());
+        for pair in samples.windows(2) {
+            let ((tid, time, event), (next_tid, next_time, _)) = (&pair[0].0, &pair[1].0);
+            let (first, second) = if event == one { (&pair[0], &pair[1]) } else { (&pair[1], &pair[0]) };
+            if tid == next_tid
+                && next_time - time < ONE_INSTANT_NANOSECONDS
+                && (first.0.2.as_str(), second.0.2.as_str()) == (one, other)
+                && first.2.first() == second.2.first()
+            {
+                ones.insert(first.1.clone(), first.2.clone());
+                others.insert(first.1.clone(), second.2.clone());
+            }
+        }
+        (Stacks(ones), Stacks(others))
+    }
+
     /// A stack ends before its first frame in no binary, which perf adds where its unwinder fails.
     pub fn read(text: impl BufRead) -> Result<Stacks> {
         let (mut samples, mut has_ended) = (Vec::<(String, Vec<Frame>)>::new(), false);
@@ -48,7 +100,11 @@ impl Stacks {
                 let address =
                     frame.split_whitespace().next().and_then(|word| u64::from_str_radix(word, 16).ok());
                 let address = address.with_context(|| format!("this is no frame: {frame}"))?;
-                let frame = Frame { place_in_page: address % PAGE, is_in_libc: frame.contains("/libc.so") };
+                let frame = Frame {
+                    place_in_page: address % PAGE,
+                    is_in_libc: frame.contains("/libc.so"),
+                    is_in_kernel: address >> 63 == 1,
+                };
                 frames.extend((!has_ended).then_some(frame));
             } else if !line.trim().is_empty() {
                 samples.push((line.split_whitespace().collect::<Vec<_>>().join(" "), Vec::new()));
@@ -109,5 +165,19 @@ mod tests {
             |callers: &str| format!("7 1.5:\n\t1040 (/lib/libc.so.6)\n{callers}\t1100 (/app)\n");
         assert!(covers(&called_from("\t1180 (inlined)\n\t1180 (/app)\n")));
         assert!(!covers(&called_from("\t1180 (/app)\n\t1190 (/app)\n")));
+        // A function that the library calls back has no such excuse.
+        let (ours, perfs) = (called_from("\t1180 (/app)\n"), called_from(""));
+        let read = |text: &str| Stacks::read(text.replace(":\n", ":\n\t1010 (/app)\n").as_bytes()).unwrap();
+        assert!(read(&ours).expect_to_cover(&read(&perfs), 0.0).is_err());
+    }
+
+    #[test]
+    fn a_root_is_known_by_its_name_or_by_what_it_calls() {
+        let ends_in =
+            |frames: [&str; 2]| super::reaches_root(&format!("7\n\t1 {}\n\t2 {}", frames[0], frames[1]));
+        assert!(ends_in(["__libc_start_main@@GLIBC_2.34 (/lib/libc.so.6)", "[unknown] (/app)"]));
+        assert!(ends_in(["start_thread (/lib/libc.so.6)", "clone3 (/lib/libc.so.6)"]));
+        assert!(!ends_in(["main (/app)", "__libc_start_main (/lib/libc.so.6)"]));
+        assert!(!ends_in(["do_execve ([kernel.kallsyms])", "entry ([kernel.kallsyms])"]));
     }
 }

@@ -115,3 +115,8 @@ fn usage_of_children() -> io::Result<libc::rusage> {
         Ok(usage.assume_init())
     }
 }
+
+pub fn median(mut times: Vec<Duration>) -> Duration {
+    times.sort();
+    times[times.len() / 2]
+}

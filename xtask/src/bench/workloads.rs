@@ -38,7 +38,7 @@ pub fn cached(
     Ok(name)
 }
 
-fn source(name: &str) -> String {
+pub fn source(name: &str) -> String {
     workspace::root().join("xtask/workloads").join(name).display().to_string()
 }
 
