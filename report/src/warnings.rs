@@ -17,7 +17,7 @@ const BINARIES_LISTED: usize = 5;
 /// A binary that loaded gets a line if at least one sample in this many hit a gap in its symbols.
 const NOTABLE_GAP: u64 = 100;
 pub const NO_CALLERS: &str =
-    "have no callers, as in code without frame pointers: record with --call-graph dwarf";
+    "have no callers, as in code without frame pointers: record with `perfpipe record -g`";
 pub const NO_MAP: &str = "the recording has no map for those addresses; after --synth=no, merge it with the output of `perfpipe synth`";
 
 /// The samples that hit no symbol, by binary.

@@ -70,7 +70,7 @@ fn attrs_are_those_of_perf() {
         "-e {cpu-clock,faults}:S",
         "-e faults/period=3,call-graph=fp,max-stack=9/,cs/freq=7,no-inherit/,software/config=5/ -F 99",
         "-e sched:sched_wak*,cs",
-        "-e sched:sched_switch -F 99 -g",
+        "-e sched:sched_switch -F 99 --call-graph fp",
         "-e mem:0x1000,mem:0x1000:x,mem:0x1000/8:w",
         "-e faults -d -W --sample-cpu -i --all-kernel --switch-events",
         "-e faults -c 3 -R -P --all-user --user-regs=sp",

@@ -147,7 +147,7 @@ fn a_tracepoint_with_a_period_does_not_sample_every_occurrence() {
 
 #[test]
 fn only_an_empty_raw_field_takes_a_spare_chain() {
-    let all = attrs::<3>("--call-graph dwarf -e cs,sched:sched_switch,kprobe:f");
+    let all = attrs::<3>("--call-graph dwarf,8192 -e cs,sched:sched_switch,kprobe:f");
     let seen =
         all.map(|attr| (attr.sample_type.contains(S::RAW), attr.flags.contains(F::EXCLUDE_CALLCHAIN_USER)));
     assert_eq!(seen, [(true, false), (true, true), (false, true)]);

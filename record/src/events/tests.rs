@@ -153,3 +153,31 @@ fn tracking_starts_before_sampling() {
     events.disable().unwrap();
     assert!(kernel.state().open.values().all(|event| !event.is_on));
 }
+
+#[test]
+fn copies_shrink_with_their_ring_and_the_ring_of_maps_gives_way_last() {
+    let sizes = |lockable_kilobytes: usize, flags| {
+        let kernel = FakeKernel { lockable_bytes: lockable_kilobytes << 10, ..FakeKernel::willing() };
+        let (events, sources) = try_open(&kernel, flags).unwrap();
+        let ring = |role| sources.iter().find(|source| source.role == role).unwrap().ring.size() >> 10;
+        assert_eq!(first_attr(&events).sample_stack_user, 0, "no copy is stored");
+        (ring(Role::Tracking), ring(Role::Samples), events.forms.opened[EventIndex(0)].attr.sample_stack_user)
+    };
+    assert_eq!(sizes(1 << 20, "-g"), (256, 16 << 10, 65528));
+    assert_eq!(sizes(9224, "-g"), (256, 4 << 10, 65528));
+    assert_eq!(sizes(9224, "-g -F 4000"), (256, 4 << 10, 33552));
+    assert_eq!(sizes(1000, "-g"), (128, 256, 16384));
+}
+
+#[test]
+fn only_an_event_that_samples_every_occurrence_has_a_shadow() {
+    let kernel = FakeKernel::willing();
+    let (events, sources) = try_open(&kernel, "-g -e cs/period=1/,faults/period=9/,cpu-clock").unwrap();
+    let copy = |(_, event): (_, &perfpipe_common::Event)| event.attr.sample_stack_user > 0;
+    assert_eq!(Vec::from_iter(events.forms.opened.iter().map(copy)), [false, true, true, false, true]);
+    assert_eq!((events.table.len(), events.forms.original(EventIndex(4))), (4, EventIndex(0)));
+    assert!(sources.iter().all(|source| source.copies.is_some() == (source.role == Role::Samples)));
+
+    events.set_sampling(true, Some(EventIndex(0))).unwrap();
+    assert_eq!(kernel.state().open.values().filter(|event| event.is_on).count(), 4, "the two on each CPU");
+}

@@ -88,3 +88,71 @@ impl<'a> Copies<'a> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use perfpipe_common::abi::SampleFormat as F;
+    use perfpipe_common::records::{Registers, SampleId, UserStack};
+    use perfpipe_common::{ByteOrder, Encoder, Event, EventAttr, EventId, Pid, Tid, Words};
+
+    use super::*;
+    use crate::ring::Batch;
+
+    /// A time, a thread, and the value of both registers.
+    type Occurrence = (u64, i32, u8);
+
+    fn forms() -> Forms {
+        let sample_type = F::IDENTIFIER | F::TID | F::TIME | F::REGS_USER;
+        let attr = EventAttr { sample_type, sample_regs_user: PAIRING_REGISTERS, ..EventAttr::default() };
+        let shadow = EventAttr { sample_type: sample_type | F::STACK_USER, ..attr.clone() };
+        let event = |(attr, id)| Event { attr, ids: vec![EventId(id)], name: None };
+        Forms::new([(attr, 1), (shadow, 2)].map(event).to_vec(), vec![true], vec![EventIndex(0)], 0)
+    }
+
+    fn fields((time, tid, _): Occurrence, values: &[u8]) -> (Sample<'static>, SampleTail<'_>) {
+        let (task, time) = (Some((Pid(1), Tid(tid))), Some(Timestamp(time)));
+        let user_registers = Registers { abi: 2, values: Words::new(values, ByteOrder::NATIVE) };
+        let origin = SampleId { task, time, id: Some(EventId(2)), ..SampleId::default() };
+        (Sample { origin, ..Sample::default() }, SampleTail { user_registers, ..SampleTail::default() })
+    }
+
+    /// For each sample, the time of the copy that it gets. `None` among the samples is a loss.
+    fn pair(copies: &[Occurrence], samples: &[Option<Occurrence>]) -> Vec<Option<u64>> {
+        let (forms, mut ring, spare) = (forms(), Vec::new(), &mut Vec::new());
+        for &copy in copies {
+            let (values, time) = ([copy.2; 16], copy.0.to_ne_bytes());
+            let (sample, tail) = fields(copy, &values);
+            let tail = SampleTail { user_stack: UserStack { capacity: 8, bytes: &time }, ..tail };
+            sample.encode(&tail, &forms.opened[EventIndex(1)].attr, &mut Encoder::native(&mut ring)).unwrap();
+        }
+        let (mut copies, mut found) =
+            (Copies::new(Batch([&ring[..16], &ring[16..]]).unwrapped(spare)), Vec::new());
+        for sample in samples {
+            let Some(sample) = *sample else {
+                copies.notice(RecordType::LOST);
+                continue;
+            };
+            let values = [sample.2; 16];
+            let (sample, tail) = fields(sample, &values);
+            let copy = copies.find(&forms, EventIndex(0), &sample, &tail);
+            found.push(copy.map(|copy| u64::from_ne_bytes(copy.user_stack.bytes.try_into().unwrap())));
+        }
+        found
+    }
+
+    #[test]
+    fn a_sample_gets_the_copy_just_before_it_or_none() {
+        let samples = [Some((11, 1, 0)), Some((21, 1, 0)), Some((31, 1, 0))];
+        assert_eq!(pair(&[(10, 1, 0), (30, 1, 0), (40, 1, 0)], &samples), [Some(10), None, Some(30)]);
+        assert_eq!(pair(&[(10, 2, 0), (20, 1, 9)], &samples), [None; 3]);
+        assert_eq!(pair(&[(10, 1, 0)], &[Some((10 + LONGEST_GAP_NANOSECONDS, 1, 0))]), [None]);
+    }
+
+    #[test]
+    fn the_copy_of_a_lost_sample_is_not_given_to_the_next() {
+        assert_eq!(
+            pair(&[(10, 1, 0), (30, 1, 0)], &[None, Some((21, 1, 0)), Some((31, 1, 0))]),
+            [None, Some(30)]
+        );
+    }
+}

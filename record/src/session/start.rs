@@ -14,7 +14,7 @@ use perfpipe_common::{Encoder, Metadata, Pid, cache, host};
 
 use super::files::Files;
 use super::marks::Marks;
-use super::{Session, summary, trace, unwinding};
+use super::{Session, or_default, summary, trace, unwinding};
 use crate::cache::{Inbox, Keeper};
 use crate::control::Control;
 use crate::describe::Describer;
@@ -37,7 +37,7 @@ impl<'a, H: Handle> Session<'a, H> {
         let launched = workload.as_ref().map(|workload| Target::Launched(workload.pid()));
         let target = plan.target.clone().or(launched).context("there is nothing to record")?;
         let mut request = plan.request.clone();
-        let unwinder = unwinding::start(&mut request, plan);
+        let (unwinder, found_unwinder) = or_default(unwinding::start(&mut request, plan));
         let (events, sources) = events::open(kernel, &request, &target)?;
         let mut metadata = Metadata { events: events.table.clone(), features: host::features() };
         plan.request.describe(&mut metadata);
@@ -120,6 +120,7 @@ impl<'a, H: Handle> Session<'a, H> {
         let describing = describer.map(describe).transpose().context("cannot start a thread")?;
         // Only now, because threads and children inherit it.
         unwinder.iter().for_each(|_| priority::raise(None));
+        found_unwinder.unwrap_or_else(|error| plan.verbosity.note(format_args!("{error:#}")));
         events.notes.iter().for_each(|note| plan.verbosity.note(note));
         if plan.request.starts_off {
             plan.verbosity.note("Events disabled");

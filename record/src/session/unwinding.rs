@@ -3,7 +3,7 @@
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use perfpipe_common::siblings;
 
 use super::Session;
@@ -22,7 +22,7 @@ const PATIENCE_FOR_SYNTH: Duration = Duration::from_secs(3);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 
 /// Gives the stage if the request needs it. Where it is missing, the request is changed to do without.
-pub fn start(request: &mut Request, plan: &Plan) -> Option<Unwinder> {
+pub fn start(request: &mut Request, plan: &Plan) -> Result<Option<Unwinder>> {
     let start = || {
         // The stage needs the maps of what runs already, even if the recording is not to hold them.
         if plan.target.is_some() && !plan.describe_tasks {
@@ -30,12 +30,9 @@ pub fn start(request: &mut Request, plan: &Plan) -> Option<Unwinder> {
         }
         Unwinder::start()
     };
-    let started = request.needs_unwinder().then(start)?.inspect_err(|error| {
-        plan.verbosity
-            .note(format_args!("stacks follow frame pointers only, and may lack callers, because {error:#}"));
-    });
+    let started = request.needs_unwinder().then(start).transpose();
     request.lacks_unwinder = started.is_err();
-    started.ok()
+    started.context("stacks follow frame pointers only, and may lack callers")
 }
 
 impl<H: Handle> Session<'_, H> {

@@ -29,7 +29,7 @@ pub fn gather(programs: &Path) -> Result<Tree> {
     tree.add("share/fish/vendor_completions.d/perfpipe.fish", completions::script(Shell::Fish, &topics)?);
 
     let documents = Path::new(DOCUMENTS);
-    for name in ["README.md", "docs", "LICENSE-APACHE", "LICENSE-MIT"] {
+    for name in ["README.md", "CHANGELOG.md", "docs", "LICENSE-APACHE", "LICENSE-MIT"] {
         tree.copy(&workspace().join(name), &documents.join(name))?;
     }
     tree.add(documents.join("THIRD-PARTY-NOTICES"), notices::of_dependencies()?);
