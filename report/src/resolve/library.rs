@@ -199,12 +199,23 @@ impl Library {
         architecture: Architecture,
         scratch: &mut Scratch,
     ) -> Option<Rule> {
+        let (image, tables, address) = self.frame_tables(model, place, architecture)?;
+        tables.rule(image, address, place.is_return, scratch)
+    }
+
+    /// The binary at a place, its tables, and the place as they know it.
+    pub(super) fn frame_tables(
+        &self,
+        model: &Model,
+        place: Place,
+        architecture: Architecture,
+    ) -> Option<(&Image, &FrameTables, LinkAddr)> {
         let Loaded::Image(image, tables) = self.loaded(model, place.binary?) else { return None };
         let tables = tables.get_or_init(|| Box::new(FrameTables::new(image, architecture)));
         // A call that never returns may be the last thing in its segment.
         let back = u64::from(place.is_return);
         let address = image.address_at(ImageOffset(place.offset.0.checked_sub(back)?))?;
-        tables.rule(image, LinkAddr(address.0.checked_add(back)?), place.is_return, scratch)
+        Some((image, tables, LinkAddr(address.0.checked_add(back)?)))
     }
 
     /// One more than the largest index of a symbol that [`locate`](Self::locate) has given for `binary`.

@@ -1,7 +1,7 @@
 //! The unwind rules of a process's code, as one worker caches them.
 
 use perfpipe_common::VirtAddr;
-use perfpipe_unwind::{Architecture, Code, Found, Rule, Scratch};
+use perfpipe_unwind::{Architecture, CallSite, Code, Found, Rule, Scratch};
 
 use super::{AddressCache, CodeAddress, Library, Place};
 use crate::model::Model;
@@ -16,6 +16,7 @@ const NO_RULE: u32 = u32::MAX - 1;
 #[derive(Debug, Default)]
 pub struct Rules {
     cache: AddressCache,
+    call_sites: AddressCache,
     list: Vec<Rule>,
     scratch: Scratch,
 }
@@ -48,7 +49,7 @@ struct ProcessCode<'a> {
 impl Code for ProcessCode<'_> {
     #[inline]
     fn find(&mut self, address: VirtAddr, is_return: bool) -> Found<'_> {
-        let Rules { cache, list, scratch } = self.rules;
+        let Rules { cache, list, scratch, .. } = self.rules;
         let work_out =
             |place: Place| match self.library.unwind_rule(self.model, place, self.architecture, scratch) {
                 None if place.binary.is_none() => UNMAPPED,
@@ -67,5 +68,23 @@ impl Code for ProcessCode<'_> {
             NO_RULE => Found::NoRule,
             position => Found::Rule(&list[position as usize]),
         }
+    }
+
+    fn call_before(&mut self, address: VirtAddr) -> CallSite {
+        // Not cached, for the same reason. Most words on a stack end here, and no file of data is loaded for one.
+        if self.model.mapping(self.first.space, address).is_none_or(|map| map.is_data) {
+            return CallSite::Unreadable;
+        }
+        let Rules { call_sites, scratch, .. } = self.rules;
+        let work_out = |place: Place| {
+            let tables = self.library.frame_tables(self.model, place, self.architecture);
+            tables.map_or(CallSite::Unreadable, |(image, tables, at)| tables.call_before(image, at, scratch))
+                as u32
+        };
+        CallSite::ALL[call_sites.get(
+            CodeAddress { address, is_return: true, ..self.first },
+            self.model,
+            work_out,
+        ) as usize]
     }
 }

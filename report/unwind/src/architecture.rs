@@ -5,6 +5,8 @@
 pub struct Register(pub u8);
 
 impl Register {
+    /// That of a system call's result, on each processor.
+    pub const RESULT: Register = Register(0);
     /// aarch64's 32, and one for its program counter, which has no number in unwind rules.
     pub const COUNT: usize = 33;
 
@@ -52,6 +54,26 @@ impl Architecture {
     /// Where rules usually put the return address.
     pub(crate) fn return_address(self) -> Register {
         Register(self.pick([16, 8, 30]))
+    }
+
+    /// How many bytes a call puts on the stack.
+    pub(crate) fn pushed_by_call(self) -> i64 {
+        self.pick([8, 4, 0]).into()
+    }
+
+    /// The registers that a function must hand back as it got them, and the one that it returns by.
+    pub(crate) fn preserved(self) -> impl Iterator<Item = Register> {
+        let numbers: &[u8] = match self {
+            Architecture::X86_64 => &[3, 6, 12, 13, 14, 15],
+            Architecture::X86 => &[3, 5, 6, 7],
+            Architecture::Aarch64 => &[19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30],
+        };
+        numbers.iter().copied().map(Register)
+    }
+
+    /// Where gcc holds the old stack pointer while it realigns the stack.
+    pub(crate) fn realigner(self) -> Option<Register> {
+        (self != Architecture::Aarch64).then(|| Register(self.pick([10, 1, 0])))
     }
 
     /// The register that bit `bit` of a perf event's mask selects.

@@ -1,11 +1,14 @@
-//! Finds the callers in a copy of a stack, by DWARF rules and frame pointers.
+//! Finds the callers in a copy of a stack, by DWARF rules, by the code itself, and by frame pointers.
 //!
 //! [`FrameTables`] gives the [`Rule`] for an address of one binary, and [`unwind`] follows such rules. It
 //! knows nothing of processes, and caches nothing: its caller does, behind the [`Code`] trait.
 
 mod architecture;
+mod derive;
+mod doubt;
 mod expression;
 mod frame;
+mod instruction;
 mod outer;
 mod rule;
 mod stubs;
@@ -15,6 +18,7 @@ mod tests;
 mod walk;
 
 pub use architecture::Architecture;
+pub use doubt::CallSite;
 pub use frame::{Frame, Stack};
 pub use outer::OuterFrames;
 pub use rule::Rule;

@@ -34,10 +34,24 @@ pub(crate) enum Kind {
     Outermost,
 }
 
+/// What a rule rests on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Basis {
+    /// The word of the compiler, or code that is known for what it is.
+    Table,
+    /// The instructions around the address.
+    Code,
+    /// The same, between `clone` and the branch on its result. The new thread is here too, with no caller.
+    CodeAfterClone,
+    /// The hope that the code keeps a frame pointer.
+    FramePointer,
+}
+
 /// A register that it does not name keeps its value.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rule {
     pub(crate) kind: Kind,
+    pub(crate) basis: Basis,
     pub(crate) cfa: Cfa,
     pub(crate) return_address: Register,
     /// The registers that are stored near the CFA, with their distance from it.
@@ -54,7 +68,7 @@ impl Rule {
             _ => (pushed + 1, smallvec![(return_address, -word as i16)]),
         };
         let cfa = Cfa::Offset(architecture.stack_pointer(), words * word);
-        Rule { kind: Kind::Call, cfa, return_address, stored, others: Vec::new() }
+        Rule { kind: Kind::Call, basis: Basis::Table, cfa, return_address, stored, others: Vec::new() }
     }
 
     /// The frame pointer points at the caller's, which the return address follows.

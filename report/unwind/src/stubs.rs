@@ -3,12 +3,13 @@
 use perfpipe_symbols::{Image, LinkAddr};
 
 use crate::architecture::Register;
-use crate::rule::{Cfa, Kind};
+use crate::instruction::{Flow, Instruction};
+use crate::rule::{Basis, Cfa, Kind};
 use crate::{Architecture, Frame, Rule, Stack};
 
 const PLT_SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
-/// A program's first call is this close to its entry point.
-const START_SIZE: u64 = 64;
+/// The dynamic loader has the longest start, with two calls.
+const START_SIZE: u64 = 128;
 
 /// For the code that a signal handler returns to, which starts at `address`. musl and the vDSO of aarch64
 /// have no rules for it. It is known by its call of `rt_sigreturn`, and the kernel's frame is on the stack.
@@ -26,6 +27,7 @@ pub fn signal_return(image: &Image, address: LinkAddr, architecture: Architectur
     };
     image.bytes_at(address)?.starts_with(code).then(|| Rule {
         kind: Kind::Signal,
+        basis: Basis::Table,
         cfa: Cfa::Offset(architecture.stack_pointer(), 0),
         return_address: architecture.program_counter(),
         stored: registers.into_iter().map(Register).zip((first..).step_by(8)).collect(),
@@ -57,6 +59,7 @@ pub fn in_32_bit_vdso(frame: &Frame, stack: &Stack<'_>, is_return: bool) -> Opti
     let program_counter = Architecture::X86.program_counter();
     Some(Rule {
         kind: Kind::Signal,
+        basis: Basis::Table,
         stored: general.chain([(program_counter, context + 56)]).collect(),
         cfa: Cfa::Offset(Architecture::X86.stack_pointer(), 0),
         return_address: program_counter,
@@ -97,9 +100,22 @@ fn pushed_on_arm(code: &[u8], at: usize) -> Option<i32> {
     Some(if at < 32 && code.get(..at)?.as_chunks().0.contains(&PUSH) { 2 } else { 0 })
 }
 
-pub fn program_start(image: &Image, address: LinkAddr, architecture: Architecture) -> Option<Rule> {
-    let entry = image.entry().0;
-    (entry != 0 && address.0.wrapping_sub(entry) < START_SIZE).then(|| Rule::outermost(architecture))
+/// Whether the code runs from the entry point to `address` without a jump.
+pub fn is_program_start(
+    image: &Image,
+    address: LinkAddr,
+    is_return: bool,
+    architecture: Architecture,
+) -> bool {
+    let entry = image.entry();
+    let after = |at: &LinkAddr| {
+        let instruction = Instruction::decode(&image.bytes_at(*at)?, *at, architecture)?;
+        let goes_on = matches!(instruction.flow, Flow::Next | Flow::Call(_) | Flow::Branch(_));
+        goes_on.then(|| LinkAddr(at.0.wrapping_add(instruction.length)))
+    };
+    entry.0 != 0
+        && address.0.wrapping_sub(entry.0).wrapping_sub(is_return.into()) < START_SIZE
+        && std::iter::successors(Some(entry), after).take(START_SIZE as usize).any(|at| at == address)
 }
 
 #[cfg(test)]

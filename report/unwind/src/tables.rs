@@ -10,8 +10,10 @@ use gimli::{
 use perfpipe_symbols::{Bytes, Image, LinkAddr};
 
 use crate::architecture::Register;
-use crate::rule::{Cfa, Kind, Recovery};
-use crate::{Architecture, Rule, stubs};
+use crate::derive::Program;
+use crate::instruction::call_before;
+use crate::rule::{Basis, Cfa, Kind, Recovery};
+use crate::{Architecture, CallSite, Rule, stubs};
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
 type Entry<'a> = FrameDescriptionEntry<Slice<'a>>;
@@ -65,6 +67,19 @@ impl FrameTables {
         is_return: bool,
         scratch: &mut Scratch,
     ) -> Option<Rule> {
+        self.described(image, address, is_return, scratch).or_else(|| {
+            let mut described = |target| self.described(image, target, false, scratch);
+            Program::new(image, self.architecture, &mut described).rule(address, is_return)
+        })
+    }
+
+    fn described(
+        &self,
+        image: &Image,
+        address: LinkAddr,
+        is_return: bool,
+        scratch: &mut Scratch,
+    ) -> Option<Rule> {
         let (architecture, instruction) = (self.architecture, address.0.checked_sub(is_return.into())?);
         let described = self
             .in_eh_frame(instruction, scratch)
@@ -74,8 +89,21 @@ impl FrameTables {
             // The code before a signal's return path may be the end of any function.
             described => stubs::signal_return(image, address, architecture)
                 .or(described.map(|(rule, _)| rule))
-                .or_else(|| stubs::plt_stub(image, address, architecture).filter(|_| !is_return))
-                .or_else(|| stubs::program_start(image, address, architecture)),
+                .or_else(|| stubs::plt_stub(image, address, architecture).filter(|_| !is_return)),
+        }
+    }
+
+    /// What comes before `address`, if that is to be returned to.
+    pub fn call_before(&self, image: &Image, address: LinkAddr, scratch: &mut Scratch) -> CallSite {
+        match call_before(image, address, self.architecture) {
+            None => CallSite::NoCall,
+            Some(Some(target))
+                if stubs::plt_stub(image, target, self.architecture).is_none()
+                    && self.described(image, target, false, scratch).is_some() =>
+            {
+                CallSite::OfDescribed
+            }
+            Some(_) => CallSite::Open,
         }
     }
 
@@ -166,6 +194,7 @@ impl FrameTables {
             |expression: &UnwindExpression<usize>| Some(expression.get(section).ok()?.0.slice().into());
         let mut rule = Rule {
             kind: if entry.is_signal_trampoline() { Kind::Signal } else { Kind::Call },
+            basis: Basis::Table,
             cfa: match row.cfa() {
                 CfaRule::RegisterAndOffset { register, offset } => {
                     Cfa::Offset(Register::of(*register)?, (*offset).try_into().ok()?)

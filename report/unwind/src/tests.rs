@@ -7,11 +7,14 @@ use smallvec::smallvec;
 use crate::Architecture::{self, Aarch64, X86, X86_64};
 use crate::architecture::Register;
 use crate::rule::{Cfa, Kind, Recovery};
-use crate::{Code, End, Found, Frame, Rule, Stack, unwind};
+use crate::{CallSite, Code, End, Found, Frame, Rule, Stack, unwind};
 
 const SP: u64 = 0x7000;
 /// Function N is the 0x100 bytes from this address times N on. Nothing else is mapped.
 const F: u64 = 0x100;
+/// Places in each function. Any other follows an indirect call.
+const AFTER_NO_CALL: u64 = 1;
+const AFTER_DIRECT_CALL: u64 = 2;
 
 struct Functions(Vec<Option<Rule>>);
 
@@ -20,6 +23,14 @@ impl Code for Functions {
         match self.0.get(((address.0 / F) as usize).wrapping_sub(1)) {
             None => Found::Unmapped,
             Some(rule) => rule.as_ref().map_or(Found::NoRule, Found::Rule),
+        }
+    }
+
+    fn call_before(&mut self, address: VirtAddr) -> CallSite {
+        match address.0 % F {
+            AFTER_NO_CALL => CallSite::NoCall,
+            AFTER_DIRECT_CALL => CallSite::OfDescribed,
+            _ => CallSite::Open,
         }
     }
 }

@@ -1,13 +1,17 @@
 //! From the sampled frame outward, until something ends the stack.
 //!
 //! A wrong frame is worse than a missing one. So an address is given out only if it lies in mapped code,
-//! and a frame pointer is followed only where no rule says that the function does not keep one.
+//! and a frame pointer is followed only where no rule says that the function does not keep one. What
+//! no table vouches for must also pass the checks of [`doubt`].
+
+use std::ops::Range;
 
 use perfpipe_common::VirtAddr;
 
+use crate::architecture::Register;
 use crate::frame::Failure;
-use crate::rule::Kind;
-use crate::{Architecture, Frame, OuterFrames, Rule, Stack, stubs};
+use crate::rule::{Basis, Kind};
+use crate::{Architecture, CallSite, Frame, OuterFrames, Rule, Stack, doubt, stubs};
 
 /// More than fit in the largest copy of a stack. Signal frames that point at each other could go on forever.
 const MOST_FRAMES: usize = 8192;
@@ -22,9 +26,19 @@ pub enum Found<'a> {
     Rule(&'a Rule),
 }
 
+impl Found<'_> {
+    #[inline]
+    fn basis(self) -> Basis {
+        if let Found::Rule(rule) = self { rule.basis } else { Basis::FramePointer }
+    }
+}
+
 /// The address space that a stack belongs to.
 pub trait Code {
     fn find(&mut self, address: VirtAddr, is_return: bool) -> Found<'_>;
+
+    /// Asked only around code that has no table, and then of any word on the stack.
+    fn call_before(&mut self, address: VirtAddr) -> CallSite;
 }
 
 /// Why a stack has no more frames.
@@ -65,7 +79,7 @@ pub fn unwind<'a>(
     for _ in 0..MOST_FRAMES {
         let mut found = code.find(address, is_return);
         if is_return && matches!(found, Found::Unmapped) {
-            let Some(plain) = without_signature(address, architecture, code) else {
+            let Some(plain) = doubt::mapped(address, architecture, code) else {
                 return if guessed { End::NoRule } else { End::Astray };
             };
             (address, found) = (plain, code.find(plain, true));
@@ -82,11 +96,21 @@ pub fn unwind<'a>(
         }
         let (record, below) = (frame.get(pointer), frame.stack_pointer());
         frame.set(architecture.program_counter(), Ok(address.0));
+        let basis = found.basis();
+        let mut link = None;
+        if basis != Basis::Table && !is_return {
+            if basis == Basis::CodeAfterClone && frame.get(Register::RESULT) == Ok(0) {
+                return End::Outermost;
+            }
+            link = frame
+                .get(architecture.return_address())
+                .ok()
+                .filter(|_| architecture == Architecture::Aarch64);
+        }
         let rule = match (found, record) {
             (Found::Rule(rule), _) if rule.kind == Kind::Outermost => return End::Outermost,
             (Found::Rule(rule), _) if stack_is_known => rule,
             (Found::Rule(rule), _) if !rule.keeps_frame_pointer(architecture) => return End::NoRule,
-            (_, Ok(0)) if guessed => return End::Outermost,
             (_, Ok(record)) if is_plausible(record, below, architecture) => &by_frame_pointer,
             (_, Err(Failure::Beyond)) => return End::Beyond,
             _ => return End::NoRule,
@@ -99,19 +123,26 @@ pub fn unwind<'a>(
             stepped = outer.cross((&mut frame, below), rule, &mut stack, stepped);
         }
         let next = match stepped {
-            Ok(0) if !guessed => return End::Outermost,
+            Ok(0) if !guessed && basis == Basis::Table => return End::Outermost,
             Ok(next) => VirtAddr(next),
             Err(Failure::Beyond) => {
                 let own =
                     record.ok().filter(|&record| record >= below.0 && rule.keeps_frame_pointer(architecture));
                 let rest =
                     own.and_then(|own| chain.get(links_to(own, first_record, &stack, architecture)?..));
-                return rest.map_or(End::Beyond, |rest| follow_chain(rest, architecture, code, visit));
+                return rest.map_or(End::Beyond, |rest| follow_chain(rest, basis, architecture, code, visit));
             }
+            Err(_) if basis != Basis::Table => return End::NoRule,
             Err(_) => return End::Astray,
         };
-        let above = frame.stack_pointer();
-        if rule.kind == Kind::Signal {
+        let (above, kind) = (frame.stack_pointer(), rule.kind);
+        if basis != Basis::Table {
+            let mut passed = passed_over(link, below.0..record.unwrap_or(0), stack, architecture.word());
+            if !doubt::is_caller(next, basis, Some(&mut passed), architecture, code) {
+                return End::NoRule;
+            }
+        }
+        if kind == Kind::Signal {
             if above.0.wrapping_sub(stack.start.0) > LARGEST_FRAME {
                 visit(next, false);
                 return End::Elsewhere;
@@ -119,7 +150,7 @@ pub fn unwind<'a>(
         } else if above < below || (above == below && (is_return || next == address)) {
             return End::Astray;
         }
-        (address, is_return) = (next, rule.kind == Kind::Call);
+        (address, is_return) = (next, kind == Kind::Call);
     }
     End::Astray
 }
@@ -128,14 +159,14 @@ fn is_plausible(record: u64, stack_pointer: VirtAddr, architecture: Architecture
     record.wrapping_sub(stack_pointer.0) < LARGEST_FRAME && record.is_multiple_of(architecture.word().into())
 }
 
-#[cold]
-fn without_signature(
-    address: VirtAddr,
-    architecture: Architecture,
-    code: &mut impl Code,
-) -> Option<VirtAddr> {
-    let mut candidates = architecture.unsigned(address.0).map(VirtAddr);
-    candidates.find(|&plain| !matches!(code.find(plain, true), Found::Unmapped))
+/// The words of a frame that come before its record. On aarch64, a return address may be in a register.
+fn passed_over(
+    link: Option<u64>,
+    frame: Range<u64>,
+    stack: Stack<'_>,
+    word: u8,
+) -> impl Iterator<Item = u64> {
+    link.into_iter().chain(frame.step_by(word.into()).map_while(move |place| stack.read(place, word).ok()))
 }
 
 /// How many frame records the kernel's walk, which began at `first`, passed before it came to `wanted`.
@@ -144,15 +175,22 @@ fn links_to(wanted: u64, first: u64, stack: &Stack<'_>, architecture: Architectu
     std::iter::successors(Some(first), next).position(|record| record == wanted)
 }
 
-/// Past a function that keeps no frame pointer, the chain would skip that function's caller.
+/// Past a function that keeps no frame pointer, the chain would skip that function's caller. `basis` is that of
+/// the frame before the chain.
 fn follow_chain(
     chain: &[VirtAddr],
+    mut basis: Basis,
     architecture: Architecture,
     code: &mut impl Code,
     mut visit: impl FnMut(VirtAddr, bool) -> bool,
 ) -> End {
     for &address in chain {
-        let end = match code.find(address, true) {
+        if basis != Basis::Table && !doubt::is_caller(address, basis, None, architecture, code) {
+            return End::Beyond;
+        }
+        let found = code.find(address, true);
+        basis = found.basis();
+        let end = match found {
             Found::Unmapped => return End::Beyond,
             Found::Rule(rule) if rule.kind == Kind::Outermost => Some(End::Outermost),
             Found::Rule(rule) if !rule.keeps_frame_pointer(architecture) => Some(End::Beyond),

@@ -4,7 +4,7 @@ use perfpipe_common::records::Registers;
 use perfpipe_common::{ByteOrder, VirtAddr, Words};
 use perfpipe_symbols::{Image, LinkAddr, Processor, Search};
 use perfpipe_tests::Scratch;
-use perfpipe_unwind::{Architecture, Code, Found, Frame, FrameTables, Rule, Stack, unwind};
+use perfpipe_unwind::{Architecture, CallSite, Code, Found, Frame, FrameTables, Rule, Stack, unwind};
 
 const SOURCE: &str = "static inline int twice(volatile int *x) { return *x * *x; }
 __attribute__((noinline)) int leaf(int n) { volatile int room[n] __attribute__((aligned(64))); return twice(room); }
@@ -22,7 +22,11 @@ pub fn seeds() -> Vec<Vec<u8>> {
         compiler.args(flags).succeeds();
         scratch.read("app")
     };
-    ["-g", "-gdwarf-4 -fno-asynchronous-unwind-tables", "-fno-omit-frame-pointer"].iter().map(build).collect()
+    let without_rules = "-fno-asynchronous-unwind-tables";
+    ["-g", "-gdwarf-4 -fno-asynchronous-unwind-tables", "-fno-omit-frame-pointer", without_rules]
+        .iter()
+        .map(build)
+        .collect()
 }
 
 struct Program<'a> {
@@ -38,6 +42,10 @@ impl Code for Program<'_> {
         let address = near_entry(self.image, address.0);
         self.rule = self.tables.rule(self.image, address, is_return, &mut self.scratch);
         self.rule.as_ref().map_or(Found::NoRule, Found::Rule)
+    }
+
+    fn call_before(&mut self, address: VirtAddr) -> CallSite {
+        self.tables.call_before(self.image, near_entry(self.image, address.0), &mut self.scratch)
     }
 }
 
