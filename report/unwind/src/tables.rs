@@ -1,5 +1,6 @@
 //! A binary's call frame information: `.eh_frame` with or without its index, and `.debug_frame`.
 
+use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::OnceLock;
 
@@ -10,7 +11,7 @@ use gimli::{
 use perfpipe_symbols::{Bytes, Image, LinkAddr};
 
 use crate::architecture::Register;
-use crate::derive::Program;
+use crate::derive::{Callees, Program};
 use crate::instruction::call_before;
 use crate::rule::{Basis, Cfa, Kind, Recovery};
 use crate::{Architecture, CallSite, Rule, stubs};
@@ -34,6 +35,7 @@ pub struct FrameTables {
     eh_frame_hdr: Option<Bytes>,
     eh_frame_index: OnceLock<Index>,
     debug_frame: OnceLock<Option<(Bytes, Index)>>,
+    callees: Callees,
 }
 
 impl FrameTables {
@@ -48,6 +50,7 @@ impl FrameTables {
             eh_frame_hdr: header.and_then(|address| image.bytes_at(address)),
             eh_frame_index: OnceLock::new(),
             debug_frame: OnceLock::new(),
+            callees: Callees::default(),
         };
         let by_header = || Some(LinkAddr(tables.header()?.eh_frame_ptr().direct().ok()?)..LinkAddr(u64::MAX));
         if let Some(range) = image.section_range(".eh_frame").or_else(by_header) {
@@ -68,8 +71,10 @@ impl FrameTables {
         scratch: &mut Scratch,
     ) -> Option<Rule> {
         self.described(image, address, is_return, scratch).or_else(|| {
-            let mut described = |target| self.described(image, target, false, scratch);
-            Program::new(image, self.architecture, &mut described).rule(address, is_return)
+            let scratch = RefCell::new(scratch);
+            let described = &|target| self.described(image, target, false, &mut scratch.borrow_mut());
+            Program { image, architecture: self.architecture, described, callees: &self.callees }
+                .rule(address, is_return)
         })
     }
 

@@ -52,7 +52,7 @@ impl Caller {
             let mut places = state.places_of(first).filter(|&place| unchanged.is_none() || !is_popped(place));
             places.find_map(stored).or(unchanged)
         };
-        let cfa = Value::first_in(stack).plus(architecture.pushed_by_call())?;
+        let cfa = Value::cfa_at_entry(architecture);
         let in_register = from_here(cfa).map(|(base, offset)| Value { offset, ..Value::first_in(base) });
         let cfa = in_register.or_else(|| state.places_of(cfa).find_map(stored))?;
         Caller { architecture, cfa, preserved: architecture.preserved().map(value).collect() }.if_usable()

@@ -1,7 +1,6 @@
 //! Follows every path through the code from one address on, those with the fewest calls first.
 
-use std::collections::BTreeMap;
-
+use foldhash::HashMap;
 use perfpipe_symbols::LinkAddr;
 
 use super::Program;
@@ -9,10 +8,11 @@ use super::state::State;
 use crate::Rule;
 use crate::instruction::{Flow, Instruction};
 
+const MOST_INSTRUCTIONS: u32 = 8192;
 /// A loop that moves the stack pointer gives a new depth with each turn. A few show that it does.
 const MOST_DEPTHS: usize = 3;
 
-/// How a path leaves its function.
+/// How a path ends, unless it runs into a trap or into a call that never returns.
 #[derive(Debug)]
 pub enum Exit {
     Return,
@@ -20,102 +20,136 @@ pub enum Exit {
     Leave,
     /// By a jump to code with this rule.
     Into(Rule),
+    /// As [`Flow::Unknown`].
+    Unknown,
 }
 
 pub struct Paths<'a> {
     program: &'a Program<'a>,
-    /// The paths that have passed one more call than those of the round before.
-    waiting: Vec<(LinkAddr, State)>,
+    /// A callee is followed into code with rules, and its own callees are not looked into.
+    is_callee: bool,
+    budget: u32,
+    open: Vec<(LinkAddr, State)>,
+    /// The paths that have come to a call in this round.
+    calling: Vec<(LinkAddr, State)>,
     /// What holds at the targets of jumps, for each depth of the stack.
-    joins: BTreeMap<LinkAddr, Vec<State>>,
-    /// Whether a jump to code with rules ends a path.
-    pub ends_at_rules: bool,
-    /// The states at this address are kept in `arrivals`.
-    pub watched: Option<LinkAddr>,
+    joins: HashMap<LinkAddr, Vec<State>>,
+    exits: Vec<(Exit, State)>,
+    watched: Option<(LinkAddr, bool)>,
+    /// The states at the watched address.
     pub arrivals: Vec<State>,
 }
 
 impl<'a> Paths<'a> {
-    pub fn new(program: &'a Program<'a>, start: LinkAddr, state: State) -> Paths<'a> {
-        let (waiting, joins) = (vec![(start, state)], BTreeMap::new());
-        Paths { program, waiting, joins, ends_at_rules: true, watched: None, arrivals: Vec::new() }
-    }
-
-    /// Takes each path to its next call or its exit. `None` if none is left, or the program's budget ran out.
-    pub fn round(&mut self) -> Option<Vec<(Exit, State)>> {
-        let (mut open, mut exits) = (std::mem::take(&mut self.waiting), Vec::new());
-        open.first()?;
-        while let Some((address, state)) = open.pop() {
-            self.follow(address, state, &mut open, &mut exits);
+    /// `call` is the one that is to return to `start`, with its target.
+    pub fn new(program: &'a Program<'a>, start: LinkAddr, call: Option<Option<LinkAddr>>) -> Paths<'a> {
+        let mut state = State::new(program.architecture);
+        call.into_iter().for_each(|target| state.pass_call(target));
+        Paths {
+            program,
+            is_callee: false,
+            budget: MOST_INSTRUCTIONS,
+            open: Vec::new(),
+            calling: vec![(start, state)],
+            joins: HashMap::default(),
+            exits: Vec::new(),
+            watched: None,
+            arrivals: Vec::new(),
         }
-        self.program.spend().then_some(exits)
     }
 
-    fn follow(
-        &mut self,
-        start: LinkAddr,
-        mut state: State,
-        open: &mut Vec<(LinkAddr, State)>,
-        exits: &mut Vec<(Exit, State)>,
-    ) -> Option<()> {
-        let (program, mut next) = (self.program, start);
-        let bytes = program.image.bytes_at(start)?;
-        while program.spend() {
-            let address = next;
-            if self.watched == Some(address) {
-                self.arrivals.push(state.clone());
-            }
-            let rest = bytes.get((address.0 - start.0) as usize..)?;
-            let instruction = Instruction::decode(rest, address, program.architecture)?;
-            instruction.effects.iter().for_each(|&effect| state.apply(effect, address));
-            next = LinkAddr(address.0.checked_add(instruction.length)?);
+    pub fn of_callee(program: &'a Program<'a>, entry: LinkAddr) -> Paths<'a> {
+        Paths { is_callee: true, ..Paths::new(program, entry, None) }
+    }
+
+    /// If `address` is a return address, only paths that come by the call before it count.
+    pub fn watching(self, address: LinkAddr, is_return: bool) -> Paths<'a> {
+        Paths { watched: Some((address, is_return)), ..self }
+    }
+
+    /// Takes each path to its next call or its exit. `None` if none is left, or there is too much code.
+    pub fn round(&mut self) -> Option<Vec<(Exit, State)>> {
+        self.open = std::mem::take(&mut self.calling);
+        let (program, is_callee) = (self.program, self.is_callee);
+        self.open.retain(|(next, state)| {
+            state.calls.last().is_none_or(|call| {
+                program.symbols_let_return(*next, call.target)
+                    && (is_callee || call.target.is_none_or(|target| program.may_return(target)))
+            })
+        });
+        self.open.first()?;
+        while let Some((address, state)) = self.open.pop() {
+            self.follow(address, state);
+        }
+        (!self.gave_up()).then(|| std::mem::take(&mut self.exits))
+    }
+
+    pub fn gave_up(&self) -> bool {
+        self.budget == 0
+    }
+
+    /// The targets of the calls that the last round came to.
+    pub fn last_calls(&self) -> impl Iterator<Item = Option<LinkAddr>> {
+        self.calling.iter().filter_map(|(_, state)| Some(state.calls.last()?.target))
+    }
+
+    fn follow(&mut self, start: LinkAddr, mut state: State) -> Option<()> {
+        let (bytes, mut next) = (self.program.image.bytes_at(start)?, start);
+        let exit = loop {
+            self.budget = self.budget.checked_sub(1)?;
+            self.note((next, false), &state);
+            let rest = bytes.get((next.0 - start.0) as usize..)?;
+            let Some(instruction) = Instruction::decode(rest, next, self.program.architecture) else {
+                break Exit::Unknown;
+            };
+            instruction.effects.iter().for_each(|&effect| state.apply(effect, next));
+            next = LinkAddr(next.0.checked_add(instruction.length)?);
             match instruction.flow {
-                Flow::Next => continue,
-                Flow::Branch(target) => {
-                    self.jump(target, &state, open, exits);
-                    continue;
+                Flow::Next => {}
+                Flow::Branch(target) => self.jump(target, &state),
+                Flow::Jump(target) => {
+                    self.jump(target, &state);
+                    return None;
                 }
-                Flow::Jump(target) => self.jump(target, &state, open, exits),
                 Flow::Call(target) => {
                     state.pass_call(target);
-                    if program.may_return_to(next, target) {
-                        self.waiting.push((next, state));
-                    } else if self.watched == Some(next) {
-                        self.arrivals.push(state);
-                    }
+                    self.note((next, true), &state);
+                    self.calling.push((next, state));
+                    return None;
                 }
-                Flow::Return => exits.push((Exit::Return, state)),
-                Flow::Leave => exits.push((Exit::Leave, state)),
-                Flow::Stop => {}
+                Flow::Return => break Exit::Return,
+                Flow::Leave => break Exit::Leave,
+                Flow::Unknown => break Exit::Unknown,
+                Flow::Trap => return None,
             }
-            break;
-        }
+        };
+        self.exits.push((exit, state));
         Some(())
     }
 
-    fn jump(
-        &mut self,
-        target: LinkAddr,
-        state: &State,
-        open: &mut Vec<(LinkAddr, State)>,
-        exits: &mut Vec<(Exit, State)>,
-    ) {
-        if self.ends_at_rules
+    fn note(&mut self, place: (LinkAddr, bool), state: &State) {
+        if self.watched == Some(place) {
+            self.arrivals.push(state.clone());
+        }
+    }
+
+    fn jump(&mut self, target: LinkAddr, state: &State) {
+        if !self.is_callee
             && !self.joins.contains_key(&target)
-            && let Some(rule) = self.program.described(target)
+            && let Some(rule) = (self.program.described)(target)
         {
-            return exits.push((Exit::Into(rule), state.clone()));
+            return self.exits.push((Exit::Into(rule), state.clone()));
         }
         let known = self.joins.entry(target).or_default();
         if let Some(same_depth) =
             known.iter_mut().find(|known| known.stack_pointer() == state.stack_pointer())
         {
             if same_depth.meet(state) {
-                open.push((target, same_depth.clone()));
+                self.open.push((target, same_depth.clone()));
             }
         } else if known.len() < MOST_DEPTHS {
             known.push(state.clone());
-            open.push((target, state.clone()));
+            self.open.push((target, state.clone()));
         }
     }
 }

@@ -31,6 +31,13 @@ impl Value {
         Value::of(Base::Register(register))
     }
 
+    pub fn cfa_at_entry(architecture: Architecture) -> Value {
+        Value {
+            offset: architecture.pushed_by_call() as i32,
+            ..Value::first_in(architecture.stack_pointer())
+        }
+    }
+
     pub fn plus(self, more: i64) -> Option<Value> {
         Some(Value { offset: self.offset.checked_add(more.try_into().ok()?)?, ..self })
     }

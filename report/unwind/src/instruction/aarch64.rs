@@ -50,7 +50,8 @@ impl Word {
             0xd6 if matches!(self.0, 0xd65f_03c0 | 0xd65f_0bff | 0xd65f_0fff) => Flow::Return,
             0xd6 | 0xd7 if self.bits(21, 3) == 1 => Flow::Call(None),
             0xd4 if self.bits(21, 3) == 0 => Flow::Next,
-            0xd6 | 0xd7 | 0xd4 | 0x00 => Flow::Stop,
+            0xd6 | 0xd7 => Flow::Unknown,
+            0xd4 | 0x00 => Flow::Trap,
             _ => Flow::Next,
         }
     }

@@ -30,8 +30,9 @@ pub enum Flow {
     Return,
     /// A tail call through the global offset table, or a return that takes arguments off the stack.
     Leave,
-    /// A trap, or a jump to somewhere unknown.
-    Stop,
+    /// A jump to an address that only the run knows, or something else that is not followed.
+    Unknown,
+    Trap,
 }
 
 type Effects = SmallVec<[Effect; 4]>;

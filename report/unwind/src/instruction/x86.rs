@@ -35,8 +35,9 @@ impl Decoded {
             (Jmp, None) if self.raw.memory_base() == Name::RIP => Flow::Leave,
             (Ret, _) if self.raw.op_count() == 0 => Flow::Return,
             (Ret, _) => Flow::Leave,
-            (Jmp | Retf | Iret | Iretd | Iretq | Hlt | Int3 | Ud0 | Ud1 | Ud2 | Sysenter, _) => Flow::Stop,
-            (Enter | Pusha | Pushad | Popa | Popad | Pushf | Popf, _) => Flow::Stop,
+            (Hlt | Int3 | Ud0 | Ud1 | Ud2, _) => Flow::Trap,
+            (Jmp | Retf | Iret | Iretd | Iretq | Sysenter, _) => Flow::Unknown,
+            (Enter | Pusha | Pushad | Popa | Popad | Pushf | Popf, _) => Flow::Unknown,
             (_, Some(target)) => Flow::Branch(target),
             (_, None) => Flow::Next,
         }
