@@ -26,14 +26,17 @@ static void snapshot(int signal, siginfo_t *info, void *context) {
   saved->pc += 4;
 }
 
+// Only the kernel may do this. Unlike `udf`, it does not look like the end of a path through the code.
+#define SNAPSHOT() __asm__ volatile("mrs xzr, ttbr0_el1")
+
 // Its return address stays in the link register.
-KEPT void leaf(void) { __asm__ volatile("udf #0"); }
+KEPT void leaf(void) { SNAPSHOT(); }
 
 KEPT void sized_at_run_time(int size) {
   volatile char room[size];
   room[0] = 0;
   leaf();
-  __asm__ volatile("udf #0");
+  SNAPSHOT();
   sink = room[0];
 }
 

@@ -61,12 +61,13 @@ KEPT void descend(int depth) {
 }
 
 #ifdef __x86_64__
-// Has no unwind rules, and points the frame pointer at a pair of words of which the second is `bait`.
+// Has no unwind rules, hides the size of its frame, and points the frame pointer at a pair of words of which the second is `bait`.
 void misleads(const void *bait);
 __asm__(
     ".text; .globl misleads; .type misleads, @function; misleads:"
-    "push %rbp; push %rdi; push $0; mov %rsp, %rbp; mov $2000000, %ecx; 1: dec %ecx; jnz 1b;"
-    "add $16, %rsp; pop %rbp; ret; .size misleads, . - misleads");
+    "push %rbp; push %rdi; mov $8, %eax; sub %rax, %rsp; lea (%rsp,%rax), %rbp; sub %rax, %rbp;"
+    "mov $2000000, %ecx; 1: dec %ecx; jnz 1b;"
+    "lea 8(%rsp,%rax), %rsp; pop %rbp; ret; .size misleads, . - misleads");
 
 static void lay_baits(void) {
   static char in_file[2] = "x";

@@ -57,6 +57,8 @@ fn every_stack_is_whole_with_signed_returns_and_across_a_signal() {
         "-fomit-frame-pointer",
         "-mbranch-protection=pac-ret+leaf",
         "-g -fno-asynchronous-unwind-tables -fno-unwind-tables -mbranch-protection=pac-ret",
+        "-fno-asynchronous-unwind-tables -fno-unwind-tables -mbranch-protection=pac-ret",
+        "-fno-asynchronous-unwind-tables -fno-unwind-tables -fomit-frame-pointer",
     ] {
         let scratch = Scratch::new();
         let source = concat!(env!("CARGO_MANIFEST_DIR"), "/programs/arm_snapshots.c");

@@ -50,6 +50,7 @@ mod kwork;
 mod lock;
 mod manual;
 mod matrix;
+mod no_rules;
 mod off_cpu;
 mod perf_reads_ours;
 mod pipes;

@@ -6,10 +6,11 @@ use perfpipe_tests::{Counts, Outcome, Scratch, Tool, needs, parse_folded};
 
 pub type Stacks = Counts<Vec<String>>;
 
+pub const CUT: &str = "[cut stack]";
 pub const NO_FRAME_POINTERS: &str = "-fomit-frame-pointer";
 
 /// Records one sample for each page fault. They come in bursts, and only root may lock a large ring.
-fn record_faults(scratch: &Scratch, arguments: &str) {
+pub fn record_faults(scratch: &Scratch, arguments: &str) {
     let ring = if rustix::process::geteuid().is_root() { "-m 8M" } else { "" };
     scratch.perfpipe("record -N -e page-faults:u -c 1").args(ring).args(arguments).succeeds();
 }
@@ -65,7 +66,10 @@ fn a_signals_own_stack_ends_at_the_interrupted_instruction_and_says_so() {
     record_places(&scratch, "-static -fomit-frame-pointer", "altstack");
     let (stacks, report) = folded(&scratch);
     for stack in through(&stacks, "leaf") {
-        assert!(stack[0].contains("kill") && stack[2..4] == ["handler", "leaf"], "{stack:?}");
+        assert!(
+            stack[0] == CUT && stack[1].contains("kill") && stack[3..5] == ["handler", "leaf"],
+            "{stack:?}"
+        );
     }
     assert!(report.stderr.contains("a signal's own stack") && !report.stderr.contains("cut at"), "{report}");
 }
@@ -144,7 +148,7 @@ fn cut_stacks_are_counted_and_the_advice_makes_them_whole() {
     let scratch = Scratch::new();
     record_places(&scratch, NO_FRAME_POINTERS, "deep");
     let (stacks, report) = folded(&scratch);
-    assert!(through(&stacks, "leaf").iter().all(|stack| stack[0] == "descend"), "{stacks:#?}");
+    assert!(through(&stacks, "leaf").iter().all(|stack| stack[..2] == [CUT, "descend"]), "{stacks:#?}");
     let advice =
         report.stderr.split_once("were cut at 8 KB: record with ").unwrap_or_else(|| panic!("{report}"));
     assert!(advice.0.contains("% of stacks"), "{report}");
@@ -165,7 +169,10 @@ fn frame_pointers_go_on_where_the_copy_ends() {
     in_leaf.assert_has(&[&["main"][..], &["descend"; 20], &["leaf"]].concat());
     for stack in through(&stacks, "leaf") {
         let depth = stack.iter().filter(|frame| *frame == "descend").count();
-        assert!(stack[0] == "descend" || (depth == 20 && has(stack, &["main", "descend"])), "{stack:?}");
+        assert!(
+            stack[..2] == [CUT, "descend"] || (depth == 20 && has(stack, &["main", "descend"])),
+            "{stack:?}"
+        );
     }
 }
 
@@ -178,7 +185,7 @@ fn the_address_of_data_is_never_taken_for_a_caller() {
     scratch.record(&Tool::perf(), "-F 999 -d --call-graph dwarf ./places baits");
     let (stacks, report) = folded(&scratch);
     for stack in through(&stacks, "misleads") {
-        assert!(stack[0] == "misleads" || stack[0] == "_start", "{stack:?}");
+        assert!(stack[..2] == [CUT, "misleads"] || stack[0] == "_start", "{stack:?}");
     }
     assert!(report.stderr.contains("no unwind rules or frame pointer"), "{report}");
 }

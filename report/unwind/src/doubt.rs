@@ -2,8 +2,11 @@
 
 use perfpipe_common::VirtAddr;
 
-use crate::rule::{Basis, Cfa, Kind};
-use crate::{Architecture, Code, Found, Rule};
+use crate::rule::{Basis, Kind};
+use crate::{Architecture, Code, Found, Frame, Stack};
+
+/// That of the widest vectors.
+const LARGEST_ALIGNMENT: u64 = 64;
 
 /// The instruction before a return address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,54 +26,92 @@ impl CallSite {
         [CallSite::Unreadable, CallSite::NoCall, CallSite::Open, CallSite::OfDescribed];
 }
 
-/// Whether `address` can be taken for the caller of a frame that was crossed on this `basis`.
+/// Whose frame record the frame pointer of code without rules points at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Owner {
+    /// Nothing shows, or it was not looked into.
+    Unseen,
+    /// The code's own, as far as the stack tells.
+    Itself,
+    /// Its caller's. The code has no frame yet, or no longer.
+    Caller,
+    /// Some function's further out, or one that does not show where the caller's frame starts.
+    Other,
+}
+
+/// If code leaves the frame pointer as it found it, the record is that of a function further out, and the
+/// address at which that function goes on lies between the stack pointer and the record.
 ///
-/// `passed` has the words that a guess by frame pointer stepped over, and is `None` if they were not copied.
-/// If the code left the frame pointer as it found it, the record is that of a function further out, and the
-/// address at which that function goes on is among them.
+/// Only a record that leads to code in a file is looked into. A JIT's frames have many stale words.
+#[inline(never)]
+pub(crate) fn owner(
+    record: u64,
+    frame: &Frame,
+    is_return: bool,
+    stack: &Stack<'_>,
+    code: &mut impl Code,
+) -> Owner {
+    let (architecture, word) = (frame.architecture, frame.architecture.word());
+    let Ok(signed) = stack.read(record.wrapping_add(word.into()), word) else { return Owner::Unseen };
+    let Some(landing) = mapped(VirtAddr(signed), architecture, code) else { return Owner::Unseen };
+    let site = code.call_before(landing);
+    if site == CallSite::Unreadable {
+        return Owner::Unseen;
+    }
+    // gcc copies the return address when it realigns a frame, so that record is not at the frame's end.
+    let mut above = (0..=LARGEST_ALIGNMENT)
+        .step_by(word.into())
+        .map(|gap| record.wrapping_add(2 * u64::from(word) + gap));
+    if above.any(|place| stack.read(place, word) == Ok(signed))
+        && architecture.realigner().is_some()
+        && code.call_before(frame.program_counter()) != CallSite::Unreadable
+    {
+        return Owner::Other;
+    }
+    let is_direct = site == CallSite::OfDescribed;
+    let has_link = architecture == Architecture::Aarch64;
+    let link = frame
+        .get(architecture.return_address())
+        .ok()
+        .filter(|&link| has_link && !is_return && link != signed);
+    let places = (frame.stack_pointer().0..record).step_by(word.into());
+    let words = link.into_iter().chain(places.map_while(|place| stack.read(place, word).ok()));
+    let mut owners = words.enumerate().filter(|&(_, word)| {
+        [word].into_iter().chain(architecture.unsigned(word)).map(VirtAddr).any(|address| {
+            matches!(code.call_before(address), CallSite::Open | CallSite::OfDescribed)
+                && match code.find(address, true) {
+                    Found::Rule(rule) => is_direct || rule.may_keep_frame_pointer(architecture),
+                    _ => true,
+                }
+        })
+    });
+    match owners.next() {
+        // If the call was direct, its callee has left by a tail call.
+        None => Owner::Itself,
+        // The callee has not returned, so the only such address is not a stale one, and no frame fits before it.
+        Some((0, _)) if is_direct && link.is_some() == has_link && owners.next().is_none() => Owner::Caller,
+        Some(_) => Owner::Other,
+    }
+}
+
+/// Whether the code at `address` may have called a frame that was crossed on this `basis`.
 #[inline(never)]
 pub(crate) fn is_caller(
     address: VirtAddr,
     basis: Basis,
-    passed: Option<&mut dyn Iterator<Item = u64>>,
     architecture: Architecture,
     code: &mut impl Code,
 ) -> bool {
-    let Some(address) = mapped(address, architecture, code) else { return false };
-    let site = code.call_before(address);
-    let kind = if let Found::Rule(rule) = code.find(address, true) { Some(rule.kind) } else { None };
-    if site == CallSite::NoCall {
-        return kind == Some(Kind::Signal);
-    }
-    if basis != Basis::FramePointer {
-        return true;
-    }
-    let Some(passed) = passed.filter(|_| kind.is_some() || site == CallSite::OfDescribed) else {
-        return site != CallSite::OfDescribed;
-    };
-    // With no such address, a function with rules that was called has left by a tail call.
-    let is_skipped = |rule: &Rule| site == CallSite::OfDescribed || may_own_record(rule, architecture);
-    for word in passed {
-        let candidates = [word].into_iter().chain(architecture.unsigned(word)).map(VirtAddr);
-        for candidate in candidates.filter(|&candidate| candidate != address) {
-            if matches!(code.call_before(candidate), CallSite::Open | CallSite::OfDescribed)
-                && matches!(code.find(candidate, true), Found::Rule(rule) if is_skipped(rule))
-            {
-                return false;
-            }
+    mapped(address, architecture, code).is_some_and(|address| match code.call_before(address) {
+        CallSite::NoCall => {
+            matches!(code.find(address, true), Found::Rule(rule) if rule.kind == Kind::Signal)
         }
-    }
-    true
-}
-
-/// A frame that is realigned has a record too, but is described by an expression.
-fn may_own_record(rule: &Rule, architecture: Architecture) -> bool {
-    rule.keeps_frame_pointer(architecture)
-        || (rule.kind == Kind::Call && matches!(rule.cfa, Cfa::Expression(_)))
+        CallSite::OfDescribed => basis != Basis::FramePointer,
+        CallSite::Open | CallSite::Unreadable => true,
+    })
 }
 
 /// A return address as it is, or else without its signature, if that lies in code.
-#[cold]
 pub(crate) fn mapped(
     address: VirtAddr,
     architecture: Architecture,

@@ -43,6 +43,8 @@ pub(crate) enum Basis {
     Code,
     /// The same, between `clone` and the branch on its result. The new thread is here too, with no caller.
     CodeAfterClone,
+    /// The return addresses on the stack, which show whose record the frame pointer points at.
+    Stack,
     /// The hope that the code keeps a frame pointer.
     FramePointer,
 }
@@ -87,12 +89,24 @@ impl Rule {
 
     /// Whether the function has put itself on the chain of frame pointers.
     pub(crate) fn keeps_frame_pointer(&self, architecture: Architecture) -> bool {
+        // gcc for aarch64 describes a frame by the stack pointer even when it has set the frame pointer.
+        let is_based_on_it = matches!(self.cfa, Cfa::Offset(base, _) if base == architecture.frame_pointer());
+        self.has_record(architecture) && (is_based_on_it || architecture == Architecture::Aarch64)
+    }
+
+    /// Also true of a realigned frame, and where only an epilogue that does not use the pointer was seen.
+    pub(crate) fn may_keep_frame_pointer(&self, architecture: Architecture) -> bool {
+        self.keeps_frame_pointer(architecture)
+            || (self.basis == Basis::Code && self.has_record(architecture))
+            || (self.kind == Kind::Call && matches!(self.cfa, Cfa::Expression(_)))
+    }
+
+    /// Whether the caller's frame pointer is stored just below the return address.
+    fn has_record(&self, architecture: Architecture) -> bool {
         let place =
             |wanted| self.stored.iter().find(|(register, _)| *register == wanted).map(|stored| stored.1);
         let (pointer, word) = (architecture.frame_pointer(), i16::from(architecture.word()));
-        let has_record = place(pointer).is_some_and(|at| place(self.return_address) == at.checked_add(word));
-        // gcc for aarch64 describes a frame by the stack pointer even when it has set the frame pointer.
-        let is_based_on_it = matches!(self.cfa, Cfa::Offset(base, _) if base == pointer);
-        self.kind == Kind::Call && has_record && (is_based_on_it || architecture == Architecture::Aarch64)
+        self.kind == Kind::Call
+            && place(pointer).is_some_and(|at| place(self.return_address) == at.checked_add(word))
     }
 }

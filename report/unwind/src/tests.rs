@@ -6,7 +6,7 @@ use smallvec::smallvec;
 
 use crate::Architecture::{self, Aarch64, X86, X86_64};
 use crate::architecture::Register;
-use crate::rule::{Cfa, Kind, Recovery};
+use crate::rule::{Basis, Cfa, Kind, Recovery};
 use crate::{CallSite, Code, End, Found, Frame, Rule, Stack, unwind};
 
 const SP: u64 = 0x7000;
@@ -118,6 +118,42 @@ fn code_without_rules_is_crossed_by_its_frame_pointer_if_it_has_one() {
             (vec![1], End::NoRule),
             "{not_one}"
         );
+    }
+}
+
+#[test]
+fn a_guess_never_skips_the_function_that_owns_the_record() {
+    let run = |words: &[u64]| {
+        let case = Case::new(X86_64, &[None, framed()], words);
+        Case { frame_pointer: SP + 16, ..case }.run()
+    };
+    let (after_direct_call, cut) = (3 * F + AFTER_DIRECT_CALL, (vec![1], End::NoRule));
+    assert_eq!(run(&[7, 2 * F, 0, 3 * F]), cut);
+    assert_eq!(run(&[7, 2 * F, 0, after_direct_call]), cut);
+    assert_eq!(run(&[2 * F, 2 * F, 0, after_direct_call]), cut);
+    assert_eq!(run(&[2 * F, 7, 0, 3 * F]), cut);
+    assert_eq!(run(&[7, 7, 0, 3 * F + AFTER_NO_CALL]), cut);
+    assert_eq!(run(&[2 * F, 7, 0, after_direct_call]), (vec![1, 2, 3], End::Outermost));
+    // A tail call, and a pointer to a function.
+    assert_eq!(run(&[7, 2 * F + AFTER_NO_CALL, 0, after_direct_call]), (vec![1, 3], End::Outermost));
+}
+
+#[test]
+fn a_zero_ends_a_stack_only_on_the_word_of_a_table() {
+    let case = Case::new(X86_64, &[None, None], &[0, 2 * F]);
+    assert_eq!(Case { frame_pointer: SP, ..case }.run(), (vec![1, 2], End::NoRule));
+    assert_eq!(Case::new(X86_64, &[pushed(0)], &[0]).run(), (vec![1], End::Outermost));
+    let derived = [Some(Rule { basis: Basis::Code, ..pushed(0).unwrap() })];
+    for no_caller in [0, 2 * F + AFTER_NO_CALL] {
+        assert_eq!(Case::new(X86_64, &derived, &[no_caller]).run(), (vec![1], End::NoRule));
+    }
+}
+
+#[test]
+fn the_kernels_chain_is_doubted_after_code_without_rules() {
+    for (site, frames) in [(0, vec![1, 2, 3]), (AFTER_DIRECT_CALL, vec![1, 2]), (AFTER_NO_CALL, vec![1, 2])] {
+        let case = Case::new(X86_64, &[framed(), None], &[]);
+        assert_eq!(Case { frame_pointer: SP, chain: vec![2 * F, 3 * F + site], ..case }.run().0, frames);
     }
 }
 

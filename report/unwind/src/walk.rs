@@ -4,11 +4,10 @@
 //! and a frame pointer is followed only where no rule says that the function does not keep one. What
 //! no table vouches for must also pass the checks of [`doubt`].
 
-use std::ops::Range;
-
 use perfpipe_common::VirtAddr;
 
 use crate::architecture::Register;
+use crate::doubt::Owner;
 use crate::frame::Failure;
 use crate::rule::{Basis, Kind};
 use crate::{Architecture, CallSite, Frame, OuterFrames, Rule, Stack, doubt, stubs};
@@ -73,6 +72,7 @@ pub fn unwind<'a>(
 ) -> End {
     let architecture = frame.architecture;
     let (pointer, by_frame_pointer) = (architecture.frame_pointer(), Rule::by_frame_pointer(architecture));
+    let frameless = Rule::at_entry(architecture, 0);
     let first_record = frame.get(pointer).unwrap_or(0);
     let (mut address, mut is_return) = (frame.program_counter(), false);
     let (mut guessed, mut stack_is_known) = (false, true);
@@ -96,24 +96,26 @@ pub fn unwind<'a>(
         }
         let (record, below) = (frame.get(pointer), frame.stack_pointer());
         frame.set(architecture.program_counter(), Ok(address.0));
-        let basis = found.basis();
-        let mut link = None;
-        if basis != Basis::Table && !is_return {
-            if basis == Basis::CodeAfterClone && frame.get(Register::RESULT) == Ok(0) {
-                return End::Outermost;
-            }
-            link = frame
-                .get(architecture.return_address())
-                .ok()
-                .filter(|_| architecture == Architecture::Aarch64);
-        }
+        let mut basis = found.basis();
         let rule = match (found, record) {
             (Found::Rule(rule), _) if rule.kind == Kind::Outermost => return End::Outermost,
+            _ if basis == Basis::CodeAfterClone && frame.get(Register::RESULT) == Ok(0) => {
+                return End::Outermost;
+            }
             (Found::Rule(rule), _) if stack_is_known => rule,
             (Found::Rule(rule), _) if !rule.keeps_frame_pointer(architecture) => return End::NoRule,
-            (_, Ok(record)) if is_plausible(record, below, architecture) => &by_frame_pointer,
             (_, Err(Failure::Beyond)) => return End::Beyond,
-            _ => return End::NoRule,
+            (_, Err(_)) => return End::NoRule,
+            (_, Ok(record)) if !is_plausible(record, below, architecture) => return End::NoRule,
+            (Found::Rule(_), _) => &by_frame_pointer,
+            (_, Ok(record)) => match doubt::owner(record, &frame, is_return, &stack, code) {
+                Owner::Unseen => &by_frame_pointer,
+                Owner::Other => return End::NoRule,
+                owner => {
+                    basis = Basis::Stack;
+                    if owner == Owner::Caller { &frameless } else { &by_frame_pointer }
+                }
+            },
         };
         guessed = std::ptr::eq(rule, &by_frame_pointer);
         // On aarch64 the record may be anywhere in its frame, so it does not tell where the caller's starts.
@@ -136,11 +138,8 @@ pub fn unwind<'a>(
             Err(_) => return End::Astray,
         };
         let (above, kind) = (frame.stack_pointer(), rule.kind);
-        if basis != Basis::Table {
-            let mut passed = passed_over(link, below.0..record.unwrap_or(0), stack, architecture.word());
-            if !doubt::is_caller(next, basis, Some(&mut passed), architecture, code) {
-                return End::NoRule;
-            }
+        if basis != Basis::Table && !doubt::is_caller(next, basis, architecture, code) {
+            return End::NoRule;
         }
         if kind == Kind::Signal {
             if above.0.wrapping_sub(stack.start.0) > LARGEST_FRAME {
@@ -159,16 +158,6 @@ fn is_plausible(record: u64, stack_pointer: VirtAddr, architecture: Architecture
     record.wrapping_sub(stack_pointer.0) < LARGEST_FRAME && record.is_multiple_of(architecture.word().into())
 }
 
-/// The words of a frame that come before its record. On aarch64, a return address may be in a register.
-fn passed_over(
-    link: Option<u64>,
-    frame: Range<u64>,
-    stack: Stack<'_>,
-    word: u8,
-) -> impl Iterator<Item = u64> {
-    link.into_iter().chain(frame.step_by(word.into()).map_while(move |place| stack.read(place, word).ok()))
-}
-
 /// How many frame records the kernel's walk, which began at `first`, passed before it came to `wanted`.
 fn links_to(wanted: u64, first: u64, stack: &Stack<'_>, architecture: Architecture) -> Option<usize> {
     let next = |&record: &u64| stack.read(record, architecture.word()).ok().filter(|&next| next > record);
@@ -185,7 +174,7 @@ fn follow_chain(
     mut visit: impl FnMut(VirtAddr, bool) -> bool,
 ) -> End {
     for &address in chain {
-        if basis != Basis::Table && !doubt::is_caller(address, basis, None, architecture, code) {
+        if basis != Basis::Table && !doubt::is_caller(address, basis, architecture, code) {
             return End::Beyond;
         }
         let found = code.find(address, true);

@@ -90,7 +90,7 @@ impl Program<'_> {
                 returns |=
                     plain.any(|exit| self.caller_at(exit).is_some_and(|caller| self.is_first(&caller)));
             }
-            returns
+            returns && !paths.gave_up()
         };
         nesting <= MOST_NESTING
             && self.callees.answer(function, Question::IsSelfContained { nesting }, work_out)

@@ -77,9 +77,9 @@ impl Program<'_> {
         }
         let mut paths = Paths::new(self, symbol.start, None).watching(address, is_return);
         let (mut has_exit, mut is_entry) = (false, false);
-        for exit in std::iter::from_fn(|| paths.round()).flatten() {
-            has_exit |= !matches!(exit.0, Exit::Unknown);
-            is_entry |= self.caller_at(&exit).is_some_and(|caller| self.is_first(&caller));
+        for caller in std::iter::from_fn(|| paths.round()).flatten().filter_map(|exit| self.caller_at(&exit))
+        {
+            (has_exit, is_entry) = (true, is_entry || self.is_first(&caller));
         }
         // A label in the middle of a function is a symbol too. In 32 bits, a callee may pop an argument.
         let needs_no_check = is_entry && architecture != Architecture::X86;

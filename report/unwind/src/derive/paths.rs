@@ -1,5 +1,7 @@
 //! Follows every path through the code from one address on, those with the fewest calls first.
 
+use std::collections::VecDeque;
+
 use foldhash::HashMap;
 use perfpipe_symbols::LinkAddr;
 
@@ -29,7 +31,8 @@ pub struct Paths<'a> {
     /// A callee is followed into code with rules, and its own callees are not looked into.
     is_callee: bool,
     budget: u32,
-    open: Vec<(LinkAddr, State)>,
+    /// First in, first out: if the budget runs out, the loops nearby have been seen.
+    open: VecDeque<(LinkAddr, State)>,
     /// The paths that have come to a call in this round.
     calling: Vec<(LinkAddr, State)>,
     /// What holds at the targets of jumps, for each depth of the stack.
@@ -49,7 +52,7 @@ impl<'a> Paths<'a> {
             program,
             is_callee: false,
             budget: MOST_INSTRUCTIONS,
-            open: Vec::new(),
+            open: VecDeque::new(),
             calling: vec![(start, state)],
             joins: HashMap::default(),
             exits: Vec::new(),
@@ -67,9 +70,9 @@ impl<'a> Paths<'a> {
         Paths { watched: Some((address, is_return)), ..self }
     }
 
-    /// Takes each path to its next call or its exit. `None` if none is left, or there is too much code.
+    /// Takes each path to its next call or its exit. `None` if none is left, or the budget is spent.
     pub fn round(&mut self) -> Option<Vec<(Exit, State)>> {
-        self.open = std::mem::take(&mut self.calling);
+        self.open = std::mem::take(&mut self.calling).into();
         let (program, is_callee) = (self.program, self.is_callee);
         self.open.retain(|(next, state)| {
             state.calls.last().is_none_or(|call| {
@@ -77,11 +80,11 @@ impl<'a> Paths<'a> {
                     && (is_callee || call.target.is_none_or(|target| program.may_return(target)))
             })
         });
-        self.open.first()?;
-        while let Some((address, state)) = self.open.pop() {
+        self.open.front().filter(|_| !self.gave_up())?;
+        while let Some((address, state)) = self.open.pop_front() {
             self.follow(address, state);
         }
-        (!self.gave_up()).then(|| std::mem::take(&mut self.exits))
+        Some(std::mem::take(&mut self.exits))
     }
 
     pub fn gave_up(&self) -> bool {
@@ -145,11 +148,11 @@ impl<'a> Paths<'a> {
             known.iter_mut().find(|known| known.stack_pointer() == state.stack_pointer())
         {
             if same_depth.meet(state) {
-                self.open.push((target, same_depth.clone()));
+                self.open.push_back((target, same_depth.clone()));
             }
         } else if known.len() < MOST_DEPTHS {
             known.push(state.clone());
-            self.open.push((target, state.clone()));
+            self.open.push_back((target, state.clone()));
         }
     }
 }

@@ -123,7 +123,8 @@ impl State {
             }
             Effect::Clobber(register) => (register, None),
             Effect::Store { from, base, offset } => {
-                if let Some(place) = at(base, offset).filter(|&place| self.is_on_stack(place)) {
+                let is_push = base == self.architecture.stack_pointer();
+                if let Some(place) = at(base, offset).filter(|&place| is_push || self.is_on_stack(place)) {
                     self.stores.retain(|store| store.0 != place);
                     self.stores.push((place, from.and_then(|from| self.get(from))));
                 }
