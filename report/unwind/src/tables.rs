@@ -1,5 +1,6 @@
 //! A binary's call frame information: `.eh_frame` with or without its index, and `.debug_frame`.
 
+use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::OnceLock;
 
@@ -10,8 +11,10 @@ use gimli::{
 use perfpipe_symbols::{Bytes, Image, LinkAddr};
 
 use crate::architecture::Register;
-use crate::rule::{Cfa, Kind, Recovery};
-use crate::{Architecture, Rule, stubs};
+use crate::derive::{Callees, Program};
+use crate::instruction::call_before;
+use crate::rule::{Basis, Cfa, Kind, Recovery};
+use crate::{Architecture, CallSite, Rule, stubs};
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
 type Entry<'a> = FrameDescriptionEntry<Slice<'a>>;
@@ -32,6 +35,7 @@ pub struct FrameTables {
     eh_frame_hdr: Option<Bytes>,
     eh_frame_index: OnceLock<Index>,
     debug_frame: OnceLock<Option<(Bytes, Index)>>,
+    callees: Callees,
 }
 
 impl FrameTables {
@@ -46,6 +50,7 @@ impl FrameTables {
             eh_frame_hdr: header.and_then(|address| image.bytes_at(address)),
             eh_frame_index: OnceLock::new(),
             debug_frame: OnceLock::new(),
+            callees: Callees::default(),
         };
         let by_header = || Some(LinkAddr(tables.header()?.eh_frame_ptr().direct().ok()?)..LinkAddr(u64::MAX));
         if let Some(range) = image.section_range(".eh_frame").or_else(by_header) {
@@ -65,6 +70,21 @@ impl FrameTables {
         is_return: bool,
         scratch: &mut Scratch,
     ) -> Option<Rule> {
+        self.described(image, address, is_return, scratch).or_else(|| {
+            let scratch = RefCell::new(scratch);
+            let described = &|target| self.described(image, target, false, &mut scratch.borrow_mut());
+            Program { image, architecture: self.architecture, described, callees: &self.callees }
+                .rule(address, is_return)
+        })
+    }
+
+    fn described(
+        &self,
+        image: &Image,
+        address: LinkAddr,
+        is_return: bool,
+        scratch: &mut Scratch,
+    ) -> Option<Rule> {
         let (architecture, instruction) = (self.architecture, address.0.checked_sub(is_return.into())?);
         let described = self
             .in_eh_frame(instruction, scratch)
@@ -74,8 +94,21 @@ impl FrameTables {
             // The code before a signal's return path may be the end of any function.
             described => stubs::signal_return(image, address, architecture)
                 .or(described.map(|(rule, _)| rule))
-                .or_else(|| stubs::plt_stub(image, address, architecture).filter(|_| !is_return))
-                .or_else(|| stubs::program_start(image, address, architecture)),
+                .or_else(|| stubs::plt_stub(image, address, architecture).filter(|_| !is_return)),
+        }
+    }
+
+    /// What comes before `address`, if that is to be returned to.
+    pub fn call_before(&self, image: &Image, address: LinkAddr, scratch: &mut Scratch) -> CallSite {
+        match call_before(image, address, self.architecture) {
+            None => CallSite::NoCall,
+            Some(Some(target))
+                if stubs::plt_stub(image, target, self.architecture).is_none()
+                    && self.described(image, target, false, scratch).is_some() =>
+            {
+                CallSite::OfDescribed
+            }
+            Some(_) => CallSite::Open,
         }
     }
 
@@ -166,6 +199,7 @@ impl FrameTables {
             |expression: &UnwindExpression<usize>| Some(expression.get(section).ok()?.0.slice().into());
         let mut rule = Rule {
             kind: if entry.is_signal_trampoline() { Kind::Signal } else { Kind::Call },
+            basis: Basis::Table,
             cfa: match row.cfa() {
                 CfaRule::RegisterAndOffset { register, offset } => {
                     Cfa::Offset(Register::of(*register)?, (*offset).try_into().ok()?)
