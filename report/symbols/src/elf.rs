@@ -18,6 +18,7 @@ struct Segment {
     size: u64,
     address: u64,
     executable: bool,
+    writable: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -76,6 +77,7 @@ impl ElfFile {
             size: segment.p_filesz(endian).into(),
             address: segment.p_vaddr(endian).into(),
             executable: segment.p_flags(endian).contains(elf::PF_X),
+            writable: segment.p_flags(endian).contains(elf::PF_W),
         });
         let table = header.sections(endian, data).ok()?;
         let sections = table.iter().map(|section| Section {
@@ -125,6 +127,18 @@ impl ElfFile {
         self.sections.get(index)
     }
 
+    pub fn has_sections(&self) -> bool {
+        !self.sections.is_empty()
+    }
+
+    /// The start and the content of each segment that is `writable`, or of each that is not.
+    pub fn segments(&self, writable: bool) -> impl Iterator<Item = (LinkAddr, &[u8])> {
+        self.segments.iter().filter(move |segment| segment.writable == writable).filter_map(|segment| {
+            let rest = self.bytes.get(segment.offset.try_into().ok()?..)?;
+            Some((LinkAddr(segment.address), rest.get(..segment.size.try_into().ok()?)?))
+        })
+    }
+
     /// A section that is cut off counts, so that reading it fails and the user is told.
     fn has_content(&self, name: &str) -> bool {
         self.section_bytes(name).is_some() || self.section(name).is_some_and(|section| section.is_cut_off)
@@ -167,8 +181,7 @@ impl ElfFile {
 
     /// What is loaded at `address`, to the end of its segment.
     pub fn bytes_at(&self, address: LinkAddr) -> Option<Bytes> {
-        let segment =
-            self.segments.iter().find(|segment| address.0.wrapping_sub(segment.address) < segment.size)?;
+        let segment = self.segment_at(address)?;
         let into = address.0.wrapping_sub(segment.address);
         self.bytes.slice(segment.offset.checked_add(into)?, segment.size - into)
     }
@@ -200,6 +213,15 @@ impl ElfFile {
             self.segments.iter().filter(|segment| offset.0.wrapping_sub(segment.offset) < segment.size);
         let segment = holding.max_by_key(|segment| segment.executable)?;
         Some(LinkAddr(offset.0.wrapping_sub(segment.offset).wrapping_add(segment.address)))
+    }
+
+    pub fn offset_of(&self, address: LinkAddr) -> Option<ImageOffset> {
+        let segment = self.segment_at(address)?;
+        Some(ImageOffset(address.0.wrapping_sub(segment.address).wrapping_add(segment.offset)))
+    }
+
+    fn segment_at(&self, address: LinkAddr) -> Option<&Segment> {
+        self.segments.iter().find(|segment| address.0.wrapping_sub(segment.address) < segment.size)
     }
 
     /// The name of the separate debug file, and its CRC-32 in both byte orders.

@@ -8,6 +8,7 @@ use crate::compression::unpack_file;
 use crate::debug_files::{DebugFiles, DebugPlaces};
 use crate::dwarf::{DebugInfo, Lookup};
 use crate::elf::{ElfFile, Symbols};
+use crate::go::{GoFunction, GoTables, is_go};
 use crate::slots::Slots;
 use crate::{Bytes, ImageOffset, LinkAddr, MachineCode, Problem, Processor, Slot, SourceFrame, SymbolTable};
 
@@ -31,6 +32,7 @@ pub struct Image {
     files: DebugFiles,
     symbols: OnceLock<SymbolTable>,
     debug_info: OnceLock<DebugInfo>,
+    go: OnceLock<Option<GoTables>>,
     slots: OnceLock<Slots>,
     identity: Identity,
 }
@@ -43,6 +45,7 @@ impl Image {
             files: DebugFiles::new(places),
             symbols: OnceLock::new(),
             debug_info: OnceLock::new(),
+            go: OnceLock::new(),
             slots: OnceLock::new(),
             identity: Identity::Vouched,
         }
@@ -64,6 +67,7 @@ impl Image {
         self.symbols.get_or_init(|| {
             let mut symbols = SymbolTable::default();
             let full = self.separate().into_iter().chain([&self.program]).find(|file| file.has_symbols());
+            let is_stripped = full.is_none();
             let full = match (full, self.program.section_bytes(".gnu_debugdata")) {
                 (Some(file), _) => file.add_symbols(Symbols::Full, &mut symbols),
                 // MiniDebugInfo: an ELF file with the functions that are not exported.
@@ -75,6 +79,14 @@ impl Image {
                 self.files.problems.note(Problem::DamagedSymbols);
             }
             symbols.sort();
+            match self.go() {
+                Some(tables) => {
+                    tables.add_symbols(&mut symbols);
+                    symbols.sort();
+                }
+                None if is_stripped && is_go(&self.program) => self.note(Problem::UnreadableGoTables),
+                None => {}
+            }
             self.program.add_stubs(&mut symbols);
             symbols.sort();
             symbols
@@ -84,13 +96,24 @@ impl Image {
     /// The functions that an address lies in: innermost first, and ending with the one that was really
     /// called. Empty without debug information. Files and lines cost about as much again as the names.
     pub fn inlined(&self, address: LinkAddr, with_lines: bool) -> Vec<SourceFrame> {
+        if let Some(frames) = self.go_function(address).and_then(|go| go.frames(address, with_lines)) {
+            return frames;
+        }
         let Some(file) = self.file_with_debug_info() else { return Vec::new() };
         let info = self.debug_info.get_or_init(|| DebugInfo::new(file, &self.files));
         Lookup { info, file, files: &self.files }.frames(address.0, with_lines)
     }
 
     pub fn has_debug_info(&self) -> bool {
-        self.file_with_debug_info().is_some()
+        self.go().is_some() || self.file_with_debug_info().is_some()
+    }
+
+    pub fn go_function(&self, address: LinkAddr) -> Option<GoFunction<'_>> {
+        self.go()?.function_at(address)
+    }
+
+    fn go(&self) -> Option<&GoTables> {
+        self.go.get_or_init(|| GoTables::of(&self.program)).as_ref()
     }
 
     pub(crate) fn note(&self, problem: Problem) {
@@ -129,6 +152,11 @@ impl Image {
     pub fn address_at(&self, offset: ImageOffset) -> Option<LinkAddr> {
         let moved = self.distance.map(|distance| LinkAddr(offset.0.wrapping_add(distance)));
         moved.or_else(|| self.program.address_at(offset))
+    }
+
+    /// Where in its file an address is. `None` for the kernel and its modules, which go by address.
+    pub fn offset_of(&self, address: LinkAddr) -> Option<ImageOffset> {
+        self.program.offset_of(address).filter(|_| self.distance.is_none())
     }
 
     /// What is loaded at `address`, to the end of its segment.

@@ -16,6 +16,10 @@ pub enum Problem {
     #[error("has a damaged symbol table, so names are missing; build or install it again")]
     DamagedSymbols,
     #[error(
+        "has Go tables that are damaged or of an unknown release, so names are missing; build it with Go 1.18 or later, or without -s"
+    )]
+    UnreadableGoTables,
+    #[error(
         "has names that are too long or too deeply nested to demangle; they are shown as the linker has them"
     )]
     OverlongName,

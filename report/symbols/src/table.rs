@@ -18,10 +18,23 @@ const STRIDE: usize = 32;
 pub struct SymbolIndex(pub u32);
 
 /// The symbol that covers an address. Aliases share one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Symbol {
     pub index: SymbolIndex,
     pub start: LinkAddr,
+}
+
+impl Symbol {
+    const UNLISTED: SymbolIndex = SymbolIndex(u32::MAX);
+
+    /// Stands for a function that no table has, but whose start is known.
+    pub fn unlisted(start: LinkAddr) -> Symbol {
+        Symbol { index: Symbol::UNLISTED, start }
+    }
+
+    pub fn is_listed(self) -> bool {
+        self.index != Symbol::UNLISTED
+    }
 }
 
 /// In order of preference among aliases.
@@ -114,6 +127,11 @@ impl SymbolTable {
         let is_first = covering == 0 || self.starts[covering - 1] != start;
         let first = if is_first { covering } else { self.starts.partition_point(|&other| other < start) };
         Some(Symbol { index: SymbolIndex(first as u32), start: LinkAddr(start) })
+    }
+
+    /// Whether a symbol covers `address` by its stated size, and not just because no other comes sooner.
+    pub fn is_within_size(&self, symbol: Symbol, address: LinkAddr) -> bool {
+        self.aliases(symbol.index).any(|entry| entry.sized && address.0 < entry.end)
     }
 
     /// Where the longest of a symbol's aliases ends.
