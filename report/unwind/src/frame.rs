@@ -99,6 +99,8 @@ impl Frame {
     pub(crate) fn step(&mut self, rule: &Rule, stack: &Stack<'_>) -> Result<u64, Failure> {
         let cfa = match &rule.cfa {
             Cfa::Offset(base, offset) => self.get(*base)?.wrapping_add_signed((*offset).into()),
+            Cfa::Framed(distance) => self.stack_pointer().0.wrapping_add_signed((*distance).into()),
+            Cfa::Switched => self.get(self.architecture.frame_pointer())?.wrapping_add(16),
             Cfa::Expression(code) => expression::evaluate(code, None, self, stack)?,
         };
         let (word, stack_pointer) = (self.architecture.word(), self.architecture.stack_pointer());

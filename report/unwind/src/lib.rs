@@ -6,6 +6,7 @@
 mod architecture;
 mod expression;
 mod frame;
+mod go;
 mod outer;
 mod rule;
 mod stubs;

@@ -10,6 +10,10 @@ use crate::architecture::Register;
 pub(crate) enum Cfa {
     Offset(Register, i32),
     Expression(Box<[u8]>),
+    /// This far above the stack pointer, in a function that keeps a frame pointer too.
+    Framed(i32),
+    /// On another stack, just above the record that the frame pointer points at.
+    Switched,
 }
 
 /// The rare ways to get a register of the caller.
@@ -78,7 +82,8 @@ impl Rule {
         let (pointer, word) = (architecture.frame_pointer(), i16::from(architecture.word()));
         let has_record = place(pointer).is_some_and(|at| place(self.return_address) == at.checked_add(word));
         // gcc for aarch64 describes a frame by the stack pointer even when it has set the frame pointer.
-        let is_based_on_it = matches!(self.cfa, Cfa::Offset(base, _) if base == pointer);
+        let is_based_on_it = matches!(self.cfa, Cfa::Offset(base, _) if base == pointer)
+            || matches!(self.cfa, Cfa::Framed(_) | Cfa::Switched);
         self.kind == Kind::Call && has_record && (is_based_on_it || architecture == Architecture::Aarch64)
     }
 }

@@ -11,7 +11,7 @@ use perfpipe_symbols::{Bytes, Image, LinkAddr};
 
 use crate::architecture::Register;
 use crate::rule::{Cfa, Kind, Recovery};
-use crate::{Architecture, Rule, stubs};
+use crate::{Architecture, Rule, go, stubs};
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
 type Entry<'a> = FrameDescriptionEntry<Slice<'a>>;
@@ -65,6 +65,9 @@ impl FrameTables {
         is_return: bool,
         scratch: &mut Scratch,
     ) -> Option<Rule> {
+        if let Some(rule) = go::rule(image, address, is_return, self.architecture) {
+            return Some(rule);
+        }
         let (architecture, instruction) = (self.architecture, address.0.checked_sub(is_return.into())?);
         let described = self
             .in_eh_frame(instruction, scratch)

@@ -6,8 +6,8 @@
 use perfpipe_common::VirtAddr;
 
 use crate::frame::Failure;
-use crate::rule::Kind;
-use crate::{Architecture, Frame, OuterFrames, Rule, Stack, stubs};
+use crate::rule::{Cfa, Kind};
+use crate::{Architecture, Frame, OuterFrames, Rule, Stack, go, stubs};
 
 /// More than fit in the largest copy of a stack. Signal frames that point at each other could go on forever.
 const MOST_FRAMES: usize = 8192;
@@ -91,6 +91,12 @@ pub fn unwind<'a>(
             (_, Err(Failure::Beyond)) => return End::Beyond,
             _ => return End::NoRule,
         };
+        if matches!(rule.cfa, Cfa::Switched)
+            && let Some(rest) = go::callers_in_chain(&frame, rule, &stack, (first_record, chain))
+        {
+            let end = follow_chain(rest, architecture, code, visit);
+            return if end == End::Beyond { End::Elsewhere } else { end };
+        }
         guessed = std::ptr::eq(rule, &by_frame_pointer);
         // On aarch64 the record may be anywhere in its frame, so it does not tell where the caller's starts.
         stack_is_known = !guessed || architecture != Architecture::Aarch64;
