@@ -16,6 +16,12 @@ pub fn nameless_code(name: &str) -> &str {
     if is_address || name == "[unknown]" { NAMELESS } else { name }
 }
 
+/// perfpipe calls a function that has unwind rules and no symbol `binary@0xOFFSET`. perf has no name for it.
+pub fn functions_without_symbols(name: &str) -> &str {
+    let offset = name.rsplit_once("@0x").map(|(_, offset)| u64::from_str_radix(offset, 16));
+    if matches!(offset, Some(Ok(_))) { NAMELESS } else { name }
+}
+
 /// perfpipe decodes each stub into `name@plt`. perf 6.1 guesses by position, and gives the stubs that it
 /// misses to `_init` or to no symbol. perf 7.2 calls the code before the first stub `.plt`.
 pub fn plt_stubs(name: &str) -> &str {
@@ -93,8 +99,12 @@ pub fn apart_from(differences: &[Difference], counts: &Counts<Vec<String>>) -> C
 /// and one stray caller.
 #[track_caller]
 pub fn assert_same_symbols(found: &Counts<Vec<String>>, right: &Counts<Vec<String>>) {
-    let [found, right] = [found, right]
-        .map(|counts| apart_from(&[nameless_code, plt_stubs, uncached_vdso, stray_exit_function], counts));
+    let [found, right] = [found, right].map(|counts| {
+        apart_from(
+            &[nameless_code, functions_without_symbols, plt_stubs, uncached_vdso, stray_exit_function],
+            counts,
+        )
+    });
     found.assert_equals(&right);
 }
 

@@ -83,7 +83,10 @@ fn fit(sampled: &Sampled, wanted: &str) -> Option<Fit> {
     if let Bounds::Symbol(name) = &sampled.function.bounds {
         return fit_of_name(name, wanted);
     }
-    // A table shows an unnamed sample's offset, and a listing its function's address.
+    if matches!(&sampled.function.bounds, Bounds::UnwindRules { name, .. } if name == wanted) {
+        return Some(Fit::Whole);
+    }
+    // `script` shows a sample's offset, and a listing its function's address.
     let number = u64::from_str_radix(wanted.strip_prefix("0x")?, 16).ok()?;
     let is_sampled = sampled.samples.iter().any(|(offset, _)| offset.0 == number);
     if sampled.function.start.0 == number { Some(Fit::Whole) } else { is_sampled.then_some(Fit::Ending) }

@@ -19,7 +19,7 @@ pub struct Function {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Bounds {
     Symbol(String),
-    UnwindRules { end: LinkAddr },
+    UnwindRules { name: String, end: LinkAddr },
     Unknown,
 }
 
@@ -27,18 +27,15 @@ impl Function {
     /// `None` if the frame is in no binary. It must not be inlined.
     pub(super) fn of(frame: &Frame, addresses: &Addresses) -> Option<Function> {
         let module = frame.module?;
-        let (start, bounds) = match &frame.function {
-            Some(name) => (LinkAddr(frame.address), Bounds::Symbol(name.clone())),
-            None => around(frame, &addresses.code[module.0 as usize]),
-        };
+        let (start, bounds) = extent(frame, &addresses.code[module.0 as usize]);
         Some(Function { module, start, bounds })
     }
 
-    /// One with no symbol is named by its address.
+    /// One with no known bounds is named by its address.
     pub fn name(&self) -> String {
         match &self.bounds {
-            Bounds::Symbol(name) => name.clone(),
-            _ => format!("{:#x}", self.start.0),
+            Bounds::Symbol(name) | Bounds::UnwindRules { name, .. } => name.clone(),
+            Bounds::Unknown => format!("{:#x}", self.start.0),
         }
     }
 
@@ -49,9 +46,10 @@ impl Function {
     pub(super) fn holds(&self, leaf: &Frame, code: &Code) -> bool {
         leaf.module == Some(self.module)
             && match (&self.bounds, &leaf.function) {
-                (Bounds::Symbol(name), Some(other)) => leaf.address == self.start.0 && name == other,
-                (Bounds::Symbol(_), None) | (_, Some(_)) => false,
-                (bounds, None) => around(leaf, code) == (self.start, bounds.clone()),
+                (Bounds::Symbol(name) | Bounds::UnwindRules { name, .. }, other) => {
+                    leaf.address == self.start.0 && Some(name) == other.as_ref()
+                }
+                (Bounds::Unknown, other) => other.is_none() && block(leaf, code) == self.start,
             }
     }
 
@@ -61,10 +59,16 @@ impl Function {
     }
 }
 
-fn around(unnamed: &Frame, code: &Code) -> (LinkAddr, Bounds) {
-    let address = code.address_at(ImageOffset(unnamed.address)).unwrap_or(LinkAddr(unnamed.address));
-    match code.unnamed_function(address) {
-        Some(range) => (range.start, Bounds::UnwindRules { end: range.end }),
-        None => (LinkAddr(address.0 - address.0 % BLOCK), Bounds::Unknown),
+fn extent(frame: &Frame, code: &Code) -> (LinkAddr, Bounds) {
+    let Some(name) = frame.function.clone() else { return (block(frame, code), Bounds::Unknown) };
+    let start = LinkAddr(frame.address);
+    match (!frame.has_real_name()).then(|| code.unnamed_function(start)).flatten() {
+        Some(range) => (start, Bounds::UnwindRules { name, end: range.end }),
+        None => (start, Bounds::Symbol(name)),
     }
+}
+
+fn block(unnamed: &Frame, code: &Code) -> LinkAddr {
+    let address = code.address_at(ImageOffset(unnamed.address)).unwrap_or(LinkAddr(unnamed.address));
+    LinkAddr(address.0 - address.0 % BLOCK)
 }

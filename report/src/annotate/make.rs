@@ -66,7 +66,7 @@ fn extent(function: &Function, code: &Code, weights: &Weights) -> Result<(Range<
             }
             start..end
         }
-        Bounds::UnwindRules { end } => start..end,
+        Bounds::UnwindRules { end, .. } => start..end,
         // Only a sample shows where an instruction starts.
         Bounds::Unknown => {
             let (first, last) = (weights.keys().next().zip(weights.keys().next_back()))

@@ -130,7 +130,7 @@ impl LoadArgs {
             let path = profile.module(frame).map_or("", |module| &module.path);
             selection.admits_code(profile.module_name(frame), path, frame.function.as_deref())
                 && !(self.hide_unresolved
-                    && frame.function.as_deref().is_none_or(|name| name == portable::UNMAPPED))
+                    && (!frame.has_real_name() || frame.function.as_deref() == Some(portable::UNMAPPED)))
         };
         profile.retain(in_context, in_code);
         if self.percentage == Percentage::Relative {

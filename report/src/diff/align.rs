@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
-use foldhash::HashMap;
-use perfpipe_common::EventIndex;
+use foldhash::{HashMap, HashSet};
+use perfpipe_common::{BuildId, EventIndex};
 use regex::Regex;
 
 use crate::profile::{Profile, folded};
+use crate::resolve::binary_in_made_up_name;
 use crate::views::folded::without_separators;
 
 /// What compilers append to the copies and parts of a function, in the linker's spelling and demangled.
@@ -23,6 +24,7 @@ pub fn align(before: &mut Profile, after: &mut Profile) -> Result<Vec<String>> {
         }
     }
     let renamed = renamed_binaries(before, after);
+    let rebuilt = forget_offsets_of_other_builds([before, after]);
     for name in before.modules.iter_mut().map(|module| &mut module.name) {
         if let Some(new) = renamed.get(name) {
             name.clone_from(new);
@@ -42,7 +44,58 @@ pub fn align(before: &mut Profile, after: &mut Profile) -> Result<Vec<String>> {
         .map(|(old, new)| {
             format!("{old} is taken for an earlier build of {new}, since they share their functions")
         })
+        .chain(rebuilt.iter().map(|binary| {
+            format!(
+                "{binary} seems to be another build in each profile, so its functions without symbols are compared as one; install its debug symbols"
+            )
+        }))
         .collect())
+}
+
+/// The made-up names of one binary's functions in a profile.
+#[derive(Default)]
+struct MadeUp<'a> {
+    names: BTreeSet<&'a str>,
+    builds: HashSet<Option<BuildId>>,
+}
+
+impl MadeUp<'_> {
+    fn by_binary(profile: &Profile) -> BTreeMap<&str, MadeUp<'_>> {
+        let mut binaries: BTreeMap<&str, MadeUp<'_>> = BTreeMap::new();
+        for frame in &profile.frames {
+            let Some(name) = frame.function.as_deref() else { continue };
+            let Some(binary) = binary_in_made_up_name(name) else { continue };
+            let made_up = binaries.entry(binary).or_default();
+            made_up.names.insert(name);
+            made_up.builds.insert(profile.module(frame).and_then(|module| module.build_id));
+        }
+        binaries
+    }
+
+    /// Without build ids, it goes by whether most functions start where they did.
+    fn is_same_build(&self, other: &MadeUp<'_>) -> bool {
+        if !self.builds.contains(&None) && !other.builds.contains(&None) {
+            return self.builds == other.builds;
+        }
+        2 * self.names.intersection(&other.names).count() > self.names.len().min(other.names.len())
+    }
+}
+
+/// An offset stands for a function in one build only, so in a binary that was rebuilt, or that one profile
+/// lacks and may have under another name, such functions go by their binary. Gives the rebuilt ones.
+fn forget_offsets_of_other_builds(profiles: [&mut Profile; 2]) -> Vec<String> {
+    let [old, new] = profiles.each_ref().map(|profile| MadeUp::by_binary(profile));
+    let (same, rebuilt): (Vec<String>, Vec<String>) = (old.keys().filter(|binary| new.contains_key(*binary)))
+        .map(|&binary| binary.to_owned())
+        .partition(|binary| old[&binary[..]].is_same_build(&new[&binary[..]]));
+    for frame in profiles.into_iter().flat_map(|profile| &mut profile.frames) {
+        if let Some(binary) = frame.function.as_deref().and_then(binary_in_made_up_name)
+            && !same.iter().any(|same| same == binary)
+        {
+            frame.function = frame.module.is_none().then(|| format!("[{binary}]"));
+        }
+    }
+    rebuilt
 }
 
 /// For a comparison with folded stacks, which cannot hold every name as it is.
@@ -84,7 +137,8 @@ fn renamed_binaries(before: &Profile, after: &Profile) -> BTreeMap<String, Strin
 fn functions_by_binary(profile: &Profile) -> BTreeMap<&str, BTreeSet<&str>> {
     let mut binaries: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
     for frame in profile.frames.iter().filter(|frame| frame.module.is_some()) {
-        binaries.entry(profile.module_name(frame)).or_default().extend(frame.function.as_deref());
+        let name = frame.function.as_deref().filter(|_| frame.has_real_name());
+        binaries.entry(profile.module_name(frame)).or_default().extend(name);
     }
     binaries
 }

@@ -129,7 +129,7 @@ impl Scope<'_> {
         let binary = frame.module.map(|module| BinaryId(module.0));
         let module = binary.map(|binary| Module::of(&self.shared.model.binaries()[binary.0 as usize]));
         let (name, path) = module.as_ref().map_or(("[unknown]", ""), |module| (&module.name, &module.path));
-        let is_named = frame.function.is_some();
+        let is_named = frame.has_real_name();
         let is_selected = self.request.recipe.selection.admits_code(name, path, frame.function.as_deref());
         Leaf { binary, is_named, is_admitted: is_selected && (is_named || !self.request.hide_unresolved) }
     }

@@ -297,7 +297,11 @@ fn add_plain(
 
 impl Module {
     pub fn of(binary: &Binary) -> Module {
-        Module { name: printable(&binary.short_name()).into(), path: printable(&binary.path).into() }
+        Module {
+            name: printable(&binary.short_name()).into(),
+            path: printable(&binary.path).into(),
+            build_id: binary.build_id,
+        }
     }
 }
 
@@ -319,7 +323,7 @@ fn count_unnamed(profile: &Profile, workers: Workers) -> Unnamed {
         for stack in &shard.stacks {
             let leaf = profile.frame(stack.leaf);
             let binary = leaf.module.map(|module| BinaryId(module.0));
-            unnamed.count(binary, leaf.function.is_some(), stack.weight.samples);
+            unnamed.count(binary, leaf.has_real_name(), stack.weight.samples);
         }
     });
     let mut all = Unnamed::default();

@@ -81,7 +81,7 @@ impl FrameTable {
         };
         let slots = self.by_symbol[binary.0 as usize]
             .get_or_init(|| (0..library.symbol_count(binary)).map(|_| AtomicU32::new(0)).collect());
-        // A JIT may have added the function since.
+        // The function may have no symbol, or a JIT may have added it since.
         let spare = AtomicU32::new(0);
         let slot = slots.get(symbol.index.0 as usize).unwrap_or(&spare);
         FrameId(slot.load(Ordering::Relaxed).checked_sub(1).unwrap_or_else(|| {

@@ -21,13 +21,13 @@ pub use frames::FrameTable;
 use perfpipe_common::abi::CpuMode;
 use perfpipe_common::profile::Text;
 pub use perfpipe_common::profile::Weight;
-use perfpipe_common::{Cpu, EventIndex, Pid, Tid, Timestamp};
+use perfpipe_common::{BuildId, Cpu, EventIndex, Pid, Tid, Timestamp};
 pub use stacks::{Shard, Stack};
 pub use trace::{Cell, TraceKey};
 pub use worker::{FrameCache, Shared};
 
 use crate::index::TimeSpan;
-use crate::resolve::SourceLine;
+use crate::resolve::{SourceLine, binary_in_made_up_name};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct FrameId(pub u32);
@@ -72,6 +72,8 @@ pub struct EventSummary {
 pub struct Module {
     pub name: String,
     pub path: String,
+    /// Only a recording has it.
+    pub build_id: Option<BuildId>,
 }
 
 /// A function, or an address that lies in none.
@@ -86,6 +88,13 @@ pub struct Frame {
     pub is_inlined: bool,
     /// Only with [`Dimensions::lines`].
     pub line: Option<Box<SourceLine>>,
+}
+
+impl Frame {
+    /// Whether a symbol or debug information names it, and not just its place in its binary.
+    pub fn has_real_name(&self) -> bool {
+        self.function.as_deref().is_some_and(|name| binary_in_made_up_name(name).is_none())
+    }
 }
 
 /// What sets samples apart besides their stack. Only the [`Dimensions`] that were asked for are filled in.

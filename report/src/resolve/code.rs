@@ -9,11 +9,11 @@ use anyhow::{Context, Result, bail, ensure};
 use perfpipe_common::text::{printable, printable_path};
 use perfpipe_common::{BuildId, VirtAddr};
 use perfpipe_symbols::{
-    Identity, Image, ImageOffset, KernelSymbols, LinkAddr, MachineCode, Processor, Search, Slot, SymbolTable,
+    Identity, Image, ImageOffset, KernelSymbols, LinkAddr, MachineCode, Search, Slot, Symbol, SymbolTable,
     demangle,
 };
-use perfpipe_unwind::{Architecture, FrameTables};
 
+use super::library::Program;
 use crate::model::SharedDump;
 
 /// A handle that is cheap to copy, and has read nothing yet.
@@ -25,7 +25,7 @@ pub struct Code {
 
 #[derive(Clone, Debug)]
 pub(super) enum Store {
-    File(Arc<Image>, Arc<OnceLock<FrameTables>>),
+    File(Arc<Program>),
     Kernel(Arc<ListedKernel>),
     Jit(SharedDump),
     /// With the reason, and the fix.
@@ -77,7 +77,7 @@ impl Code {
 
     pub fn address_at(&self, offset: ImageOffset) -> Option<LinkAddr> {
         match &self.store {
-            Store::File(image, _) => image.address_at(offset),
+            Store::File(program) => program.image.address_at(offset),
             Store::Kernel(kernel) => Some(LinkAddr(offset.0.wrapping_add(kernel.shift))),
             Store::Jit(_) | Store::Nowhere(_) => Some(LinkAddr(offset.0)),
         }
@@ -85,14 +85,14 @@ impl Code {
 
     /// The binary's file, unless that is known or suspected not to be the recorded one.
     pub fn image(&self) -> Option<&Image> {
-        if let Store::File(image, _) = &self.store { self.check().ok().map(|()| &**image) } else { None }
+        if let Store::File(program) = &self.store { self.check().ok().map(|()| &program.image) } else { None }
     }
 
     /// Fails if there is no code, or none that can be trusted.
     pub fn check(&self) -> Result<()> {
         match &self.store {
             Store::Nowhere(reason) => bail!("{reason}"),
-            Store::File(image, _) => check_image(image),
+            Store::File(program) => check_image(&program.image),
             Store::Kernel(_) | Store::Jit(_) => Ok(()),
         }
     }
@@ -111,21 +111,14 @@ impl Code {
 
     /// The bounds of a function that has no symbol, as its unwind rules give them.
     pub fn unnamed_function(&self, address: LinkAddr) -> Option<Range<LinkAddr>> {
-        let Store::File(image, tables) = &self.store else { return None };
-        let architecture = match image.processor() {
-            Processor::X86_64 => Architecture::X86_64,
-            Processor::X86 => Architecture::X86,
-            Processor::Aarch64 => Architecture::Aarch64,
-            Processor::Other => return None,
-        };
-        tables.get_or_init(|| FrameTables::new(image, architecture)).function(address)
+        if let Store::File(program) = &self.store { program.bounds(address) } else { None }
     }
 
     pub fn read(&self, range: Range<LinkAddr>) -> Result<Excerpt<'_>> {
         let start = range.start;
         let (code, image) = match &self.store {
             Store::Nowhere(reason) => bail!("{reason}"),
-            Store::File(image, _) => (read_image(image, range)?, Some(&**image)),
+            Store::File(program) => (read_image(&program.image, range)?, Some(&program.image)),
             Store::Kernel(kernel) => kernel.read(range)?,
             Store::Jit(dump) => {
                 let code = dump.read().code(ImageOffset(start.0))?;
@@ -142,7 +135,7 @@ impl Code {
 
     fn table(&self) -> Option<&SymbolTable> {
         match &self.store {
-            Store::File(image, _) => Some(image.symbols()),
+            Store::File(program) => Some(program.image.symbols()),
             Store::Kernel(kernel) => match &kernel.part {
                 KernelPart::Core { .. } => Some(kernel.symbols.core()),
                 KernelPart::Module { name, .. } => kernel.symbols.module(name),
@@ -155,15 +148,23 @@ impl Code {
 impl Excerpt<'_> {
     pub fn referent(&self, address: LinkAddr) -> Option<Referent> {
         let owner = self.owner;
+        let referent = |symbol: Symbol, name: Vec<u8>, address: LinkAddr| Referent {
+            name: printable(&name).into(),
+            start: Some(symbol.start),
+            into: address.0 - symbol.start.0,
+            is_through_slot: false,
+        };
         let in_table = |table: &SymbolTable, address: LinkAddr| {
             let symbol = table.find(address)?;
-            let name = printable(&table.name(symbol.index, owner.demangle)).into();
-            let into = address.0 - symbol.start.0;
-            Some(Referent { name, start: Some(symbol.start), into, is_through_slot: false })
+            Some(referent(symbol, table.name(symbol.index, owner.demangle), address))
         };
         let foreign = |referent| Referent { start: None, ..referent };
-        let own =
-            |address: LinkAddr| in_table(owner.table()?, LinkAddr(address.0.wrapping_sub(self.distance)));
+        let own = |address: LinkAddr| {
+            let address = LinkAddr(address.0.wrapping_sub(self.distance));
+            let Store::File(program) = &owner.store else { return in_table(owner.table()?, address) };
+            let function = program.function_at(address)?;
+            Some(referent(function, program.name(function, owner.demangle), address))
+        };
         match (&owner.store, self.image) {
             (Store::Jit(dump), _) => {
                 let dump = dump.read();

@@ -1,6 +1,7 @@
 //! The symbols of a recording's binaries. Each is loaded when it is first hit, once for all processes.
 
 mod handles;
+mod program;
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
@@ -14,8 +15,10 @@ use perfpipe_symbols::{
     SymbolTable,
 };
 
-use perfpipe_unwind::{Architecture, FrameTables, Rule, Scratch};
+use perfpipe_unwind::{Architecture, Rule, Scratch};
 
+pub(super) use self::program::Program;
+pub use self::program::binary_in_made_up_name;
 use super::jit::JitSymbols;
 use super::{CodeAddress, Source};
 use crate::itrace::Notes;
@@ -48,7 +51,7 @@ impl Place {
 
 #[derive(Debug)]
 enum Loaded {
-    Image(Arc<Image>, OnceLock<Box<FrameTables>>),
+    Image(Arc<Program>),
     /// `shift` takes an address of the recorded boot to one of the listed boot.
     Kernel {
         symbols: Arc<KernelSymbols>,
@@ -168,16 +171,15 @@ impl Library {
         Arc::strong_count(&self.host_kernel) > 1 && self.host_kernel.get().is_none()
     }
 
-    /// The symbol at a place, and how far into it that is.
+    /// The function at a place, and how far into it that is. It may be one that no symbol table lists.
     pub fn locate(&self, model: &Model, place: Place) -> Option<(Symbol, u64)> {
         let loaded = self.loaded(model, place.binary?);
-        let find = |back: u64| {
-            let (symbol, into) = loaded.find(ImageOffset(place.offset.0.checked_sub(back)?))?;
-            Some((symbol, into + back))
-        };
         // A signal handler returns to the very start of a function that follows only padding.
         // Kernel chains also hold interrupted instructions, and its functions are padded anyway.
-        (place.is_return && !place.mode.is_kernel()).then(|| find(1)).flatten().or_else(|| find(0))
+        (place.is_return && !place.mode.is_kernel())
+            .then(|| loaded.find_caller(place.offset))
+            .flatten()
+            .or_else(|| loaded.find(place.offset))
     }
 
     /// Debug information is read only if the answer could hold something that is asked for.
@@ -199,15 +201,16 @@ impl Library {
         architecture: Architecture,
         scratch: &mut Scratch,
     ) -> Option<Rule> {
-        let Loaded::Image(image, tables) = self.loaded(model, place.binary?) else { return None };
-        let tables = tables.get_or_init(|| Box::new(FrameTables::new(image, architecture)));
+        let Loaded::Image(program) = self.loaded(model, place.binary?) else { return None };
+        let image = &program.image;
+        let tables = program.tables().filter(|_| program.architecture() == Some(architecture))?;
         // A call that never returns may be the last thing in its segment.
         let back = u64::from(place.is_return);
         let address = image.address_at(ImageOffset(place.offset.0.checked_sub(back)?))?;
         tables.rule(image, LinkAddr(address.0.checked_add(back)?), place.is_return, scratch)
     }
 
-    /// One more than the largest index of a symbol that [`locate`](Self::locate) has given for `binary`.
+    /// One more than the largest index of a listed symbol that [`locate`](Self::locate) has given for `binary`.
     pub fn symbol_count(&self, binary: BinaryId) -> usize {
         match self.hit(binary) {
             Some(Loaded::Jit(symbols)) => symbols.count(),
@@ -219,6 +222,7 @@ impl Library {
     pub fn name(&self, binary: BinaryId, symbol: Symbol) -> String {
         let name = match self.hit(binary) {
             Some(Loaded::Function { name, .. }) => name.clone(),
+            Some(Loaded::Image(program)) => program.name(symbol, self.demangle),
             Some(Loaded::Jit(symbols)) => symbols.name(symbol.index, self.demangle),
             loaded => loaded
                 .and_then(Loaded::table)
@@ -245,7 +249,7 @@ impl Library {
     /// What was wrong with the symbols and debug information of a binary that was hit.
     pub fn problems(&self, binary: BinaryId) -> Vec<perfpipe_symbols::Problem> {
         match self.hit(binary) {
-            Some(Loaded::Image(image, _)) => image.problems(),
+            Some(Loaded::Image(program)) => program.image.problems(),
             Some(Loaded::Nothing(Some(Missing::NotFound | Missing::OtherBuild(_)))) => {
                 self.search.debuginfod.iter().filter_map(|servers| servers.failure().cloned()).collect()
             }
@@ -255,7 +259,7 @@ impl Library {
 
     /// The file of a binary that was hit.
     pub fn image(&self, binary: BinaryId) -> Option<&Image> {
-        if let Loaded::Image(image, _) = self.hit(binary)? { Some(image) } else { None }
+        if let Loaded::Image(program) = self.hit(binary)? { Some(&program.image) } else { None }
     }
 
     /// The text of the host's kernel symbols, and the id that they are looked up by.
@@ -302,7 +306,7 @@ impl Library {
                 }
                 _ => None,
             };
-            Some(image?.map(|image| Loaded::Image(Arc::new(image), OnceLock::new())))
+            Some(image?.map(|image| Loaded::of_image(image, binary)))
         };
         if self.search.vmlinux.is_some()
             || self.guest_vmlinux.is_some() && binary.mode == CpuMode::GuestKernel
@@ -320,15 +324,15 @@ impl Library {
 
     fn load(&self, model: &Model, id: BinaryId, binary: &Binary) -> Result<Loaded, Missing> {
         Ok(match binary.kind {
-            BinaryKind::File => Loaded::Image(
-                Arc::new(match binary.deleted_inode {
+            BinaryKind::File => Loaded::of_image(
+                match binary.deleted_inode {
                     Some(inode) => self.search.deleted_image(&binary.path, inode, model.mappers(id)),
                     None => self.search.image_mapped_by(&binary.path, binary.build_id, model.mappers(id)),
-                }?),
-                OnceLock::new(),
+                }?,
+                binary,
             ),
             BinaryKind::Vdso { is_64_bit } => {
-                Loaded::Image(Arc::new(self.search.vdso(binary.build_id, is_64_bit)?), OnceLock::new())
+                Loaded::of_image(self.search.vdso(binary.build_id, is_64_bit)?, binary)
             }
             BinaryKind::Kernel { .. } => {
                 let (symbols, shift) = self.kernel(binary)?;
@@ -372,29 +376,45 @@ impl Library {
 }
 
 impl Loaded {
+    fn of_image(image: Image, binary: &Binary) -> Loaded {
+        Loaded::Image(Arc::new(Program::new(image, &binary.short_name())))
+    }
+
     fn inlined(&self, offset: ImageOffset, with_lines: bool) -> Option<Vec<perfpipe_symbols::SourceFrame>> {
-        let Loaded::Image(image, _) = self else { return None };
-        Some(image.inlined(image.address_at(offset)?, with_lines))
+        let Loaded::Image(program) = self else { return None };
+        Some(program.image.inlined(program.image.address_at(offset)?, with_lines))
     }
 
     fn table(&self) -> Option<&SymbolTable> {
         match self {
-            Loaded::Image(image, _) => Some(image.symbols()),
+            Loaded::Image(program) => Some(program.image.symbols()),
             Loaded::Kernel { symbols, .. } => Some(symbols.core()),
             Loaded::Module { symbols, name } => symbols.module(name),
             Loaded::Function { .. } | Loaded::Jit(_) | Loaded::Nothing(_) => None,
         }
     }
 
+    /// For a return address, which lies past its function if that ends in the call.
+    fn find_caller(&self, offset: ImageOffset) -> Option<(Symbol, u64)> {
+        let call = ImageOffset(offset.0.checked_sub(1)?);
+        let Loaded::Image(program) = self else {
+            return self.find(call).map(|(symbol, into)| (symbol, into + 1));
+        };
+        let address = LinkAddr(program.image.address_at(call)?.0.checked_add(1)?);
+        let symbol = program.caller_at(address)?;
+        Some((symbol, address.0.checked_sub(symbol.start.0)?))
+    }
+
     fn find(&self, offset: ImageOffset) -> Option<(Symbol, u64)> {
         let address = match self {
             Loaded::Jit(symbols) => return symbols.find(offset),
-            Loaded::Image(image, _) => image.address_at(offset)?,
+            Loaded::Image(program) => program.image.address_at(offset)?,
             Loaded::Kernel { shift, .. } => LinkAddr(offset.0.wrapping_add(*shift)),
             _ => LinkAddr(offset.0),
         };
         let symbol = match self {
             Loaded::Function { start, .. } => Symbol { index: SymbolIndex(0), start: *start },
+            Loaded::Image(program) => program.function_at(address)?,
             _ => self.table()?.find(address)?,
         };
         Some((symbol, address.0.checked_sub(symbol.start.0)?))

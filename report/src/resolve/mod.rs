@@ -18,7 +18,7 @@ pub use cache::AddressCache;
 pub use callchain::CodeAddress;
 pub use code::{Code, Excerpt};
 pub use ends::StackEnds;
-pub use library::{Library, Place};
+pub use library::{Library, Place, binary_in_made_up_name};
 pub use perfpipe_common::records::StackEnd;
 pub use samples::{Hit, Note, SampleReader};
 pub use source::{Source, SourceLine};

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use perfpipe_common::text::printable;
 use perfpipe_common::{ByteOrder, Cursor, Encoder};
-use perfpipe_symbols::SymbolIndex;
+use perfpipe_symbols::Symbol;
 use prefetch_index::prefetch_index;
 
 use super::Shared;
@@ -68,7 +68,7 @@ pub struct Store {
     /// For each place: the length of its text, its position in `texts`, and the text. The cache gives the start.
     bytes: Vec<u8>,
     /// Demangling is slow, and a function has many addresses.
-    functions: HashMap<(BinaryId, SymbolIndex), String>,
+    functions: HashMap<(BinaryId, Symbol), String>,
     /// The callchain that is being written.
     chain: Vec<CodeAddress>,
     found: Vec<u32>,
@@ -137,11 +137,11 @@ impl Store {
     fn find(&mut self, code: CodeAddress, shared: &Shared<'_>) -> u32 {
         let (model, library) = (&shared.index.model, shared.library);
         let mut store = |place: Place| {
-            let function = place.binary.zip(library.locate(model, place)).map(|(binary, (symbol, into))| {
-                let name = self
-                    .functions
-                    .entry((binary, symbol.index))
-                    .or_insert_with(|| library.name(binary, symbol));
+            let located = library.locate(model, place);
+            let is_named = located.map_or(place.marker().is_some(), |(symbol, _)| symbol.is_listed());
+            let function = place.binary.zip(located).map(|(binary, (symbol, into))| {
+                let name =
+                    self.functions.entry((binary, symbol)).or_insert_with(|| library.name(binary, symbol));
                 (name.as_str(), into)
             });
             let start = self.bytes.len();
@@ -150,7 +150,7 @@ impl Store {
             Named { place, function, shared }.format(self.style, &mut self.bytes);
             let length = (self.bytes.len() - start - 8) as u32;
             self.bytes[start..][..4].copy_from_slice(&length.to_ne_bytes());
-            self.texts.push(Text { binary: place.binary, is_named: function.is_some() });
+            self.texts.push(Text { binary: place.binary, is_named });
             start as u32
         };
         self.cache.get(code, model, |place| *self.numbers.entry(place).or_insert_with(|| store(place)))

@@ -66,7 +66,11 @@ impl Charges {
     /// Each stack ends in a frame that names the cause. `profile` gains those frames, and the contexts.
     pub fn into_stacks(self, chains: &Chains, profile: &mut Profile, terms: &Terms<'_>) -> StackTable {
         let module = Some(ModuleId(profile.modules.len() as u32));
-        profile.modules.push(Module { name: OFF_CPU_MODULE.into(), path: OFF_CPU_MODULE.into() });
+        profile.modules.push(Module {
+            name: OFF_CPU_MODULE.into(),
+            path: OFF_CPU_MODULE.into(),
+            build_id: None,
+        });
         if let Some(addresses) = &mut profile.addresses {
             addresses.code.push(Code::nowhere("a wait has no code: annotate one of its callers"));
         }

@@ -96,7 +96,11 @@ pub fn load(mut stored: stored::Profile, recipe: &Recipe<'_>, inlines: bool) -> 
         modules: stored
             .modules
             .iter()
-            .map(|module| Module { name: module.name.to_string(), path: module.path.to_string() })
+            .map(|module| Module {
+                name: module.name.to_string(),
+                path: module.path.to_string(),
+                build_id: None,
+            })
             .collect(),
         frames: stored.frames.iter().map(frame).collect(),
         contexts: stored.groups.iter().map(context).collect(),

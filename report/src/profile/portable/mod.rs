@@ -30,7 +30,7 @@ pub struct Provenance {
 pub fn module(binary: &Binary) -> (Module, bool) {
     match binary.kind {
         BinaryKind::Jit { .. } | BinaryKind::JitDump { .. } | BinaryKind::JitAmbiguous => {
-            (Module { name: "[JIT]".to_owned(), path: "[JIT]".to_owned() }, false)
+            (Module { name: "[JIT]".to_owned(), path: "[JIT]".to_owned(), build_id: None }, false)
         }
         _ => (Module::of(binary), !binary.is_absolute()),
     }

@@ -36,7 +36,7 @@ impl Library {
             Store::Kernel(Arc::new(ListedKernel { symbols, shift, part, id, search, file }))
         };
         match (self.hit(id), &binary.kind) {
-            (Some(Loaded::Image(image, _)), _) => Store::File(image.clone(), Arc::default()),
+            (Some(Loaded::Image(program)), _) => Store::File(program.clone()),
             _ if binary.mode == CpuMode::GuestKernel => {
                 nowhere("the code of a guest's kernel is not at hand; name its file with --guestvmlinux")
             }
