@@ -1,8 +1,8 @@
 //! `script` prints what perf prints, and the programs that read its output take it.
 
 use perfpipe_tests::tolerated::{
-    PARAMETERS_IN_NAMES, address_space_of_frames, assert_same_symbols, has_sound_callers, plt_stubs,
-    uncached_vdso,
+    PARAMETERS_IN_NAMES, address_space_of_frames, assert_same_symbols, functions_without_symbols,
+    has_sound_callers, plt_stubs, uncached_vdso,
 };
 use perfpipe_tests::{Counts, Scratch, Tool, needs, parse_folded, parse_script};
 
@@ -49,7 +49,7 @@ fn split_offset(word: &str) -> (&str, Option<&str>) {
 }
 
 fn is_nameless_in_perf(name: &str) -> bool {
-    plt_stubs(uncached_vdso(name)) != name
+    functions_without_symbols(plt_stubs(uncached_vdso(name))) != name
 }
 
 fn is_system_perf(perf: &Tool) -> bool {

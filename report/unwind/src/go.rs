@@ -151,7 +151,7 @@ const RETURN: u8 = 0xc3;
 /// `push %rbp; mov %rsp, %rbp`, or before Go 1.21 `lea N(%rsp), %rbp`.
 fn sets_frame_pointer_on_x86(code: &[u8]) -> bool {
     let mut windows = code[..code.len().min(LONGEST_PROLOGUE)].windows(4);
-    windows.any(|bytes| matches!(bytes, [0x55, 0x48, 0x89, 0xe5] | [0x48, 0x8d, 0x6c | 0xac, 0x24]))
+    windows.any(|bytes| matches!(bytes, [0x55, 0x48, 0x89, 0xe5] | [0x48, 0x8d, 0x2c | 0x6c | 0xac, 0x24]))
 }
 
 /// `add $N, %rsp; ret`, by when the caller's frame pointer is back.

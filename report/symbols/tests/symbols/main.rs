@@ -5,6 +5,7 @@
 mod bad_input;
 mod debuginfod;
 mod forms;
+mod go;
 mod kernel;
 mod stubs;
 mod workshop;
