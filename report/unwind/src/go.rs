@@ -133,7 +133,7 @@ impl Site<'_> {
     fn has_record(&self) -> bool {
         self.size > 0
             && match self.architecture {
-                Architecture::Aarch64 => self.is_return && !loads_frame_pointer_on_arm(self.before),
+                Architecture::Aarch64 => has_own_frame_pointer_on_arm(self.before),
                 _ => sets_frame_pointer_on_x86(self.before) && !frees_frame_on_x86(self.after),
             }
     }
@@ -159,9 +159,15 @@ fn frees_frame_on_x86(code: &[u8]) -> bool {
     matches!(code, [0x48, 0x83, 0xc4 | 0xec, _, RETURN, ..] | [0x48, 0x81, 0xc4, _, _, _, _, RETURN, ..])
 }
 
-/// `ldr x29, [xN, #M]`, with which some switches take up the chain of the thread's stack.
-fn loads_frame_pointer_on_arm(code: &[u8]) -> bool {
-    code.as_chunks().0.iter().any(|&word| u32::from_le_bytes(word) & 0xffc0_001f == 0xf940_001d)
+/// Whether `code` has set the frame pointer and not loaded another: in an epilogue, or in those switches that
+/// take up the chain of the thread's stack.
+fn has_own_frame_pointer_on_arm(code: &[u8]) -> bool {
+    /// `sub x29, sp, #8`
+    const SET: u32 = 0xd100_23fd;
+    /// `ldr`, `ldur` and `ldp` into `x29`, without their addresses.
+    const LOADS: [u32; 3] = [0xf940_001d, 0xf840_001d, 0xa940_001d];
+    let mut words = code.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word));
+    words.any(|word| word == SET) && !words.any(|word| LOADS.contains(&(word & 0xffc0_001f)))
 }
 
 /// For a frame that has switched stacks: the part of the kernel's `chain` that holds its callers, which is
@@ -192,4 +198,45 @@ pub fn callers_in_chain<'a>(
         found.filter(|_| architecture == Architecture::Aarch64 && is_just_below).map(|at| at + 1)
     };
     Some(by_record.or_else(by_address).map_or(&[], |position| &chain[position..]))
+}
+
+#[cfg(test)]
+mod tests {
+    use perfpipe_common::records::Registers;
+    use perfpipe_common::{ByteOrder, Words};
+
+    use super::*;
+
+    const START: u64 = 0x9000;
+    /// A record on the goroutine's stack, which lies below the thread's.
+    const OWN: u64 = 0x1000;
+    const SWITCH: u64 = 0x500;
+    const CHAIN: [u64; 4] = [0x400, SWITCH, 0x600, 0x700];
+
+    fn callers(architecture: Architecture, prologue: &[u8], first_record: u64) -> Option<Vec<u64>> {
+        let mask = if architecture == Architecture::Aarch64 { 0xd << 29 } else { 0x7 << 6 };
+        let values = [OWN, START + 32, SWITCH].map(u64::to_le_bytes);
+        let registers = Registers { abi: 2, values: Words::new(values.as_flattened(), ByteOrder::Little) };
+        let frame = Frame::sampled(architecture, &registers, mask)?;
+        let site = Site { architecture, size: 16, is_return: true, before: prologue, after: &[] };
+        let words = [START + 16, 0x400, OWN, SWITCH].map(u64::to_le_bytes);
+        let stack = Stack { start: VirtAddr(START), bytes: words.as_flattened() };
+        let (rule, chain) = (site.on_other_stack(site.has_record()), CHAIN.map(VirtAddr));
+        let callers = callers_in_chain(&frame, &rule, &stack, (first_record, &chain))?;
+        Some(callers.iter().map(|address| address.0).collect())
+    }
+
+    #[test]
+    fn the_chain_goes_on_only_from_a_switch_that_has_its_own_record() {
+        let (whole, cut) = (Some(CHAIN[2..].to_vec()), Some(Vec::new()));
+        let framed = [0x55, 0x48, 0x89, 0xe5];
+        assert_eq!(callers(Architecture::X86_64, &framed, START), whole);
+        assert_eq!(callers(Architecture::X86_64, &[0x90; 4], START), cut);
+        // C code has put the register to another use, so the kernel's chain is noise.
+        assert_eq!(callers(Architecture::X86_64, &framed, 42), cut);
+
+        let [set, load] = [0xd100_23fd, 0xf940_379d].map(u32::to_le_bytes);
+        assert_eq!(callers(Architecture::Aarch64, &set, START - 8), whole);
+        assert_eq!(callers(Architecture::Aarch64, &[set, load].concat(), START - 8), cut);
+    }
 }

@@ -71,7 +71,9 @@ impl GoTables {
             inlined: None,
         };
         let bounds = [tables.start(0)?.0, tables.start(tables.count)?.0];
-        if bounds != module[FIRST_FUNCTION..TEXT] {
+        let is_plausible = bounds[1].wrapping_sub(bounds[0]) < file.bytes.len() as u64
+            && (0..=tables.count).map(|index| tables.start(index)).is_sorted();
+        if bounds != module[FIRST_FUNCTION..TEXT] || !is_plausible {
             return None;
         }
         // The oldest layout refers to each list by its address.

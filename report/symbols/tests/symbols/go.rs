@@ -9,12 +9,14 @@ use crate::workshop::{Workshop, has, name_at, text};
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/programs/go");
 /// It outlives the test, because another processor's runtime takes seconds to compile.
 const CACHE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/go");
+/// addr2line 2.40 finds no inlined calls in the DWARF 5 of Go 1.25 and later. Earlier ones lack the switch.
+const OLDER_DWARF: &str = "if GOEXPERIMENT=nodwarf5 go env GOROOT; then export GOEXPERIMENT=nodwarf5; fi";
 
 /// Leaves the program as `full`, and a stripped copy as `app`.
 fn build(command: &str, binutils: &str) -> Workshop {
     let shop = Workshop::new();
     shop.run(&format!(
-        "cp {SOURCES}/*.go .; export GOCACHE={CACHE}; {command}; {binutils}objcopy --strip-all full app"
+        "cp {SOURCES}/*.go .; export GOCACHE={CACHE}; {OLDER_DWARF}; {command}; {binutils}objcopy --strip-all full app"
     ));
     shop
 }
@@ -95,11 +97,15 @@ fn damaged_tables_cost_only_names() {
     let (sound, functions) = (fs::read(shop.path("app")).unwrap(), functions(&shop));
     let range = shop.app().section_range(".gopclntab").unwrap();
     let start = shop.app().offset_of(range.start).unwrap().0 as usize;
+    let word = |index: usize| usize::from_le_bytes(*sound[start + 8 * index..].first_chunk().unwrap());
+    let list = start + word(8)..start + word(8) + 8 * word(1) + 4;
     let mut random = fastrand::Rng::with_seed(1);
     for round in 0..40 {
         let mut bytes = sound.clone();
         let (length, changes) = if round % 2 == 0 { (72, 1) } else { (range.end.0 - range.start.0, 20_000) };
         (0..changes).for_each(|_| bytes[start + random.usize(..length as usize)] = random.u8(..));
+        // Disorder in the list of functions would have the tables refused as a whole.
+        bytes[list.clone()].copy_from_slice(&sound[list.clone()]);
         fs::write(shop.path("app"), bytes).unwrap();
         let image = shop.app();
         for address in functions.iter().map(|(ends, _)| ends[1]) {
