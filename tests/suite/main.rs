@@ -68,3 +68,4 @@ mod trace;
 mod tracepoints;
 mod unwinding;
 mod unwound;
+mod whole_stacks;

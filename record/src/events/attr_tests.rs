@@ -32,7 +32,8 @@ fn events_on(machine: &Machine, flags: &str) -> Vec<(String, EventAttr, Placemen
     let (request, target) = (request_on(machine, flags).unwrap(), Target::Launched(Pid(7)));
     let setup = Setup::new(&FakeKernel::willing(), &request, &target).unwrap();
     let all = setup.specs.iter().zip(setup.events()).zip(0..);
-    all.map(|((spec, event), index)| (spec.name(), event.attr, setup.placement(EventIndex(index)))).collect()
+    all.map(|((spec, event), index)| (spec.name(), event.attr, setup.placement(EventIndex(index), false)))
+        .collect()
 }
 
 fn events(flags: &str) -> Vec<(String, EventAttr, Placement)> {
@@ -146,7 +147,7 @@ fn a_tracepoint_with_a_period_does_not_sample_every_occurrence() {
 
 #[test]
 fn only_an_empty_raw_field_takes_a_spare_chain() {
-    let all = attrs::<3>("--call-graph dwarf -e cs,sched:sched_switch,kprobe:f");
+    let all = attrs::<3>("--call-graph dwarf,8192 -e cs,sched:sched_switch,kprobe:f");
     let seen =
         all.map(|attr| (attr.sample_type.contains(S::RAW), attr.flags.contains(F::EXCLUDE_CALLCHAIN_USER)));
     assert_eq!(seen, [(true, false), (true, true), (false, true)]);

@@ -1,6 +1,7 @@
 //! The symbols of a recording's binaries. Each is loaded when it is first hit, once for all processes.
 
 mod handles;
+mod missing;
 mod program;
 
 use std::path::PathBuf;
