@@ -169,7 +169,7 @@ pub fn why_cut(end: StackEnd, index: &Index, without_rules: impl FnOnce() -> Str
                 let sizes = index.metadata.events.iter().map(|(_, event)| event.attr.sample_stack_user);
                 about_short_copies(sizes.max().unwrap_or(0))
             }
-            StackEnd::NotCopied => "end where the kernel could not copy the stack, as in an exec, a page fault on it, or a signal's own stack".to_owned(),
+            StackEnd::NotCopied => "end where the kernel could not copy the stack, as in an exec, a page fault on it, a signal's own stack, or a Go program's system stack".to_owned(),
             StackEnd::NoRules => format!(
                 "end in code with no unwind rules or frame pointer, {}",
                 without_rules()

@@ -8,6 +8,7 @@ mod derive;
 mod doubt;
 mod expression;
 mod frame;
+mod go;
 mod instruction;
 mod outer;
 mod rule;

@@ -10,6 +10,10 @@ use crate::architecture::Register;
 pub(crate) enum Cfa {
     Offset(Register, i32),
     Expression(Box<[u8]>),
+    /// This far above the stack pointer, in a function that keeps a frame pointer too.
+    Framed(i32),
+    /// On another stack, just above the record that the frame pointer points at.
+    Switched,
 }
 
 /// The rare ways to get a register of the caller.
@@ -90,7 +94,8 @@ impl Rule {
     /// Whether the function has put itself on the chain of frame pointers.
     pub(crate) fn keeps_frame_pointer(&self, architecture: Architecture) -> bool {
         // gcc for aarch64 describes a frame by the stack pointer even when it has set the frame pointer.
-        let is_based_on_it = matches!(self.cfa, Cfa::Offset(base, _) if base == architecture.frame_pointer());
+        let is_based_on_it = matches!(self.cfa, Cfa::Offset(base, _) if base == architecture.frame_pointer())
+            || matches!(self.cfa, Cfa::Framed(_) | Cfa::Switched);
         self.has_record(architecture) && (is_based_on_it || architecture == Architecture::Aarch64)
     }
 

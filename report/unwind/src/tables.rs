@@ -14,7 +14,7 @@ use crate::architecture::Register;
 use crate::derive::{Callees, Program};
 use crate::instruction::call_before;
 use crate::rule::{Basis, Cfa, Kind, Recovery};
-use crate::{Architecture, CallSite, Rule, stubs};
+use crate::{Architecture, CallSite, Rule, go, stubs};
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
 type Entry<'a> = FrameDescriptionEntry<Slice<'a>>;
@@ -85,6 +85,9 @@ impl FrameTables {
         is_return: bool,
         scratch: &mut Scratch,
     ) -> Option<Rule> {
+        if let Some(rule) = go::rule(image, address, is_return, self.architecture) {
+            return Some(rule);
+        }
         let (architecture, instruction) = (self.architecture, address.0.checked_sub(is_return.into())?);
         let described = self
             .in_eh_frame(instruction, scratch)

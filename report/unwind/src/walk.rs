@@ -9,8 +9,8 @@ use perfpipe_common::VirtAddr;
 use crate::architecture::Register;
 use crate::doubt::Owner;
 use crate::frame::Failure;
-use crate::rule::{Basis, Kind};
-use crate::{Architecture, CallSite, Frame, OuterFrames, Rule, Stack, doubt, stubs};
+use crate::rule::{Basis, Cfa, Kind};
+use crate::{Architecture, CallSite, Frame, OuterFrames, Rule, Stack, doubt, go, stubs};
 
 /// More than fit in the largest copy of a stack. Signal frames that point at each other could go on forever.
 const MOST_FRAMES: usize = 8192;
@@ -117,6 +117,12 @@ pub fn unwind<'a>(
                 }
             },
         };
+        if matches!(rule.cfa, Cfa::Switched)
+            && let Some(rest) = go::callers_in_chain(&frame, rule, &stack, (first_record, chain))
+        {
+            let end = follow_chain(rest, basis, architecture, code, visit);
+            return if end == End::Beyond { End::Elsewhere } else { end };
+        }
         guessed = std::ptr::eq(rule, &by_frame_pointer);
         // On aarch64 the record may be anywhere in its frame, so it does not tell where the caller's starts.
         stack_is_known = !guessed || architecture != Architecture::Aarch64;

@@ -134,7 +134,7 @@ fn hundredths(percentage: &str) -> Option<u64> {
 
 /// One spelling for the names on which the tools differ by design.
 fn common_name(function: &str) -> &str {
-    let is_nameless = function.starts_with(['[', '0']);
+    let is_nameless = function.starts_with(['[', '0']) || function.contains("@0x");
     // perf 6.1 gives PLT stubs to `_init` or to nothing, and names the vDSO only from its build-id cache.
     let perf_cannot_name =
         function.ends_with("@plt") || function == "_init" || function.starts_with("__vdso_");
