@@ -165,6 +165,9 @@ fn branches_and_registers() {
         B::USER | B::CALL_STACK | B::NO_FLAGS | B::NO_CYCLES | B::HW_INDEX
     );
     assert!(opened("-b", |_, _| None).unwrap().1.features.get(FeatureId::BRANCH_STACK).is_some());
+    assert!(
+        opened("--call-graph lbr", |_, _| None).unwrap().1.features.get(FeatureId::BRANCH_STACK).is_none()
+    );
     let [attr] = attrs("-I --user-regs=SP");
     assert!(attr.sample_type.contains(S::REGS_INTR | S::REGS_USER));
     let stack_pointer = if cfg!(target_arch = "x86_64") { 7 } else { 31 };

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use perfpipe_common::abi::{AttrFlags, SampleFormat};
 use perfpipe_common::features::Group;
-use perfpipe_common::{EventIndex, FeatureId, Features, Metadata};
+use perfpipe_common::{Event, EventIndex, FeatureId, Features, Metadata};
 
 use super::catalog::Catalog;
 use super::spec::Membership;
@@ -25,6 +25,14 @@ pub fn machine_sections(catalog: &Catalog, events: &[EventSpec]) -> Result<Featu
             catalog.pmus.iter().for_each(|pmu| _ = out.u32(pmu.kind).counted_string(pmu.name.as_bytes()));
         });
     }
+    // By this, readers tell a stack of calls that is full from one that is whole.
+    let capacities =
+        catalog.pmus.iter().filter(|pmu| pmu.is_core).filter_map(|pmu| pmu.text("caps/branches"));
+    if let Some(capacity) = capacities.max_by_key(|capacity| capacity.parse::<u32>().ok()) {
+        features.set(FeatureId::CPU_PMU_CAPS, |out| {
+            out.u32(1).counted_string(b"branches").counted_string(capacity.as_bytes());
+        });
+    }
     Ok(features)
 }
 
@@ -32,7 +40,12 @@ impl Request {
     /// Adds the sections about the events. `metadata` holds them as they were opened.
     pub fn describe(&self, Metadata { events, features }: &mut Metadata) {
         self.sections.iter().for_each(|(id, section)| features.set_bytes(id, section));
-        if events.iter().any(|(_, event)| event.attr.sample_type.contains(SampleFormat::BRANCH_STACK)) {
+        // It turns readers from samples to branches, so it is not for branches that stand for a call chain.
+        let profiles_branches = |(spec, event): (&EventSpec, &Event)| {
+            event.attr.sample_type.contains(SampleFormat::BRANCH_STACK)
+                && !self.call_graph_of(spec).is_some_and(|call_graph| call_graph.by_branches)
+        };
+        if self.events.iter().zip(events.as_slice()).any(profiles_branches) {
             features.set_bytes(FeatureId::BRANCH_STACK, &[]);
         }
         let mut groups: Vec<Group> = Vec::new();

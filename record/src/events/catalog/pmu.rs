@@ -83,10 +83,13 @@ impl Pmu {
         names_in(&self.folder.join(folder))
     }
 
+    pub fn text(&self, file: &str) -> Option<String> {
+        Some(fs::read_to_string(self.folder.join(file)).ok()?.trim().to_owned())
+    }
+
     /// The number in one of its files.
     pub fn hexadecimal(&self, file: &str) -> Option<u32> {
-        let text = fs::read_to_string(self.folder.join(file)).ok()?;
-        u32::from_str_radix(text.trim().trim_start_matches("0x"), 16).ok()
+        u32::from_str_radix(self.text(file)?.trim_start_matches("0x"), 16).ok()
     }
 
     /// Whether it has the field, and `counter` gives that a value.
