@@ -128,6 +128,8 @@ impl Request {
             }
         } else if call_graph.method == Method::Branches && !attr.is_dummy() {
             attr.branch_sample_type = CALL_STACK;
+        } else if !attr.is_dummy() {
+            super::first_caller::ask_for(spec, attr);
         }
     }
 }

@@ -9,6 +9,7 @@ pub mod cgroups;
 mod contents;
 #[cfg(test)]
 pub mod fake;
+mod first_caller;
 mod forms;
 mod header;
 mod keepers;
