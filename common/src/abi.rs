@@ -85,6 +85,8 @@ impl Misc {
     pub const SWITCH_OUT: u16 = 1 << 13;
     pub const SWITCH_OUT_PREEMPT: u16 = 1 << 14;
     pub const MMAP_BUILD_ID: u16 = 1 << 14;
+    /// On a sample: its address is that of the very instruction that caused it.
+    pub const EXACT_IP: u16 = 1 << 14;
     pub const BUILD_ID_SIZE: u16 = 1 << 15;
 
     pub fn new(mode: CpuMode) -> Misc {

@@ -18,6 +18,7 @@ const BINARIES_LISTED: usize = 5;
 const NOTABLE_GAP: u64 = 100;
 pub const NO_CALLERS: &str =
     "have no callers, as in code without frame pointers: record with `perfpipe record -g`";
+pub const MISSING_CALLER: &str = "lack the caller of the probed function, which has no frame of its own there: record with `perfpipe record -g`";
 pub const NO_MAP: &str = "the recording has no map for those addresses; after --synth=no, merge it with the output of `perfpipe synth`";
 
 /// The samples that hit no symbol, by binary.
@@ -139,9 +140,10 @@ fn about_stacks(index: &Index, ends: &StackEnds) -> impl Iterator<Item = String>
     };
     let mut commonest_first = Vec::from_iter(ends.iter().filter(|&(_, count)| count > 0));
     commonest_first.sort_by_key(|&(_, count)| Reverse(count));
-    commonest_first.into_iter().filter_map(move |(end, count)| {
-        Some(format!("{} of stacks ({count}) {}", share(count, total), why_cut(end, index, without_rules)?))
-    })
+    let cuts = commonest_first.into_iter();
+    let cuts = cuts.filter_map(move |(end, count)| Some((why_cut(end, index, without_rules)?, count)));
+    let gaps = (ends.missing_callers > 0).then(|| (MISSING_CALLER.to_owned(), ends.missing_callers));
+    cuts.chain(gaps).map(move |(what, count)| format!("{} of stacks ({count}) {what}", share(count, total)))
 }
 
 pub fn where_no_rules(binary: Option<&Binary>, path: Option<&str>) -> String {
@@ -162,6 +164,7 @@ pub fn why_cut(end: StackEnd, index: &Index, without_rules: impl FnOnce() -> Str
                 "were cut at the kernel's depth limit: raise the sysctl kernel.perf_event_max_stack".to_owned()
             }
             StackEnd::NotUnwound => "have only the kernel's chain, because unwinding did not keep up or had ended: record with a lower -F, or fewer events".to_owned(),
+            StackEnd::BranchLimit => "fill the processor's branch stack, which drops the outermost calls: record with `perfpipe record -g`".to_owned(),
             StackEnd::TooDeep => "were cut at the most frames that a sample holds".to_owned(),
             StackEnd::NeverDelivered => "lack their user frames, which were deferred and never written".to_owned(),
             StackEnd::Garbled => "were cut at a marker that means nothing".to_owned(),

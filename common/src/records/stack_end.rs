@@ -4,6 +4,7 @@
 //! number in binary, with the kernel's marker for 0 and the user's for 1. A marker only says whose addresses
 //! follow, so other readers make nothing of these.
 
+use crate::Words;
 use crate::abi::context;
 
 /// The numbers are stored in recordings.
@@ -30,11 +31,13 @@ pub enum StackEnd {
     /// The callchain holds a marker that means nothing.
     Garbled = 9,
     OtherArchitecture = 10,
+    /// The processor keeps no more calls in its branch stack.
+    BranchLimit = 11,
 }
 
 impl StackEnd {
     /// In the order of their numbers.
-    pub const ALL: [StackEnd; 11] = {
+    pub const ALL: [StackEnd; 12] = {
         use StackEnd::*;
         [
             Whole,
@@ -48,8 +51,18 @@ impl StackEnd {
             NeverDelivered,
             Garbled,
             OtherArchitecture,
+            BranchLimit,
         ]
     };
+
+    /// The word to end an unwound callchain with, where the kernel's own would skip a caller. It spells 0.
+    pub const KNOWN_TO_BE_WHOLE: u64 = context::HYPERVISOR;
+
+    /// Whether a callchain says how it ends, which the kernel's never does.
+    pub fn is_stated_in(chain: Words<'_>) -> bool {
+        chain.iter().rev().find(|word| ![context::KERNEL, context::USER].contains(word))
+            == Some(context::HYPERVISOR)
+    }
 
     /// The words to end a callchain with. A whole stack has none.
     pub fn markers(self) -> impl Iterator<Item = u64> {

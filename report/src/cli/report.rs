@@ -147,7 +147,8 @@ impl ReportArgs {
         let stacks =
             Dimensions { callchain: true, branches: table.dimensions.branches, ..Dimensions::default() };
         let event = job.event;
-        let mut profile = job.profile(if format == Format::Folded { stacks } else { table.dimensions })?;
+        let rows = Dimensions { skid: true, ..table.dimensions };
+        let mut profile = job.profile(if format == Format::Folded { stacks } else { rows })?;
         match format {
             Format::Json => json::write(&profile, &table.grouping, table.style.percent_limit, workers, out),
             Format::Folded => {

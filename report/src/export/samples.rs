@@ -74,7 +74,8 @@ pub fn read(
     mut consume: impl FnMut(&Batch<'_>, &Scope<'_>, &mut [Resolver]) -> Result<()>,
 ) -> Result<Outcome> {
     let (recipe, contexts) = (&request.recipe, Mutex::default());
-    let (mut frames, mut resolvers) = (FrameTable::default(), recipe.workers.states(Resolver::default));
+    let resolver = || Resolver { walker: Walker::from_exact_leaves(), ..Resolver::default() };
+    let (mut frames, mut resolvers) = (FrameTable::default(), recipe.workers.states(resolver));
     let jits = library.jit_search();
     let mut consume = |batch: Batch<'_>| {
         let model = &batch.index.model;

@@ -5,10 +5,10 @@ use std::num::NonZeroU64;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
-use perfpipe_common::abi::{CpuMode, RecordType, SampleFormat};
+use perfpipe_common::abi::{CpuMode, RecordType};
 use perfpipe_common::profile::Fingerprint;
 use perfpipe_common::text::printable;
-use perfpipe_common::{EventAttr, FeatureId, Recording};
+use perfpipe_common::{FeatureId, Recording};
 
 use super::frames::FrameTable;
 use super::off_cpu::{OffCpu, Roles};
@@ -37,6 +37,8 @@ const FINGERPRINTED_BYTES: usize = 64;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Dimensions {
     pub callchain: bool,
+    /// The callchain of a precise sample starts where its interrupt came, as in perf's tables, and not at its leaf.
+    pub skid: bool,
     /// Each line of source is a frame of its own.
     pub lines: bool,
     pub thread: bool,
@@ -128,7 +130,7 @@ impl<'a> Builder<'a> {
         let takes_fingerprints = recipe.dimensions.portable || !slice.is_whole();
         traces.iter_mut().for_each(|traces| traces.catch_up(&batch.index.metadata));
         let traces = traces.as_ref();
-        workers.resize_with(recipe.workers.count(), Worker::default);
+        workers.resize_with(recipe.workers.count(), || Worker::new(recipe.dimensions));
         if library.follow_perf_maps(&batch.index.model) {
             workers.iter_mut().for_each(Worker::forget_names);
             off_cpu.iter_mut().for_each(OffCpu::forget_names);
@@ -240,11 +242,13 @@ impl<'a> Builder<'a> {
             None => profile.shards = StackTable::reduce(tables, recipe.workers),
         }
         profile.recount();
-        let by_frame_pointers =
-            |attr: &EventAttr| attr.sample_type.contains(SampleFormat::CALLCHAIN) && !Walker::unwinds(attr);
         let Dimensions { callchain, branches, .. } = recipe.dimensions;
-        let events: Vec<bool> =
-            index.metadata.events.iter().map(|(_, event)| by_frame_pointers(&event.attr)).collect();
+        let events: Vec<bool> = index
+            .metadata
+            .events
+            .iter()
+            .map(|(_, event)| Walker::follows_frame_pointers(&event.attr))
+            .collect();
         let has_whole_stacks = callchain && !branches && recipe.max_stack == usize::MAX;
         let (without_callers, all) =
             if has_whole_stacks { count_without_callers(&profile, &events, recipe.workers) } else { (0, 0) };
@@ -340,7 +344,9 @@ fn count_without_callers(profile: &Profile, events: &[bool], workers: Workers) -
             if user.next().is_some_and(|first| first.module.is_some()) {
                 all += stack.weight.samples;
                 orphans += stack.weight.samples
-                    * u64::from(user.next().is_none_or(|caller| caller.module.is_none()));
+                    * u64::from(
+                        user.next().is_none_or(|caller| caller.module.is_none() && caller.function.is_none()),
+                    );
             }
         }
         (orphans, all)

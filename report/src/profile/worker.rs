@@ -63,6 +63,11 @@ pub struct Worker {
 }
 
 impl Worker {
+    pub fn new(dimensions: Dimensions) -> Worker {
+        let walker = if dimensions.skid { Walker::default() } else { Walker::from_exact_leaves() };
+        Worker { walker, ..Worker::default() }
+    }
+
     pub fn forget_names(&mut self) {
         self.frames = FrameCache::default();
     }

@@ -19,8 +19,8 @@ pub struct CodeAddress {
     pub is_return: bool,
 }
 
-/// The name of [`CodeAddress::CUT`].
-const CUT_STACK: &str = "[cut stack]";
+const MARKERS: [(CodeAddress, &str); 2] =
+    [(CodeAddress::CUT, "[cut stack]"), (CodeAddress::MISSING_CALLER, "[missing caller]")];
 
 impl CodeAddress {
     /// The frame at the root of a stack that lacks its outer frames. No call returns to this address.
@@ -30,13 +30,16 @@ impl CodeAddress {
         address: VirtAddr(u64::MAX),
         is_return: true,
     };
+    /// Stands for a caller that the kernel's chain skips, and that nothing names.
+    pub const MISSING_CALLER: CodeAddress =
+        CodeAddress { address: VirtAddr(u64::MAX - 1), ..CodeAddress::CUT };
 }
 
 impl Place {
     /// The name of a frame that stands for no code.
     pub fn marker(self) -> Option<&'static str> {
-        (self.binary.is_none() && self.is_return && self.offset.0 == CodeAddress::CUT.address.0)
-            .then_some(CUT_STACK)
+        let (_, name) = MARKERS.into_iter().find(|(code, _)| self.offset.0 == code.address.0)?;
+        (self.binary.is_none() && self.is_return).then_some(name)
     }
 }
 

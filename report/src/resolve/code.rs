@@ -9,8 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use perfpipe_common::text::{printable, printable_path};
 use perfpipe_common::{BuildId, VirtAddr};
 use perfpipe_symbols::{
-    Identity, Image, ImageOffset, KernelSymbols, LinkAddr, MachineCode, Processor, Search, Slot, SymbolTable,
-    demangle,
+    Identity, Image, ImageOffset, KernelSymbols, LinkAddr, MachineCode, Search, Slot, SymbolTable, demangle,
 };
 use perfpipe_unwind::{Architecture, FrameTables};
 
@@ -112,12 +111,7 @@ impl Code {
     /// The bounds of a function that has no symbol, as its unwind rules give them.
     pub fn unnamed_function(&self, address: LinkAddr) -> Option<Range<LinkAddr>> {
         let Store::File(image, tables) = &self.store else { return None };
-        let architecture = match image.processor() {
-            Processor::X86_64 => Architecture::X86_64,
-            Processor::X86 => Architecture::X86,
-            Processor::Aarch64 => Architecture::Aarch64,
-            Processor::Other => return None,
-        };
+        let architecture = Architecture::of_processor(image.processor())?;
         tables.get_or_init(|| FrameTables::new(image, architecture)).function(address)
     }
 

@@ -11,6 +11,8 @@ use crate::model::BinaryId;
 pub struct StackEnds {
     counts: [u64; StackEnd::ALL.len()],
     without_rules: BTreeMap<Option<BinaryId>, u64>,
+    /// The stacks that have a [`MISSING_CALLER`](super::CodeAddress::MISSING_CALLER), however they end.
+    pub missing_callers: u64,
 }
 
 impl StackEnds {
@@ -26,6 +28,7 @@ impl StackEnds {
 
     pub fn add(&mut self, other: &StackEnds) {
         self.counts.iter_mut().zip(other.counts).for_each(|(own, other)| *own += other);
+        self.missing_callers += other.missing_callers;
         other
             .without_rules()
             .for_each(|(binary, count)| *self.without_rules.entry(binary).or_default() += count);

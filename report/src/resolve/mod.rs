@@ -3,14 +3,18 @@
 //! Aggregate views and ordered ones share all of it. A worker owns a [`SampleReader`] and an
 //! [`AddressCache`]; the [`Library`] of symbols is shared, and is reached only when a cache misses.
 
+mod branch_calls;
 mod cache;
 mod callchain;
+mod calls;
 mod code;
 mod ends;
+mod first_caller;
 mod jit;
 mod library;
 mod rules;
 mod samples;
+mod skid;
 mod source;
 mod walker;
 

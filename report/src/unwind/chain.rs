@@ -31,5 +31,8 @@ pub fn write<'a>(
     });
     let end = if depth > most { StackEnd::TooDeep } else { end };
     end.markers().for_each(|marker| _ = words.u64(marker));
+    if end == StackEnd::Whole && walker.doubts_chain(hit) {
+        words.u64(StackEnd::KNOWN_TO_BE_WHOLE);
+    }
     end
 }

@@ -17,7 +17,7 @@ impl Register {
 }
 
 /// All are little-endian.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Architecture {
     X86_64,
     X86,

@@ -63,6 +63,7 @@ pub fn notes(
         .filter_map(|(text, count)| Some(note(Counted::Stacks, 0, &text?, count)))
         .chain([
             note(Counted::Stacks, 20, warnings::NO_CALLERS, without_callers),
+            note(Counted::Stacks, 0, warnings::MISSING_CALLER, ends.missing_callers),
             note(
                 Counted::Samples,
                 1,
