@@ -1,8 +1,8 @@
-//! Boots the emulated machine in which whole systems are recorded.
+//! Boots the emulated machines in which whole systems, and programs for aarch64, are recorded.
 
 use std::collections::BTreeMap;
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -14,8 +14,14 @@ const PATIENCE: Duration = Duration::from_secs(800);
 /// The files that a script left behind in the guest, by name.
 pub type Files = BTreeMap<String, Vec<u8>>;
 
+enum Machine {
+    X86_64,
+    Aarch64,
+}
+
 /// A script of `programs` that runs once, for all the tests that judge its files.
 pub struct Guest {
+    machine: Machine,
     script: &'static str,
     /// Sources in `programs`, and names on the PATH. perfpipe's stages come along anyway.
     programs: &'static [&'static str],
@@ -24,24 +30,40 @@ pub struct Guest {
 
 impl Guest {
     pub const fn new(script: &'static str, programs: &'static [&'static str]) -> Guest {
-        Guest { script, programs, files: OnceLock::new() }
+        Guest { machine: Machine::X86_64, script, programs, files: OnceLock::new() }
+    }
+
+    pub const fn of_aarch64(script: &'static str, programs: &'static [&'static str]) -> Guest {
+        Guest { machine: Machine::Aarch64, script, programs, files: OnceLock::new() }
     }
 
     /// `None` if the test is to be skipped.
     pub fn files(&self) -> Option<&Files> {
-        let launcher = needs::testdata("run-in-vm").filter(|_| needs::x86_64())?;
+        let (launcher, stages) = match self.machine {
+            Machine::X86_64 => {
+                let launcher = needs::testdata("run-in-vm").filter(|_| needs::x86_64())?;
+                (launcher, Tool::perfpipe().path().parent()?.to_owned())
+            }
+            Machine::Aarch64 => (needs::testdata("run-in-arm-vm")?, needs::aarch64_stages()?),
+        };
         // A failure is remembered too, or each test would boot again.
-        let files = self.files.get_or_init(|| std::panic::catch_unwind(|| self.boot(launcher)).ok());
+        let files = self.files.get_or_init(|| std::panic::catch_unwind(|| self.boot(launcher, &stages)).ok());
         Some(files.as_ref().expect("the guest failed: the first test that needed it shows why"))
     }
 
-    fn boot(&self, launcher: PathBuf) -> Files {
+    fn boot(&self, launcher: PathBuf, stages: &Path) -> Files {
         let (built, results) = (Scratch::new(), Scratch::new());
         let (sources, installed): (Vec<&str>, Vec<&str>) =
             self.programs.iter().partition(|name| name.contains('.'));
-        sources.iter().for_each(|source| built.build(source));
-        for stage in ["perfpipe", "perfpipe-record", "perfpipe-synth", "perfpipe-merge"] {
-            built.job("strip", "-o").arg(stage).arg(Tool::perfpipe().path().with_file_name(stage)).succeeds();
+        let (build, strip, names): (fn(&Scratch, &str), _, _) = match self.machine {
+            Machine::X86_64 => {
+                (Scratch::build, "strip", "perfpipe perfpipe-record perfpipe-synth perfpipe-merge")
+            }
+            Machine::Aarch64 => (Scratch::build_for_aarch64, "aarch64-linux-gnu-strip", "perfpipe-record"),
+        };
+        sources.iter().for_each(|source| build(&built, source));
+        for stage in names.split(' ') {
+            built.job(strip, "-o").arg(stage).arg(stages.join(stage)).succeeds();
         }
         // Jobs have a home of their own, and the kernel is to be downloaded only once.
         let usual_cache = || env::home_dir().expect("the user has a home").join(".cache").into();

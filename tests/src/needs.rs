@@ -52,6 +52,13 @@ pub fn flamegraph() -> Option<PathBuf> {
     path
 }
 
+/// The folder in which `cargo xtask test` has built the recorder for aarch64.
+pub fn aarch64_stages() -> Option<PathBuf> {
+    let path = path_in("PERFPIPE_AARCH64_DIR");
+    holds(path.is_some(), "PERFPIPE_AARCH64_DIR to name a folder with perfpipe-record for aarch64");
+    path
+}
+
 /// A program that runs its arguments as a command, with tracefs mounted for that command alone.
 pub fn tracefs() -> Option<&'static str> {
     const WITH_TRACEFS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/programs/with_tracefs.sh");

@@ -1,4 +1,4 @@
-//! Tests start in the order of their names. A guest keeps one core busy for a minute, so both boot first, while
+//! Tests start in the order of their names. A guest keeps one core busy for a minute, so they boot first, while
 //! other tests have the rest of the machine.
 
 use perfpipe_tests::guest::kernel_recording;
@@ -11,4 +11,9 @@ fn the_guest_of_the_recorder_leaves_its_files() {
 #[test]
 fn the_guest_of_the_kernel_tools_leaves_its_files() {
     assert!(kernel_recording("perf", "sched").is_none_or(|scratch| !scratch.read("perf.data").is_empty()));
+}
+
+#[test]
+fn the_guest_of_aarch64_leaves_its_files() {
+    assert!(crate::aarch64::GUEST.files().is_none_or(|files| files.contains_key("probes.data")));
 }

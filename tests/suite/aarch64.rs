@@ -1,34 +1,29 @@
-//! Stacks of a real aarch64 program, which runs under qemu, unwound on this machine.
+//! Stacks of real aarch64 programs, which run under qemu, read on this machine.
 
-use std::fs::File;
+use std::fs::{self, File};
 
-use perfpipe_common::abi::{CpuMode, Misc, SampleFormat as F};
-use perfpipe_common::records::{Mmap, Registers, Sample, SampleId, SampleTail, Trailer, UserStack};
-use perfpipe_common::{
-    ByteOrder, Encoder, Event, EventAttr, FeatureId, Metadata, Pid, Tid, VirtAddr, Words, Writer,
-};
+use perfpipe_common::abi::SampleFormat as F;
+use perfpipe_common::records::{Registers, SampleTail, UserStack};
+use perfpipe_common::{ByteOrder, EventAttr, Words};
+use perfpipe_tests::guest::Guest;
 use perfpipe_tests::{Scratch, parse_folded};
+
+use crate::made_up::MadeUp;
+use crate::probed_callers::{OF_BARE, OF_RECURSIVE, assert_stacks};
+
+pub static GUEST: Guest = Guest::of_aarch64("arm_guest.sh", &["leaf.c", "calls.c"]);
 
 const REGISTER_BYTES: usize = 33 * 8;
 const STACK_BYTES: usize = 16384;
-/// Where a static program's first segment is loaded.
-const BASE: u64 = 0x40_0000;
 
 fn write_recording(scratch: &Scratch, snapshots: &[u8]) {
     let attr = EventAttr {
         sample_type: F::IP | F::TID | F::CALLCHAIN | F::REGS_USER | F::STACK_USER,
-        sample_period: 1,
         sample_regs_user: (1 << 33) - 1,
         sample_stack_user: STACK_BYTES as u32,
         ..EventAttr::default()
     };
-    let mut records = Vec::new();
-    let out = &mut Encoder::new(&mut records, ByteOrder::Little);
-    let (pid, tid, mode, path) = (Pid(1), Tid(1), CpuMode::User, scratch.path("program"));
-    let (start, path) = (VirtAddr(BASE), path.as_os_str().as_encoded_bytes());
-    let map =
-        Mmap { mode, pid, tid, start, length: 1 << 20, protection: Mmap::PROT_EXEC, path, ..Mmap::default() };
-    map.encode(Trailer::Synthesized, out).unwrap();
+    let mut recording = MadeUp::new(scratch, "aarch64", attr);
     for snapshot in snapshots.chunks(REGISTER_BYTES + STACK_BYTES) {
         let (registers, bytes) = snapshot.split_at(REGISTER_BYTES);
         let values = Words::new(registers, ByteOrder::Little);
@@ -37,18 +32,9 @@ fn write_recording(scratch: &Scratch, snapshots: &[u8]) {
             user_stack: UserStack { capacity: STACK_BYTES as u64, bytes },
             ..SampleTail::default()
         };
-        let origin = SampleId { task: Some((pid, tid)), ..SampleId::default() };
-        let sample =
-            Sample { misc: Misc::new(mode), origin, ip: values.get(32).map(VirtAddr), ..Sample::default() };
-        sample.encode(&tail, &attr, out).unwrap();
+        recording.sample(values.get(32).unwrap(), &[], &tail);
     }
-    let mut metadata = Metadata::new(ByteOrder::Little);
-    metadata.events.push(Event { attr, ..Event::default() });
-    metadata.features.set_string(FeatureId::ARCH, b"aarch64");
-    let file = File::create(scratch.path("perf.data")).unwrap();
-    let mut writer = Writer::file(&file, &metadata).unwrap();
-    writer.write(&records).unwrap();
-    writer.finish(&metadata).unwrap();
+    recording.save();
 }
 
 #[test]
@@ -81,5 +67,46 @@ fn every_stack_is_whole_with_signed_returns_and_across_a_signal() {
             "main;sized_at_run_time;leaf",
         ];
         assert_eq!(stacks.keys().map(from_main).collect::<Vec<_>>(), right, "{options}");
+    }
+}
+
+/// The guest's recordings, with its programs where `--symfs .` finds them.
+fn from_guest() -> Option<Scratch> {
+    let (files, scratch) = (GUEST.files()?, Scratch::new());
+    fs::create_dir(scratch.path("bin")).unwrap();
+    for (name, bytes) in files {
+        scratch.write(&if name.contains('.') { name.clone() } else { format!("bin/{name}") }, bytes);
+    }
+    Some(scratch)
+}
+
+#[test]
+fn a_leaf_has_its_caller_whoever_records_it() {
+    let Some(scratch) = from_guest() else { return };
+    let chain = ["main", "outer", "middle", "leaf"];
+    for recording in ["perf.data", "fp.data", "default.data", "copies.data"] {
+        let folded = scratch.perfpipe("report --symfs . --format folded --weight samples -i").arg(recording);
+        let stacks = parse_folded(&folded.text()).regroup(|stack| {
+            let own = stack[1..].iter().skip_while(|name| !chain.contains(&name.as_str()));
+            chain.contains(&stack[1..].last()?.as_str()).then(|| Vec::from_iter(own.cloned()))
+        });
+        assert!(stacks.total() >= 20, "{recording}: {stacks:?}");
+        assert!(
+            stacks.keys().all(|stack| stack.iter().eq(chain.iter().take(stack.len()))),
+            "{recording}: {stacks:?}"
+        );
+        stacks.assert_has(&chain);
+    }
+}
+
+#[test]
+fn a_probe_at_an_entry_has_its_caller_in_the_link_register() {
+    let Some(scratch) = from_guest() else { return };
+    for (function, right) in [("bare", OF_BARE), ("recursive", OF_RECURSIVE)] {
+        assert_stacks(
+            &scratch,
+            &format!("--symfs . -i probes.data --event uprobe:/bin/calls:{function}"),
+            &right,
+        );
     }
 }

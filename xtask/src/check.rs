@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use crate::process::Run;
 use crate::tools::{self, Build, C_COMPILER, CPP_COMPILER, FLAKE8, MYPY, PERF, PYTHON, SHELLCHECK};
 use crate::workspace::{self, cargo};
-use crate::{readers, web};
+use crate::{cross, readers, web};
 
 /// More tests than cores run at once, because many wait: for a terminal, a signal or the guest.
 const TESTS_PER_CORE: usize = 2;
@@ -70,6 +70,7 @@ fn prepare_other_tools() -> Result<Vec<(&'static str, PathBuf)>> {
         ("PERFPIPE_SAMPLY", tools::samply(Build::Quick)?),
         ("PERFPIPE_FLAMEGRAPH", tools::flamegraph()?),
         ("PERFPIPE_CLUSTER", tools::cluster()?),
+        ("PERFPIPE_AARCH64_DIR", cross::recorder()?),
     ];
     Ok([judges, readers::prepare()?, web::prepare()?].concat())
 }

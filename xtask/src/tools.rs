@@ -37,8 +37,9 @@ pub const FOR_SYMBOLS: [Tool; 7] = [
     Tool { program: "ss", package: "iproute2" },
     Tool { program: "aarch64-linux-gnu-g++", package: "g++-aarch64-linux-gnu" },
 ];
-/// For the guest in which whole machines are recorded.
-pub const FOR_GUEST: [Tool; 3] = [
+/// For the guests in which whole machines, and programs for aarch64, are recorded.
+pub const FOR_GUEST: [Tool; 4] = [
+    Tool { program: "qemu-system-aarch64", package: "qemu-system-arm" },
     Tool { program: "qemu-system-x86_64", package: "qemu-system-x86" },
     BUSYBOX,
     Tool { program: "cpio", package: "cpio" },

@@ -1,0 +1,14 @@
+#!/bin/sh
+# Makes the recordings that tests/suite/aarch64.rs judges, in the guest of run-in-arm-vm.
+set -eu
+
+cp /bin/leaf /bin/calls .
+# Any more than the program's own maps would take most of the time.
+perf record -q -N -B --no-bpf-event --synth=no -e cpu-clock:u -g -o perf.data leaf
+record() {
+  perfpipe-record -N --synth=no "$@"
+}
+record -e cycles:u --call-graph fp -o fp.data leaf
+record -e cpu-clock:u -g -o default.data leaf
+record -e cpu-clock:u --call-graph dwarf,2048 -o copies.data leaf
+record -e uprobe:/bin/calls:bare,uprobe:/bin/calls:recursive --call-graph fp -o probes.data calls
