@@ -9,6 +9,7 @@ record() {
   perfpipe-record -N --synth=no "$@"
 }
 record -e cycles:u --call-graph fp -o fp.data leaf
+# Building the unwind stage for the guest takes minutes, so this one falls back on frame pointers.
 record -e cpu-clock:u -g -o default.data leaf
 record -e cpu-clock:u --call-graph dwarf,2048 -o copies.data leaf
 record -e uprobe:/bin/calls:bare,uprobe:/bin/calls:recursive --call-graph fp -o probes.data calls

@@ -4,7 +4,7 @@ use perfpipe_common::EventAttr;
 use perfpipe_common::abi::{AttrFlags, BranchFormat, SampleFormat};
 
 use super::spec::{ChainMethod, Origin};
-use super::{CallGraph, EventSpec, Method, Request, Side};
+use super::{CallGraph, EventSpec, Method, Request, Side, first_caller};
 
 /// The registers that go with a copied stack, as in perf: all general ones. Zero where none is known.
 pub const USER_REGISTERS: u64 = if cfg!(target_arch = "x86_64") {
@@ -128,8 +128,8 @@ impl Request {
             }
         } else if call_graph.method == Method::Branches && !attr.is_dummy() {
             attr.branch_sample_type = CALL_STACK;
-        } else if !attr.is_dummy() {
-            super::first_caller::ask_for(spec, attr);
+        } else if call_graph.method == Method::FramePointers && !attr.is_dummy() {
+            first_caller::ask_for(spec, attr);
         }
     }
 }

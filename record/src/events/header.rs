@@ -7,7 +7,7 @@ use perfpipe_common::{Event, EventIndex, FeatureId, Features, Metadata};
 
 use super::catalog::Catalog;
 use super::spec::Membership;
-use super::{EventSpec, Request};
+use super::{EventSpec, Method, Request};
 
 /// perf's name for a group that has none.
 const UNNAMED_GROUP: &str = "{anon_group}";
@@ -43,7 +43,7 @@ impl Request {
         // It turns readers from samples to branches, so it is not for branches that stand for a call chain.
         let profiles_branches = |(spec, event): (&EventSpec, &Event)| {
             event.attr.sample_type.contains(SampleFormat::BRANCH_STACK)
-                && !self.call_graph_of(spec).is_some_and(|call_graph| call_graph.by_branches)
+                && !self.call_graph_of(spec).is_some_and(|call_graph| call_graph.method == Method::Branches)
         };
         if self.events.iter().zip(events.as_slice()).any(profiles_branches) {
             features.set_bytes(FeatureId::BRANCH_STACK, &[]);
