@@ -16,7 +16,7 @@ use perfpipe_symbols::{
     SymbolTable,
 };
 
-use perfpipe_unwind::{Architecture, Rule, Scratch};
+use perfpipe_unwind::{Architecture, FrameTables, Rule, Scratch};
 
 pub(super) use self::program::Program;
 pub use self::program::binary_in_made_up_name;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use perfpipe_symbols::{Image, LinkAddr, Processor, Symbol};
+use perfpipe_symbols::{Image, LinkAddr, Symbol};
 use perfpipe_unwind::{Architecture, FrameTables};
 
 /// Joins a binary's name and an offset. Readers of `script` would strip a `+0x`, and shells leave this alone.
@@ -41,12 +41,7 @@ impl Program {
     }
 
     pub fn architecture(&self) -> Option<Architecture> {
-        match self.image.processor() {
-            Processor::X86_64 => Some(Architecture::X86_64),
-            Processor::X86 => Some(Architecture::X86),
-            Processor::Aarch64 => Some(Architecture::Aarch64),
-            Processor::Other => None,
-        }
+        Architecture::of_processor(self.image.processor())
     }
 
     pub fn tables(&self) -> Option<&FrameTables> {
