@@ -25,17 +25,23 @@ pub struct Question {
     pub records: Vec<u8>,
     /// Where the samples lie in the shared file.
     pub blocks: Vec<Range<u64>>,
-    /// The threads whose outer frames may have changed, so that what is known of them no longer holds.
-    pub changed: Vec<Tid>,
-    /// It holds for these samples and later ones.
+    /// The looks that may no longer hold.
+    pub ended: Vec<Anchor>,
+    /// They hold for these samples and later ones.
     pub looks: Vec<Look>,
 }
 
-/// A thread's stack from an anchor outward. An anchor is the place of a return address.
+/// The place of a return address in a thread's stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Anchor {
+    pub tid: Tid,
+    pub address: VirtAddr,
+}
+
+/// A thread's stack from an anchor outward.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Look {
-    pub tid: Tid,
-    pub anchor: VirtAddr,
+    pub anchor: Anchor,
     pub bytes: Vec<u8>,
 }
 
@@ -44,7 +50,7 @@ pub struct Answer {
     /// For each block, the callchains of its samples: see [`chains`].
     pub blocks: Vec<Vec<u8>>,
     /// For each thread whose newest cut stack went past its copy: where a [`Look`] would have helped.
-    pub wanted: Vec<(Tid, VirtAddr)>,
+    pub wanted: Vec<Anchor>,
 }
 
 /// The callchains in one of [`Answer::blocks`]. Each is a number of words, and those words.
@@ -58,9 +64,10 @@ impl Question {
         send(socket, |out| {
             put_bytes(out.u64(self.starts_over.into()), &self.records);
             put_list(out, &self.blocks, |out, block| _ = out.u64(block.start).u64(block.end));
-            put_list(out, &self.changed, |out, tid| _ = out.i32(tid.0));
+            put_list(out, &self.ended, put_anchor);
             put_list(out, &self.looks, |out, look| {
-                put_bytes(out.i32(look.tid.0).u64(look.anchor.0), &look.bytes)
+                put_anchor(out, &look.anchor);
+                put_bytes(out, &look.bytes);
             });
         })
     }
@@ -71,14 +78,8 @@ impl Question {
                 starts_over: fields.u64()? != 0,
                 records: bytes(fields)?,
                 blocks: list(fields, |fields| Some(fields.u64()?..fields.u64()?))?,
-                changed: list(fields, |fields| fields.i32().map(Tid))?,
-                looks: list(fields, |fields| {
-                    Some(Look {
-                        tid: Tid(fields.i32()?),
-                        anchor: VirtAddr(fields.u64()?),
-                        bytes: bytes(fields)?,
-                    })
-                })?,
+                ended: list(fields, anchor)?,
+                looks: list(fields, |fields| Some(Look { anchor: anchor(fields)?, bytes: bytes(fields)? }))?,
             })
         })
     }
@@ -88,17 +89,12 @@ impl Answer {
     pub fn send(&self, socket: impl Write) -> io::Result<()> {
         send(socket, |out| {
             put_list(out, &self.blocks, |out, block| put_bytes(out, block));
-            put_list(out, &self.wanted, |out, (tid, anchor)| _ = out.i32(tid.0).u64(anchor.0));
+            put_list(out, &self.wanted, put_anchor);
         })
     }
 
     pub fn receive(socket: impl Read) -> io::Result<Answer> {
-        receive(socket, |fields| {
-            Some(Answer {
-                blocks: list(fields, bytes)?,
-                wanted: list(fields, |fields| Some((Tid(fields.i32()?), VirtAddr(fields.u64()?))))?,
-            })
-        })
+        receive(socket, |fields| Some(Answer { blocks: list(fields, bytes)?, wanted: list(fields, anchor)? }))
     }
 }
 
@@ -122,6 +118,10 @@ fn put_bytes(out: &mut Encoder<'_>, bytes: &[u8]) {
     out.u64(bytes.len() as u64).bytes(bytes);
 }
 
+fn put_anchor(out: &mut Encoder<'_>, anchor: &Anchor) {
+    out.i32(anchor.tid.0).u64(anchor.address.0);
+}
+
 fn put_list<T>(out: &mut Encoder<'_>, items: &[T], put: impl Fn(&mut Encoder<'_>, &T)) {
     out.u64(items.len() as u64);
     items.iter().for_each(|item| put(out, item));
@@ -130,6 +130,10 @@ fn put_list<T>(out: &mut Encoder<'_>, items: &[T], put: impl Fn(&mut Encoder<'_>
 fn bytes(fields: &mut Cursor<'_>) -> Option<Vec<u8>> {
     let length = fields.u64()?;
     fields.bytes(length).map(<[u8]>::to_vec)
+}
+
+fn anchor(fields: &mut Cursor<'_>) -> Option<Anchor> {
+    Some(Anchor { tid: Tid(fields.i32()?), address: VirtAddr(fields.u64()?) })
 }
 
 fn list<T>(fields: &mut Cursor<'_>, item: impl Fn(&mut Cursor<'_>) -> Option<T>) -> Option<Vec<T>> {
@@ -142,14 +146,15 @@ mod tests {
 
     #[test]
     fn a_message_arrives_whole_or_not_at_all() {
+        let anchor = Anchor { tid: Tid(9), address: VirtAddr(0x7000) };
         let question = Question {
             starts_over: true,
             records: vec![1, 2, 3],
             blocks: vec![0..8, 64..80],
-            changed: vec![Tid(7)],
-            looks: vec![Look { tid: Tid(9), anchor: VirtAddr(0x7000), bytes: vec![4; 16] }],
+            ended: vec![anchor],
+            looks: vec![Look { anchor, bytes: vec![4; 16] }],
         };
-        let answer = Answer { blocks: vec![Vec::new(), vec![5; 24]], wanted: vec![(Tid(9), VirtAddr(8))] };
+        let answer = Answer { blocks: vec![Vec::new(), vec![5; 24]], wanted: vec![anchor] };
         let mut sent = Vec::new();
         question.send(&mut sent).unwrap();
         let first = sent.len();

@@ -71,7 +71,11 @@ fn unwinding_keeps_the_stacks_in_a_file_that_perf_reads(perf: &Tool) {
         stacks(&scratch, &perfpipe, "plain.data").assert_equals(&right);
 
         let of_leaf = |stacks: &Stacks| {
-            stacks.regroup(|stack| tolerated::has_sound_callers(stack.last()?).then(|| stack[2..].to_vec()))
+            // perf has no marker for a cut stack, and may have another name for the outermost function.
+            let inner = |stack: &[String]| {
+                stack.iter().filter(|frame| *frame != "[cut stack]").skip(2).cloned().collect()
+            };
+            stacks.regroup(|stack| tolerated::has_sound_callers(stack.last()?).then(|| inner(stack)))
         };
         assert_same_symbols(&of_leaf(&stacks(&scratch, perf, "plain.data")), &of_leaf(&right));
         let script = scratch.tool(perf, "script --no-inline -F comm,ip,sym -i -");

@@ -128,6 +128,10 @@ impl SamplingArgs {
             "the processor records either branches or calls: use -b or -j with `--call-graph fp` or `dwarf`"
         );
         let call_graph = self.call_graph.or(self.call_chains.then(CallGraph::default));
+        // A precise sample's registers are not those of its instruction, which can mislead the unwinder.
+        if call_graph.is_some_and(|call_graph| call_graph.method == Method::Unwound) {
+            events.iter_mut().for_each(|spec| spec.is_default = false);
+        }
         Ok(Request {
             sections: machine_sections(catalog, &events)?,
             cgroups: cgroups::folders(&self.events.cgroups, events.len(), before_cgroups)?,

@@ -97,7 +97,7 @@ pub struct EventSpec {
     pub filter: Option<CString>,
     /// How many steps of precision the kernel has refused.
     pub precision_given_up: u8,
-    /// Whether perfpipe chose the event, and so also chooses its precision.
+    /// Whether perfpipe chose the event, and wants the best precision for it.
     pub is_default: bool,
 }
 

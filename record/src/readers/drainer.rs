@@ -117,6 +117,13 @@ impl<H: AsFd> Drainer<H> {
         self.drain_up_to(Role::Tracking)
     }
 
+    /// Whether the main thread has something to do that should not wait.
+    pub fn needs_tick(&mut self) -> bool {
+        self.holder.as_mut().is_some_and(|holder| std::mem::take(&mut holder.wants_round))
+            || self.delivery.has_made_room
+            || self.delivery.sinks.iter().any(Sink::has_failed)
+    }
+
     pub fn collect_held(&mut self) -> Vec<Held> {
         self.holder.as_mut().map(Holder::collect).unwrap_or_default()
     }
@@ -193,11 +200,6 @@ fn usable<'a>(copies: &'a mut Ring, is_stale: &mut bool, has_no_room: bool) -> O
 }
 
 impl Delivery {
-    /// Whether the main thread has something to do that should not wait.
-    pub fn needs_tick(&self) -> bool {
-        self.has_made_room || self.sinks.iter().any(Sink::has_failed)
-    }
-
     fn take_trace(&mut self, label: AuxTrace, stretch: Stretch<'_>) {
         self.findings.trace_places.extend(trace::write(
             label,

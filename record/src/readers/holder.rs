@@ -3,13 +3,19 @@
 use std::mem::take;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use perfpipe_common::abi::RecordType;
 use perfpipe_common::records::{Registers, Sample, SampleTail, StackEnd, UserStack};
-use perfpipe_common::{ByteOrder, Cpu, Encoder, EventIndex, FileOffset, Record, Records, Words, unwinding};
+use perfpipe_common::{
+    ByteOrder, Cpu, Encoder, EventIndex, FileOffset, Record, Records, Tid, Words, unwinding,
+};
 
 use super::shadows::Copies;
 use crate::events::Forms;
 use crate::unwinding::{Block, Pool};
+
+const THREADS_REMEMBERED: usize = 1 << 14;
+const LAST_EARLY_COPY: u32 = 128;
 
 /// Samples of one CPU that wait for their callchains.
 #[derive(Debug)]
@@ -30,6 +36,10 @@ pub struct Holder {
     pub bytes: u64,
     /// How many samples have kept the kernel's chain since this was last reset.
     pub not_unwound: u64,
+    /// Whether a thread that is new to it may have a stack that is deeper than its copy. A round should then come
+    /// soon, because its samples are cut until the stage has asked for a look.
+    pub wants_round: bool,
+    full_copies: HashMap<Tid, u32>,
     record: Vec<u8>,
     chain: Vec<u8>,
     registers: Vec<u8>,
@@ -37,8 +47,19 @@ pub struct Holder {
 
 impl Holder {
     pub fn new(forms: Arc<Forms>, pool: Arc<Pool>) -> Holder {
-        let (blocks, record, chain, registers) = Default::default();
-        Holder { forms, pool, blocks, bytes: 0, not_unwound: 0, record, chain, registers }
+        let (blocks, full_copies, record, chain, registers) = Default::default();
+        Holder {
+            forms,
+            pool,
+            blocks,
+            bytes: 0,
+            not_unwound: 0,
+            wants_round: false,
+            full_copies,
+            record,
+            chain,
+            registers,
+        }
     }
 
     pub fn forms(&self) -> Arc<Forms> {
@@ -81,9 +102,24 @@ impl Holder {
             sample.encode(&tail, &forms.held[event].attr, &mut Encoder::native(&mut self.record)).is_ok()
                 && self.hold_record(cpu)
         });
+        if let (Some(copy), Some((_, tid))) = (copy, sample.origin.task)
+            && copy.user_stack.bytes.len() as u64 == copy.user_stack.capacity
+        {
+            self.note_full_copy(tid);
+        }
         if !is_held {
             self.store(forms, (event, sample, tail), mask, None, out);
         }
+    }
+
+    /// A thread asks less often as it gets older, until the usual rounds take over.
+    fn note_full_copy(&mut self, tid: Tid) {
+        if self.full_copies.len() == THREADS_REMEMBERED {
+            self.full_copies.clear();
+        }
+        let count = self.full_copies.entry(tid).or_default();
+        *count = count.saturating_add(1);
+        self.wants_round |= count.is_power_of_two() && *count <= LAST_EARLY_COPY;
     }
 
     fn hold_record(&mut self, cpu: Cpu) -> bool {
@@ -99,6 +135,7 @@ impl Holder {
 
     /// Gives up all that it holds.
     pub fn collect(&mut self) -> Vec<Held> {
+        self.wants_round = false;
         let held = |(cpu, block)| Held { cpu, block: Arc::new(block), chains: Vec::new() };
         take(&mut self.blocks).into_iter().map(held).collect()
     }

@@ -125,8 +125,8 @@ impl Readers {
         let round_size =
             duties.watched_size.map_or(ROUND_SIZE, |size| (size as usize / 8 / groups.len()).min(ROUND_SIZE));
         let slowdown = (groups.len() as i64 / GLANCING_READERS).clamp(1, 50);
-        let glance =
-            duties.keeper.as_ref().map(|_| Timespec { tv_sec: 0, tv_nsec: GLANCE_NANOSECONDS * slowdown });
+        let glance = (duties.keeper.is_some() || duties.unwinding.is_some())
+            .then(|| Timespec { tv_sec: 0, tv_nsec: GLANCE_NANOSECONDS * slowdown });
         let mut by_cpu: BTreeMap<Cpu, Vec<Source<H>>> = BTreeMap::new();
         sources.into_iter().for_each(|source| by_cpu.entry(source.cpu).or_default().push(source));
 
@@ -281,7 +281,7 @@ impl<H: AsFd> Worker<H> {
                     self.drainer.snapshot();
                     return Ok((self.drainer.delivery.findings, self.drainer.delivery.totals));
                 }
-                Err(TryRecvError::Empty) if moved > self.round_size || self.drainer.delivery.needs_tick() => {
+                Err(TryRecvError::Empty) if moved > self.round_size || self.drainer.needs_tick() => {
                     (moved, self.drainer.delivery.has_made_room) = (0, false);
                     _ = self.notices.send(Notice::TickNow);
                 }

@@ -74,7 +74,7 @@ impl<'a> Copies<'a> {
     fn pass(&mut self, forms: &Forms, time: Timestamp) {
         while let Some(record) = self.records.peek() {
             if record.kind == RecordType::SAMPLE
-                && let Ok((shadow, copy)) = forms.opened.sample(&record)
+                && let Ok((shadow, copy)) = forms.opened.sample(record)
             {
                 if copy.origin.time > Some(time) {
                     return;

@@ -28,9 +28,10 @@ pub struct Child {
 
 impl Child {
     /// Returns once the stage is ready. `shared` is the file of the pool.
-    pub fn start(shared: File) -> Result<Child> {
+    pub fn start(shared: &File) -> Result<Child> {
         let (program, (mut socket, its_end)) = (siblings::find("report")?, UnixStream::pair()?);
-        let stage = Stage::start(&program, &ARGUMENTS, shared.into(), OwnedFd::from(its_end).into())?;
+        let stage =
+            Stage::start(&program, &ARGUMENTS, shared.try_clone()?.into(), OwnedFd::from(its_end).into())?;
         priority::raise(Some(stage.main_thread()));
         let mut greeting = [0; GREETING.len()];
         socket.set_read_timeout(Some(PATIENCE_FOR_GREETING))?;
@@ -72,7 +73,12 @@ impl Child {
 
     /// For a stage that nobody has asked anything lately.
     pub fn check(&mut self) -> Result<()> {
-        if self.stage.has_ended() { Err(self.ending()) } else { Ok(()) }
+        if self.stage.status().is_some() { Err(self.ending()) } else { Ok(()) }
+    }
+
+    /// Whether it has ended by itself, and not by a signal.
+    pub fn has_given_up(&mut self) -> bool {
+        self.stage.status().is_some_and(|status| status.code().is_some())
     }
 
     fn ending(&mut self) -> Error {

@@ -9,6 +9,7 @@ mod live_stack;
 mod pool;
 mod watches;
 
+use std::fs::File;
 use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,6 +28,8 @@ use crate::readers::{Held, Readers};
 
 /// The stage starts over, without what has ended, once the records of tasks have doubled and exceed this.
 const SMALL_HISTORY: usize = 2 << 20;
+/// The stage gives up when a binary is shortened under it, as `cp` does. It is started again so many times.
+const MOST_RESTARTS: u32 = 100;
 /// A round's samples are cut if a watched word was written at any time in it, so rounds are short then.
 const WATCHFUL_PAUSE: Duration = Duration::from_millis(20);
 
@@ -39,6 +42,9 @@ pub struct Unwinder {
     arrivals: Receiver<Vec<u8>>,
     /// Or why it is gone.
     child: Result<Child>,
+    /// The file behind the pool.
+    shared: File,
+    restarts: u32,
     history: History,
     /// How much of the history the stage has. `None` if it has to start over.
     sent: Option<usize>,
@@ -57,7 +63,9 @@ impl Unwinder {
             pool,
             inbox,
             arrivals,
-            child: Ok(Child::start(shared)?),
+            child: Ok(Child::start(&shared)?),
+            shared,
+            restarts: 0,
             history: History::default(),
             sent: None,
             size_when_pruned: 0,
@@ -81,7 +89,11 @@ impl Unwinder {
         ensure!(!self.had_samples || readers.drain(), "a reader failed");
         self.arrivals.try_iter().for_each(|records| self.history.add(&records));
         if let Some(Err(error)) = patience.map(|patience| self.ask(&mut held, events, patience)) {
-            (self.child, self.watches, self.lent) = (Err(error), Watches::default(), None);
+            let has_given_up =
+                self.child.as_mut().is_ok_and(Child::has_given_up) && self.restarts < MOST_RESTARTS;
+            self.child = if has_given_up { Child::start(&self.shared) } else { Err(error) };
+            (self.restarts, self.sent, self.lent, self.watches) =
+                (self.restarts + 1, None, None, Watches::default());
         }
         ensure!(!self.had_samples || readers.write_held(held), "a reader failed");
         if self.history.records().len() > SMALL_HISTORY.max(2 * self.size_when_pruned) {
@@ -137,7 +149,7 @@ impl Unwinder {
 
     /// How soon the next round should come, if that matters.
     pub fn longest_pause(&self) -> Option<Duration> {
-        let is_urgent = self.watches.has_unripe() && self.lent.is_none();
+        let is_urgent = self.watches.has_fresh() && self.lent.is_none();
         (self.had_samples && !self.watches.is_empty()).then_some(if is_urgent {
             Duration::ZERO
         } else {

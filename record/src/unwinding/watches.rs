@@ -7,113 +7,124 @@
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use perfpipe_common::unwinding::{Look, Question};
-use perfpipe_common::{Tid, VirtAddr};
+use perfpipe_common::Tid;
+use perfpipe_common::unwinding::{Anchor, Look, Question};
 
 use super::live_stack;
 use crate::events::Tripwire;
 
 /// Each holds a descriptor.
 const MOST_WATCHES: usize = 64;
+/// A deep spell must not push out the watch of a lasting frame. Processors have four debug registers or more.
+const MOST_PER_THREAD: usize = 2;
 const MOST_BYTES: usize = 32 << 20;
 /// A thread whose watches come to nothing is left alone for twice as long each time, between these bounds.
 const SHORTEST_REST: Duration = Duration::from_millis(5);
 const LONGEST_REST: Duration = Duration::from_secs(1);
 /// This keeps the cost of reading large stacks to a few percent.
 const REST_PER_BYTE: Duration = Duration::from_nanos(40);
-/// A thread that has had no watch for so long is forgotten.
+/// A thread whose rest has been over for so long is forgotten.
 const MEMORY: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Default)]
 pub struct Watches {
-    threads: HashMap<Tid, Watched>,
-    changed: Vec<Tid>,
+    /// The oldest first.
+    all: Vec<Watch>,
+    rests: HashMap<Tid, Rest>,
+    /// Those that have ended, until the stage is told.
+    ended: Vec<Anchor>,
 }
 
 #[derive(Debug)]
-struct Watched {
-    watch: Option<Watch>,
-    rest: Duration,
-    next_try: Instant,
+struct Rest {
+    until: Instant,
+    next: Duration,
 }
 
 #[derive(Debug)]
 struct Watch {
+    anchor: Anchor,
     tripwire: Tripwire,
     size: usize,
-    /// Until the stage has it.
-    look: Option<Look>,
-    /// Whether the rings have been emptied since the look, so that all further samples are newer.
-    is_ripe: bool,
+    age: Age,
+}
+
+#[derive(Debug)]
+enum Age {
+    /// The rings may still hold samples that are older than the look.
+    Fresh(Vec<u8>),
+    Ripe(Vec<u8>),
+    Sent,
+    /// It has lasted through a round.
+    Proven,
 }
 
 impl Watches {
     /// Call it after a round's samples have been taken from the rings, and before they are asked about.
     pub fn update(&mut self, question: &mut Question) {
-        for (&tid, thread) in &mut self.threads {
-            if thread.watch.take_if(|watch| !watch.tripwire.is_intact() || !live_stack::exists(tid)).is_some()
-            {
-                self.changed.push(tid);
-            }
-            if let Some(watch) = &mut thread.watch {
-                if watch.is_ripe {
-                    thread.rest = if watch.look.is_none() { SHORTEST_REST } else { thread.rest };
-                    question.looks.extend(watch.look.take());
+        let has_ended =
+            |watch: &mut Watch| !watch.tripwire.is_intact() || !live_stack::exists(watch.anchor.tid);
+        question.ended =
+            self.ended.drain(..).chain(self.all.extract_if(.., has_ended).map(|it| it.anchor)).collect();
+        for Watch { anchor, age, .. } in &mut self.all {
+            *age = match std::mem::replace(age, Age::Proven) {
+                Age::Fresh(bytes) => Age::Ripe(bytes),
+                Age::Ripe(bytes) => {
+                    question.looks.push(Look { anchor: *anchor, bytes });
+                    Age::Sent
                 }
-                watch.is_ripe = true;
-            }
+                Age::Sent => {
+                    self.rests.entry(anchor.tid).and_modify(|rest| rest.next = SHORTEST_REST);
+                    Age::Proven
+                }
+                Age::Proven => Age::Proven,
+            };
         }
         let now = Instant::now();
-        self.threads.retain(|_, thread| thread.watch.is_some() || now < thread.next_try + MEMORY);
-        question.changed.append(&mut self.changed);
+        self.rests.retain(|_, rest| now < rest.until + MEMORY);
     }
 
     /// Takes the anchors of an answer.
-    pub fn set(&mut self, wanted: &[(Tid, VirtAddr)]) {
+    pub fn set(&mut self, wanted: &[Anchor]) {
         let now = Instant::now();
-        for &(tid, anchor) in wanted {
-            let (count, bytes) = self.watches().fold((0, 0), |sum, watch| (sum.0 + 1, sum.1 + watch.size));
-            let thread = self.threads.entry(tid).or_insert(Watched {
-                watch: None,
-                rest: SHORTEST_REST,
-                next_try: now,
-            });
-            // The stage has not had the chance to use a new watch.
-            if now < thread.next_try || thread.watch.as_ref().is_some_and(|watch| watch.look.is_some()) {
+        for &anchor in wanted {
+            let is_of_thread = |watch: &Watch| watch.anchor.tid == anchor.tid;
+            let is_untried = |watch: &Watch| matches!(watch.age, Age::Fresh(_) | Age::Ripe(_));
+            let rest = self.rests.entry(anchor.tid).or_insert(Rest { until: now, next: SHORTEST_REST });
+            if now < rest.until
+                || self
+                    .all
+                    .iter()
+                    .any(|watch| watch.anchor == anchor || is_of_thread(watch) && is_untried(watch))
+            {
                 continue;
             }
-            (thread.next_try, thread.rest) = (now + thread.rest, (2 * thread.rest).min(LONGEST_REST));
-            let old = thread.watch.take();
-            self.changed.extend(old.is_some().then_some(tid));
-            if old.is_some() || count < MOST_WATCHES {
-                let room = MOST_BYTES.saturating_sub(bytes) + old.map_or(0, |old| old.size);
-                thread.watch = Watch::new(tid, anchor, room);
-                let size = thread.watch.as_ref().map_or(0, |watch| watch.size as u32);
-                thread.next_try = thread.next_try.max(now + REST_PER_BYTE * size);
-            }
+            let surplus =
+                (0..self.all.len()).filter(|&at| is_of_thread(&self.all[at])).nth(MOST_PER_THREAD - 1);
+            self.ended.extend(surplus.map(|at| self.all.remove(at).anchor));
+            let room = MOST_BYTES - self.all.iter().map(|watch| watch.size).sum::<usize>();
+            let watch = (self.all.len() < MOST_WATCHES).then(|| Watch::new(anchor, room)).flatten();
+            let cost = REST_PER_BYTE * watch.as_ref().map_or(0, |watch| watch.size as u32);
+            *rest = Rest { until: now + rest.next.max(cost), next: (2 * rest.next).min(LONGEST_REST) };
+            self.all.extend(watch);
         }
     }
 
     /// Whether a look waits for the next round, which should then come at once.
-    pub fn has_unripe(&self) -> bool {
-        self.watches().any(|watch| !watch.is_ripe)
+    pub fn has_fresh(&self) -> bool {
+        self.all.iter().any(|watch| matches!(watch.age, Age::Fresh(_)))
     }
 
     pub fn is_empty(&self) -> bool {
-        self.watches().next().is_none()
-    }
-
-    fn watches(&self) -> impl Iterator<Item = &Watch> {
-        self.threads.values().filter_map(|thread| thread.watch.as_ref())
+        self.all.is_empty()
     }
 }
 
 impl Watch {
     /// The tripwire comes first, so that nothing can change between the look and its start.
-    fn new(tid: Tid, anchor: VirtAddr, room: usize) -> Option<Watch> {
-        let size = live_stack::size_above(tid, anchor).filter(|&size| size <= room)?;
-        let tripwire = Tripwire::set(tid, anchor).ok()?;
-        let bytes = live_stack::read(tid, anchor, size)?;
-        Some(Watch { tripwire, size, look: Some(Look { tid, anchor, bytes }), is_ripe: false })
+    fn new(anchor @ Anchor { tid, address }: Anchor, room: usize) -> Option<Watch> {
+        let size = live_stack::size_above(tid, address).filter(|&size| size <= room)?;
+        let tripwire = Tripwire::set(tid, address).ok()?;
+        Some(Watch { anchor, tripwire, size, age: Age::Fresh(live_stack::read(tid, address, size)?) })
     }
 }

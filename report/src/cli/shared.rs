@@ -335,6 +335,7 @@ impl SymbolArgs {
                 .unwrap_or_default()
                 .to_vec(),
             same_kernel: false,
+            is_recording: false,
             recorded_at: input.written_at(),
             debuginfod: perfpipe_symbols::Debuginfod::from_environment(),
         };

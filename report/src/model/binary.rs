@@ -18,8 +18,8 @@ pub struct Binary {
     pub mode: CpuMode,
     pub path: Vec<u8>,
     pub build_id: Option<BuildId>,
-    /// For a file that had been deleted when it was mapped or described, and has no build id.
-    pub deleted_inode: Option<u64>,
+    /// For a file with no build id, whose path cannot be trusted: it had been deleted, or is still being recorded.
+    pub inode: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -60,7 +60,7 @@ impl Binary {
     pub fn of_map(map: &Mmap<'_>) -> Option<Binary> {
         let mode = if map.mode == CpuMode::Unknown { CpuMode::User } else { map.mode };
         let (kind, path) = if mode.is_kernel() { in_kernel(map)? } else { in_process(map) };
-        Some(Binary { kind, mode, path, build_id: None, deleted_inode: None })
+        Some(Binary { kind, mode, path, build_id: None, inode: None })
     }
 
     pub(super) fn of_perf_map(pid: Pid, parent: Option<BinaryId>) -> Binary {
@@ -70,7 +70,7 @@ impl Binary {
             mode: CpuMode::User,
             path,
             build_id: None,
-            deleted_inode: None,
+            inode: None,
         }
     }
 

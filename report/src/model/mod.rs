@@ -130,11 +130,17 @@ pub struct Model {
     /// The latest moment that a change of maps was replayed at.
     mapped_at: Moment,
     jit: Jit,
+    is_recording: bool,
 }
 
 impl Model {
     pub fn new(clock: Clock) -> Model {
         Model { clock, ..Model::default() }
+    }
+
+    /// For a recording that goes on, on this machine, where a file's inode means something.
+    pub fn of_running_processes() -> Model {
+        Model { is_recording: true, ..Model::new(Clock::Timed) }
     }
 
     /// Processes through which a file may still be reached.

@@ -164,9 +164,9 @@ impl Model {
             BinaryKind::File if binary.build_id.is_some() => {
                 binary.path = cache::without_deleted(map.path).to_vec()
             }
-            BinaryKind::File if cache::without_deleted(map.path) != map.path => {
+            BinaryKind::File if self.is_recording || cache::without_deleted(map.path) != map.path => {
                 if let FileIdentity::Inode { inode, .. } = map.identity {
-                    binary.deleted_inode = Some(inode);
+                    binary.inode = Some(inode);
                 }
             }
             _ => {}
@@ -205,13 +205,8 @@ impl Model {
             });
         }
         let kind = BinaryKind::Generated { start };
-        let binary = Binary {
-            kind,
-            mode: CpuMode::Kernel,
-            path: symbol.name.to_vec(),
-            build_id: None,
-            deleted_inode: None,
-        };
+        let binary =
+            Binary { kind, mode: CpuMode::Kernel, path: symbol.name.to_vec(), build_id: None, inode: None };
         let mapping = Mapping {
             start,
             end,

@@ -213,7 +213,11 @@ impl Library {
         place: Place,
         architecture: Architecture,
     ) -> Option<(&Image, &FrameTables, LinkAddr)> {
-        let Loaded::Image(program) = self.loaded(model, place.binary?) else { return None };
+        // A perf map may be large, and has no rules.
+        let is_jit = |id: &BinaryId| matches!(model.binaries()[id.0 as usize].kind, BinaryKind::Jit { .. });
+        let Loaded::Image(program) = self.loaded(model, place.binary.filter(|id| !is_jit(id))?) else {
+            return None;
+        };
         let image = &program.image;
         let tables = program.tables().filter(|_| program.architecture() == Some(architecture))?;
         // A call that never returns may be the last thing in its segment.
@@ -337,8 +341,8 @@ impl Library {
     fn load(&self, model: &Model, id: BinaryId, binary: &Binary) -> Result<Loaded, Missing> {
         Ok(match binary.kind {
             BinaryKind::File => Loaded::of_image(
-                match binary.deleted_inode {
-                    Some(inode) => self.search.deleted_image(&binary.path, inode, model.mappers(id)),
+                match binary.inode {
+                    Some(inode) => self.search.image_by_inode(&binary.path, inode, model.mappers(id)),
                     None => self.search.image_mapped_by(&binary.path, binary.build_id, model.mappers(id)),
                 }?,
                 binary,

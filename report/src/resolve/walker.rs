@@ -244,9 +244,9 @@ impl Walker {
         let is_full = stack.bytes.len() as u64 == tail.user_stack.capacity && !stack.bytes.is_empty();
         match end {
             End::Outermost | End::Enough => StackEnd::Whole,
-            End::ChainEnded => recorded_end,
-            End::Beyond if is_full => StackEnd::CopyTooShort,
-            End::Beyond | End::Elsewhere => StackEnd::NotCopied,
+            End::ChainEnded if recorded_end != StackEnd::Whole => recorded_end,
+            End::Beyond | End::ChainEnded if is_full => StackEnd::CopyTooShort,
+            End::Beyond | End::ChainEnded | End::Elsewhere => StackEnd::NotCopied,
             _ if stack.bytes.is_empty() => StackEnd::NotCopied,
             End::Astray => StackEnd::Astray,
             End::NoRule => StackEnd::NoRules,

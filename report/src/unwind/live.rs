@@ -9,17 +9,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use foldhash::HashMap;
-use perfpipe_common::unwinding::{Answer, GREETING, Look, MOST_FRAMES, Question};
-use perfpipe_common::{
-    ByteOrder, Encoder, FileOffset, Metadata, Records, Section, Tid, Timestamp, VirtAddr, cache,
-};
+use perfpipe_common::unwinding::{Anchor, Answer, GREETING, Look, MOST_FRAMES, Question};
+use perfpipe_common::{ByteOrder, Encoder, FileOffset, Metadata, Records, Section, Tid, Timestamp, cache};
 use perfpipe_symbols::Search;
 use perfpipe_unwind::{OuterFrames, Stack};
 
 use super::chain;
 use crate::index::{Chunk, Index, Tally, TimeSpan};
 use crate::model::{Clock, Model};
-use crate::resolve::{Library, SampleReader, StackEnd, Walker};
+use crate::resolve::{Hit, Library, SampleReader, StackEnd, Walker};
 use crate::workers::{Workers, share_out};
 
 /// One worker unwinds far more than this many CPUs sample at usual rates.
@@ -42,7 +40,7 @@ struct Unwinder {
 #[derive(Default)]
 struct Unwound {
     chains: Vec<u8>,
-    wanted: Vec<(Timestamp, Tid, VirtAddr)>,
+    wanted: Vec<(Timestamp, Anchor)>,
 }
 
 /// Answers questions until record hangs up.
@@ -53,14 +51,14 @@ pub fn serve() -> Result<()> {
     let shared = shared.context("standard input is not the memory of `perfpipe record`")?;
     let mut socket = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     socket.write_all(GREETING)?;
-    let (mut unwinder, mut looks) = (None, HashMap::default());
+    let (mut unwinder, mut looks) = (None, Vec::new());
     loop {
         let question = match Question::receive(&socket) {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(()),
             question => question?,
         };
-        question.changed.iter().for_each(|tid| _ = looks.remove(tid));
-        looks.extend(question.looks.into_iter().map(|look| (look.tid, look)));
+        looks.retain(|look: &Look| !question.ended.contains(&look.anchor));
+        looks.extend(question.looks);
         unwinder.take_if(|_| question.starts_over);
         let unwinder = unwinder.get_or_insert_with(|| Unwinder::new(&question.records));
         let block = |range: &Range<u64>| shared.bytes().get(range.start as usize..range.end as usize);
@@ -80,11 +78,11 @@ impl Unwinder {
         let mut metadata = Metadata::default();
         records(first_records).for_each(|record| _ = metadata.absorb(&record));
         // No server is asked: samples cannot wait for a download.
-        let search = Search { build_id_cache: cache::folder(), ..Search::default() };
+        let search = Search { build_id_cache: cache::folder(), is_recording: true, ..Search::default() };
         let workers = NonZeroUsize::new(Workers::new(None).count().div_ceil(CPUS_PER_WORKER));
         Unwinder {
             library: Library::new(search, None, false, &metadata),
-            index: Index { model: Model::new(Clock::Timed), metadata, tally: Tally::default() },
+            index: Index { model: Model::of_running_processes(), metadata, tally: Tally::default() },
             walkers: Workers::new(workers).states(Walker::default),
             waiting: Vec::new(),
             next_search: Instant::now(),
@@ -118,7 +116,7 @@ impl Unwinder {
         }
     }
 
-    fn answer(&mut self, blocks: &[&[u8]], looks: &HashMap<Tid, Look>) -> Answer {
+    fn answer(&mut self, blocks: &[&[u8]], looks: &[Look]) -> Answer {
         let (index, library) = (&self.index, &self.library);
         let mut results: Vec<Unwound> = blocks.iter().map(|_| Unwound::default()).collect();
         let mut states: Vec<_> =
@@ -133,30 +131,39 @@ impl Unwinder {
                 for record in records(bytes) {
                     words.clear();
                     reader.read_record(&record, &chunk, |hit| {
-                        let look = looks.get(&hit.thread.tid);
-                        let mut outer = OuterFrames::new(
-                            look.map(|look| Stack { start: look.anchor, bytes: &look.bytes }),
-                        );
-                        let chosen_depth =
-                            Some(hit.attr.sample_max_stack).filter(|depth| (1..MOST_FRAMES).contains(depth));
-                        let (depth, words) =
-                            (chosen_depth.map_or(usize::MAX, usize::from), &mut Encoder::native(words));
-                        let end = chain::write(walker, hit, library, depth, Some(&mut outer), words);
-                        let wanted =
-                            outer.wanted().filter(|_| !matches!(end, StackEnd::Whole | StackEnd::TooDeep));
-                        result.wanted.extend(wanted.map(|anchor| (hit.moment.time, hit.thread.tid, anchor)));
+                        let wanted = unwind(walker, hit, library, looks, words);
+                        result.wanted.extend(wanted.map(|anchor| (hit.moment.time, anchor)));
                     });
                     Encoder::native(&mut result.chains).u64(words.len() as u64 / 8).bytes(words);
                 }
             },
         );
         let mut wanted: Vec<_> = results.iter().flat_map(|result| &result.wanted).collect();
-        wanted.sort_by_key(|(time, ..)| *time);
-        let newest: HashMap<Tid, VirtAddr> =
-            wanted.into_iter().map(|&(_, tid, anchor)| (tid, anchor)).collect();
+        wanted.sort_by_key(|(time, _)| *time);
+        let newest: HashMap<Tid, Anchor> =
+            wanted.into_iter().map(|(_, anchor)| (anchor.tid, *anchor)).collect();
         Answer {
             blocks: results.into_iter().map(|result| result.chains).collect(),
-            wanted: newest.into_iter().collect(),
+            wanted: newest.into_values().collect(),
         }
     }
+}
+
+/// Appends the sample's callchain. If that is cut for want of a look, it gives where to look.
+fn unwind(
+    walker: &mut Walker,
+    hit: &Hit<'_>,
+    library: &Library,
+    looks: &[Look],
+    words: &mut Vec<u8>,
+) -> Option<Anchor> {
+    let tid = hit.thread.tid;
+    let own = looks.iter().filter(|look| look.anchor.tid == tid);
+    let mut outer =
+        OuterFrames::new(own.map(|look| Stack { start: look.anchor.address, bytes: &look.bytes }));
+    let chosen_depth = Some(hit.attr.sample_max_stack).filter(|depth| (1..MOST_FRAMES).contains(depth));
+    let depth = chosen_depth.map_or(usize::MAX, usize::from);
+    let end = chain::write(walker, hit, library, depth, Some(&mut outer), &mut Encoder::native(words));
+    let address = outer.wanted().filter(|_| !matches!(end, StackEnd::Whole | StackEnd::TooDeep))?;
+    Some(Anchor { tid, address })
 }

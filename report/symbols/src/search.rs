@@ -68,6 +68,8 @@ pub struct Search {
     pub same_kernel: bool,
     /// When the recording's file was last written.
     pub recorded_at: Option<SystemTime>,
+    /// The recording goes on, on this machine.
+    pub is_recording: bool,
     /// Servers to ask for what is not on this machine.
     pub debuginfod: Option<Debuginfod>,
 }
@@ -142,14 +144,22 @@ impl Search {
         Ok(image)
     }
 
-    /// Loads a deleted file whose build id was not recorded, from a process that still has it mapped.
-    pub fn deleted_image(&self, path: &[u8], inode: u64, mappers: &[Mapper]) -> Result<Image, Missing> {
-        let path = Path::new(OsStr::from_bytes(cache::without_deleted(path)));
-        let is_it =
-            |place: &PathBuf| place.metadata().is_ok_and(|file| file.ino() == inode && file.nlink() == 0);
-        let places = mappers.iter().filter(|_| self.symfs.is_none()).flat_map(|mapper| mapper.places(path));
-        let program =
-            places.filter(is_it).find_map(|place| open(&place, None).ok()).ok_or(Missing::Deleted)?;
+    /// Loads a file whose build id was not recorded, by its inode: one that was deleted, from a process that still
+    /// has it mapped, or during the recording any file. A container's path may lead to another file here.
+    pub fn image_by_inode(&self, recorded: &[u8], inode: u64, mappers: &[Mapper]) -> Result<Image, Missing> {
+        let path = Path::new(OsStr::from_bytes(cache::without_deleted(recorded)));
+        let is_in_place = self.is_recording && path.as_os_str().as_bytes() == recorded;
+        let is_it = |place: &PathBuf| {
+            place.metadata().is_ok_and(|file| file.ino() == inode && (is_in_place || file.nlink() == 0))
+        };
+        let mappers = mappers.iter().filter(|_| self.symfs.is_none());
+        let places = is_in_place.then(|| path.to_owned()).into_iter();
+        let places = places.chain(mappers.clone().flat_map(|mapper| mapper.places(path))).filter(is_it);
+        // An overlay may show a file under another inode than the kernel reports for its map.
+        let as_its_process_sees_it =
+            mappers.filter(|_| is_in_place).map(|mapper| under(&mapper.root(), path));
+        let program = places.chain(as_its_process_sees_it).find_map(|place| open(&place, None).ok());
+        let program = program.ok_or(Missing::Deleted)?;
         let debug = self.debug_places(path, &program);
         Ok(Image::new(program, debug))
     }

@@ -112,7 +112,7 @@ fn deferred_user_frames_join_their_samples() {
     let user = [at(PROGRAM, 1), at(PROGRAM, 0)].map(u64::to_ne_bytes).concat();
     let deferred = DeferredCallchain { cookie: 1, callchain: Words::new(&user, ByteOrder::NATIVE) };
     scene.add(7, 7, |attr, origin, out| deferred.encode(Trailer::Of(attr, origin), out).unwrap());
-    assert_eq!(scene.stacks(), ["app;main;parse;sys_read 2", "app;sys_read 1"]);
+    assert_eq!(scene.stacks(), ["app;[cut stack];sys_read 1", "app;main;parse;sys_read 2"]);
     assert!(scene.outputs("").1.contains("33% of stacks (1) lack their user frames"));
 }
 

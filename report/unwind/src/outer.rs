@@ -5,6 +5,7 @@
 //! callers has run since, and the look still shows them.
 
 use perfpipe_common::VirtAddr;
+use smallvec::SmallVec;
 
 use crate::frame::Failure;
 use crate::rule::Kind;
@@ -13,21 +14,27 @@ use crate::{Frame, Rule, Stack};
 /// What lies beyond the copy of one stack.
 #[derive(Debug, Default)]
 pub struct OuterFrames<'a> {
-    known: Option<Stack<'a>>,
+    known: SmallVec<[Stack<'a>; 2]>,
+    is_at_anchor: bool,
     /// The outermost return address that a somewhat deeper sample would still have in its copy.
     well_inside: Option<VirtAddr>,
     wanted: Option<VirtAddr>,
 }
 
 impl<'a> OuterFrames<'a> {
-    /// `known` starts at an anchor that has not been written since before the sample.
-    pub fn new(known: Option<Stack<'a>>) -> OuterFrames<'a> {
-        OuterFrames { known, ..OuterFrames::default() }
+    /// Each of `known` starts at an anchor that the thread has not written since before the sample.
+    pub fn new(known: impl IntoIterator<Item = Stack<'a>>) -> OuterFrames<'a> {
+        OuterFrames { known: known.into_iter().collect(), ..OuterFrames::default() }
     }
 
     /// After a walk that left the copy: the anchor that would have let it go on.
     pub fn wanted(&self) -> Option<VirtAddr> {
         self.wanted
+    }
+
+    /// Whether the last step took its return address from an anchor.
+    pub(crate) fn is_at_anchor(&self) -> bool {
+        self.is_at_anchor
     }
 
     /// Takes the result of a step by `rule` from a frame at `below`. At the anchor, it replaces `stack`.
@@ -39,15 +46,16 @@ impl<'a> OuterFrames<'a> {
         stack: &mut Stack<'a>,
         stepped: Result<u64, Failure>,
     ) -> Result<u64, Failure> {
+        self.is_at_anchor = false;
         let stored = rule.stored.iter().find(|(register, _)| *register == rule.return_address);
         let has_moved = rule.kind == Kind::Call && frame.stack_pointer() > below;
         let Some(&(_, offset)) = stored.filter(|_| has_moved) else { return stepped };
         let slot = VirtAddr(frame.stack_pointer().0.wrapping_add_signed(offset.into()));
-        if let Some(known) = self.known.filter(|known| known.start == slot)
+        if let Some(&known) = self.known.iter().find(|known| known.start == slot)
             && let Ok(address) = known.read(slot.0, frame.architecture.word())
             && (stepped == Ok(address) || stepped == Err(Failure::Beyond))
         {
-            (*stack, self.known, self.well_inside) = (known, None, None);
+            (*stack, self.is_at_anchor, self.well_inside) = (known, true, None);
             frame.set(rule.return_address, Ok(address));
             return Ok(address);
         }

@@ -91,6 +91,10 @@ pub fn unwind<'a>(
         }
         // A signal handler returns to code that never called it.
         let follows_call = is_return && !matches!(found, Found::Rule(rule) if rule.kind == Kind::Signal);
+        // The kernel writes that address, which no breakpoint in user space sees.
+        if !follows_call && outer.as_ref().is_some_and(|outer| outer.is_at_anchor()) {
+            return End::Beyond;
+        }
         if !visit(address, follows_call) {
             return End::Enough;
         }

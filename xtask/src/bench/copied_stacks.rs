@@ -64,15 +64,18 @@ fn perf_record(arena: &Arena, output: &str) -> Job {
 }
 
 /// Writes `generic.rs`, and gives the compiler. That is not rustup's, which needs the real home folder.
-pub fn prepare_rustc(arena: &Arena) -> Result<String> {
-    fs::write(arena.folder.join("generic.rs"), generic_source(arena.seed, arena.size(GENERIC_TYPES))?)?;
+pub fn prepare_rustc(arena: &Arena, types: u32) -> Result<String> {
+    fs::write(arena.folder.join("generic.rs"), generic_source(arena.seed, arena.size(types))?)?;
     Ok(format!("{}/bin/rustc", Command::new("rustc").args(["--print", "sysroot"]).read()?.trim()))
 }
 
 /// The compiler, optimizing a generated program.
 pub fn rustc(arena: &Arena) -> Result<&'static str> {
     cached(arena, "rustc.data", |output| {
-        perf_record(arena, output).arg(prepare_rustc(arena)?).args("--edition=2024 -O generic.rs").run()
+        perf_record(arena, output)
+            .arg(prepare_rustc(arena, GENERIC_TYPES)?)
+            .args("--edition=2024 -O generic.rs")
+            .run()
     })
 }
 

@@ -28,6 +28,7 @@ pub const ROWS: [&str; 8] = [
 const RECORDING: &str = "whole.data";
 /// What `-g` samples at by default, for the other recorders.
 const FREQUENCY: &str = "-F 999";
+const GENERIC_TYPES: u32 = 25;
 const FULL_SCALE: u32 = 100;
 const PROGRAMS: [Tool; 6] = [
     PYTHON,
@@ -121,7 +122,10 @@ fn command(arena: &Arena, program: &str, copies: usize) -> Result<String> {
         let compiler = arena.job("cc").args("-Wall -Wextra -Werror -O2 -s -pthread -fomit-frame-pointer");
         compiler.arg(workloads::source("server.c")).output(output).run()
     })?;
-    Ok(format!("env RUSTC={} {script} {program} {scale} {copies}", copied_stacks::prepare_rustc(arena)?))
+    Ok(format!(
+        "env RUSTC={} {script} {program} {scale} {copies}",
+        copied_stacks::prepare_rustc(arena, GENERIC_TYPES)?
+    ))
 }
 
 /// Two timers sample one run at the same instants. The stacks of one are unwound while recording. Those of the

@@ -230,13 +230,8 @@ impl Model {
         let is_parents = self.jit.parents.get(&process).is_some_and(|&(_, parent)| parent == writer);
         let number = self.jit.feeds.len() as u32;
         let [binary, ambiguous] = [BinaryKind::JitDump { number }, BinaryKind::JitAmbiguous].map(|kind| {
-            let binary = Binary {
-                kind,
-                mode: CpuMode::User,
-                path: map.path.to_vec(),
-                build_id: None,
-                deleted_inode: None,
-            };
+            let binary =
+                Binary { kind, mode: CpuMode::User, path: map.path.to_vec(), build_id: None, inode: None };
             BinaryId(self.binaries.intern(binary))
         });
         self.jit.feeds.push(Feed {
