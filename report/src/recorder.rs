@@ -51,7 +51,7 @@ pub struct Recorder {
 impl Recorder {
     pub fn start(arguments: &[OsString], terminal: Terminal) -> Result<(Recorder, Recording)> {
         let (mut recorder, output) = Recorder::spawn(arguments, terminal)?;
-        match Recording::from_file(output) {
+        match Recording::from_child(output) {
             Ok(recording) => Ok((recorder, recording)),
             Err(error) => Err(recorder
                 .failure()

@@ -64,7 +64,7 @@ fn a_running_container_has_its_own_map() {
 fn stacks_that_end_in_generated_code_get_advice_for_a_jit() {
     let scratch = Scratch::new();
     scratch.build("generated.c");
-    scratch.record(&Tool::perfpipe(), "-F 999 --call-graph dwarf ./generated");
+    scratch.record(&Tool::perfpipe(), "-F 999 --call-graph dwarf,8192 ./generated");
     let report = scratch.perfpipe("report").succeeds();
     assert!(report.stderr.contains("-XX:+PreserveFramePointer"), "{report}");
     assert!(report.stderr.contains("left no such file"), "{report}");

@@ -17,7 +17,7 @@ pub fn record_faults(scratch: &Scratch, arguments: &str) {
 
 fn record_places(scratch: &Scratch, options: &str, places: &str) {
     scratch.build_as("places", "places.c", options);
-    scratch.record(&Tool::perfpipe(), &format!("-F 999 --call-graph dwarf ./places {places}"));
+    scratch.record(&Tool::perfpipe(), &format!("-F 999 --call-graph dwarf,8192 ./places {places}"));
 }
 
 fn folded(scratch: &Scratch) -> (Stacks, Outcome) {
@@ -196,7 +196,7 @@ fn the_number_of_threads_changes_nothing() {
     scratch.build_as("places", "places.c", NO_FRAME_POINTERS);
     // Enough samples for one worker to take them in several waves.
     let places = "./places signal altstack vdso syscall threads deep";
-    scratch.record(&Tool::perfpipe(), &format!("-F 7999 --call-graph dwarf {places}"));
+    scratch.record(&Tool::perfpipe(), &format!("-F 7999 --call-graph dwarf,8192 {places}"));
     for command in ["report --format folded", "script", "unwind -o -"] {
         let [one, many] = [1, 5].map(|jobs| scratch.perfpipe(&format!("{command} -j {jobs}")).succeeds());
         assert!(one.stdout == many.stdout && one.stderr == many.stderr, "{one}\n{many}");

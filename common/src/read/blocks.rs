@@ -95,6 +95,7 @@ pub struct BlockReader {
     section: usize,
     order: ByteOrder,
     skipped: u64,
+    pub(super) expects_end: bool,
     broke_off: Arc<AtomicBool>,
 }
 
@@ -122,7 +123,14 @@ impl BlockReader {
     pub(super) fn of_sections(sections: Vec<Section>, order: ByteOrder) -> BlockReader {
         let streams =
             sections.into_iter().map(|section| Stream::new(section.offset(), Source::Mapped(section)));
-        BlockReader { streams: streams.collect(), section: 0, order, skipped: 0, broke_off: Arc::default() }
+        BlockReader {
+            streams: streams.collect(),
+            section: 0,
+            order,
+            skipped: 0,
+            expects_end: true,
+            broke_off: Arc::default(),
+        }
     }
 
     /// Reads the records that stand in for a header from a pipe whose first two words are gone.
@@ -164,7 +172,10 @@ impl BlockReader {
         }
         stream.output_offset = stream.input_offset;
         let streams = VecDeque::from([stream]);
-        Ok((metadata, BlockReader { streams, section: 0, order, skipped, broke_off: Arc::default() }))
+        Ok((
+            metadata,
+            BlockReader { streams, section: 0, order, skipped, expects_end: true, broke_off: Arc::default() },
+        ))
     }
 }
 
@@ -188,12 +199,14 @@ impl BlockReader {
                 stream.output_offset = offset.plus(bytes.len());
                 return Some(Ok(Block { bytes, offset, section: self.section }));
             }
-            let fault = stream.missing_end().filter(|_| {
-                matches!(
-                    result,
-                    Ok(_) | Err(ReadError::Format(FormatError { fault: Fault::Truncated(_), .. }))
-                )
+            let fault = stream.missing_end().filter(|&fault| match &result {
+                Ok(_) => true,
+                Err(ReadError::Format(FormatError { fault: Fault::Truncated(_), .. })) => {
+                    fault == Fault::BrokenOff
+                }
+                Err(_) => false,
             });
+            let fault = fault.filter(|_| self.expects_end);
             self.broke_off.store(fault == Some(Fault::BrokenOff), Ordering::Relaxed);
             let result = fault.map_or(result, |fault| Err(fault.at(stream.input_offset).into()));
             self.streams.pop_front();

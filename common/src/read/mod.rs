@@ -128,6 +128,15 @@ impl Recording {
         Input::from_file(file)?.into_recording()
     }
 
+    /// For the pipe of a child, whose exit status tells whether it has finished.
+    pub fn from_child(pipe: File) -> Result<Recording, ReadError> {
+        let mut recording = Recording::from_file(pipe)?;
+        if let Body::Streamed(blocks) = &mut recording.body {
+            blocks.expects_end = false;
+        }
+        Ok(recording)
+    }
+
     fn from_opening(opening: Opening, start: &[u8], mut file: File) -> Result<Recording, ReadError> {
         if opening.is_pipe() {
             let mut prologue = Vec::new();

@@ -119,10 +119,13 @@ proptest! {
     }
 }
 
-/// The records of a pipe start with one that names each event.
+/// The records of a pipe start with one that names each event. Those that we write lie between two marks.
 fn after_event_names(contents: &Contents) -> &[u8] {
     let names = contents.records().take_while(|record| record.kind == RecordType::EVENT_UPDATE);
-    &contents.data[names.map(|record| record.bytes.len()).sum()..]
+    let rest = &contents.data[names.map(|record| record.bytes.len()).sum()..];
+    let [promise, end] =
+        [StreamMark::Promise, StreamMark::End].map(|mark| mark.record(contents.metadata.order()));
+    rest.strip_prefix(&promise[..]).map_or(rest, |rest| rest.strip_suffix(&end[..]).unwrap())
 }
 
 fn named_events(count: u64, ids_each: u64) -> Original {

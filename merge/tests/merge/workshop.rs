@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use perfpipe_common::abi::RecordType;
+use perfpipe_common::records::StreamMark;
 use perfpipe_common::{Form, Metadata, Recording};
 use tempfile::TempDir;
 
@@ -84,8 +85,9 @@ impl Workshop {
         let (mut kinds, mut samples) = (Vec::new(), Vec::new());
         for block in body.into_blocks(&metadata).map(Result::unwrap) {
             for record in block.records(metadata.order()).map(Result::unwrap) {
-                // The pipe form names its events with these.
-                kinds.extend(Some(record.kind).filter(|&kind| kind != RecordType::EVENT_UPDATE));
+                // The pipe form names its events with these, and marks its ends.
+                let is_of_form = record.kind == RecordType::EVENT_UPDATE || StreamMark::of(&record).is_some();
+                kinds.extend((!is_of_form).then_some(record.kind));
                 if record.kind == RecordType::SAMPLE {
                     let (index, sample) = metadata.events.sample(&record).unwrap();
                     let name = metadata.events[index].name().escape_ascii().to_string();

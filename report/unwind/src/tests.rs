@@ -7,7 +7,7 @@ use smallvec::smallvec;
 use crate::Architecture::{self, Aarch64, X86, X86_64};
 use crate::architecture::Register;
 use crate::rule::{Basis, Cfa, Kind, Recovery};
-use crate::{CallSite, Code, End, Found, Frame, Rule, Stack, unwind};
+use crate::{CallSite, Code, End, Found, Frame, OuterFrames, Rule, Stack, unwind};
 
 const SP: u64 = 0x7000;
 /// Function N is the 0x100 bytes from this address times N on. Nothing else is mapped.
@@ -28,6 +28,7 @@ impl Code for Functions {
 
     fn call_before(&mut self, address: VirtAddr) -> CallSite {
         match address.0 % F {
+            _ if matches!(self.find(address, true), Found::Unmapped) => CallSite::Unreadable,
             AFTER_NO_CALL => CallSite::NoCall,
             AFTER_DIRECT_CALL => CallSite::OfDescribed,
             _ => CallSite::Open,
@@ -43,17 +44,32 @@ struct Case {
     link: u64,
     words: Vec<u64>,
     chain: Vec<u64>,
+    /// The words from an anchor outward, with the position of the first.
+    look: Option<(u64, Vec<u64>)>,
 }
 
 impl Case {
     /// The sample is at the start of function 1. An outermost function comes after the given ones.
     fn new(architecture: Architecture, functions: &[Option<Rule>], words: &[u64]) -> Case {
         let functions = [functions, &[Some(Rule::outermost(architecture))]].concat();
-        Case { architecture, functions, frame_pointer: 1, link: 0, words: words.to_vec(), chain: Vec::new() }
+        Case {
+            architecture,
+            functions,
+            frame_pointer: 1,
+            link: 0,
+            words: words.to_vec(),
+            chain: Vec::new(),
+            look: None,
+        }
     }
 
     /// The number of each frame's function.
     fn run(self) -> (Vec<u64>, End) {
+        self.run_and_want().0
+    }
+
+    /// Also the position of the word at which a look would help.
+    fn run_and_want(self) -> ((Vec<u64>, End), Option<u64>) {
         let (mask, values) = match self.architecture {
             Aarch64 => (0xf << 29, vec![self.frame_pointer, self.link, SP, F]),
             _ => (0x7 << 6, vec![self.frame_pointer, SP, F]),
@@ -66,11 +82,17 @@ impl Case {
             self.words.iter().flat_map(|word| word.to_le_bytes().into_iter().take(size)).collect();
         let chain: Vec<_> = self.chain.into_iter().map(VirtAddr).collect();
         let (stack, mut frames) = (Stack { start: VirtAddr(SP), bytes: &bytes }, Vec::new());
-        let end = unwind(frame, stack, &chain, None, &mut Functions(self.functions), |address, _| {
-            frames.push(address.0 / F);
-            true
-        });
-        (frames, end)
+        let look = self
+            .look
+            .map(|(at, words)| (at, Vec::from_iter(words.iter().flat_map(|word| word.to_le_bytes()))));
+        let mut outer =
+            OuterFrames::new(look.iter().map(|(at, bytes)| Stack { start: VirtAddr(SP + 8 * at), bytes }));
+        let end =
+            unwind(frame, stack, &chain, Some(&mut outer), &mut Functions(self.functions), |address, _| {
+                frames.push(address.0 / F);
+                true
+            });
+        ((frames, end), outer.wanted().map(|anchor| (anchor.0 - SP) / 8))
     }
 }
 
@@ -203,4 +225,25 @@ fn a_realigned_stack_is_found_through_memory() {
     let rule = Rule { cfa: Cfa::Expression(SAVED_BELOW_FRAME_POINTER.into()), ..pushed(0).unwrap() };
     let case = Case::new(X86_64, &[Some(rule)], &[SP + 32, 0, 0, 2 * F]);
     assert_eq!(Case { frame_pointer: SP + 8, ..case }.run(), (vec![1, 2], End::Outermost));
+}
+
+#[test]
+fn a_look_serves_only_a_stack_that_has_a_frame_at_its_anchor() {
+    // Function 1 calls itself, and the copy holds eight of its frames.
+    let case = Case::new(X86_64, &[pushed(0)], &[F; 8]);
+    assert_eq!(case.clone().run_and_want(), ((vec![1; 9], End::Beyond), Some(5)));
+    let with = |at, words: &[u64]| Case { look: Some((at, words.to_vec())), ..case.clone() }.run();
+    assert_eq!(with(5, &[F, F, F, F, 2 * F]), ([vec![1; 10], vec![2]].concat(), End::Outermost));
+    assert_eq!(with(9, &[2 * F]).1, End::Beyond, "a frame lies between the copy and the look");
+    assert_eq!(with(5, &[2 * F]).1, End::Beyond, "the copy has another caller there");
+}
+
+#[test]
+fn a_huge_frame_is_crossed_at_its_own_return_address_unless_the_kernel_wrote_that() {
+    let signal = Rule { kind: Kind::Signal, ..pushed(0).unwrap() };
+    let case = Case::new(X86_64, &[pushed(0), pushed(100), Some(signal)], &[2 * F, 0, 0, 0]);
+    assert_eq!(case.clone().run_and_want(), ((vec![1, 2], End::Beyond), Some(101)));
+    let with = |words: &[u64]| Case { look: Some((101, words.to_vec())), ..case.clone() }.run();
+    assert_eq!(with(&[4 * F]), (vec![1, 2, 4], End::Outermost));
+    assert_eq!(with(&[3 * F, 4 * F]), (vec![1, 2], End::Beyond));
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use perfpipe_common::abi::{CpuMode, RecordType};
-use perfpipe_common::records::{Comm, FileIdentity, Mmap, Task};
+use perfpipe_common::records::{Comm, FileIdentity, Mmap, StreamMark, Task};
 use perfpipe_common::{BuildIdEntry, Form, Pid, Recording};
 
 /// The records of one output as text, by process. The kernel's are under pid -1.
@@ -23,7 +23,7 @@ impl Described {
         let mut lines: BTreeMap<i32, Vec<String>> = BTreeMap::new();
         for block in body.into_blocks(&metadata).map(Result::unwrap) {
             for record in block.records(metadata.order()).map(Result::unwrap) {
-                if record.kind == RecordType::FINISHED_ROUND {
+                if record.kind == RecordType::FINISHED_ROUND || StreamMark::of(&record).is_some() {
                     continue;
                 }
                 let (fields, _) = metadata.events.split(&record).unwrap();

@@ -49,7 +49,7 @@ pub fn trace(args: &TraceArgs) -> Result<()> {
         let library = args.symbols.library_without_kernel(&InputArgs::of_pipe(), &recording.metadata)?;
         Stream { recording, library, workers: run.workers() }.analyse(Tracer::new(&options, &mut out, &stop))
     };
-    let follow = || match Recording::from_file(pipe) {
+    let follow = || match Recording::from_child(pipe) {
         // The recorder has said why it could not start.
         Err(ReadError::Empty) => Ok(Vec::new()),
         recording => analyse(recording.context("cannot read the recorder's output")?),
