@@ -136,7 +136,9 @@ fn lines_are_perfs(trial: &Trial) {
     assert_eq!(ours.len(), perfs.len());
     for ((is_whole, ours), (_, perfs)) in ours.iter().zip(&perfs) {
         assert_eq!((&ours[..2], ours.last()), (&perfs[..2], perfs.last()));
-        assert!(!is_whole || exits.contains(&ours[..2]) || ours == perfs, "{ours:?} {perfs:?}");
+        // A run that the window's end cuts is shown with that time, and not with its own.
+        let uncut = all.iter().find(|line| time_of(line) >= time_of(ours) && line[1] == ours[1]).unwrap();
+        assert!(!is_whole || exits.contains(&uncut[..2]) || ours == perfs, "{ours:?} {perfs:?}");
     }
 }
 

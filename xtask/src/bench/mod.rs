@@ -14,6 +14,7 @@ mod rows;
 mod scaling;
 mod sched;
 mod shipped;
+mod slowdown;
 mod stacks;
 pub mod stopwatch;
 mod workloads;
@@ -28,7 +29,8 @@ use stopwatch::Cost;
 type Table = fn(&Arena, u32) -> Result<()>;
 
 /// The rows that print a table of their own.
-const TABLES: [(&str, Table); 4] = [
+const TABLES: [(&str, Table); 5] = [
+    (slowdown::NAME, slowdown::measure),
     (endurance::NAME, endurance::measure),
     (flood::NAME, flood::race),
     (flood::WITH_STACKS, flood::with_stacks),

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::arena::Arena;
 use super::copied_stacks::{self, FEW_GUESSES};
-use super::job::Job;
+use super::slowdown;
 use super::stacks::{self, Stacks};
 use super::stopwatch::{Cost, median};
 use super::workloads::{self, cached};
@@ -26,8 +26,6 @@ pub const ROWS: [&str; 8] = [
 ];
 
 const RECORDING: &str = "whole.data";
-/// What `-g` samples at by default, for the other recorders.
-const FREQUENCY: &str = "-F 999";
 const GENERIC_TYPES: u32 = 25;
 const FULL_SCALE: u32 = 100;
 const PROGRAMS: [Tool; 6] = [
@@ -40,10 +38,8 @@ const PROGRAMS: [Tool; 6] = [
 ];
 /// With no capabilities, root has the rights and the limits of any user, and can still reach its own files.
 const WITHOUT_PRIVILEGES: &str = "--bounding-set=-all --inh-caps=-all";
-/// Runs differ by about this many points of slowdown.
-const NOISE: f64 = 2.0;
 
-/// Shares and slowdowns are in percent.
+/// Shares and slowdowns are in percent. A program's own time varies too much to judge by; the row `slowdown` does.
 struct Figures {
     whole: f64,
     bytes_per_sample: f64,
@@ -70,13 +66,7 @@ pub fn measure(arena: &Arena, row: &str, runs: u32) -> Result<()> {
     compare_with_perf(arena, &command)?;
 
     let timed = format!("{} stopwatch -- {command}", env::current_exe()?.display());
-    let record = |tool: Job, flags: &str| tool.args("record -q").args(flags).output(RECORDING).args(&timed);
-    let jobs = [
-        arena.job("env").args(&timed),
-        record(arena.perf(), &format!("{FREQUENCY} --call-graph dwarf -N -B --no-bpf-event")),
-        record(arena.perfpipe(), &format!("{FREQUENCY} --call-graph fp")),
-        record(arena.perfpipe(), "-g"),
-    ];
+    let jobs = slowdown::recorders(arena, RECORDING, &timed);
     // All take turns, so that a slow spell of the machine does not fall on one of them.
     let (mut times, mut overheads, mut lost) = (jobs.each_ref().map(|_| Vec::new()), Vec::new(), 0.0_f64);
     for _ in 0..runs {
@@ -90,7 +80,7 @@ pub fn measure(arena: &Arena, row: &str, runs: u32) -> Result<()> {
         overheads.push(overhead);
         lost = lost.max(share_lost(arena)?);
     }
-    let [alone, perf, frame_pointers, ours] = times.map(median);
+    let [alone, perf, frame_pointers, ours] = times.map(|times| times.into_iter().min().unwrap_or_default());
     let slowdown = |time: Duration| 100.0 * (time.div_duration_f64(alone) - 1.0);
     let bytes = fs::metadata(arena.folder.join(RECORDING))?.len();
     let figures = Figures {
@@ -103,7 +93,8 @@ pub fn measure(arena: &Arena, row: &str, runs: u32) -> Result<()> {
         lost_without_privileges: {
             let host =
                 arena.job("setpriv").args(if is_root() { WITHOUT_PRIVILEGES } else { "--no-new-privs" });
-            record(arena.perfpipe(), "-g").inside(&host).run()?;
+            let [.., whole_stacks] = jobs;
+            whole_stacks.inside(&host).run()?;
             share_lost(arena)?
         },
         start_and_exit: median(overheads),
@@ -132,9 +123,13 @@ fn command(arena: &Arena, program: &str, copies: usize) -> Result<String> {
 /// other are stored as they are, and perf unwinds them.
 fn compare_with_perf(arena: &Arena, command: &str) -> Result<()> {
     let events = "-e cpu-clock/name=live/ -e cpu-clock/name=raw,stack-size=65528/";
-    arena.perfpipe().args("record -q -g -F 199").args(events).output(RECORDING).args(command).run()?;
-    let script = arena.perf().args("script --no-inline --max-stack 4000 --ns -F tid,time,event,ip,dso -i");
-    let (live, raw) = script.arg(RECORDING).read_with(|text| Stacks::read(text))?.twins("live:", "raw:");
+    let record = arena.perfpipe().args("record -q -g -F 499 --user-regs").args(events);
+    record.output(RECORDING).args(command).run()?;
+    let script = |flags: &str| arena.perf().args("script --ns").args(flags).arg("-i").arg(RECORDING);
+    let registers = script("-G -F tid,time,event,uregs").read()?;
+    let stacks = script("--no-inline --max-stack 4000 -F tid,time,event,ip,dso")
+        .read_with(|text| Stacks::read(text))?;
+    let (live, raw) = stacks.twins(&registers, "live:", "raw:");
     live.expect_to_cover(&raw, FEW_GUESSES)
 }
 
@@ -160,7 +155,6 @@ impl Figures {
     fn reaches_floors(&self) -> bool {
         self.whole >= 99.0
             && self.bytes_per_sample <= 600.0
-            && self.slowdown <= self.slowdown_of_perf + NOISE
             && self.lost.max(self.lost_without_privileges) <= 0.1
             && self.start_and_exit <= Duration::from_millis(500)
     }
@@ -169,7 +163,6 @@ impl Figures {
         let goals = [
             ("whole", self.whole >= 99.9),
             ("bytes", self.bytes_per_sample <= 300.0),
-            ("slowdown", self.slowdown <= self.slowdown_of_frame_pointers + 3.0),
             ("lost", self.lost.max(self.lost_without_privileges) == 0.0),
             ("end", self.start_and_exit <= Duration::from_millis(100)),
         ];

@@ -21,8 +21,6 @@ struct Frame {
 }
 
 const PAGE: u64 = 4096;
-/// Timers that are this close were served by one interrupt.
-const ONE_INSTANT_NANOSECONDS: u64 = 50_000;
 
 fn covers(ours: &[Frame], theirs: &[Frame]) -> bool {
     // perf shows a caller one byte before its return address.
@@ -59,31 +57,25 @@ pub fn reaches_root(sample: &str) -> bool {
 }
 
 impl Stacks {
-    /// The samples that two events took of one thread in the same instant, under the same keys. It needs the
-    /// field `event`.
-    pub fn twins(self, one: &str, other: &str) -> (Stacks, Stacks) {
-        let place = |key: &str| {
-            let [tid, time, event] = key.split(' ').collect::<Vec<_>>()[..] else { return None };
-            Some((
-                tid.parse::<i32>().ok()?,
-                time.replace(['.', ':'], "").parse::<u64>().ok()?,
-                event.to_owned(),
-            ))
-        };
-        let mut samples: Vec<_> =
-            self.0.iter().filter_map(|(key, frames)| Some((place(key)?, key, frames))).collect();
-        samples.sort_by(|a, b| a.0.cmp(&b.0));
-        let (mut ones, mut others) = (HashMap::new(), HashMap::new());
-        for pair in samples.windows(2) {
-            let ((tid, time, event), (next_tid, next_time, _)) = (&pair[0].0, &pair[1].0);
-            let (first, second) = if event == one { (&pair[0], &pair[1]) } else { (&pair[1], &pair[0]) };
-            if tid == next_tid
-                && next_time - time < ONE_INSTANT_NANOSECONDS
-                && (first.0.2.as_str(), second.0.2.as_str()) == (one, other)
-                && first.2.first() == second.2.first()
+    /// The samples that two events took of one thread in one interrupt, under the same keys. They follow one
+    /// another, and have the same leaf and the same `registers`: lines of `script -F tid,time,event,uregs`.
+    pub fn twins(self, registers: &str, one: &str, other: &str) -> (Stacks, Stacks) {
+        let (mut ones, mut others, mut latest) = (HashMap::new(), HashMap::new(), HashMap::new());
+        for line in registers.lines() {
+            let words: Vec<&str> = line.split_whitespace().collect();
+            let Some((key @ &[tid, _, event], values)) = words.split_first_chunk() else { continue };
+            let (key, values) = (key.join(" "), values.to_vec());
+            let Some(frames) = self.0.get(&key) else { continue };
+            if let Some((event_before, values_before, frames_before)) =
+                latest.insert(tid, (event, values.clone(), frames))
+                && (values_before, frames_before.first()) == (values, frames.first())
+                && [(one, other), (other, one)].contains(&(event, event_before))
             {
-                ones.insert(first.1.clone(), first.2.clone());
-                others.insert(first.1.clone(), second.2.clone());
+                let (first, second) =
+                    if event == one { (frames, frames_before) } else { (frames_before, frames) };
+                ones.insert(key.clone(), first.clone());
+                others.insert(key, second.clone());
+                latest.remove(tid);
             }
         }
         (Stacks(ones), Stacks(others))
