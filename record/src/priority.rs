@@ -23,13 +23,14 @@ struct Scheduling {
 }
 
 /// As far as this user may. `None` is the calling thread. A thread with a policy of the user's choice keeps it.
-pub fn raise(thread: Option<Tid>) {
+/// Says whether it now weighs more than others.
+pub fn raise(thread: Option<Tid>) -> bool {
     let (tid, size) = (thread.map_or(0, |tid| tid.0), size_of::<Scheduling>() as u32);
     let mut now = Scheduling::default();
     // SAFETY: the kernel writes no more than `size` bytes, and any bits are valid for the structure.
     let is_known = unsafe { libc::syscall(libc::SYS_sched_getattr, tid, &raw mut now, size, 0) } == 0;
     if !is_known || now.policy != libc::SCHED_OTHER as u32 {
-        return;
+        return is_known;
     }
     let ask_for = |nice| {
         let wanted =
@@ -37,5 +38,7 @@ pub fn raise(thread: Option<Tid>) {
         // SAFETY: the kernel reads no more than the size that the structure states.
         unsafe { libc::syscall(libc::SYS_sched_setattr, tid, &raw const wanted, 0) == 0 }
     };
-    _ = ask_for((now.nice - HEAD_START).max(LEAST_NICE)) || ask_for(now.nice);
+    let weighs_more = ask_for((now.nice - HEAD_START).max(LEAST_NICE));
+    _ = weighs_more || ask_for(now.nice);
+    weighs_more
 }

@@ -172,7 +172,7 @@ pub fn why_cut(end: StackEnd, index: &Index, without_rules: impl FnOnce() -> Str
                 let sizes = index.metadata.events.iter().map(|(_, event)| event.attr.sample_stack_user);
                 about_short_copies(sizes.max().unwrap_or(0))
             }
-            StackEnd::NotCopied => "end where the kernel could not copy the stack, as in an exec, a page fault on it, a signal's own stack, or a Go program's system stack".to_owned(),
+            StackEnd::NotCopied => "end where the kernel could not copy the stack, as in an exec, a page fault on it, a large frame with untouched pages, a signal's own stack, or a Go program's system stack".to_owned(),
             StackEnd::NoRules => format!(
                 "end in code with no unwind rules or frame pointer, {}",
                 without_rules()
@@ -193,7 +193,7 @@ fn about_short_copies(size: u32) -> String {
     /// A record's size must fit in 16 bits.
     const LARGEST: u32 = 65528;
     if size == 0 {
-        return "are deeper than the kernel's copy of them, and nothing vouches for the rest: build with frame pointers".to_owned();
+        return "are deeper than the kernel's copy of them, and nothing vouches for the rest: frame pointers reach further, as far as every library keeps them".to_owned();
     }
     let fix = match size {
         ..60_000 => format!("record with --call-graph dwarf,{}", (4 * size).clamp(8192, LARGEST)),

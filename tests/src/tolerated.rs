@@ -73,6 +73,11 @@ pub fn address_space_of_frames(address: &str) -> String {
     format!("{:0>3}", &address[address.len().saturating_sub(3)..])
 }
 
+/// perfpipe ends a stack that was cut in a marker, as when stray words fill the kernel's chain. perf has none.
+pub fn is_marker_of_cut(frame: &[String]) -> bool {
+    frame.get(1).is_some_and(|word| word == "[cut")
+}
+
 /// perf decides on its columns before it has read a pipe's events, and 7.2 then shows no children.
 pub const NO_CHILDREN_IN_PIPES: &str = "--no-children";
 

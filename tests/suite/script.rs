@@ -2,7 +2,7 @@
 
 use perfpipe_tests::tolerated::{
     PARAMETERS_IN_NAMES, address_space_of_frames, assert_same_symbols, functions_without_symbols,
-    has_sound_callers, plt_stubs, uncached_vdso,
+    has_sound_callers, is_marker_of_cut, plt_stubs, uncached_vdso,
 };
 use perfpipe_tests::{Counts, Scratch, Tool, needs, parse_folded, parse_script};
 
@@ -30,7 +30,7 @@ fn records(text: &str, address: fn(&str) -> String) -> Counts<Vec<String>> {
         let leaf = lines.get(1).and_then(|frame| frame.get(1));
         let is_sound = leaf.is_some_and(|leaf| has_sound_callers(split_offset(leaf).0));
         let mut words = Vec::new();
-        for (number, line) in lines.iter().enumerate() {
+        for (number, line) in lines.iter().enumerate().filter(|(_, line)| !is_marker_of_cut(line)) {
             words.push(if number == 0 { line[0].clone() } else { address(&line[0]) });
             // Of a doubtful caller, only the address counts.
             for word in line[1..].iter().filter(|_| number < 2 || is_sound) {

@@ -180,6 +180,15 @@ fn the_direct_caller_of_the_c_library_is_there_with_and_without_frame_pointers()
     }
 }
 
+#[test]
+fn a_coroutine_is_whole_at_its_own_root() {
+    let scratch = with_program("coroutine.c");
+    scratch.perfpipe(RECORD).args("-g ./coroutine").succeeds();
+    let stacks = stacks(&scratch, "--symbols leaf");
+    stacks.assert_has(&["body", "leaf"]);
+    assert!(stacks.keys().all(|stack| stack.len() == 4 && !has(stack, CUT)), "{stacks:#?}");
+}
+
 /// The unwind stage starts over once it has heard of so many maps.
 #[test]
 fn stacks_stay_whole_in_a_long_recording() {

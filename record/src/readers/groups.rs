@@ -68,8 +68,8 @@ impl Threads {
     }
 
     /// `cpus` are those that have rings, sorted. Any that the choice leaves out get the usual readers, or
-    /// their records would be lost. `system` is `/sys/devices/system`.
-    pub fn groups(&self, cpus: &[Cpu], system: &Path) -> Vec<Group> {
+    /// their records would be lost. `system` is `/sys/devices/system`. If readers `may_starve`, each CPU gets one.
+    pub fn groups(&self, cpus: &[Cpu], system: &Path, may_starve: bool) -> Vec<Group> {
         let list = |name: &str| parse_cpu_list(&fs::read_to_string(system.join(name)).ok()?).ok();
         let numbers = list("node/online").unwrap_or_default();
         let nodes: Vec<_> =
@@ -91,7 +91,8 @@ impl Threads {
         let mut left: BTreeSet<Cpu> = cpus.iter().copied().collect();
         groups.iter_mut().for_each(|group| group.cpus.retain(|cpu| left.remove(cpu)));
         groups.retain(|group| !group.cpus.is_empty());
-        groups.extend(by_node(&left.into_iter().collect::<Vec<_>>(), &nodes));
+        let per_reader = if may_starve { 1 } else { CPUS_PER_READER };
+        groups.extend(by_node(&left.into_iter().collect::<Vec<_>>(), &nodes, per_reader));
         groups
     }
 }
@@ -107,7 +108,7 @@ pub fn format_cpus(cpus: &[Cpu]) -> String {
 
 /// Splits each node's CPUs evenly. A reader may run anywhere on its node: that keeps its rings in local
 /// memory, and lets the scheduler move it away from the CPUs that it measures.
-fn by_node(cpus: &[Cpu], nodes: &[Vec<Cpu>]) -> Vec<Group> {
+fn by_node(cpus: &[Cpu], nodes: &[Vec<Cpu>], cpus_per_reader: usize) -> Vec<Group> {
     let strays: Vec<Cpu> = cpus
         .iter()
         .copied()
@@ -116,7 +117,7 @@ fn by_node(cpus: &[Cpu], nodes: &[Vec<Cpu>]) -> Vec<Group> {
     let mut groups = Vec::new();
     for node in nodes.iter().chain([&strays]) {
         let members: Vec<Cpu> = cpus.iter().copied().filter(|cpu| node.binary_search(cpu).is_ok()).collect();
-        let readers = members.len().div_ceil(CPUS_PER_READER).max(1);
+        let readers = members.len().div_ceil(cpus_per_reader).max(1);
         let shares = members.chunks(members.len().div_ceil(readers).max(1));
         groups.extend(shares.map(|share| Group { cpus: share.to_vec(), affinity: node.clone() }));
     }
@@ -159,13 +160,13 @@ mod tests {
     fn groups_are_even_and_stay_within_a_node() {
         let nodes = [cpus("0-4,10-14"), cpus(""), cpus("5-9,15-19")];
         let expected = [group("0-4", "0-4,10-14"), group("10-14", "0-4,10-14"), group("5-9", "5-9,15-19")];
-        assert_eq!(by_node(&cpus("0-14"), &nodes), expected);
+        assert_eq!(by_node(&cpus("0-14"), &nodes, CPUS_PER_READER), expected);
     }
 
     #[test]
     fn cpus_of_no_known_node_are_read_too() {
-        assert_eq!(by_node(&cpus("0-1"), &[]), [group("0-1", "0-1")]);
-        assert_eq!(by_node(&cpus("0-2047"), &[]).len(), 256);
+        assert_eq!(by_node(&cpus("0-1"), &[], CPUS_PER_READER), [group("0-1", "0-1")]);
+        assert_eq!(by_node(&cpus("0-2047"), &[], CPUS_PER_READER).len(), 256);
     }
 
     #[test]
@@ -189,7 +190,7 @@ mod tests {
             write(format!("node/node{}/cpulist", cpu / 4), alike(4));
         }
         let groups = |spec: &str| {
-            let groups = spec.parse::<Threads>().unwrap().groups(&online, system.path());
+            let groups = spec.parse::<Threads>().unwrap().groups(&online, system.path(), false);
             groups
                 .iter()
                 .map(|group| format_cpus(&group.cpus) + "/" + &format_cpus(&group.affinity))
@@ -197,6 +198,7 @@ mod tests {
                 .join(":")
         };
         assert_eq!(groups("CPU"), "0/0:1/1:2/2:3/3:4/4:6/6:7/7");
+        assert_eq!(Threads::Usual.groups(&online, system.path(), true)[4], group("4", "4,6-7"));
         assert_eq!(groups("core"), "0-1/0-1:2-3/2-3:4/4:6-7/6-7");
         assert_eq!([groups("package"), groups("numa")], ["0-3/0-3:4,6-7/4,6-7"; 2]);
         assert_eq!(groups("0,2-5/7:9/9"), "0,2-4/7:1/0-3:6-7/4,6-7");

@@ -163,7 +163,7 @@ impl Readers {
             let thread = thread::Builder::new().name(format!("perfpipe-rd{number}")).spawn(move || {
                 let affinity = groups::pin_this_thread(&group.affinity);
                 worker.drainer.delivery.totals.group = Group { affinity, ..group };
-                worker.drainer.holder.iter().for_each(|_| priority::raise(None));
+                worker.drainer.holder.iter().for_each(|_| _ = priority::raise(None));
                 worker.run()
             })?;
             readers.0.push(Reader { commands, acknowledgements, bell, thread });

@@ -58,7 +58,8 @@ impl<'a, H: Handle> Session<'a, H> {
 
         let mut cpus: Vec<_> = sources.iter().map(|source| source.cpu).collect();
         cpus.dedup();
-        let groups = plan.flow.threads.groups(&cpus, Path::new("/sys/devices/system"));
+        let may_starve = unwinder.as_ref().is_some_and(|unwinder| !unwinder.is_favoured);
+        let groups = plan.flow.threads.groups(&cpus, Path::new("/sys/devices/system"), may_starve);
         if let Some(cpu) = plan.flow.threads.named().find(|cpu| cpus.binary_search(cpu).is_err()) {
             plan.verbosity
                 .note(format_args!("--threads names CPU {cpu}, which is offline or does not exist"));
@@ -119,7 +120,7 @@ impl<'a, H: Handle> Session<'a, H> {
         };
         let describing = describer.map(describe).transpose().context("cannot start a thread")?;
         // Only now, because threads and children inherit it.
-        unwinder.iter().for_each(|_| priority::raise(None));
+        unwinder.iter().for_each(|_| _ = priority::raise(None));
         found_unwinder.unwrap_or_else(|error| plan.verbosity.note(format_args!("{error:#}")));
         events.notes.iter().for_each(|note| plan.verbosity.note(note));
         if plan.request.starts_off {

@@ -97,8 +97,8 @@ pub fn lines(
         let share = 100.0 * tally.not_unwound as f64 / tally.samples.max(1) as f64;
         let samples = counted(tally.not_unwound, "sample");
         lines.push(format!(
-            "{samples} ({share:.1}%) kept the kernel's chain, because unwinding did not keep up: sample less often \
-             with -F or -c, or narrow the events with --filter"
+            "{samples} ({share:.1}%) kept the kernel's chain, because unwinding did not keep up or had ended: \
+             sample less often with -F or -c, or narrow the events with --filter"
         ));
     }
     if tally.lost_tracking > 0 {

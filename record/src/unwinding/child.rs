@@ -21,6 +21,8 @@ const PATIENCE_FOR_GREETING: Duration = Duration::from_secs(20);
 
 #[derive(Debug)]
 pub struct Child {
+    /// Whether this user may put threads before those of the workload.
+    pub is_favoured: bool,
     stage: Stage,
     questions: Sender<Question>,
     answers: Receiver<Answer>,
@@ -32,7 +34,7 @@ impl Child {
         let (program, (mut socket, its_end)) = (siblings::find("report")?, UnixStream::pair()?);
         let stage =
             Stage::start(&program, &ARGUMENTS, shared.try_clone()?.into(), OwnedFd::from(its_end).into())?;
-        priority::raise(Some(stage.main_thread()));
+        let is_favoured = priority::raise(Some(stage.main_thread()));
         let mut greeting = [0; GREETING.len()];
         socket.set_read_timeout(Some(PATIENCE_FOR_GREETING))?;
         if socket.read_exact(&mut greeting).is_err() || greeting != *GREETING {
@@ -55,7 +57,7 @@ impl Child {
             .name("perfpipe-unwind".to_owned())
             .spawn(converse)
             .context("cannot start a thread")?;
-        Ok(Child { stage, questions, answers })
+        Ok(Child { is_favoured, stage, questions, answers })
     }
 
     pub fn ask(&self, question: Question) {

@@ -37,6 +37,8 @@ const WATCHFUL_PAUSE: Duration = Duration::from_millis(20);
 #[derive(Debug)]
 pub struct Unwinder {
     pub pool: Arc<Pool>,
+    /// Whether readers can be put before the workload. If not, each gets only one thread's share of a busy CPU.
+    pub is_favoured: bool,
     /// Takes the records of tasks and maps, from any thread.
     pub inbox: Sender<Vec<u8>>,
     arrivals: Receiver<Vec<u8>>,
@@ -59,11 +61,16 @@ impl Unwinder {
     pub fn start() -> Result<Unwinder> {
         let cpus = Linux.online_cpus().map_or(1, |cpus| cpus.len());
         let ((pool, shared), (inbox, arrivals)) = (Pool::new(cpus)?, unbounded());
+        let child = Child::start(&shared)?;
+        if !child.is_favoured {
+            pool.prepare();
+        }
         Ok(Unwinder {
             pool,
+            is_favoured: child.is_favoured,
             inbox,
             arrivals,
-            child: Ok(Child::start(&shared)?),
+            child: Ok(child),
             shared,
             restarts: 0,
             history: History::default(),

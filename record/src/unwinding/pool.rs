@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{io, slice};
 
-use memmap2::MmapRaw;
+use memmap2::{Advice, MmapRaw};
 
 use crate::stage::scratch_file;
 
@@ -40,6 +40,11 @@ impl Pool {
         file.set_len(size as u64)?;
         let free = Mutex::new((0..size).step_by(BLOCK_SIZE).rev().collect());
         Ok((Arc::new(Pool { memory: MmapRaw::map_raw(&file)?, free }), file))
+    }
+
+    /// Makes the pages of the first blocks now. A fault costs a reader more than the copy that causes it.
+    pub fn prepare(&self) {
+        _ = self.memory.advise_range(Advice::PopulateWrite, 0, self.memory.len() / 4);
     }
 
     pub fn take(self: &Arc<Pool>) -> Option<Block> {

@@ -143,6 +143,11 @@ impl Model {
         Model { is_recording: true, ..Model::new(Clock::Timed) }
     }
 
+    /// Whether its processes are those of this machine, and may still run.
+    pub fn is_recording(&self) -> bool {
+        self.is_recording
+    }
+
     /// Processes through which a file may still be reached.
     pub fn mappers(&self, binary: BinaryId) -> &[Mapper] {
         self.mappers.get(&binary).map_or(&[], |mappers| mappers)
@@ -248,6 +253,13 @@ impl Model {
             |map: &Mapping| matches!(self.binaries()[map.binary.0 as usize].kind, BinaryKind::Vdso { .. });
         from(VirtAddr(1 << 32)).is_none()
             && std::iter::successors(from(VirtAddr(0)), |map| from(map.end)).any(is_vdso)
+    }
+
+    /// Whether a process has loaded the Java virtual machine.
+    pub fn runs_hotspot(&self, space: SpaceId) -> bool {
+        let from = |address| self.spaces.first_from(space, address);
+        std::iter::successors(from(VirtAddr(0)), |map| from(map.end))
+            .any(|map| self.binaries()[map.binary.0 as usize].path.ends_with(b"/libjvm.so"))
     }
 
     /// Indexed by [`BinaryId`].

@@ -344,6 +344,11 @@ fn count_without_callers(profile: &Profile, events: &[bool], workers: Workers) -
             shard.stacks.iter().filter(|stack| events[profile.context(stack.context).event.0 as usize])
         {
             let frames = shard.chain(stack).iter().map(|&frame| profile.frame(frame));
+            // A stack that is marked as cut has a warning of its own.
+            if frames.clone().next_back().is_some_and(|root| root.module.is_none() && root.function.is_some())
+            {
+                continue;
+            }
             let mut user = frames.filter(|frame| frame.mode == CpuMode::User && !frame.is_inlined);
             if user.next().is_some_and(|first| first.module.is_some()) {
                 all += stack.weight.samples;

@@ -1,10 +1,14 @@
 //! The unwind rules of a process's code, as one worker caches them.
 
-use perfpipe_common::VirtAddr;
+use std::fs;
+
+use foldhash::HashMap;
+use perfpipe_common::{Pid, VirtAddr};
 use perfpipe_unwind::{Architecture, CallSite, Code, Found, Rule, Scratch};
 
 use super::{AddressCache, CodeAddress, Library, Place};
-use crate::model::Model;
+use crate::index::Index;
+use crate::model::SpaceId;
 
 /// A worker that holds more starts again, so that an endless pipe needs no endless memory.
 const MOST_RULES: usize = 1 << 18;
@@ -19,6 +23,7 @@ pub struct Rules {
     call_sites: AddressCache,
     list: Vec<Rule>,
     scratch: Scratch,
+    careless_jits: HashMap<SpaceId, bool>,
 }
 
 impl Rules {
@@ -27,13 +32,13 @@ impl Rules {
         &'a mut self,
         first: CodeAddress,
         architecture: Architecture,
-        model: &'a Model,
+        (pid, index): (Pid, &'a Index),
         library: &'a Library,
     ) -> impl Code + 'a {
-        if self.list.len() > MOST_RULES {
+        if self.list.len().max(self.careless_jits.len()) > MOST_RULES {
             *self = Rules::default();
         }
-        ProcessCode { rules: self, first, architecture, model, library }
+        ProcessCode { rules: self, first, architecture, pid, index, library }
     }
 }
 
@@ -42,7 +47,8 @@ struct ProcessCode<'a> {
     rules: &'a mut Rules,
     first: CodeAddress,
     architecture: Architecture,
-    model: &'a Model,
+    pid: Pid,
+    index: &'a Index,
     library: &'a Library,
 }
 
@@ -50,19 +56,23 @@ impl Code for ProcessCode<'_> {
     #[inline]
     fn find(&mut self, address: VirtAddr, is_return: bool) -> Found<'_> {
         let Rules { cache, list, scratch, .. } = self.rules;
-        let work_out =
-            |place: Place| match self.library.unwind_rule(self.model, place, self.architecture, scratch) {
-                None if place.binary.is_none() => UNMAPPED,
-                None => NO_RULE,
-                Some(rule) => {
-                    list.push(rule);
-                    list.len() as u32 - 1
-                }
-            };
-        match cache.get(CodeAddress { address, is_return, ..self.first }, self.model, work_out) {
+        let work_out = |place: Place| match self.library.unwind_rule(
+            &self.index.model,
+            place,
+            self.architecture,
+            scratch,
+        ) {
+            None if place.binary.is_none() => UNMAPPED,
+            None => NO_RULE,
+            Some(rule) => {
+                list.push(rule);
+                list.len() as u32 - 1
+            }
+        };
+        match cache.get(CodeAddress { address, is_return, ..self.first }, &self.index.model, work_out) {
             UNMAPPED => Found::Unmapped,
             // Not cached, because one place in a file can be mapped as code and as data.
-            NO_RULE if self.model.mapping(self.first.space, address).is_some_and(|map| map.is_data) => {
+            NO_RULE if self.index.model.mapping(self.first.space, address).is_some_and(|map| map.is_data) => {
                 Found::Unmapped
             }
             NO_RULE => Found::NoRule,
@@ -70,21 +80,39 @@ impl Code for ProcessCode<'_> {
         }
     }
 
+    fn has_careless_jit(&mut self) -> bool {
+        let (space, index) = (self.first.space, self.index);
+        let look = || index.model.runs_hotspot(space) && !was_told_to_keep_frame_pointers(self.pid, index);
+        *self.rules.careless_jits.entry(space).or_insert_with(look)
+    }
+
     fn call_before(&mut self, address: VirtAddr) -> CallSite {
         // Not cached, for the same reason. Most words on a stack end here, and no file of data is loaded for one.
-        if self.model.mapping(self.first.space, address).is_none_or(|map| map.is_data) {
+        if self.index.model.mapping(self.first.space, address).is_none_or(|map| map.is_data) {
             return CallSite::Unreadable;
         }
         let Rules { call_sites, scratch, .. } = self.rules;
         let work_out = |place: Place| {
-            let tables = self.library.frame_tables(self.model, place, self.architecture);
+            let tables = self.library.frame_tables(&self.index.model, place, self.architecture);
             tables.map_or(CallSite::Unreadable, |(image, tables, at)| tables.call_before(image, at, scratch))
                 as u32
         };
         CallSite::ALL[call_sites.get(
             CodeAddress { address, is_return: true, ..self.first },
-            self.model,
+            &self.index.model,
             work_out,
         ) as usize]
     }
+}
+
+/// By the command line and the environment of a JVM that still runs, and else by the command of the recording.
+fn was_told_to_keep_frame_pointers(pid: Pid, index: &Index) -> bool {
+    let words = if index.model.is_recording() {
+        ["cmdline", "environ"]
+            .map(|file| fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default())
+            .concat()
+    } else {
+        index.metadata.features.command_line().unwrap_or_default().concat()
+    };
+    memchr::memmem::find(&words, b"-XX:+PreserveFramePointer").is_some()
 }

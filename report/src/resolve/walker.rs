@@ -215,7 +215,7 @@ impl Walker {
         self.chain.extend(self.recorded.iter().skip(1).map(|code| code.address));
         let mut last = hit.user_code(frame.program_counter());
         let probes = self.probes(hit);
-        let mut code = self.rules.of_process(last, architecture, model, library);
+        let mut code = self.rules.of_process(last, architecture, (hit.thread.pid, hit.index), library);
         let stack = Stack { start: frame.stack_pointer(), bytes: tail.user_stack.bytes };
         // Each step reads where the one before says, so the processor cannot fetch ahead by itself.
         (0..stack.bytes.len().min(PREFETCHED))

@@ -42,7 +42,7 @@ pub(crate) enum Owner {
 /// If code leaves the frame pointer as it found it, the record is that of a function further out, and the
 /// address at which that function goes on lies between the stack pointer and the record.
 ///
-/// Only a record that leads to code in a file is looked into. A JIT's frames have many stale words.
+/// A JIT's frames have many stale words, so a record that leads to its code is doubted only on stronger evidence.
 #[inline(never)]
 pub(crate) fn owner(
     record: u64,
@@ -56,7 +56,8 @@ pub(crate) fn owner(
     let Some(landing) = mapped(VirtAddr(signed), architecture, code) else { return Owner::Unseen };
     let site = code.call_before(landing);
     if site == CallSite::Unreadable {
-        return Owner::Unseen;
+        let is_passed_on = code.has_careless_jit() && is_saved_below(record, frame, stack, code);
+        return if is_passed_on { Owner::Other } else { Owner::Unseen };
     }
     // gcc copies the return address when it realigns a frame, so that record is not at the frame's end.
     let mut above = (0..=LARGEST_ALIGNMENT)
@@ -92,6 +93,17 @@ pub(crate) fn owner(
         Some((0, _)) if is_direct && link.is_some() == has_link && owners.next().is_none() => Owner::Caller,
         Some(_) => Owner::Other,
     }
+}
+
+/// Whether a frame nearer the leaf has saved this frame pointer, beside a return address in generated code.
+fn is_saved_below(record: u64, frame: &Frame, stack: &Stack<'_>, code: &mut impl Code) -> bool {
+    let (architecture, word) = (frame.architecture, frame.architecture.word());
+    let places = (frame.stack_pointer().0..record).step_by(word.into());
+    places.filter(|&place| stack.read(place, word) == Ok(record)).any(|place| {
+        let next = stack.read(place + u64::from(word), word).ok();
+        let landing = next.and_then(|next| mapped(VirtAddr(next), architecture, code));
+        landing.is_some_and(|landing| code.call_before(landing) == CallSite::Unreadable)
+    })
 }
 
 /// Whether the code at `address` may have called a frame that was crossed on this `basis`.

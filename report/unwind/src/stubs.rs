@@ -35,6 +35,15 @@ pub fn signal_return(image: &Image, address: LinkAddr, architecture: Architectur
     })
 }
 
+/// For the code that the function of a `makecontext` coroutine returns to in glibc, which is the root of its stack.
+pub fn coroutine_root(image: &Image, address: LinkAddr, architecture: Architecture) -> Option<Rule> {
+    /// `mov %rbx, %rsp; mov (%rsp), %rdi; test %rdi, %rdi`
+    const START: [u8; 10] = [0x48, 0x89, 0xdc, 0x48, 0x8b, 0x3c, 0x24, 0x48, 0x85, 0xff];
+    let code = image.bytes_at(address).filter(|_| architecture == Architecture::X86_64)?;
+    let code = code.strip_prefix(&[0xf3, 0x0f, 0x1e, 0xfa]).unwrap_or(&code);
+    code.starts_with(&START).then(|| Rule::outermost(architecture))
+}
+
 /// For the vDSO of a 32-bit program, which a 64-bit reader does not have. Its ways into a system call and
 /// back from a signal handler are known by what lies on the stack.
 #[cold]

@@ -96,6 +96,7 @@ impl FrameTables {
             Some((rule, end)) if address.0 < end => Some(rule),
             // The code before a signal's return path may be the end of any function.
             described => stubs::signal_return(image, address, architecture)
+                .or_else(|| stubs::coroutine_root(image, address, architecture).filter(|_| is_return))
                 .or(described.map(|(rule, _)| rule))
                 .or_else(|| stubs::plt_stub(image, address, architecture).filter(|_| !is_return)),
         }

@@ -15,6 +15,7 @@ const F: u64 = 0x100;
 /// Places in each function. Any other follows an indirect call.
 const AFTER_NO_CALL: u64 = 1;
 const AFTER_DIRECT_CALL: u64 = 2;
+const IN_GENERATED_CODE: u64 = 9;
 
 struct Functions(Vec<Option<Rule>>);
 
@@ -29,10 +30,15 @@ impl Code for Functions {
     fn call_before(&mut self, address: VirtAddr) -> CallSite {
         match address.0 % F {
             _ if matches!(self.find(address, true), Found::Unmapped) => CallSite::Unreadable,
+            IN_GENERATED_CODE => CallSite::Unreadable,
             AFTER_NO_CALL => CallSite::NoCall,
             AFTER_DIRECT_CALL => CallSite::OfDescribed,
             _ => CallSite::Open,
         }
+    }
+
+    fn has_careless_jit(&mut self) -> bool {
+        true
     }
 }
 
@@ -161,10 +167,22 @@ fn a_guess_never_skips_the_function_that_owns_the_record() {
 }
 
 #[test]
+fn generated_code_that_only_saves_the_frame_pointer_is_not_crossed_by_it() {
+    let run = |saved: u64| {
+        let words = [saved, 2 * F + IN_GENERATED_CODE, 0, 3 * F + IN_GENERATED_CODE];
+        Case { frame_pointer: SP + 16, ..Case::new(X86_64, &[None, None], &words) }.run()
+    };
+    assert_eq!(run(SP + 16), (vec![1], End::NoRule));
+    assert_eq!(run(7), (vec![1, 3], End::Outermost));
+}
+
+#[test]
 fn a_zero_ends_a_stack_only_on_the_word_of_a_table() {
     let case = Case::new(X86_64, &[None, None], &[0, 2 * F]);
     assert_eq!(Case { frame_pointer: SP, ..case }.run(), (vec![1, 2], End::NoRule));
-    assert_eq!(Case::new(X86_64, &[pushed(0)], &[0]).run(), (vec![1], End::Outermost));
+    let case = Case::new(X86_64, &[pushed(0)], &[0]);
+    assert_eq!(Case { frame_pointer: 0, ..case.clone() }.run(), (vec![1], End::Outermost));
+    assert_eq!(case.run(), (vec![1], End::Astray));
     let derived = [Some(Rule { basis: Basis::Code, ..pushed(0).unwrap() })];
     for no_caller in [0, 2 * F + AFTER_NO_CALL] {
         assert_eq!(Case::new(X86_64, &derived, &[no_caller]).run(), (vec![1], End::NoRule));

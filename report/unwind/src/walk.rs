@@ -38,6 +38,11 @@ pub trait Code {
 
     /// Asked only around code that has no table, and then of any word on the stack.
     fn call_before(&mut self, address: VirtAddr) -> CallSite;
+
+    /// Whether the process has a JIT whose code may save the frame pointer without setting it, as HotSpot's does.
+    fn has_careless_jit(&mut self) -> bool {
+        false
+    }
 }
 
 /// Why a stack has no more frames.
@@ -135,7 +140,10 @@ pub fn unwind<'a>(
             stepped = outer.cross((&mut frame, below), rule, &mut stack, stepped);
         }
         let next = match stepped {
-            Ok(0) if !guessed && basis == Basis::Table => return End::Outermost,
+            // A wrong rule can land on any zero. The root of a stack has one for its frame pointer too.
+            Ok(0) if !guessed && basis == Basis::Table && frame.get(pointer) == Ok(0) => {
+                return End::Outermost;
+            }
             Ok(next) => VirtAddr(next),
             Err(Failure::Beyond) => {
                 let own =
