@@ -7,23 +7,18 @@
 pub mod abi;
 mod attr;
 mod build_id;
-pub mod cache;
 pub mod coresight;
 mod error;
 pub mod event_names;
 mod events;
-pub mod exit;
 pub mod features;
-pub mod host;
 mod ids;
 mod metadata;
 pub mod profile;
 mod read;
 pub mod records;
-pub mod siblings;
 pub mod text;
 pub mod tracing;
-pub mod trust;
 pub mod unwinding;
 mod wire;
 mod write;
@@ -36,8 +31,8 @@ pub use features::{FeatureId, Features};
 pub use ids::{Cpu, EventId, FileOffset, Pid, Tid, Timestamp, VirtAddr};
 pub use metadata::Metadata;
 pub use read::{
-    Block, BlockReader, Body, Form, Input, PIPE_HEADER_SIZE, Placement, Recording, Section, is_recording,
+    Block, BlockReader, Body, Contents, Form, PIPE_HEADER_SIZE, Placement, Recording, Section, is_recording,
 };
 pub use records::{Record, Records};
 pub use wire::{ByteOrder, Cursor, Encoder, Words};
-pub use write::{Destination, FileLayout, Standby, Writer, pipe_prologue};
+pub use write::{FileLayout, Standby, Writer, pipe_prologue};

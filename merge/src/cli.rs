@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use clap::{Args, Parser};
 use perfpipe_common::text::printable_path;
-use perfpipe_common::{exit, trust};
+use perfpipe_system::{exit, trust};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::{SumOptions, Summary, add_up, batch, list, merge, profiles};

@@ -5,7 +5,8 @@
 
 use std::fs::File;
 
-use perfpipe_common::{Destination, EventTable, Metadata, Writer};
+use perfpipe_common::{EventTable, Metadata, Writer};
+use perfpipe_system::Destination;
 use rustix::fs::{FallocateFlags, FsWord, fallocate, fstatfs};
 
 use crate::part::Part;

@@ -23,8 +23,9 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use perfpipe_common::Metadata;
 use perfpipe_common::text::printable_path;
-use perfpipe_common::{Destination, Metadata};
+use perfpipe_system::Destination;
 
 pub use crate::cli::Cli;
 use crate::head_start::HeadStart;

@@ -3,8 +3,9 @@
 use std::io;
 use std::os::unix::fs::FileExt;
 
+use perfpipe_common::Metadata;
 use perfpipe_common::records::finished_round;
-use perfpipe_common::{Destination, Metadata, Writer};
+use perfpipe_system::Destination;
 
 use crate::plan::Step;
 use crate::spool::Spool;
@@ -21,7 +22,7 @@ pub fn write(
     destination: &Destination,
     broke_off: bool,
 ) -> io::Result<()> {
-    let mut writer = Writer::to(destination, &metadata)?;
+    let mut writer = destination.writer(&metadata)?;
     let marker = finished_round(metadata.order());
     let (mut batch, mut trace_index) = (Vec::new(), Vec::new());
     for step in steps {

@@ -10,9 +10,10 @@ use std::sync::{Mutex, PoisonError};
 use std::thread;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use perfpipe_common::is_recording;
 use perfpipe_common::profile::{Ledger, Origin, Packed, Sum, is_profile};
 use perfpipe_common::text::{printable, printable_path};
-use perfpipe_common::{Destination, is_recording};
+use perfpipe_system::Destination;
 use rustix::pipe::{SpliceFlags, tee};
 
 use crate::Summary;

@@ -8,7 +8,8 @@ use std::os::unix::fs::MetadataExt;
 
 use perfpipe_common::abi::{CpuMode, RecordType};
 use perfpipe_common::records::{FileIdentity, Mmap};
-use perfpipe_common::{BuildId, BuildIdEntry, ByteOrder, FileOffset, Pid, Records, cache, host};
+use perfpipe_common::{BuildId, BuildIdEntry, ByteOrder, FileOffset, Pid, Records};
+use perfpipe_system::{cache, host};
 
 #[derive(Debug, Default)]
 pub struct BuildIds {

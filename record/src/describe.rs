@@ -11,10 +11,10 @@ use std::process::Stdio;
 use anyhow::{Context, Result};
 use crossbeam::channel::Sender;
 use perfpipe_common::abi::{AttrFlags, RecordType};
-use perfpipe_common::siblings;
 use perfpipe_common::{
     BuildIdEntry, ByteOrder, Encoder, Event, FileOffset, Metadata, Record, Recording, Records, Writer,
 };
+use perfpipe_system::siblings;
 use rustix::io::{FdFlags, fcntl_setfd};
 
 use crate::cache::Inbox;

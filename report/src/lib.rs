@@ -36,7 +36,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 pub use cli::Cli;
-use perfpipe_common::exit;
+use perfpipe_system::exit;
 
 /// Runs a command to its end, and says why if it fails. A closed pipe is a success.
 pub fn run(cli: &Cli) -> ExitCode {

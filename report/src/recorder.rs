@@ -13,8 +13,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use crossbeam::channel::{self, Receiver, Sender};
+use perfpipe_common::Recording;
 use perfpipe_common::text::{printable, printable_path};
-use perfpipe_common::{Recording, siblings};
+use perfpipe_system::siblings;
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions};
 

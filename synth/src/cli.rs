@@ -8,9 +8,10 @@ use std::{env, thread};
 
 use anyhow::{Context, Result};
 use clap::{ArgGroup, Parser, value_parser};
-use perfpipe_common::exit::is_closed_pipe;
 use perfpipe_common::text::printable_path;
-use perfpipe_common::{Destination, Pid, Tid};
+use perfpipe_common::{Pid, Tid};
+use perfpipe_system::Destination;
+use perfpipe_system::exit::is_closed_pipe;
 
 use crate::{Options, Roots, Target, synthesize};
 

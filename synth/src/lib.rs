@@ -17,7 +17,8 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use perfpipe_common::{Destination, Event, EventAttr, Metadata, Pid, Tid, Writer, host};
+use perfpipe_common::{Event, EventAttr, Metadata, Pid, Tid};
+use perfpipe_system::{Destination, host};
 
 use crate::binaries::Binaries;
 pub use crate::cli::Cli;
@@ -100,7 +101,7 @@ fn write(
     let events = [Event { attr: EventAttr::dummy(), ..Event::default() }].into_iter().collect();
     let mut metadata = Metadata { events, features: host::features() };
     let start = |metadata: &Metadata| {
-        let mut writer = Writer::to(destination, metadata)?;
+        let mut writer = destination.writer(metadata)?;
         writer.write(&kernel.records).map(|()| writer)
     };
 

@@ -79,40 +79,40 @@ pub enum Body {
 /// What a path has turned out to hold. A pipe can be read only once, so what is no recording is handed on.
 #[derive(Debug)]
 #[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
-pub enum Input {
+pub enum Contents {
     Recording(Recording),
     /// The first bytes, and the file that has the rest.
     Other(Vec<u8>, File),
 }
 
-impl Input {
+impl Contents {
     /// Opens a file, a folder, a FIFO or, for `-`, standard input.
-    pub fn open(path: &Path) -> Result<Input, ReadError> {
+    pub fn open(path: &Path) -> Result<Contents, ReadError> {
         if path == Path::new("-") {
             return Self::from_file(io::stdin().as_fd().try_clone_to_owned()?.into());
         }
         let file = File::open(path)?;
         if file.metadata()?.is_dir() {
-            Recording::from_folder(path).map(Input::Recording)
+            Recording::from_folder(path).map(Contents::Recording)
         } else {
             Self::from_file(file)
         }
     }
 
-    fn from_file(mut file: File) -> Result<Input, ReadError> {
+    fn from_file(mut file: File) -> Result<Contents, ReadError> {
         let mut start = Vec::new();
         file.by_ref().take(PIPE_HEADER_SIZE as u64).read_to_end(&mut start)?;
         match Opening::decode(&start) {
-            Err(ReadError::Foreign) => Ok(Input::Other(start, file)),
-            opening => Recording::from_opening(opening?, &start, file).map(Input::Recording),
+            Err(ReadError::Foreign) => Ok(Contents::Other(start, file)),
+            opening => Recording::from_opening(opening?, &start, file).map(Contents::Recording),
         }
     }
 
     pub fn into_recording(self) -> Result<Recording, ReadError> {
         match self {
-            Input::Recording(recording) => Ok(recording),
-            Input::Other(start, _) if crate::profile::is_profile(&start) => Err(ReadError::Profile),
-            Input::Other(..) => Err(ReadError::Foreign),
+            Contents::Recording(recording) => Ok(recording),
+            Contents::Other(start, _) if crate::profile::is_profile(&start) => Err(ReadError::Profile),
+            Contents::Other(..) => Err(ReadError::Foreign),
         }
     }
 }
@@ -120,12 +120,12 @@ impl Input {
 impl Recording {
     /// Opens a file, a folder, a FIFO or, for `-`, standard input.
     pub fn open(path: &Path) -> Result<Recording, ReadError> {
-        Input::open(path)?.into_recording()
+        Contents::open(path)?.into_recording()
     }
 
     /// Reads from an open file or pipe, which must be at its start.
     pub fn from_file(file: File) -> Result<Recording, ReadError> {
-        Input::from_file(file)?.into_recording()
+        Contents::from_file(file)?.into_recording()
     }
 
     /// For the pipe of a child, whose exit status tells whether it has finished.

@@ -1,6 +1,5 @@
 //! Writes perf.data in its file and pipe forms.
 
-mod destination;
 mod file_layout;
 mod pipe;
 mod standby;
@@ -9,7 +8,6 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 
-pub use destination::Destination;
 pub use file_layout::FileLayout;
 pub use pipe::pipe_prologue;
 pub use standby::Standby;
@@ -27,12 +25,6 @@ pub struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    /// Starts the form that suits `destination`.
-    pub fn to(destination: &'a Destination, metadata: &Metadata) -> io::Result<Self> {
-        let start = if destination.is_stream() { Self::pipe } else { Self::file };
-        start(destination.file(), metadata)
-    }
-
     /// Starts the file form in an empty file.
     pub fn file(mut file: &'a File, metadata: &Metadata) -> io::Result<Self> {
         let layout = FileLayout::begin(file, metadata)?;

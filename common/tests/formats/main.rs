@@ -5,7 +5,6 @@
 mod assemble;
 mod compression;
 mod damage;
-mod destination;
 mod fields;
 mod forms;
 mod generate;

@@ -134,7 +134,8 @@ fn named_events(count: u64, ids_each: u64) -> Original {
         ids: (1..=ids_each).map(|copy| EventId(number * ids_each + copy)).collect(),
         name: Some(format!("event {number}").into_bytes()),
     };
-    let metadata = Metadata { events: (0..count).map(event).collect(), features: host::features() };
+    let mut metadata = Metadata { events: (0..count).map(event).collect(), ..Metadata::default() };
+    metadata.features.set_host(b"host", b"boot");
     Original { metadata, data: Vec::new(), owners: Vec::new() }
 }
 

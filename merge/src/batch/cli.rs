@@ -8,8 +8,8 @@ use std::{env, thread};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
-use perfpipe_common::siblings;
 use perfpipe_common::text::printable_path;
+use perfpipe_system::siblings;
 
 use super::parts::Parts;
 use super::plan::Plan;

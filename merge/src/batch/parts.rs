@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use foldhash::HashSet;
 use perfpipe_common::profile::Packed;
 use perfpipe_common::text::{printable, printable_path};
-use perfpipe_common::trust;
+use perfpipe_system::trust;
 
 use super::plan::Task;
 

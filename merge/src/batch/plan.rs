@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, Result};
-use perfpipe_common::Destination;
 use perfpipe_common::text::printable_path;
+use perfpipe_system::Destination;
 
 use super::digest;
 use super::parts::{PartName, Parts};

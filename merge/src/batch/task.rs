@@ -12,9 +12,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use anyhow::{Context, Result, bail, ensure};
-use perfpipe_common::Destination;
 use perfpipe_common::profile::is_profile;
 use perfpipe_common::text::{printable, printable_path};
+use perfpipe_system::Destination;
 
 use super::parts::Parts;
 use super::plan::{Plan, Task};

@@ -7,10 +7,10 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
-use perfpipe_common::siblings;
 use perfpipe_common::text::{printable, printable_path};
 use perfpipe_record::commands::{ABOUT, COMMANDS, FIRST_STEP};
 use perfpipe_record::list;
+use perfpipe_system::siblings;
 
 const VERSION: &str = concat!("perfpipe ", env!("CARGO_PKG_VERSION"), "\n");
 /// hotspot searches for these exact words, to learn what it may ask of record.

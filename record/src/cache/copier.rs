@@ -7,7 +7,8 @@ use std::sync::OnceLock;
 use std::time::Instant;
 
 use crossbeam::channel::Receiver;
-use perfpipe_common::{BuildId, cache, host};
+use perfpipe_common::BuildId;
+use perfpipe_system::{cache, host};
 
 use super::store::Store;
 

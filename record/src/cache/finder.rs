@@ -11,7 +11,8 @@ use crossbeam::channel::{Receiver, Sender};
 use foldhash::{HashMap, HashSet};
 use perfpipe_common::abi::RecordType;
 use perfpipe_common::records::{FileIdentity, Mmap, Task};
-use perfpipe_common::{BuildId, BuildIdEntry, ByteOrder, FileOffset, Pid, Records, cache};
+use perfpipe_common::{BuildId, BuildIdEntry, ByteOrder, FileOffset, Pid, Records};
+use perfpipe_system::cache;
 use rustix::fs::{Mode, OFlags};
 
 use super::copier::Job;

@@ -18,9 +18,9 @@ use perfpipe_common::abi::RecordType;
 use perfpipe_common::records::{AuxTrace, StreamMark, finished_round};
 use perfpipe_common::text::printable_path;
 use perfpipe_common::{
-    Block, ByteOrder, Destination, FeatureId, Features, FileLayout, Metadata, Recording, Standby,
-    pipe_prologue, trust,
+    Block, ByteOrder, FeatureId, Features, FileLayout, Metadata, Recording, Standby, pipe_prologue,
 };
+use perfpipe_system::{Destination, trust};
 
 use tempfile::TempDir;
 

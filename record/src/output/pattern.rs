@@ -7,7 +7,7 @@ use std::{env, fs, process};
 
 use anyhow::{Context, Result, anyhow};
 use perfpipe_common::text::printable_path;
-use perfpipe_common::trust;
+use perfpipe_system::trust;
 
 use crate::messages::Verbosity;
 

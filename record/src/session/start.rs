@@ -10,7 +10,8 @@ use crossbeam::channel::{Receiver, unbounded};
 use perfpipe_common::abi::SampleFormat;
 use perfpipe_common::records::{Comm, Trailer};
 use perfpipe_common::text::printable_path;
-use perfpipe_common::{Encoder, Metadata, Pid, cache, host};
+use perfpipe_common::{Encoder, Metadata, Pid};
+use perfpipe_system::{cache, host};
 
 use super::files::Files;
 use super::marks::Marks;

@@ -4,7 +4,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use perfpipe_common::siblings;
+use perfpipe_system::siblings;
 
 use super::Session;
 use crate::events::{Handle, Request};

@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow, bail};
 use crossbeam::channel::{Receiver, RecvTimeoutError, Sender, unbounded};
-use perfpipe_common::siblings;
 use perfpipe_common::text::printable_path;
 use perfpipe_common::unwinding::{ARGUMENTS, Answer, GREETING, Question};
+use perfpipe_system::siblings;
 
 use crate::priority;
 use crate::stage::Stage;

@@ -6,7 +6,8 @@ use std::path::{Component, Path, PathBuf};
 
 use flate2::write::GzEncoder;
 use foldhash::HashSet;
-use perfpipe_common::{BuildId, cache};
+use perfpipe_common::BuildId;
+use perfpipe_system::cache;
 use tar::{EntryType, Header};
 
 /// How the tar is compressed.

@@ -14,8 +14,9 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use perfpipe_common::abi::{CpuMode, RecordType};
 use perfpipe_common::text::{printable, printable_path};
-use perfpipe_common::{FeatureId, Metadata, Recording, cache};
+use perfpipe_common::{FeatureId, Metadata, Recording};
 use perfpipe_symbols::{Bytes, Image};
+use perfpipe_system::cache;
 
 pub use bundle::{Bundle, Packing};
 

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use perfpipe_common::Destination;
 use perfpipe_common::text::printable_path;
 use perfpipe_symbols::Bytes;
+use perfpipe_system::Destination;
 
 use super::shared::{InputArgs, RunArgs, SymbolArgs};
 use crate::archive::{self, Bundle, Packing};

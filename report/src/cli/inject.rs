@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use perfpipe_common::{Destination, Writer};
+use perfpipe_system::Destination;
 
 use super::shared::{InputArgs, RunArgs, SymbolArgs};
 use crate::itrace::Content;
@@ -32,7 +32,7 @@ impl InjectArgs {
             self.run.destination_with_mode(&self.input, Destination::PRIVATE)?.unless_terminal()?;
         let samples = self.symbols.decode(trace, &self.input, self.run.workers(), false)?;
         let write = || -> Result<()> {
-            let mut writer = Writer::to(&destination, &samples.metadata)?;
+            let mut writer = destination.writer(&samples.metadata)?;
             for block in samples.body.into_blocks(&samples.metadata) {
                 writer.write(&block?.bytes)?;
             }

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use perfpipe_common::siblings;
+use perfpipe_system::siblings;
 
 #[derive(Args, Debug)]
 #[command(disable_help_flag = true)]

@@ -14,8 +14,9 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::{ArgAction, Args};
 use perfpipe_common::abi::SampleFormat;
 use perfpipe_common::text::{parse_cpu_list, printable_path};
-use perfpipe_common::{Body, Destination, Input, Metadata, Pid, ReadError, Recording, Tid, exit, trust};
+use perfpipe_common::{Body, Contents, Metadata, Pid, ReadError, Recording, Tid};
 use perfpipe_symbols::Search;
+use perfpipe_system::{Destination, exit, trust};
 use signal_hook::consts::SIGINT;
 
 use crate::filter::{Names, Selection, TimeRanges};
@@ -73,7 +74,7 @@ impl InputArgs {
         InputArgs { input: vec![path.to_owned()], force, ..InputArgs::default() }
     }
 
-    pub fn open_any(&self) -> Result<Input> {
+    pub fn open_any(&self) -> Result<Contents> {
         let (stdin, usual) = (Path::new("-"), Path::new("perf.data"));
         let Some(path) = self.named() else {
             // A script or a CI job often has an empty pipe for its standard input.
@@ -120,7 +121,7 @@ impl InputArgs {
         file.modified().ok().filter(|_| !file.file_type().is_fifo())
     }
 
-    fn open_path(&self, path: &Path) -> Result<Input> {
+    fn open_path(&self, path: &Path) -> Result<Contents> {
         let name = printable_path(path);
         match path.metadata() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
@@ -137,9 +138,9 @@ impl InputArgs {
     }
 }
 
-fn open(path: &Path) -> Result<Input, ReadError> {
-    let input = Input::open(path)?;
-    if let Input::Recording(Recording { body: Body::Streamed(blocks), .. }) = &input {
+fn open(path: &Path) -> Result<Contents, ReadError> {
+    let input = Contents::open(path)?;
+    if let Contents::Recording(Recording { body: Body::Streamed(blocks), .. }) = &input {
         lock(&STREAMS).push(blocks.broke_off());
     }
     Ok(input)
@@ -157,9 +158,9 @@ fn stdin_is_pipe() -> bool {
 }
 
 /// Ctrl-C on a pipeline is meant for the recorder, whose end then ends the input. A second one is for us.
-fn open_standard_input() -> Result<Input, ReadError> {
+fn open_standard_input() -> Result<Contents, ReadError> {
     let input = open(Path::new("-"))?;
-    if matches!(input, Input::Recording(Recording { body: Body::Streamed(_), .. })) && stdin_is_pipe() {
+    if matches!(input, Contents::Recording(Recording { body: Body::Streamed(_), .. })) && stdin_is_pipe() {
         signal_hook::flag::register_conditional_default(SIGINT, INTERRUPTED.clone())?;
         signal_hook::flag::register(SIGINT, INTERRUPTED.clone())?;
     }
@@ -326,7 +327,7 @@ impl SymbolArgs {
         let kept_by_perf = Some(input.path().join("kcore_dir/kallsyms")).filter(|list| list.is_file());
         let search = Search {
             symfs: self.symfs.clone(),
-            build_id_cache: perfpipe_common::cache::folder(),
+            build_id_cache: perfpipe_system::cache::folder(),
             kallsyms: self.kallsyms.clone().or(kept_by_perf),
             vmlinux: self.vmlinux.clone(),
             kernel_release: metadata

@@ -6,7 +6,7 @@ use std::io::Read;
 use anyhow::{Context, Result, bail};
 use perfpipe_common::abi::SampleFormat;
 use perfpipe_common::profile::{self as stored, Ledger, Packed, Sum};
-use perfpipe_common::{Event, EventAttr, FeatureId, Input, Metadata, Recording};
+use perfpipe_common::{Contents, Event, EventAttr, FeatureId, Metadata, Recording};
 
 use super::shared::InputArgs;
 use crate::profile::folded::{self, FoldedText};
@@ -22,11 +22,11 @@ pub enum Source {
 impl Source {
     pub fn open(input: &InputArgs) -> Result<Source> {
         match input.open_any()? {
-            Input::Recording(recording) => Ok(Source::Recording(recording)),
-            Input::Other(start, rest) if stored::is_profile(&start) => read_profiles(start.chain(rest))
+            Contents::Recording(recording) => Ok(Source::Recording(recording)),
+            Contents::Other(start, rest) if stored::is_profile(&start) => read_profiles(start.chain(rest))
                 .map(Source::of_profile)
                 .with_context(|| format!("cannot read {}", input.name())),
-            Input::Other(start, rest) => {
+            Contents::Other(start, rest) => {
                 let text =
                     FoldedText::read(start, rest).with_context(|| format!("cannot read {}", input.name()))?;
                 let attr = EventAttr { sample_type: SampleFormat::CALLCHAIN, ..EventAttr::default() };

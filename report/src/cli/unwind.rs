@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use clap::Args;
-use perfpipe_common::Destination;
+use perfpipe_system::Destination;
 
 use super::shared::{InputArgs, RunArgs, SymbolArgs};
 use crate::progress::Progress;

@@ -5,9 +5,10 @@ use perfpipe_common::records::{
     Cgroup, Comm, CounterValue, DeferredCallchain, FileIdentity, Ksymbol, Mmap, Task,
 };
 use perfpipe_common::{
-    BuildIdEntry, Encoder, EventAttr, EventTable, FormatError, Pid, Record, Tid, Timestamp, VirtAddr, cache,
+    BuildIdEntry, Encoder, EventAttr, EventTable, FormatError, Pid, Record, Tid, Timestamp, VirtAddr,
 };
 use perfpipe_symbols::{ImageOffset, Mapper};
+use perfpipe_system::cache;
 
 use super::{
     Binary, BinaryId, BinaryKind, Cookie, CounterKey, MachineId, Mapping, Model, Moment, ProcessId,

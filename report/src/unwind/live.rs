@@ -10,8 +10,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use foldhash::HashMap;
 use perfpipe_common::unwinding::{Anchor, Answer, GREETING, Look, MOST_FRAMES, Question};
-use perfpipe_common::{ByteOrder, Encoder, FileOffset, Metadata, Records, Section, Tid, Timestamp, cache};
+use perfpipe_common::{ByteOrder, Encoder, FileOffset, Metadata, Records, Section, Tid, Timestamp};
 use perfpipe_symbols::Search;
+use perfpipe_system::cache;
 use perfpipe_unwind::{OuterFrames, Stack};
 
 use super::chain;

@@ -9,9 +9,8 @@ use anyhow::{Context, Result};
 use perfpipe_common::abi::{AttrFlags, Misc, RecordType, SampleFormat};
 use perfpipe_common::records::{Sample, SampleTail, StreamMark, finished_round, spare_chain};
 use perfpipe_common::unwinding::MOST_FRAMES;
-use perfpipe_common::{
-    Destination, Encoder, Event, Fault, FeatureId, Metadata, Record, Recording, Words, Writer,
-};
+use perfpipe_common::{Encoder, Event, Fault, FeatureId, Metadata, Record, Recording, Words, Writer};
+use perfpipe_system::Destination;
 
 use crate::index::{Batch, Chunk, Index, Sequence};
 use crate::ordered;
@@ -44,8 +43,7 @@ pub fn write(
 ) -> Result<Vec<String>> {
     const CANNOT_WRITE: &str = "cannot write the output";
     let has_copies = recording.metadata.events.iter().any(|(_, event)| Walker::unwinds(&event.attr));
-    let mut out =
-        Output(Writer::to(destination, &without_copies(&recording.metadata)).context(CANNOT_WRITE)?);
+    let mut out = Output(destination.writer(&without_copies(&recording.metadata)).context(CANNOT_WRITE)?);
     let is_stream = destination.is_stream();
     let needs_data_maps = !has_copies
         || recording

@@ -8,7 +8,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use perfpipe_common::{BuildId, Pid, VirtAddr, cache, host};
+use perfpipe_common::{BuildId, Pid, VirtAddr};
+use perfpipe_system::{cache, host};
 
 use crate::bytes::Bytes;
 use crate::debug_files::DebugPlaces;

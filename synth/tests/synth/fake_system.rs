@@ -5,8 +5,8 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use perfpipe_common::Destination;
 use perfpipe_synth::{Options, Roots, Summary, Target, synthesize};
+use perfpipe_system::Destination;
 use tempfile::TempDir;
 
 use crate::described::Described;

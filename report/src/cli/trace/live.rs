@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 use anyhow::{Context, Result};
-use perfpipe_common::Destination;
 use perfpipe_common::text::printable_path;
 use perfpipe_common::{Pid, ReadError, Recording};
+use perfpipe_system::Destination;
 use rustix::process::{Signal, kill_process};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;

@@ -5,7 +5,8 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use perfpipe_common::{Pid, VirtAddr, trust};
+use perfpipe_common::{Pid, VirtAddr};
+use perfpipe_system::trust;
 use rustix::fs::{Mode, OFlags};
 
 use super::JitTrouble;

@@ -4,8 +4,9 @@ use std::fs;
 use std::num::NonZeroUsize;
 use std::path::Path;
 
-use perfpipe_common::{Destination, Tid};
+use perfpipe_common::Tid;
 use perfpipe_synth::{Options, Roots, Target, synthesize};
+use perfpipe_system::Destination;
 use perfpipe_tests::Scratch;
 
 const FILES: [(&str, &str); 8] = [

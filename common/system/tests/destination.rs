@@ -1,5 +1,7 @@
 //! An output appears whole or not at all.
 
+#![allow(clippy::unwrap_used, reason = "a panic is how a test's helper fails")]
+
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::AsRawFd;
@@ -7,7 +9,7 @@ use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::Path;
 use std::thread;
 
-use perfpipe_common::Destination;
+use perfpipe_system::Destination;
 use rustix::fs::{CWD, Mode};
 
 fn written(path: &Path, text: &str) -> Destination {

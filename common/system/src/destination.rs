@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use perfpipe_common::{Metadata, Writer};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use tempfile::TempPath;
 
@@ -75,6 +76,12 @@ impl Destination {
         const REFUSAL: &str =
             "the output is binary, so it is not written to a terminal: pipe it, or name a file with -o";
         if self.file.is_terminal() { Err(io::Error::other(REFUSAL)) } else { Ok(self) }
+    }
+
+    /// Starts a recording in the form that suits this output.
+    pub fn writer(&self, metadata: &Metadata) -> io::Result<Writer<'_>> {
+        let start = if self.is_stream() { Writer::pipe } else { Writer::file };
+        start(&self.file, metadata)
     }
 
     pub fn file(&self) -> &File {

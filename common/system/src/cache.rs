@@ -8,7 +8,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
-use crate::BuildId;
+use perfpipe_common::BuildId;
 
 /// The cache's name in a home folder, and beneath `--symfs`.
 pub const FOLDER_NAME: &str = ".debug";

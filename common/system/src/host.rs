@@ -4,7 +4,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
 use std::{env, fs};
 
-use crate::{BuildId, FeatureId, Features};
+use perfpipe_common::{BuildId, FeatureId, Features};
 
 /// Readers parse the leading number to learn what the file can be trusted for.
 const VERSION: &str = concat!("6.1.perfpipe-", env!("CARGO_PKG_VERSION"));
@@ -24,7 +24,7 @@ pub fn features() -> Features {
     let kilobytes = u128::from(memory.totalram) * u128::from(memory.mem_unit) / 1024;
     features.set(FeatureId::TOTAL_MEM, |out| _ = out.u64(kilobytes as u64));
 
-    let cpus = |list| crate::text::parse_cpu_list(&fs::read_to_string(list).ok()?).ok();
+    let cpus = |list| perfpipe_common::text::parse_cpu_list(&fs::read_to_string(list).ok()?).ok();
     if let Some(present) = cpus("/sys/devices/system/cpu/present")
         && let Some(online) = cpus("/sys/devices/system/cpu/online")
         && let Some(last) = present.last()
