@@ -1,7 +1,7 @@
 //! Text that crosses between users and recordings.
 
 use std::borrow::Cow;
-use std::fmt::Write;
+use std::fmt::{Display, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -42,6 +42,20 @@ fn steers_display(character: char) -> bool {
 /// A path for a message; see [`printable`].
 pub fn printable_path(path: &Path) -> Cow<'_, str> {
     printable(path.as_os_str().as_bytes())
+}
+
+/// `1 sample`, `2 samples`.
+pub fn counted<N: Display + PartialEq + From<u8>>(count: N, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == N::from(1) { "" } else { "s" })
+}
+
+/// As sysfs writes it, such as `0,2-5`. `cpus` are sorted.
+pub fn format_cpu_list(cpus: &[Cpu]) -> String {
+    let runs = cpus.chunk_by(|a, b| a.0 + 1 == b.0).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        run => run[0].to_string(),
+    });
+    runs.collect::<Vec<_>>().join(",")
 }
 
 /// A CPU list that cannot be understood.

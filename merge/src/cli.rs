@@ -10,7 +10,8 @@ use perfpipe_common::text::printable_path;
 use perfpipe_system::{exit, trust};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::{SumOptions, Summary, add_up, batch, list, merge, profiles};
+use crate::profiles::{self, SumOptions, add_up};
+use crate::{Summary, list, merge};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -29,7 +30,7 @@ Examples:
 )]
 pub struct Cli {
     #[command(subcommand)]
-    command: Option<batch::Command>,
+    command: Option<perfpipe_batch::Command>,
     #[command(flatten)]
     merge: Option<MergeArgs>,
 }
@@ -70,7 +71,9 @@ impl Cli {
     pub fn run(&self) -> ExitCode {
         exit::on_shortened_file(1);
         match (&self.command, &self.merge) {
-            (Some(command), _) => command.run(),
+            (Some(command), _) => {
+                command.run(|profiles, output| Ok(add_up(profiles, output, &SumOptions::default())?.warnings))
+            }
             // Without a command, clap has insisted on merge's arguments.
             (None, merge) => merge.as_ref().map_or(ExitCode::FAILURE, MergeArgs::run),
         }

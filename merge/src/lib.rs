@@ -1,15 +1,15 @@
-//! Joins the parts of one recording into one perf.data, and adds up profiles with [`add_up`].
+//! Joins the parts of one recording into one perf.data, and adds up profiles.
 //!
 //! [`merge`] surveys every part, refuses those that cannot belong together, unites their events and
 //! features, and plans an order for their records. Records are never changed, and the kernel moves them
 //! from file to file. The output has no name until all of that has succeeded.
 
-mod batch;
 mod cli;
+mod early_output;
 mod events;
 mod features;
-mod head_start;
 mod list;
+mod open;
 mod origin;
 mod output;
 mod part;
@@ -28,9 +28,8 @@ use perfpipe_common::text::printable_path;
 use perfpipe_system::Destination;
 
 pub use crate::cli::Cli;
-use crate::head_start::HeadStart;
+use crate::early_output::EarlyOutput;
 use crate::part::Part;
-pub use crate::profiles::{SumOptions, add_up};
 use crate::spool::Spool;
 
 /// What a merge wrote, and what the user should know about it.
@@ -53,13 +52,13 @@ pub fn merge(paths: &[PathBuf], output: &Path) -> Result<Summary> {
         Destination::create(output, Destination::PRIVATE).with_context(cannot_write)?.unless_terminal()?;
 
     let mut spool = Spool::new(destination.folder().map_or_else(env::temp_dir, PathBuf::from));
-    let mut parts = part::open_all(paths, &mut spool)?;
+    let mut parts = open::all(paths, &mut spool)?;
     let replaced = replaced.map(|position| parts[position].name.clone());
     parts.sort_by_key(|part| !part.metadata.is_description());
     events::share_names(&mut parts);
     let united = events::unite(&parts);
-    let head_start = part::survey_in_place(&mut parts, |parts| {
-        HeadStart::take(parts, &united.as_ref().ok()?.0, &spool, &destination)
+    let early_output = part::survey_in_place(&mut parts, |parts| {
+        EarlyOutput::guess(parts, &united.as_ref().ok()?.0, &spool, &destination)
     });
     if let Some(part) = parts.iter().find(|part| Some(&part.name) == replaced.as_ref()) {
         ensure!(
@@ -77,10 +76,10 @@ pub fn merge(paths: &[PathBuf], output: &Path) -> Result<Summary> {
     }
 
     let broke_off = parts.iter().any(Part::broke_off);
-    let written = match head_start.and_then(|head_start| head_start.confirm(&parts)) {
+    let written = match early_output.and_then(|early_output| early_output.confirm(&parts)) {
         Some(writer) => writer.finish(&metadata),
         None => {
-            let steps = plan::order(parts.iter().flat_map(|part| &part.shards));
+            let steps = plan::order(parts.iter().flat_map(|part| &part.files));
             output::write(&steps, &spool, metadata, &destination, broke_off)
         }
     };

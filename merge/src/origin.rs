@@ -92,8 +92,8 @@ pub fn check_records(parts: &[Part]) -> Result<()> {
             );
         }
     }
-    let mut traced = parts.iter().filter(|part| part.surveys().any(|survey| survey.has_trace()));
-    if let (Some(first), Some(second)) = (traced.next(), traced.next()) {
+    let mut with_aux = parts.iter().filter(|part| part.surveys().any(|survey| survey.has_aux()));
+    if let (Some(first), Some(second)) = (with_aux.next(), with_aux.next()) {
         bail!(
             "{} and {} both hold a hardware trace, and a recording can describe only one: report them \
              separately",

@@ -24,16 +24,16 @@ pub fn write(
 ) -> io::Result<()> {
     let mut writer = destination.writer(&metadata)?;
     let marker = finished_round(metadata.order());
-    let (mut batch, mut trace_index) = (Vec::new(), Vec::new());
+    let (mut batch, mut aux_index) = (Vec::new(), Vec::new());
     for step in steps {
-        let Step::Copy { shard, bytes, trace_header } = step else {
+        let Step::Copy { file, bytes, aux_header } = step else {
             batch.extend_from_slice(&marker);
             continue;
         };
-        if let Some((position, size)) = writer.position().zip(*trace_header) {
-            trace_index.push((position + batch.len() as u64, size));
+        if let Some((position, size)) = writer.position().zip(*aux_header) {
+            aux_index.push((position + batch.len() as u64, size));
         }
-        let source = spool.file_of(shard)?;
+        let source = spool.file_of(file)?;
         let length = bytes.end - bytes.start;
         if length >= MIN_COPY_BYTES || batch.len() >= BATCH_SIZE {
             writer.write(&batch)?;
@@ -49,8 +49,8 @@ pub fn write(
     }
     writer.write(&batch)?;
 
-    if !trace_index.is_empty() {
-        metadata.features.set_trace_index(&trace_index);
+    if !aux_index.is_empty() {
+        metadata.features.set_aux_index(&aux_index);
     }
     if broke_off { writer.break_off(&metadata) } else { writer.finish(&metadata) }
 }

@@ -1,33 +1,33 @@
 //! Decides the order of the records, and where FINISHED_ROUND may go.
 //!
 //! That marker promises that no later record is older than any record before the previous marker.
-//! Readers sort and release what they hold on the strength of it, so shards cannot lie end to end.
+//! Readers sort and release what they hold on the strength of it, so files cannot lie end to end.
 
 use std::ops::Range;
 
 use perfpipe_common::Timestamp;
 
-use crate::part::Shard;
+use crate::part::PartFile;
 use crate::survey::Extent;
 
 /// One thing to write.
 #[derive(Debug)]
 pub enum Step<'a> {
     Copy {
-        shard: &'a Shard,
+        file: &'a PartFile,
         bytes: Range<u64>,
-        /// See [`Extent::trace_header`].
-        trace_header: Option<u16>,
+        /// See [`Extent::aux_header`].
+        aux_header: Option<u16>,
     },
     FinishedRound,
 }
 
-/// Orders all records. Those of one shard keep their order, and shards without times come first.
-pub fn order<'a>(shards: impl Iterator<Item = &'a Shard>) -> Vec<Step<'a>> {
-    let (timed, timeless): (Vec<&Shard>, Vec<&Shard>) = shards.partition(|shard| shard.survey.has_times());
+/// Orders all records. Those of one file keep their order, and files without times come first.
+pub fn order<'a>(files: impl Iterator<Item = &'a PartFile>) -> Vec<Step<'a>> {
+    let (timed, timeless): (Vec<&PartFile>, Vec<&PartFile>) = files.partition(|file| file.survey.has_times());
     let mut steps = Vec::new();
-    for shard in timeless {
-        shard.survey.extents.iter().for_each(|extent| push_copy(&mut steps, shard, extent, extent.bytes.end));
+    for file in timeless {
+        file.survey.extents.iter().for_each(|extent| push_copy(&mut steps, file, extent, extent.bytes.end));
     }
     match timed.as_slice() {
         [only] => keep_rounds(only, &mut steps),
@@ -36,35 +36,35 @@ pub fn order<'a>(shards: impl Iterator<Item = &'a Shard>) -> Vec<Step<'a>> {
     steps
 }
 
-/// A shard that has the timeline to itself keeps its markers, and so moves in one piece.
-fn keep_rounds<'a>(shard: &'a Shard, steps: &mut Vec<Step<'a>>) {
-    let extents = &shard.survey.extents;
-    let ends = extents.iter().skip(1).map(|next| next.bytes.start).chain([shard.survey.end]);
-    extents.iter().zip(ends).for_each(|(extent, end)| push_copy(steps, shard, extent, end));
+/// A file that has the timeline to itself keeps its markers, and so moves in one piece.
+fn keep_rounds<'a>(file: &'a PartFile, steps: &mut Vec<Step<'a>>) {
+    let extents = &file.survey.extents;
+    let ends = extents.iter().skip(1).map(|next| next.bytes.start).chain([file.survey.end]);
+    extents.iter().zip(ends).for_each(|(extent, end)| push_copy(steps, file, extent, end));
 }
 
 /// Sorts the extents by time, drops the old markers, and adds one wherever its promise is true.
-fn interleave<'a>(shards: &[&'a Shard], steps: &mut Vec<Step<'a>>) {
+fn interleave<'a>(files: &[&'a PartFile], steps: &mut Vec<Step<'a>>) {
     let mut extents = Vec::new();
-    for &shard in shards {
-        let own = &shard.survey.extents;
-        extents.extend(floors(own).into_iter().zip(own).map(|(floor, extent)| (floor, shard, extent)));
+    for &file in files {
+        let own = &file.survey.extents;
+        extents.extend(floors(own).into_iter().zip(own).map(|(floor, extent)| (floor, file, extent)));
     }
     extents.sort_by_key(|(floor, ..)| *floor);
 
     let (mut latest, mut latest_at_marker) = (Timestamp(0), Timestamp(0));
-    for (floor, shard, extent) in extents {
+    for (floor, file, extent) in extents {
         if latest > latest_at_marker && floor >= latest_at_marker {
             steps.push(Step::FinishedRound);
             latest_at_marker = latest;
         }
-        push_copy(steps, shard, extent, extent.bytes.end);
+        push_copy(steps, file, extent, extent.bytes.end);
         latest = latest.max(extent.times.last);
     }
 }
 
-/// For each extent, a time that no record from there to the end of the shard is older than.
-/// These never decrease, so a stable sort by them keeps the shard in order.
+/// For each extent, a time that no record from there to the end of the file is older than.
+/// These never decrease, so a stable sort by them keeps the file in order.
 fn floors(extents: &[Extent]) -> Vec<Timestamp> {
     let mut floors = vec![Timestamp(0); extents.len()];
     let mut earliest = Timestamp(u64::MAX);
@@ -80,19 +80,15 @@ fn floors(extents: &[Extent]) -> Vec<Timestamp> {
 }
 
 /// Adds `extent`, and what follows it up to `end`, to the last step if that can take it.
-fn push_copy<'a>(steps: &mut Vec<Step<'a>>, shard: &'a Shard, extent: &Extent, end: u64) {
+fn push_copy<'a>(steps: &mut Vec<Step<'a>>, file: &'a PartFile, extent: &Extent, end: u64) {
     match steps.last_mut() {
-        Some(Step::Copy { shard: last, bytes, .. })
-            if std::ptr::eq(*last, shard)
+        Some(Step::Copy { file: last, bytes, .. })
+            if std::ptr::eq(*last, file)
                 && bytes.end == extent.bytes.start
-                && extent.trace_header.is_none() =>
+                && extent.aux_header.is_none() =>
         {
             bytes.end = end;
         }
-        _ => steps.push(Step::Copy {
-            shard,
-            bytes: extent.bytes.start..end,
-            trace_header: extent.trace_header,
-        }),
+        _ => steps.push(Step::Copy { file, bytes: extent.bytes.start..end, aux_header: extent.aux_header }),
     }
 }

@@ -10,7 +10,7 @@ use perfpipe_common::Section;
 use perfpipe_common::text::printable_path;
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use crate::part::Shard;
+use crate::part::PartFile;
 
 /// One file without a name, made when it is first needed.
 #[derive(Debug)]
@@ -51,9 +51,9 @@ impl Spool {
         Ok(())
     }
 
-    /// The file that holds the records of `shard`: its own, or this one.
-    pub fn file_of<'a>(&'a self, shard: &'a Shard) -> io::Result<&'a File> {
-        let file = shard.section.as_ref().map(Section::file).or(self.file.as_ref());
-        file.ok_or_else(|| io::Error::other("no records were set aside"))
+    /// The file that holds the records of `file`: its own, or this one.
+    pub fn file_of<'a>(&'a self, file: &'a PartFile) -> io::Result<&'a File> {
+        let holder = file.section.as_ref().map(Section::file).or(self.file.as_ref());
+        holder.ok_or_else(|| io::Error::other("no records were set aside"))
     }
 }

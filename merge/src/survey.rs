@@ -1,4 +1,4 @@
-//! Walks a shard's records once, to learn where it can be cut and which times each piece holds.
+//! Walks a file's records once, to learn where it can be cut and which times each piece holds.
 
 use std::ops::Range;
 
@@ -52,13 +52,13 @@ pub struct Extent {
     /// Empty if no record has a time, as is so for synthesized ones.
     pub times: Span,
     /// The size of the AUXTRACE record that it starts with, which the file's index points to.
-    pub trace_header: Option<u16>,
+    pub aux_header: Option<u16>,
 }
 
-/// What a shard holds.
+/// What a file holds.
 #[derive(Debug, Default)]
 pub struct Survey {
-    /// In the order of the shard. Only FINISHED_ROUND records lie between them.
+    /// In the order of the file. Only FINISHED_ROUND records lie between them.
     pub extents: Vec<Extent>,
     /// Where the last whole record ends.
     pub end: u64,
@@ -93,8 +93,8 @@ impl Survey {
         self.extents.iter().any(|extent| !extent.times.is_empty())
     }
 
-    pub fn has_trace(&self) -> bool {
-        self.extents.iter().any(|extent| extent.trace_header.is_some())
+    pub fn has_aux(&self) -> bool {
+        self.extents.iter().any(|extent| extent.aux_header.is_some())
     }
 }
 
@@ -134,7 +134,7 @@ impl Surveyor {
             RecordType::FINISHED_ROUND => return self.end_extent(),
             RecordType::AUXTRACE if !record.payload().is_empty() => {
                 self.end_extent();
-                self.current.trace_header = Some(record.size);
+                self.current.aux_header = Some(record.size);
                 None
             }
             kind if kind.is_from_kernel() => self.note_other(record, events),

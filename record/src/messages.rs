@@ -47,11 +47,6 @@ fn say(text: impl Display) {
     _ = io::stderr().write_all(format!("perfpipe record: {text}\n").as_bytes());
 }
 
-/// `1 sample`, `2 samples`.
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
 /// A number of bytes, in the unit that suits it.
 pub fn size(bytes: u64) -> String {
     if bytes < 1 << 20 {

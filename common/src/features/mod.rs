@@ -178,7 +178,7 @@ impl Features {
     }
 
     /// The offset in the file and the size of each AUXTRACE record. perf decodes no trace without it.
-    pub fn set_trace_index(&mut self, records: &[(u64, u16)]) {
+    pub fn set_aux_index(&mut self, records: &[(u64, u16)]) {
         self.set(FeatureId::AUXTRACE, |out| {
             out.u64(records.len() as u64);
             records.iter().for_each(|&(offset, size)| _ = out.u64(offset).u64(size.into()));

@@ -165,23 +165,23 @@ impl Recording {
         if !main.is_file() {
             return Err(ReadError::PlainFolder);
         }
-        let mut shards = Vec::new();
+        let mut others = Vec::new();
         for entry in fs::read_dir(folder)? {
             let path = entry?.path();
             let number =
                 path.file_name().and_then(|name| name.to_str()?.strip_prefix("data.")?.parse::<u32>().ok());
-            shards.extend(number.filter(|_| path.is_file()).map(|number| (number, path)));
+            others.extend(number.filter(|_| path.is_file()).map(|number| (number, path)));
         }
-        shards.sort();
+        others.sort();
         let map = |path: &Path| Section::map(File::open(path)?);
-        let shards = shards.iter().map(|(_, path)| map(path)).collect::<io::Result<_>>()?;
-        Self::from_sections(Form::Directory, map(&main)?, shards)
+        let others = others.iter().map(|(_, path)| map(path)).collect::<io::Result<_>>()?;
+        Self::from_sections(Form::Directory, map(&main)?, others)
     }
 
-    fn from_sections(form: Form, main: Section, shards: Vec<Section>) -> Result<Recording, ReadError> {
+    fn from_sections(form: Form, main: Section, others: Vec<Section>) -> Result<Recording, ReadError> {
         let FileHeader { metadata, data, damage, placement } = FileHeader::decode(main.bytes())?;
         let order = metadata.order();
-        let sections: Vec<Section> = std::iter::once(main.narrow(data)).chain(shards).collect();
+        let sections: Vec<Section> = std::iter::once(main.narrow(data)).chain(others).collect();
         let body = if sections.iter().any(|section| section.is_compressed(order)) {
             Body::Streamed(BlockReader::of_sections(sections, order))
         } else {

@@ -22,9 +22,9 @@ fn descriptions_come_first_and_a_lone_recording_keeps_its_rounds() {
 }
 
 #[test]
-fn long_shards_are_interleaved_so_that_readers_can_let_go() {
-    let shard = |id: u64| Part::clock(id).samples((0..40_000).map(|step| step * 100_000 + id));
-    let merged = Workshop::with(&[shard(1), shard(2)]).merge("merge -o out a b");
+fn long_parts_are_interleaved_so_that_readers_can_let_go() {
+    let part = |id: u64| Part::clock(id).samples((0..40_000).map(|step| step * 100_000 + id));
+    let merged = Workshop::with(&[part(1), part(2)]).merge("merge -o out a b");
     assert_eq!(merged.samples.len(), 80_000);
     assert!(keeps_promises(&merged));
     assert!(merged.kinds.split(|&kind| kind == T::FINISHED_ROUND).all(|round| round.len() < 20_000));
@@ -69,12 +69,12 @@ proptest! {
     })]
 
     #[test]
-    fn shards_keep_their_samples_in_order_and_every_marker_is_true(
-        shards in vec(vec(vec(0..300u64, 1..5), 1..12), 2..5),
+    fn parts_keep_their_samples_in_order_and_every_marker_is_true(
+        parts in vec(vec(vec(0..300u64, 1..5), 1..12), 2..5),
     ) {
-        // Rounds overlap a little, and the last digit of a time tells its shard.
+        // Rounds overlap a little, and the last digit of a time tells its part.
         let (mut parts, mut expected) = (Vec::new(), Vec::new());
-        for (id, rounds) in (1..).zip(&shards) {
+        for (id, rounds) in (1..).zip(&parts) {
             let (mut part, mut all) = (Part::clock(id), Vec::new());
             for (round, delays) in (0..).zip(rounds) {
                 let times: Vec<_> = delays.iter().map(|delay| (round * 100 + delay) * 10 + id).collect();

@@ -13,11 +13,9 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use crossbeam::channel::{Receiver, Sender, unbounded};
-use perfpipe_common::BuildIdEntry;
-use perfpipe_common::text::printable_path;
-
-use crate::messages::counted;
 use finder::Finder;
+use perfpipe_common::BuildIdEntry;
+use perfpipe_common::text::{counted, printable_path};
 use store::Store;
 
 /// After the recording, files that are still where report looks for them are copied for this long.

@@ -3,7 +3,7 @@
 use std::io;
 
 use anyhow::{Error, anyhow};
-use perfpipe_common::text::printable;
+use perfpipe_common::text::{counted, printable};
 use perfpipe_common::{Cpu, Tid};
 
 use super::attempt::Refusal;
@@ -11,7 +11,7 @@ use super::catalog::quoted;
 use super::setup::{is_denial, is_missing_counter};
 use super::spec::Origin;
 use super::{ANY_CPU, EventSpec, Kernel, Role, Setup};
-use crate::messages::{counted, size};
+use crate::messages::size;
 use crate::target::Target;
 
 pub fn explain(kernel: &impl Kernel, setup: &Setup<'_>, refusal: &Refusal) -> Error {
@@ -152,8 +152,8 @@ fn out_of_descriptors(kernel: &impl Kernel, setup: &Setup<'_>) -> Error {
     anyhow!(
         "out of file descriptors: {} on {} need {}, and the limit is {}: raise `ulimit -Hn`, or sample fewer \
          threads or events",
-        counted(threads as u64, "thread"),
-        counted(setup.sampled_cpus.len() as u64, "CPU"),
+        counted(threads, "thread"),
+        counted(setup.sampled_cpus.len(), "CPU"),
         threads * (setup.sampled_cpus.len() * setup.specs.len() + setup.online_cpus.len()),
         kernel.raise_descriptor_limit(),
     )
@@ -189,7 +189,7 @@ fn not_opened(kernel: &impl Kernel, spec: Option<&EventSpec>, cpu: Cpu, error: &
 fn ring_owners(setup: &Setup<'_>) -> String {
     match setup.sampled_cpus.as_slice() {
         [ANY_CPU] => "each thread".to_owned(),
-        cpus => counted(cpus.len() as u64, "CPU"),
+        cpus => counted(cpus.len(), "CPU"),
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use perfpipe_common::abi::AttrFlags;
 use perfpipe_common::records::AuxTrace;
-use perfpipe_common::text::printable;
+use perfpipe_common::text::{counted, printable};
 use perfpipe_common::{Cpu, Event, EventId, EventIndex, Pid, Tid};
 
 use super::keepers::{Instance, Instances};
@@ -15,7 +15,6 @@ use super::kernel::{Scope, Site};
 use super::layout::Layout;
 use super::reading::Reading;
 use super::{ANY_CPU, EventSet, Forms, Handle, Kernel, Opened, Request, Role, Setup, Source, cgroups};
-use crate::messages::counted;
 use crate::ring::Ring;
 use crate::target::{Target, Uid};
 use crate::trace_ring::TraceRing;

@@ -6,13 +6,12 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
-use perfpipe_common::text::{printable, printable_path};
+use perfpipe_common::text::{counted, printable, printable_path};
 use perfpipe_common::{Cpu, EventAttr};
 
 use super::Kernel;
 use super::attempt::Refusal;
 use super::kernel::{Scope, Site};
-use crate::messages::counted;
 
 /// The folder of each event's cgroup. Names go to events in order, and an empty one leaves its event
 /// unconfined. A single name goes to the events that come `before` it.
@@ -36,8 +35,8 @@ fn folders_under(
     ensure!(
         names.len() <= events,
         "-G names {} for {}: give each cgroup an event, as in `-e cycles,cycles -G one,two`",
-        counted(names.len() as u64, "cgroup"),
-        counted(events as u64, "event"),
+        counted(names.len(), "cgroup"),
+        counted(events, "event"),
     );
     let folder = |name: &String| {
         let below_root = Path::new(name).strip_prefix(root).unwrap_or(name.trim_start_matches('/').as_ref());

@@ -4,12 +4,11 @@ use std::io;
 
 use foldhash::{HashMap, HashSet};
 use perfpipe_common::abi::event_type;
-use perfpipe_common::text::printable;
+use perfpipe_common::text::{counted, printable};
 use perfpipe_common::{Cpu, Event, EventIndex};
 
 use super::attempt::Refusal;
 use super::{Kernel, Placement, Role, Setup};
-use crate::messages::counted;
 
 /// The descriptors that the output, the signals, the cache, synth and merge cannot do without.
 const LEAST_ROOM: usize = 20;
@@ -82,7 +81,7 @@ impl Layout {
             let cause = format!(
                 "the rings of {} and the recorder's own files need {} file descriptors, and the limit is \
                  {limit}: raise `ulimit -Hn`",
-                counted(layout.cpus.len() as u64, "CPU"),
+                counted(layout.cpus.len(), "CPU"),
                 in_use + rings + layout.least_room(),
             );
             return Err(Refusal::Other("record", io::Error::other(cause)));

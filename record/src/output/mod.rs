@@ -14,6 +14,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+pub use names::{remove_recording, stamp};
 use perfpipe_common::abi::RecordType;
 use perfpipe_common::records::{AuxTrace, StreamMark, finished_round};
 use perfpipe_common::text::printable_path;
@@ -21,13 +22,11 @@ use perfpipe_common::{
     Block, ByteOrder, FeatureId, Features, FileLayout, Metadata, Recording, Standby, pipe_prologue,
 };
 use perfpipe_system::{Destination, trust};
-
+pub use sink::Sink;
+use sink::{Store, write_to_stream};
 use tempfile::TempDir;
 
 use crate::plan::Flow;
-pub use names::{remove_recording, stamp};
-pub use sink::Sink;
-use sink::{Store, write_to_stream};
 
 /// The most that an unprivileged user may ask for. The default of 64 KiB would stall the readers.
 const PIPE_SIZE: usize = 1 << 20;
@@ -43,7 +42,7 @@ pub struct Output {
     standby: Option<Standby>,
     store: Arc<Store>,
     /// In the folder form, a file for each reader.
-    shards: Vec<Arc<Store>>,
+    reader_files: Vec<Arc<Store>>,
     compression: Option<u8>,
     sink: Sink,
     /// Where the last round ended.
@@ -89,16 +88,16 @@ impl Output {
     pub fn create(path: &Path, metadata: &Metadata, flow: &Flow, readers: usize) -> Result<Output> {
         let shown = printable_path(path);
         let cannot_create = |error| anyhow!("cannot create {shown}: {error}: choose another place with -o");
-        let (unpublished, file, shards) = if flow.directory {
+        let (unpublished, file, reader_files) = if flow.directory {
             ensure!(!is_standard_output(path), "--directory cannot write to a pipe: name a folder with -o");
             ensure!(
                 !path.is_dir() || names::holds_only_a_recording(path),
                 "{shown} holds other things than a recording: choose another name with -o"
             );
-            let (folder, file, shards) = trust::check_output(path)
+            let (folder, file, reader_files) = trust::check_output(path)
                 .and_then(|()| create_folder(path, readers))
                 .map_err(cannot_create)?;
-            (Unpublished::Folder(folder), file, shards)
+            (Unpublished::Folder(folder), file, reader_files)
         } else {
             ensure!(!path.is_dir(), "{shown} is a folder: name a file with -o, or pass --directory");
             let destination = Destination::create(path, Destination::PRIVATE).map_err(cannot_create)?;
@@ -135,7 +134,7 @@ impl Output {
             standby,
             sink: store.sink(),
             store,
-            shards: shards.into_iter().map(|shard| Store::new(shard, Some(0))).collect(),
+            reader_files: reader_files.into_iter().map(|file| Store::new(file, Some(0))).collect(),
             compression: flow.compression,
             round_end: 0,
             owes_marker: false,
@@ -172,7 +171,7 @@ impl Output {
 
     /// The sink for the reader of this number.
     pub fn reader_sink(&self, reader: usize) -> Sink {
-        let store = self.shards.get(reader).unwrap_or(&self.store);
+        let store = self.reader_files.get(reader).unwrap_or(&self.store);
         self.compression.map_or_else(|| store.sink(), |level| store.packing_sink(level))
     }
 
@@ -182,7 +181,7 @@ impl Output {
     }
 
     fn stores(&self) -> impl Iterator<Item = &Arc<Store>> {
-        [&self.store].into_iter().chain(&self.shards)
+        [&self.store].into_iter().chain(&self.reader_files)
     }
 
     fn failure(&self) -> Option<&io::Error> {
@@ -201,7 +200,7 @@ impl Output {
     /// a folder have no order among them, and so no rounds.
     pub fn end_round(&mut self) {
         let has_grown = self.store.reserved() != self.round_end;
-        if self.shards.is_empty() && (has_grown || self.owes_marker) {
+        if self.reader_files.is_empty() && (has_grown || self.owes_marker) {
             self.owes_marker = has_grown && self.layout.is_none();
             let marker = finished_round(ByteOrder::NATIVE);
             // Records that slip in meanwhile make the count differ, and so get a marker next time.
@@ -243,13 +242,13 @@ impl Output {
         places.sort_unstable();
         places.truncate(places.partition_point(|&place| place < self.store.written()));
         let entry = |place| (layout.data_offset() + place, AuxTrace::SIZE as u16);
-        features.set_trace_index(&places.into_iter().map(entry).collect::<Vec<_>>());
+        features.set_aux_index(&places.into_iter().map(entry).collect::<Vec<_>>());
     }
 
     fn finish_file(&mut self, layout: &FileLayout, metadata: &Metadata) -> io::Result<()> {
         let unpacked: u64 = self.stores().map(|store| store.unpacked()).sum();
         let ratio = (unpacked + self.size() / 2).checked_div(self.size()).unwrap_or(0);
-        let metadata = with_form(metadata, self.compression, ratio as u32, !self.shards.is_empty());
+        let metadata = with_form(metadata, self.compression, ratio as u32, !self.reader_files.is_empty());
         let (file, written) = (self.store.file(), self.store.written());
         let earlier = self.standby.as_mut().map_or(Ok(None), |standby| standby.withdraw(file))?;
         layout.commit(file, written)?;
@@ -268,13 +267,13 @@ impl Output {
         if self.is_stream() && has_succeeded {
             self.append(&StreamMark::End.record(ByteOrder::NATIVE));
         }
-        self.shards.iter().for_each(|shard| _ = shard.file().set_len(shard.written()));
+        self.reader_files.iter().for_each(|file| _ = file.file().set_len(file.written()));
         let mut bytes = self.store.written();
         if let Some(layout) = self.layout.clone() {
             self.finish_file(&layout, metadata).unwrap_or_else(|error| self.store.fail(error));
             bytes = size_of_file(self.store.file()).unwrap_or(bytes);
         }
-        bytes += self.shards.iter().map(|shard| shard.written()).sum::<u64>();
+        bytes += self.reader_files.iter().map(|file| file.written()).sum::<u64>();
         let kept = if self.is_stream() { "" } else { "; what was recorded until then can be read" };
         match self.failure() {
             None => Ok(Closed::Complete { bytes }),
@@ -331,9 +330,10 @@ fn create_folder(path: &Path, readers: usize) -> io::Result<(TempDir, File, Vec<
             .mode(Destination::PRIVATE)
             .open(folder.path().join(name))
     };
-    let shards = (0..readers).map(|number| create(format!("data.{number}"))).collect::<io::Result<_>>()?;
+    let reader_files =
+        (0..readers).map(|number| create(format!("data.{number}"))).collect::<io::Result<_>>()?;
     let main = create("data".to_owned())?;
-    Ok((folder, main, shards))
+    Ok((folder, main, reader_files))
 }
 
 fn start_stream(store: &Store, prologue: &[u8]) {

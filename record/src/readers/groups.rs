@@ -97,15 +97,6 @@ impl Threads {
     }
 }
 
-/// As sysfs writes it, such as `0,2-5`. `cpus` are sorted.
-pub fn format_cpus(cpus: &[Cpu]) -> String {
-    let runs = cpus.chunk_by(|a, b| a.0 + 1 == b.0).map(|run| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        run => run[0].to_string(),
-    });
-    runs.collect::<Vec<_>>().join(",")
-}
-
 /// Splits each node's CPUs evenly. A reader may run anywhere on its node: that keeps its rings in local
 /// memory, and lets the scheduler move it away from the CPUs that it measures.
 fn by_node(cpus: &[Cpu], nodes: &[Vec<Cpu>], cpus_per_reader: usize) -> Vec<Group> {
@@ -146,6 +137,8 @@ pub fn pin_this_thread(cpus: &[Cpu]) -> Vec<Cpu> {
 
 #[cfg(test)]
 mod tests {
+    use perfpipe_common::text::format_cpu_list;
+
     use super::*;
 
     fn cpus(list: &str) -> Vec<Cpu> {
@@ -181,7 +174,7 @@ mod tests {
         let online = cpus("0-4,6-7");
         for Cpu(cpu) in &online {
             let alike = |size| {
-                format_cpus(
+                format_cpu_list(
                     &online.iter().copied().filter(|other| other.0 / size == cpu / size).collect::<Vec<_>>(),
                 )
             };
@@ -193,7 +186,7 @@ mod tests {
             let groups = spec.parse::<Threads>().unwrap().groups(&online, system.path(), false);
             groups
                 .iter()
-                .map(|group| format_cpus(&group.cpus) + "/" + &format_cpus(&group.affinity))
+                .map(|group| format_cpu_list(&group.cpus) + "/" + &format_cpu_list(&group.affinity))
                 .collect::<Vec<_>>()
                 .join(":")
         };

@@ -7,14 +7,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use foldhash::HashMap;
 use perfpipe_common::records::{Lost, SampleId, Trailer};
-use perfpipe_common::text::printable_path;
+use perfpipe_common::text::{counted, printable_path};
 use perfpipe_common::{Encoder, EventId, Metadata};
 
 use super::summary;
 use crate::build_ids::BuildIds;
 use crate::events::{EventSet, Handle, Role};
 use crate::history::History;
-use crate::messages::counted;
 use crate::output::{self, Closed, Output};
 use crate::plan::Plan;
 use crate::readers::{Findings, Readers, Tally};

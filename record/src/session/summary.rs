@@ -1,8 +1,9 @@
 //! The words that open and close a recording.
 
+use perfpipe_common::text::{counted, format_cpu_list};
+
 use crate::events::{ANY_CPU, Role, Source, Trace};
-use crate::messages::{counted, size};
-use crate::readers::groups::format_cpus;
+use crate::messages::size;
 use crate::readers::{Tally, Totals};
 use crate::target::Target;
 
@@ -22,22 +23,18 @@ pub fn opened<H>(descriptors: usize, sources: &[Source<H>], readers: usize) -> S
     let rings = |role| {
         let sizes: Vec<_> =
             sources.iter().filter(|source| source.role == role).map(|s| s.ring.size()).collect();
-        format!(
-            "{} of {}",
-            counted(sizes.len() as u64, "ring"),
-            size(sizes.first().map_or(0, |&size| size as u64))
-        )
+        format!("{} of {}", counted(sizes.len(), "ring"), size(sizes.first().map_or(0, |&size| size as u64)))
     };
     let traces: Vec<_> = sources.iter().filter_map(|source| Some(source.trace.as_ref()?.1.size())).collect();
     let traces = traces.first().map_or_else(String::new, |&each| {
-        format!("{} of {} for trace, ", counted(traces.len() as u64, "ring"), size(each as u64))
+        format!("{} of {} for trace, ", counted(traces.len(), "ring"), size(each as u64))
     });
     format!(
         "{} write to {traces}{} for samples and {} for tasks and maps, read by {}",
-        counted(descriptors as u64, "event descriptor"),
+        counted(descriptors, "event descriptor"),
         rings(Role::Samples),
         rings(Role::Tracking),
-        counted(readers as u64, "thread"),
+        counted(readers, "thread"),
     )
 }
 
@@ -47,9 +44,9 @@ pub fn reader(number: usize, totals: &Totals) -> String {
         if totals.group.cpus == [ANY_CPU] {
             "every thread".to_owned()
         } else {
-            format_cpus(&totals.group.cpus)
+            format_cpu_list(&totals.group.cpus)
         },
-        format_cpus(&totals.group.affinity),
+        format_cpu_list(&totals.group.affinity),
         counted(totals.samples, "sample"),
         counted(totals.wakeups, "wake-up"),
         totals.bytes,

@@ -253,7 +253,7 @@ impl Board {
         let places: Vec<u64> = self.copies.iter().map(|copy| writer.position().unwrap() + copy).collect();
         metadata
             .features
-            .set_trace_index(&places.iter().map(|&place| (place, AuxTrace::SIZE as u16)).collect::<Vec<_>>());
+            .set_aux_index(&places.iter().map(|&place| (place, AuxTrace::SIZE as u16)).collect::<Vec<_>>());
         writer.write(&self.records).unwrap();
         writer.finish(&metadata).unwrap();
         places

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 pub use attrs::SAMPLE_TIME_OFFSET;
 pub use copies::PAIRING_REGISTERS;
 use perfpipe_common::abi::SampleFormat;
+use perfpipe_common::text::format_cpu_list;
 use perfpipe_common::{Cpu, EventAttr, EventIndex};
 
 use super::attempt::Refusal;
@@ -15,7 +16,6 @@ use super::optional::REMOVALS;
 use super::spec::Membership;
 use super::{ANY_CPU, EventSpec, Kernel, Rate, Request, Role};
 use crate::messages::size;
-use crate::readers::groups::format_cpus;
 use crate::target::Target;
 
 const DEFAULT_FREQUENCY: u64 = 4000;
@@ -86,7 +86,7 @@ impl<'a> Setup<'a> {
         if let Some(trace) = &request.trace {
             let lacking: Vec<Cpu> =
                 sampled_cpus.iter().copied().filter(|&cpu| !trace.has_unit_on(cpu)).collect();
-            let cause = format!("CPU {} has no trace unit that can be read", format_cpus(&lacking));
+            let cause = format!("CPU {} has no trace unit that can be read", format_cpu_list(&lacking));
             ensure!(lacking.len() < sampled_cpus.len(), "{cause}: choose another with -C");
             notes.extend((!lacking.is_empty()).then(|| format!("{cause}, so what runs there is not traced")));
         }

@@ -16,9 +16,9 @@ use perfpipe_common::profile::is_profile;
 use perfpipe_common::text::{printable, printable_path};
 use perfpipe_system::Destination;
 
-use super::parts::Parts;
-use super::plan::{Plan, Task};
-use super::{Voice, recordings};
+use crate::parts::Parts;
+use crate::plan::{Plan, Task};
+use crate::{Voice, recordings};
 
 /// Finds a mistake in the flags once, before a thousand jobs do.
 pub fn check_flags(report: &Path, flags: &[OsString]) -> Result<()> {
@@ -58,21 +58,21 @@ pub fn run_here(plan: &Plan, parts: &Parts, at_once: usize, cores: usize) {
 /// Gives whether the part is there now. If not, the task's log says why.
 pub fn run(plan: &Plan, task: &Task, parts: &Parts, threads: usize) -> bool {
     // A job that Slurm has requeued goes through its share again.
-    if parts.profile(task).exists() {
+    if parts.profile(&task.part).exists() {
         return true;
     }
-    let outcome = File::create(parts.log(task)).and_then(|mut log| {
+    let outcome = File::create(parts.log(&task.part)).and_then(|mut log| {
         analyse(plan, task, parts, threads, &log).or_else(|error| writeln!(log, "{error:#}").map(|()| false))
     });
     outcome.unwrap_or_else(|error| {
-        Voice::ALOUD.say(format!("cannot write {}: {error}", printable_path(&parts.log(task))));
+        Voice::ALOUD.say(format!("cannot write {}: {error}", printable_path(&parts.log(&task.part))));
         false
     })
 }
 
 /// Gives false if report has failed and said why.
 fn analyse(plan: &Plan, task: &Task, parts: &Parts, threads: usize, log: &File) -> Result<bool> {
-    let path = parts.profile(task);
+    let path = parts.profile(&task.part);
     let cannot_write = || format!("cannot write {}", printable_path(&path));
     let part = Destination::create(&path, Destination::SHARED).with_context(cannot_write)?;
     let mut input = OsString::from("--input=");

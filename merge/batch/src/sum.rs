@@ -8,12 +8,14 @@ use std::{fs, io};
 use anyhow::{Result, anyhow, bail, ensure};
 use foldhash::HashSet;
 use perfpipe_common::is_recording;
-use perfpipe_common::text::printable_path;
+use perfpipe_common::text::{counted, printable_path};
 
-use super::parts::Parts;
-use super::plan::{Plan, Task};
-use super::{Voice, counted};
-use crate::{SumOptions, add_up};
+use crate::Voice;
+use crate::parts::Parts;
+use crate::plan::{Plan, Task};
+
+/// Adds profiles up into an output, and gives its warnings. The merge stage supplies it.
+pub type AddUp = fn(&[PathBuf], &Path) -> Result<Vec<String>>;
 
 /// The rest stay in the logs. What is missing is always named in full.
 const MAX_WARNINGS: usize = 10;
@@ -50,21 +52,21 @@ pub fn set_aside(output: &Path) -> Result<()> {
 }
 
 /// Writes the output, unless a part is missing.
-pub fn write(plan: &Plan, parts: &Parts, voice: Voice) -> Result<()> {
+pub fn write(plan: &Plan, parts: &Parts, add_up: AddUp, voice: Voice) -> Result<()> {
     let finished = parts.finished()?;
     let missing: Vec<&Task> = plan.tasks.iter().filter(|task| !finished.contains(&task.part)).collect();
     ensure!(missing.is_empty(), name_missing(&missing, plan, parts));
-    let profiles: Vec<PathBuf> = plan.tasks.iter().map(|task| parts.profile(task)).collect();
-    let summary = add_up(&profiles, &plan.output, &SumOptions::default()).map_err(|error| {
+    let profiles: Vec<PathBuf> = plan.tasks.iter().map(|task| parts.profile(&task.part)).collect();
+    let warnings = add_up(&profiles, &plan.output).map_err(|error| {
         _ = set_aside(&plan.output);
-        let cause = match parts.drop_damaged(&plan.tasks) {
+        let cause = match parts.drop_damaged(plan.parts()) {
             0 => format!("{error:#}"),
             count => format!("{} had been damaged: run the same command again", counted(count, "part")),
         };
         anyhow!("{} was not written: {cause}", printable_path(&plan.output))
     })?;
-    summary.warnings.iter().for_each(|warning| voice.say(format!("warning: {warning}")));
-    parts.keep_only(&plan.tasks);
+    warnings.iter().for_each(|warning| voice.say(format!("warning: {warning}")));
+    parts.keep_only(plan.parts());
     announce(plan, parts, voice);
     Ok(())
 }
@@ -73,7 +75,7 @@ pub fn write(plan: &Plan, parts: &Parts, voice: Voice) -> Result<()> {
 pub fn announce(plan: &Plan, parts: &Parts, voice: Voice) {
     let mut speakers: BTreeMap<String, Vec<&Task>> = BTreeMap::new();
     for task in &plan.tasks {
-        parts.messages(task).into_iter().for_each(|line| speakers.entry(line).or_default().push(task));
+        parts.messages(&task.part).into_iter().for_each(|line| speakers.entry(line).or_default().push(task));
     }
     for (line, tasks) in speakers.iter().take(MAX_WARNINGS) {
         let others = if tasks.len() > 1 { format!(" and {} more", tasks.len() - 1) } else { String::new() };
@@ -95,8 +97,8 @@ fn name_missing(missing: &[&Task], plan: &Plan, parts: &Parts) -> String {
     let (output, all) = (printable_path(&plan.output), counted(plan.tasks.len(), "task"));
     let mut message = format!("{output} was not written, because {} of {all} did not finish:", missing.len());
     for task in missing {
-        let silent = if parts.log(task).exists() { "its job was killed" } else { "it never started" };
-        let reason = parts.messages(task).into_iter().find(|line| !line.starts_with("warning"));
+        let silent = if parts.log(&task.part).exists() { "its job was killed" } else { "it never started" };
+        let reason = parts.messages(&task.part).into_iter().find(|line| !line.starts_with("warning"));
         _ = write!(message, "\n  {}: {}", task.title(), reason.as_deref().unwrap_or(silent));
     }
     let logs = printable_path(parts.folder());

@@ -8,13 +8,13 @@ use std::{env, thread};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
-use perfpipe_common::text::printable_path;
+use perfpipe_common::text::{counted, printable_path};
 use perfpipe_system::siblings;
 
-use super::parts::Parts;
-use super::plan::Plan;
-use super::slurm::{Queue, Request};
-use super::{Voice, counted, recordings, sum, task};
+use crate::parts::Parts;
+use crate::plan::Plan;
+use crate::slurm::{Queue, Request};
+use crate::{AddUp, Voice, recordings, sum, task};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -79,10 +79,11 @@ pub struct JobArgs {
 }
 
 impl Command {
-    pub fn run(&self) -> ExitCode {
+    /// Does what the arguments ask, and reports on standard error.
+    pub fn run(&self, add_up: AddUp) -> ExitCode {
         let result = match self {
-            Command::Batch(batch) => batch.run(),
-            Command::BatchJob(job) => job.run(),
+            Command::Batch(batch) => batch.run(add_up),
+            Command::BatchJob(job) => job.run(add_up),
         };
         result.map(|()| ExitCode::SUCCESS).unwrap_or_else(|error| {
             Voice::ALOUD.say(format!("{error:#}"));
@@ -92,7 +93,7 @@ impl Command {
 }
 
 impl BatchArgs {
-    fn run(&self) -> Result<()> {
+    fn run(&self, add_up: AddUp) -> Result<()> {
         let voice = Voice { is_quiet: self.quiet };
         let report = std::path::absolute(siblings::find("report")?)?;
         task::check_flags(&report, &self.report_flags)?;
@@ -111,11 +112,11 @@ impl BatchArgs {
         let plan = Plan::new(report, &flags, &self.output, &recordings, self.shards, &parts)?;
         let due = plan.due().count();
         if due == 0 {
-            return sum::write(&plan, &parts, voice);
+            return sum::write(&plan, &parts, add_up, voice);
         }
         sum::set_aside(&self.output)?;
         // What an earlier attempt said must not pass for the reason why this one failed.
-        plan.due().for_each(|task| parts.forget_messages(task));
+        plan.due().for_each(|task| parts.forget_messages(&task.part));
         let work = format!("{due} of {}", counted(plan.tasks.len(), "task"));
 
         let Some(queue) = queue.filter(|_| !self.local) else {
@@ -123,7 +124,7 @@ impl BatchArgs {
             voice.say(format!("running {work} on this machine{reason}"));
             parts.forget_plan();
             task::run_here(&plan, &parts, self.jobs.map_or_else(cores, NonZeroUsize::get), cores());
-            return sum::write(&plan, &parts, voice);
+            return sum::write(&plan, &parts, add_up, voice);
         };
         plan.save(&parts.plan())?;
         let request =
@@ -140,7 +141,7 @@ impl BatchArgs {
             return Ok(());
         }
         // This meets whatever stopped the last job, and says it here.
-        sum::write(&plan, &parts, voice)
+        sum::write(&plan, &parts, add_up, voice)
     }
 
     fn await_earlier_jobs(&self, queue: &Queue, voice: Voice) -> Result<()> {
@@ -159,13 +160,15 @@ impl BatchArgs {
 }
 
 impl JobArgs {
-    fn run(&self) -> Result<()> {
+    fn run(&self, add_up: AddUp) -> Result<()> {
         let parts = Parts::at(self.parts.clone());
         let plan = Plan::load(&parts.plan())?;
         env::set_current_dir(&plan.start).with_context(|| {
             format!("cannot enter {}: start in a folder that all nodes see", printable_path(&plan.start))
         })?;
-        let Some(array_size) = self.array_size else { return sum::write(&plan, &parts, Voice::ALOUD) };
+        let Some(array_size) = self.array_size else {
+            return sum::write(&plan, &parts, add_up, Voice::ALOUD);
+        };
         let number = |name| env::var(name).ok()?.parse::<usize>().ok();
         // A single job may be no array, and then has the number of whichever job submitted it.
         let index = number("SLURM_ARRAY_TASK_ID").unwrap_or(0) % array_size;

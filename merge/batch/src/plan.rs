@@ -10,9 +10,9 @@ use anyhow::{Context, Result};
 use perfpipe_common::text::printable_path;
 use perfpipe_system::Destination;
 
-use super::digest;
-use super::parts::{PartName, Parts};
-use super::recordings::{Found, Stamp};
+use crate::digest;
+use crate::parts::{PartName, Parts};
+use crate::recordings::{Found, Stamp};
 
 const VERSION: &str = concat!("perfpipe ", env!("CARGO_PKG_VERSION"));
 
@@ -67,6 +67,10 @@ impl Plan {
             }
         }
         Ok(Plan { start, report, output: output.to_owned(), flags: flags.to_vec(), tasks })
+    }
+
+    pub fn parts(&self) -> impl Iterator<Item = &PartName> {
+        self.tasks.iter().map(|task| &task.part)
     }
 
     pub fn due(&self) -> impl Iterator<Item = &Task> {

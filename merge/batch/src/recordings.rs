@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
 use foldhash::HashSet;
-use perfpipe_common::text::printable_path;
+use perfpipe_common::text::{counted, printable_path};
 
-use super::{Voice, counted, digest};
+use crate::{Voice, digest};
 
 /// Holds the header, which tells recordings apart where times are kept to the second only.
 const STAMPED_BYTES: u64 = 4096;

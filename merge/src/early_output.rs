@@ -15,41 +15,40 @@ use crate::spool::Spool;
 const EXT4_MAGIC: FsWord = 0xef53;
 
 /// An output that holds all the records of the parts, end to end.
-pub struct HeadStart<'a>(Writer<'a>);
+pub struct EarlyOutput<'a>(Writer<'a>);
 
-impl<'a> HeadStart<'a> {
+impl<'a> EarlyOutput<'a> {
     /// Gives `None` where the guess is hopeless. An error is left for the ordinary path to meet again.
-    pub fn take(
+    pub fn guess(
         parts: &[Part],
         events: &EventTable,
         spool: &Spool,
         destination: &'a Destination,
-    ) -> Option<HeadStart<'a>> {
+    ) -> Option<EarlyOutput<'a>> {
         if destination.is_stream() {
             return None;
         }
-        let shards = || parts.iter().flat_map(|part| &part.shards).filter(|shard| !shard.bytes().is_empty());
-        reserve(destination.file(), shards().map(|shard| shard.bytes().end - shard.bytes().start).sum());
+        let files = || parts.iter().flat_map(|part| &part.files).filter(|file| !file.bytes().is_empty());
+        reserve(destination.file(), files().map(|file| file.bytes().end - file.bytes().start).sum());
 
         let recordings = parts.iter().filter(|part| !part.metadata.is_description());
-        if recordings.flat_map(|part| &part.shards).filter(|shard| !shard.bytes().is_empty()).count() > 1 {
+        if recordings.flat_map(|part| &part.files).filter(|file| !file.bytes().is_empty()).count() > 1 {
             return None;
         }
         let metadata = Metadata { events: events.clone(), ..Metadata::new(parts.first()?.metadata.order()) };
         let mut writer = Writer::file(destination.file(), &metadata).ok()?;
-        for shard in shards() {
-            writer.copy_from(spool.file_of(shard).ok()?, shard.bytes()).ok()?;
+        for file in files() {
+            writer.copy_from(spool.file_of(file).ok()?, file.bytes()).ok()?;
         }
-        Some(HeadStart(writer))
+        Some(EarlyOutput(writer))
     }
 
     /// Gives the writer, ready to be finished, if the surveyed `parts` bear the guess out.
     pub fn confirm(self, parts: &[Part]) -> Option<Writer<'a>> {
-        let shards = || parts.iter().flat_map(|part| &part.shards).filter(|shard| !shard.bytes().is_empty());
+        let files = || parts.iter().flat_map(|part| &part.files).filter(|file| !file.bytes().is_empty());
         // A hardware trace needs an index, which only a plan gives.
-        let is_plain =
-            shards().all(|shard| shard.survey.end == shard.bytes().end && !shard.survey.has_trace());
-        let only_last_has_times = shards().rev().skip(1).all(|shard| !shard.survey.has_times());
+        let is_plain = files().all(|file| file.survey.end == file.bytes().end && !file.survey.has_aux());
+        let only_last_has_times = files().rev().skip(1).all(|file| !file.survey.has_times());
         (is_plain && only_last_has_times).then_some(self.0)
     }
 }

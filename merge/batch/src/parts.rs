@@ -9,8 +9,6 @@ use perfpipe_common::profile::Packed;
 use perfpipe_common::text::{printable, printable_path};
 use perfpipe_system::trust;
 
-use super::plan::Task;
-
 /// Leaves room for the rest within the 255 bytes of a file's name.
 const MAX_HINT_CHARACTERS: usize = 120;
 const KEY_DIGITS: usize = 16;
@@ -73,31 +71,31 @@ impl Parts {
         _ = fs::remove_file(self.plan());
     }
 
-    pub fn profile(&self, task: &Task) -> PathBuf {
-        self.0.join(format!("{}.profile", task.part.0))
+    pub fn profile(&self, part: &PartName) -> PathBuf {
+        self.0.join(format!("{}.profile", part.0))
     }
 
-    pub fn log(&self, task: &Task) -> PathBuf {
-        self.0.join(format!("{}.log", task.part.0))
+    pub fn log(&self, part: &PartName) -> PathBuf {
+        self.0.join(format!("{}.log", part.0))
     }
 
     /// The lines that a task has printed.
-    pub fn messages(&self, task: &Task) -> Vec<String> {
-        let log = fs::read(self.log(task)).unwrap_or_default();
+    pub fn messages(&self, part: &PartName) -> Vec<String> {
+        let log = fs::read(self.log(part)).unwrap_or_default();
         let lines = log.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).filter(|line| !line.is_empty());
         lines.map(|line| printable(line.strip_prefix(b"perfpipe: ").unwrap_or(line)).into()).collect()
     }
 
-    pub fn forget_messages(&self, task: &Task) {
-        _ = fs::remove_file(self.log(task));
+    pub fn forget_messages(&self, part: &PartName) {
+        _ = fs::remove_file(self.log(part));
     }
 
     /// Removes the parts that cannot be read, and counts them.
-    pub fn drop_damaged(&self, tasks: &[Task]) -> usize {
+    pub fn drop_damaged<'a>(&self, parts: impl Iterator<Item = &'a PartName>) -> usize {
         let is_damaged = |path: &PathBuf| {
             File::open(path).is_ok_and(|mut part| !matches!(Packed::read(&mut part), Ok(Some(_))))
         };
-        tasks.iter().map(|task| self.profile(task)).filter(is_damaged).flat_map(fs::remove_file).count()
+        parts.map(|part| self.profile(part)).filter(is_damaged).flat_map(fs::remove_file).count()
     }
 
     /// One listing costs a shared file system less than a question about each part.
@@ -106,8 +104,8 @@ impl Parts {
     }
 
     /// Removes what earlier plans and killed tasks have left.
-    pub fn keep_only(&self, tasks: &[Task]) {
-        let wanted: HashSet<&PartName> = tasks.iter().map(|task| &task.part).collect();
+    pub fn keep_only<'a>(&self, parts: impl Iterator<Item = &'a PartName>) {
+        let wanted: HashSet<&PartName> = parts.collect();
         for name in self.names().unwrap_or_default() {
             let part = PartName::of_file(&name, ".profile").or_else(|| PartName::of_file(&name, ".log"));
             if part.is_some_and(|part| !wanted.contains(&part)) || name.starts_with(".perfpipe-") {

@@ -12,8 +12,8 @@ use std::{env, fs, io, iter, path, thread};
 use anyhow::{Context, Result, anyhow, ensure};
 use perfpipe_common::text::{printable, printable_path};
 
-use super::digest;
-use super::parts::Parts;
+use crate::digest;
+use crate::parts::Parts;
 
 /// Slurm hands a script its arguments as they are, so no name is ever quoted or read by a shell.
 const SCRIPT: &str = "#!/bin/sh\nexec \"$@\"\n";
