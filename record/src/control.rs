@@ -9,11 +9,8 @@ use std::str::FromStr;
 use std::thread;
 
 use anyhow::{Context, Result, ensure};
-use crossbeam::channel::Sender;
 use perfpipe_common::text::{printable, printable_path};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-
-use crate::session::Notice;
 
 /// perf sends the NUL too, and clients read five bytes.
 const ACKNOWLEDGEMENT: &[u8] = b"ack\n\0";
@@ -108,10 +105,10 @@ impl Control {
         })
     }
 
-    /// Turns commands into notices, on a thread of its own.
-    pub fn listen(&self, notices: Sender<Notice>) -> io::Result<()> {
+    /// Hands each command to `take`, on a thread of its own.
+    pub fn listen(&self, take: impl FnMut(Command) + Send + 'static) -> io::Result<()> {
         let commands = self.commands.try_clone()?;
-        let listen = move || read_commands(&commands, |command| _ = notices.send(Notice::Command(command)));
+        let listen = move || read_commands(&commands, take);
         thread::Builder::new().name("perfpipe-ctl".to_owned()).spawn(listen).map(drop)
     }
 

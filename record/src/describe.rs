@@ -14,13 +14,13 @@ use perfpipe_common::abi::{AttrFlags, RecordType};
 use perfpipe_common::{
     BuildIdEntry, ByteOrder, Encoder, Event, FileOffset, Metadata, Record, Recording, Records, Writer,
 };
+use perfpipe_events::Target;
 use perfpipe_system::siblings;
 use rustix::io::{FdFlags, fcntl_setfd};
 
 use crate::cache::Inbox;
 use crate::output::Sink;
 use crate::stage::{Stage, scratch_file};
-use crate::target::Target;
 
 /// The pipeline `synth | merge`, ready to run.
 #[derive(Debug)]
@@ -72,7 +72,7 @@ impl Describer {
         &self,
         sink: &mut Sink,
         inline_build_ids: bool,
-        keeper: Option<&Inbox>,
+        collector: Option<&Inbox>,
         remembers: bool,
     ) -> Result<Description> {
         let events = scratch_file("events")?;
@@ -89,7 +89,7 @@ impl Describer {
             let of_kernel = self.withholds_tasks.then(|| without_tasks(records));
             let records = of_kernel.as_deref().unwrap_or(records);
             sink.append(&[records]);
-            keeper.inspect(|keeper| _ = keeper.send(Some(records.to_vec())));
+            collector.inspect(|collector| _ = collector.send(Some(records.to_vec())));
             copy.extend_from_slice(if remembers { records } else { &[] });
         });
         if sink.has_failed() {

@@ -1,9 +1,10 @@
 //! The record stage: opens events and copies their rings into a perf.data.
 //!
-//! [`Cli`] becomes a `Plan`. `events` opens what the plan asks for, `readers` empty the rings into the
+//! [`Cli`] becomes a `Plan`. `sampling` opens what the plan asks for, `readers` empty the rings into the
 //! `output`, `describe` runs synth and merge beside them, `unwinding` runs the unwind stage, `cache` keeps
 //! the binaries, and `session` directs them all.
 
+mod aux_ring;
 mod build_ids;
 mod cache;
 mod cli;
@@ -11,22 +12,30 @@ mod clock;
 pub mod commands;
 mod control;
 mod describe;
-mod events;
+#[cfg(test)]
+mod fake;
 mod history;
 pub mod list;
 mod messages;
+mod notice;
 mod output;
 mod plan;
+mod pool;
 mod priority;
+mod reader_groups;
 mod readers;
 mod ring;
+mod sampling;
+mod schedule;
 mod session;
 mod signals;
 mod stage;
-mod target;
-mod trace_ring;
+#[cfg(test)]
+mod tests;
 mod unwinding;
 mod workload;
+
+use perfpipe_events::catalog::Catalog;
 
 pub use cli::Cli;
 pub use messages::print_error;
@@ -34,7 +43,7 @@ pub use signals::Ending;
 
 /// Makes the recording that `cli` asks for, and says how this process should end.
 pub fn run(cli: Cli) -> anyhow::Result<Ending> {
-    let (is_dry_run, mut plan) = (cli.dry_run, cli.into_plan()?);
+    let (is_dry_run, mut plan) = (cli.dry_run, cli.into_plan(&Catalog::of_this_machine())?);
     if is_dry_run {
         return Ok(Ending::Exit(0));
     }

@@ -8,9 +8,8 @@ use clap::Parser;
 use glob::{MatchOptions, Pattern};
 use perfpipe_common::event_names::{HARDWARE, SOFTWARE};
 use perfpipe_common::text::printable;
-
-use crate::events::catalog::{Catalog, generic, quoted, suggestion};
-use crate::events::{Linux, is_offered};
+use perfpipe_events::catalog::{Catalog, generic, quoted, suggestion};
+use perfpipe_events::{Linux, is_offered};
 
 /// The first argument with which the launcher asks for this. A plain word would be a command to record.
 pub const FLAG: &str = "--list";
@@ -143,7 +142,7 @@ fn render(entries: &[&Entry], names_only: bool) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::events::catalog::fake::Machine;
+    use crate::fake::Machine;
 
     fn listed(filter: &str) -> Result<String> {
         let machine = Machine::with_one_kind_of_core();

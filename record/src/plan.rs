@@ -5,12 +5,13 @@ use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use perfpipe_events::Target;
+
 use crate::control::Channel;
-use crate::events::Request;
 use crate::messages::Verbosity;
-use crate::readers::groups::Threads;
-use crate::session::Schedule;
-use crate::target::Target;
+use crate::reader_groups::Threads;
+use crate::sampling::Request;
+use crate::schedule::Schedule;
 
 #[derive(Debug)]
 pub struct Plan {

@@ -1,9 +1,8 @@
 //! A ring buffer that the kernel fills with records.
 
-use std::fs::File;
 use std::iter::{Flatten, Peekable};
 use std::mem::offset_of;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::atomic::{AtomicU64, Ordering, fence};
 use std::{array, io, slice};
 
@@ -16,6 +15,14 @@ use perfpipe_common::{ByteOrder, FileOffset, Records};
 
 const HEAD: usize = offset_of!(perf_event_mmap_page, data_head);
 const TAIL: usize = offset_of!(perf_event_mmap_page, data_tail);
+
+/// What a ring carries. Tracking has rings of its own, so that a flood of samples cannot cost a symbol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Role {
+    /// Maps, names, forks and exits.
+    Tracking,
+    Samples,
+}
 
 /// A control page, then a power of two of bytes. The kernel writes at the head, and never passes the tail.
 #[derive(Debug)]
@@ -31,17 +38,18 @@ pub struct Ring {
 pub struct Batch<'a>(pub [&'a [u8]; 2]);
 
 impl Ring {
-    pub fn map(event: &File, size: usize) -> io::Result<Ring> {
+    pub fn map(event: &impl AsFd, size: usize) -> io::Result<Ring> {
         Ok(Ring {
-            memory: MmapOptions::new().len(rustix::param::page_size() + size).map_raw(event)?,
+            memory: MmapOptions::new().len(rustix::param::page_size() + size).map_raw(&event.as_fd())?,
             size,
             snapshot_at: None,
         })
     }
 
     /// The kernel takes a read-only mapping as leave to overwrite.
-    pub fn map_overwriting(event: &File, size: usize) -> io::Result<Ring> {
-        let memory = MmapOptions::new().len(rustix::param::page_size() + size).map_raw_read_only(event)?;
+    pub fn map_overwriting(event: &impl AsFd, size: usize) -> io::Result<Ring> {
+        let memory =
+            MmapOptions::new().len(rustix::param::page_size() + size).map_raw_read_only(&event.as_fd())?;
         Ok(Ring { memory, size, snapshot_at: Some(0) })
     }
 
@@ -222,8 +230,9 @@ impl Ring {
         [(); 2].map(|()| Ring::map(&file, size).unwrap())
     }
 
-    pub fn memory(size: usize) -> File {
-        let file = File::from(rustix::fs::memfd_create("ring", rustix::fs::MemfdFlags::CLOEXEC).unwrap());
+    pub fn memory(size: usize) -> std::fs::File {
+        let file =
+            std::fs::File::from(rustix::fs::memfd_create("ring", rustix::fs::MemfdFlags::CLOEXEC).unwrap());
         file.set_len((rustix::param::page_size() + size) as u64).unwrap();
         file
     }
@@ -309,5 +318,17 @@ mod tests {
     #[test]
     fn a_record_of_no_size_ends_the_walk() {
         assert_eq!(Batch([&record(9, 16), &[0; 16]]).headers().count(), 1);
+    }
+
+    #[test]
+    fn the_conversion_of_times_comes_from_the_control_page() {
+        let ring = Ring::in_memory(rustix::param::page_size());
+        assert_eq!(ring.time_conversion(), None);
+        // The capabilities; the shift and the multiplier; zero; a recent count and its mask.
+        for (offset, word) in [(40, 0x30), (48, 40 << 32 | 21 << 16), (64, 7), (80, 9), (88, 0xff)] {
+            ring.position(offset).store(word, Ordering::Relaxed);
+        }
+        let expected = TimeConversion { shift: 21, multiplier: 40, zero: 7, short: Some((9, 0xff)) };
+        assert_eq!(ring.time_conversion(), Some(expected));
     }
 }

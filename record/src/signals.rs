@@ -9,7 +9,7 @@ use libc::{SIGHUP, SIGINT, SIGTERM, SIGUSR2, c_int};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
 
-use crate::session::Notice;
+use crate::notice::Notice;
 
 /// `timeout` and `sudo` deliver one request twice in a row. A signal this much later is a new one.
 const REPEAT_DELAY: Duration = Duration::from_secs(1);

@@ -13,7 +13,7 @@ use perfpipe_common::text::printable;
 use rustix::io::retry_on_intr;
 use rustix::process::{self, Signal, WaitId, WaitIdOptions, WaitOptions};
 
-use crate::session::Notice;
+use crate::notice::Notice;
 use crate::signals::Ending;
 
 /// A child process. Dropping it asks the child to end, and waits for that.

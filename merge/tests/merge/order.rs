@@ -70,11 +70,11 @@ proptest! {
 
     #[test]
     fn parts_keep_their_samples_in_order_and_every_marker_is_true(
-        parts in vec(vec(vec(0..300u64, 1..5), 1..12), 2..5),
+        recorded in vec(vec(vec(0..300u64, 1..5), 1..12), 2..5),
     ) {
         // Rounds overlap a little, and the last digit of a time tells its part.
         let (mut parts, mut expected) = (Vec::new(), Vec::new());
-        for (id, rounds) in (1..).zip(&parts) {
+        for (id, rounds) in (1..).zip(&recorded) {
             let (mut part, mut all) = (Part::clock(id), Vec::new());
             for (round, delays) in (0..).zip(rounds) {
                 let times: Vec<_> = delays.iter().map(|delay| (round * 100 + delay) * 10 + id).collect();

@@ -28,7 +28,7 @@ pub type Inbox = Sender<Option<Vec<u8>>>;
 
 /// The main thread's end of the two threads.
 #[derive(Debug)]
-pub struct Keeper {
+pub struct Collector {
     folder: PathBuf,
     inbox: Inbox,
     deadline: Arc<OnceLock<Instant>>,
@@ -38,19 +38,19 @@ pub struct Keeper {
 
 /// What came of the keeping.
 #[derive(Debug, Default)]
-pub struct Kept {
+pub struct Collected {
     /// The ids of files whose maps had none.
     pub build_ids: Vec<BuildIdEntry>,
     pub note: Option<String>,
 }
 
-impl Keeper {
+impl Collector {
     /// The channel is made beforehand, because readers start before the recording is sure to.
     pub fn start(
         folder: &Path,
         with_kernel: bool,
         (inbox, records): (Inbox, Receiver<Option<Vec<u8>>>),
-    ) -> io::Result<Keeper> {
+    ) -> io::Result<Collector> {
         let (store, deadline) = (Arc::new(Store::open(folder)?), Arc::new(OnceLock::new()));
         let ((jobs, queue), (report, found)) = (unbounded(), unbounded());
         let (finder, until) = (Finder::new(Arc::clone(&store), jobs), Arc::clone(&deadline));
@@ -58,21 +58,21 @@ impl Keeper {
         named("perfpipe-finder").spawn(move || _ = report.send(finder.run(&records)))?;
         let copying =
             named("perfpipe-copier").spawn(move || copier::run(&store, with_kernel, &queue, &until))?;
-        Ok(Keeper { folder: folder.to_owned(), inbox, deadline, found, copying })
+        Ok(Collector { folder: folder.to_owned(), inbox, deadline, found, copying })
     }
 
     pub fn inbox(&self) -> Inbox {
         self.inbox.clone()
     }
 
-    pub fn finish(self) -> Kept {
+    pub fn finish(self) -> Collected {
         _ = self.deadline.set(Instant::now() + GRACE);
         _ = self.inbox.send(None);
         let folder = printable_path(&self.folder);
         let Ok(build_ids) = self.found.recv_timeout(PATIENCE) else {
             let note =
                 format!("some binaries were not kept in {folder}, because a file system does not answer");
-            return Kept { build_ids: Vec::new(), note: Some(note) };
+            return Collected { build_ids: Vec::new(), note: Some(note) };
         };
         let shortfall = self.copying.join().unwrap_or_default();
         let note = shortfall.first_cause.map(|cause| {
@@ -81,6 +81,6 @@ impl Keeper {
                 "could not keep {files} in {folder}: {cause}: report needs them unchanged in their places"
             )
         });
-        Kept { build_ids, note }
+        Collected { build_ids, note }
     }
 }

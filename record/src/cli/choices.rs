@@ -1,8 +1,7 @@
 //! `-e` and the flags that refer to the one before them. Derived parsers forget the order of flags.
 
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
-
-use crate::events::Choice;
+use perfpipe_events::parse::Choice;
 
 #[derive(Debug)]
 pub struct Choices {

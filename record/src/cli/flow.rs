@@ -8,8 +8,8 @@ use clap::Args;
 
 use crate::control::Channel;
 use crate::plan::{Flow, Rotation};
-use crate::readers::groups::Threads;
-use crate::session::Schedule;
+use crate::reader_groups::Threads;
+use crate::schedule::Schedule;
 
 #[derive(Args, Debug)]
 pub struct FlowArgs {

@@ -3,10 +3,10 @@
 mod choices;
 mod flow;
 mod presets;
-pub mod sampling;
+mod sampling;
 mod target;
 mod unsupported;
-pub mod values;
+mod values;
 
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
@@ -15,15 +15,15 @@ use std::path::PathBuf;
 use anyhow::{Result, bail, ensure};
 use clap::{ArgAction, Parser, ValueEnum};
 use flow::FlowArgs;
+use perfpipe_events::catalog::Catalog;
+use perfpipe_events::{EventSpec, Target};
 use presets::Preset;
 use sampling::SamplingArgs;
 use target::TargetArgs;
 
-use crate::events::catalog::Catalog;
-use crate::events::{EventSpec, Request};
 use crate::messages::Verbosity;
 use crate::plan::{Flow, Plan};
-use crate::target::Target;
+use crate::sampling::Request;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -131,11 +131,7 @@ impl Cli {
             .map_err(unsupported::explain)
     }
 
-    pub(crate) fn into_plan(self) -> Result<Plan> {
-        self.into_plan_for(&Catalog::of_this_machine())
-    }
-
-    pub(crate) fn into_plan_for(mut self, catalog: &Catalog) -> Result<Plan> {
+    pub(crate) fn into_plan(mut self, catalog: &Catalog) -> Result<Plan> {
         let has_cgroups = self.sampling.has_cgroups();
         let all_by_default = self.command.is_empty()
             || has_cgroups
@@ -159,8 +155,8 @@ impl Cli {
             !request.per_thread || !matches!(target, Some(Target::Cpus(_))),
             "--per-thread cannot go with -a, -C or -G, which follow CPUs: record a command, -p or -t"
         );
-        if request.trace.is_some() {
-            check_flow_of_trace(&flow)?;
+        if request.hardware_trace.is_some() {
+            check_flow_of_hardware_trace(&flow)?;
         }
         Ok(Plan {
             target,
@@ -182,7 +178,7 @@ impl Cli {
 }
 
 /// Decoders find hardware trace by its offset in one plain file, whose start describes the units.
-fn check_flow_of_trace(flow: &Flow) -> Result<()> {
+fn check_flow_of_hardware_trace(flow: &Flow) -> Result<()> {
     let conflicts = [
         (flow.compression.is_some(), "-z", "compress the finished file"),
         (flow.directory, "--directory", "leave it out; --threads works without it"),
@@ -200,14 +196,16 @@ mod tests {
     use perfpipe_common::{Cpu, Tid};
 
     use super::*;
-    use crate::events::{Method, Rate};
+    use crate::fake::Machine;
+    use crate::sampling::Method;
+    use perfpipe_events::Rate;
 
     fn parse(line: &str) -> Result<Cli, clap::Error> {
         Cli::from_args(["perfpipe-record"].into_iter().chain(line.split_whitespace()))
     }
 
     fn plan(line: &str) -> Plan {
-        parse(line).unwrap().into_plan().unwrap()
+        parse(line).unwrap().into_plan(&Machine::with_one_kind_of_core().catalog()).unwrap()
     }
 
     #[test]

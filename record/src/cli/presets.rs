@@ -2,8 +2,7 @@
 
 use anyhow::{Result, anyhow};
 use clap::ValueEnum;
-
-use crate::events::catalog::{Catalog, Tracefs};
+use perfpipe_events::catalog::{Catalog, Tracefs};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Preset {
@@ -98,7 +97,7 @@ pub fn event_list(presets: &[Preset], catalog: &Catalog) -> Result<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::events::catalog::fake::Machine;
+    use crate::fake::Machine;
 
     #[test]
     fn a_recipe_takes_what_the_kernel_has() {

@@ -4,15 +4,15 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use perfpipe_common::abi::{BranchFormat, SampleFormat};
 use perfpipe_common::event_names::OFF_CPU_SWITCHES;
+use perfpipe_events::catalog::Catalog;
+use perfpipe_events::parse::{self, Choice};
+use perfpipe_events::values::branch_filter;
+use perfpipe_events::{EventSpec, HardwareTrace, Rate, Side, cgroups};
 
 use super::choices::Choices;
 use super::presets::{self, Preset};
 use super::values;
-use crate::events::catalog::Catalog;
-use crate::events::{
-    CallGraph, Choice, Contents, EventSpec, Method, Rate, Request, Side, Snapshot, Trace, cgroups,
-    machine_sections, parse,
-};
+use crate::sampling::{CallGraph, Method, Request, SampleContents, Snapshot};
 
 const CONTENTS: &str = "What each sample holds";
 
@@ -78,7 +78,7 @@ pub struct SamplingArgs {
     #[arg(short, long, conflicts_with = "branch_filter", help_heading = CONTENTS)]
     branch_any: bool,
     /// The last branches of these kinds, such as any_call,u
-    #[arg(short = 'j', long, value_name = "KIND,...", value_parser = values::branch_filter, help_heading = CONTENTS)]
+    #[arg(short = 'j', long, value_name = "KIND,...", value_parser = branch_filter, help_heading = CONTENTS)]
     branch_filter: Option<BranchFormat>,
     /// The address of the data, and where it came from
     #[arg(short, long, help_heading = CONTENTS)]
@@ -119,9 +119,9 @@ impl SamplingArgs {
         for spec in events.iter_mut().filter(|spec| !spec.samples_switches()) {
             spec.side = side(self.all_user, self.all_kernel);
         }
-        let (trace, mut contents) = (self.trace(catalog, &mut events)?, self.contents());
-        // Trace names threads only, and the records of switches say whose they are.
-        contents.context_switches |= trace.is_some();
+        let (hardware_trace, mut contents) = (self.hardware_trace(catalog, &mut events)?, self.contents());
+        // Hardware trace names threads only, and the records of switches say whose they are.
+        contents.context_switches |= hardware_trace.is_some();
         ensure!(
             contents.branches.is_empty()
                 || !self.call_graph.is_some_and(|call_graph| call_graph.method == Method::Branches),
@@ -132,27 +132,30 @@ impl SamplingArgs {
         if call_graph.is_some_and(|call_graph| call_graph.method == Method::Unwound) {
             events.iter_mut().for_each(|spec| spec.is_default = false);
         }
+        let snapshot_size = self.snapshot.and_then(|snapshot| snapshot.size);
+        let fits_snapshot =
+            snapshot_size.map(|size| size.max(rustix::param::page_size()).next_power_of_two());
         Ok(Request {
-            sections: machine_sections(catalog, &events)?,
+            sections: catalog.sections(&events)?,
             cgroups: cgroups::folders(&self.events.cgroups, events.len(), before_cgroups)?,
             events,
-            rate: self.count.or(self.freq).unwrap_or(Rate::Default),
+            rate: self.count.or(self.freq).unwrap_or_default(),
             strict_frequency: self.strict_freq,
             call_graph,
-            lacks_unwinder: false,
             contents,
             clock: self.clockid,
             ring_size: self.mmap_pages.and_then(|[records, _]| records),
             per_thread: self.per_thread,
-            trace,
-            starts_off: false,
-            overwrite: false,
+            hardware_trace,
+            aux_ring_size: self.mmap_pages.and_then(|[_, aux]| aux).or(fits_snapshot),
+            snapshot: self.snapshot,
+            ..Request::default()
         })
     }
 
-    fn trace(&self, catalog: &Catalog, events: &mut [EventSpec]) -> Result<Option<Trace>> {
-        let ring_size = self.mmap_pages.and_then(|[_, trace]| trace);
-        let Some(mut trace) = Trace::prepare(catalog, events, self.per_thread)? else {
+    fn hardware_trace(&self, catalog: &Catalog, events: &mut [EventSpec]) -> Result<Option<HardwareTrace>> {
+        let ring_size = self.mmap_pages.and_then(|[_, aux]| aux);
+        let Some(prepared) = HardwareTrace::prepare(catalog, events, self.per_thread)? else {
             ensure!(
                 self.snapshot.is_none(),
                 "-S takes snapshots of hardware trace: add `-e cs_etm//`, or for samples use --overwrite"
@@ -173,9 +176,7 @@ impl SamplingArgs {
             wanted.zip(ring_size).is_none_or(|(wanted, ring)| wanted <= ring),
             "a snapshot cannot be larger than its ring: lower -S, or raise the second size of -m"
         );
-        let fitting = wanted.map(|size| size.max(rustix::param::page_size()).next_power_of_two());
-        (trace.ring_size, trace.snapshot) = (ring_size.or(fitting), self.snapshot);
-        Ok(Some(trace))
+        Ok(Some(prepared))
     }
 
     /// Adds what the presets record. `sees_recorder` says whether the target includes perfpipe itself.
@@ -214,7 +215,7 @@ impl SamplingArgs {
         !self.events.cgroups.is_empty()
     }
 
-    fn contents(&self) -> Contents {
+    fn contents(&self) -> SampleContents {
         use SampleFormat as F;
         let fields = [
             (self.data, F::ADDR | F::DATA_SRC),
@@ -223,7 +224,7 @@ impl SamplingArgs {
             (self.period, F::PERIOD),
             (self.sample_cpu, F::CPU),
         ];
-        Contents {
+        SampleContents {
             fields: fields
                 .into_iter()
                 .filter_map(|(is_wanted, fields)| is_wanted.then_some(fields))

@@ -4,9 +4,10 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use perfpipe_common::text::parse_cpu_list;
 use perfpipe_common::{Pid, Tid};
+use perfpipe_events::Target;
+use perfpipe_events::target::{Uid, process_of};
 
 use super::values;
-use crate::target::{Target, Uid, process_of};
 
 #[derive(Args, Debug)]
 pub struct TargetArgs {

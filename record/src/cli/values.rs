@@ -1,16 +1,14 @@
 //! Parsers for the values of flags.
 
-use perfpipe_common::abi::BranchFormat;
+use perfpipe_events::Rate;
+use perfpipe_events::values::{USER_REGISTERS, check_stack_copies, stack_copy};
 
-use crate::events::{CallGraph, Method, Rate, Snapshot, USER_REGISTERS};
+use crate::sampling::{CallGraph, Method, Snapshot};
 
 type Parsed<T> = Result<T, &'static str>;
 
 /// The kernel counts a ring's pages, and its watermark, in 32 bits.
 const MAX_RING_SIZE: usize = 1 << 31;
-
-/// A record's size has 16 bits.
-const MAX_STACK_COPY: u32 = 65528;
 
 pub fn task_id(text: &str) -> Parsed<i32> {
     text.parse().ok().filter(|&id| id > 0).ok_or("write an id above 0, such as `pgrep NAME` prints")
@@ -33,56 +31,19 @@ fn positive(text: &str) -> Option<u64> {
 }
 
 pub fn call_graph(text: &str) -> Parsed<CallGraph> {
+    if text.split(',').next() == Some("dwarf") {
+        check_stack_copies()?;
+    }
     let depth = |text: &str| text.parse().or(Err("write a depth below 65536, as in fp,64"));
     let (max_depth, method) = match text.split(',').collect::<Vec<_>>()[..] {
         ["fp"] => (0, Method::FramePointers),
         ["fp", frames] => (depth(frames)?, Method::FramePointers),
-        ["dwarf", ..] if USER_REGISTERS == 0 => {
-            return Err("stacks are copied on x86_64 and aarch64 only: use `fp`");
-        }
         ["dwarf"] => (0, Method::Unwound),
         ["dwarf", bytes] => (0, Method::Copied(stack_copy(bytes)?)),
         ["lbr"] => (0, Method::Branches),
         _ => return Err("write `fp`, `fp,DEPTH`, `dwarf`, `dwarf,SIZE` or `lbr`"),
     };
     Ok(CallGraph { max_depth, method })
-}
-
-pub fn branch_filter(list: &str) -> Parsed<BranchFormat> {
-    use BranchFormat as B;
-    let mut filter = B::empty();
-    for name in list.split(',') {
-        filter |= match name.trim().to_ascii_lowercase().as_str() {
-            "u" => B::USER,
-            "k" => B::KERNEL,
-            "hv" => B::HV,
-            "any" => B::ANY,
-            "any_call" => B::ANY_CALL,
-            "any_ret" => B::ANY_RETURN,
-            "ind_call" => B::IND_CALL,
-            "ind_jmp" => B::IND_JUMP,
-            "call" => B::CALL,
-            "cond" => B::COND,
-            "abort_tx" => B::ABORT_TX,
-            "in_tx" => B::IN_TX,
-            "no_tx" => B::NO_TX,
-            "stack" => B::CALL_STACK,
-            "no_flags" => B::NO_FLAGS,
-            "no_cycles" => B::NO_CYCLES,
-            "save_type" => B::TYPE_SAVE,
-            "hw_index" => B::HW_INDEX,
-            "priv" => B::PRIV_SAVE,
-            "counter" => B::COUNTERS,
-            _ => {
-                return Err(
-                    "choose from any, any_call, any_ret, call, cond, ind_call, ind_jmp, u, k, hv, abort_tx, \
-                    in_tx, no_tx, stack, no_flags, no_cycles, save_type, hw_index, priv and counter",
-                );
-            }
-        };
-    }
-    let names_only_levels = (B::USER | B::KERNEL | B::HV).contains(filter);
-    Ok(if names_only_levels { filter | B::ANY } else { filter })
 }
 
 /// The mask of the registers in a list, or of all general ones.
@@ -104,13 +65,6 @@ pub fn registers(list: &str) -> Result<u64, String> {
     list.split(',').try_fold(0, |mask, name| Ok(mask | mask_of(name)?))
 }
 
-/// Bytes, rounded up to whole words.
-pub fn stack_copy(text: &str) -> Parsed<u32> {
-    let bytes = text.strip_prefix("0x").map_or_else(|| text.parse(), |hex| u32::from_str_radix(hex, 16));
-    let bytes = bytes.ok().filter(|bytes| (1..=MAX_STACK_COPY).contains(bytes));
-    bytes.map(|bytes| bytes.next_multiple_of(8)).ok_or("write a size from 1 to 65528 bytes, such as 32768")
-}
-
 pub fn clock(text: &str) -> Parsed<libc::clockid_t> {
     let name = text.to_ascii_lowercase();
     let clock = match name.strip_prefix("clock_").unwrap_or(&name) {
@@ -127,8 +81,8 @@ pub fn clock(text: &str) -> Parsed<libc::clockid_t> {
 
 /// The value of `-m`: the sizes of the rings of records, and of hardware trace.
 pub fn ring_sizes(text: &str) -> Parsed<[Option<usize>; 2]> {
-    let Some((records, trace)) = text.split_once(',') else { return Ok([Some(ring_size(text)?), None]) };
-    Ok([(!records.is_empty()).then(|| ring_size(records)).transpose()?, Some(ring_size(trace)?)])
+    let Some((records, aux)) = text.split_once(',') else { return Ok([Some(ring_size(text)?), None]) };
+    Ok([(!records.is_empty()).then(|| ring_size(records)).transpose()?, Some(ring_size(aux)?)])
 }
 
 /// `[e][SIZE]`.

@@ -237,7 +237,7 @@ impl Output {
     }
 
     /// Lists the AUXTRACE records at these places, but for those that a failed write cut off.
-    pub fn index_trace(&self, mut places: Vec<u64>, features: &mut Features) {
+    pub fn index_aux(&self, mut places: Vec<u64>, features: &mut Features) {
         let Some(layout) = &self.layout else { return };
         places.sort_unstable();
         places.truncate(places.partition_point(|&place| place < self.store.written()));

@@ -7,18 +7,15 @@ use crossbeam::channel::Sender;
 use perfpipe_common::Cpu;
 use perfpipe_common::records::AuxTrace;
 
-use super::groups::Group;
 use super::shadows::Copies;
-use super::{DuplicateFilter, Held, Holder, Recent, SpareChains, Tally, trace};
+use super::{DuplicateFilter, Held, Holder, PIECE_SIZE, Recent, SpareChains, Tally, auxtrace};
+use crate::aux_ring::Stretch;
 use crate::build_ids::BuildIds;
 use crate::cache::Inbox;
-use crate::events::{Role, Source};
 use crate::output::Sink;
-use crate::ring::{Batch, Ring};
-use crate::trace_ring::Stretch;
-
-/// Records that are written anew go out in pieces that stay in the processor's cache.
-pub const PIECE_SIZE: usize = 256 << 10;
+use crate::reader_groups::Group;
+use crate::ring::{Batch, Ring, Role};
+use crate::sampling::Source;
 
 /// What readers learned while they wrote one file.
 #[derive(Debug, Default)]
@@ -28,7 +25,7 @@ pub struct Findings {
     /// A copy of the tracking records, if one was asked for.
     pub tracking: Vec<u8>,
     /// Where among the records each AUXTRACE record lies.
-    pub trace_places: Vec<u64>,
+    pub aux_places: Vec<u64>,
     /// Only in answer to the command that asks for them.
     pub held: Vec<Held>,
 }
@@ -38,7 +35,7 @@ impl Findings {
         self.tally.add(&other.tally);
         self.build_ids.add(other.build_ids);
         self.tracking.append(&mut other.tracking);
-        self.trace_places.append(&mut other.trace_places);
+        self.aux_places.append(&mut other.aux_places);
     }
 }
 
@@ -73,7 +70,7 @@ pub struct Delivery {
     /// Shared, because a thread's birth is reported on one CPU and matters on all.
     duplicates: Option<Arc<Mutex<DuplicateFilter>>>,
     pub spare_chains: Option<SpareChains>,
-    pub keeper: Option<Inbox>,
+    pub collector: Option<Inbox>,
     pub unwinder: Option<Sender<Vec<u8>>>,
     pub recent: Option<Recent>,
     pub remembers: bool,
@@ -96,7 +93,7 @@ impl<H: AsFd> Drainer<H> {
             sinks,
             duplicates,
             spare_chains: None,
-            keeper: None,
+            collector: None,
             unwinder: None,
             recent: None,
             remembers: false,
@@ -148,10 +145,10 @@ impl<H: AsFd> Drainer<H> {
     }
 
     /// The events that trace must be off.
-    pub fn snapshot_trace(&mut self) {
-        for Source { ring, trace, .. } in &mut self.sources {
-            if let Some((label, trace)) = trace {
-                trace.snapshot(ring, |stretch| self.delivery.take_trace(*label, stretch));
+    pub fn snapshot_aux(&mut self) {
+        for Source { ring, aux, .. } in &mut self.sources {
+            if let Some((label, aux)) = aux {
+                aux.snapshot(ring, |stretch| self.delivery.take_aux(*label, stretch));
             }
         }
     }
@@ -160,11 +157,11 @@ impl<H: AsFd> Drainer<H> {
         let before = self.bytes_moved();
         let sources =
             self.sources.iter_mut().take_while(|source| source.role <= last).zip(&mut self.has_stale_copies);
-        for (Source { cpu, role, ring, trace, copies, .. }, is_stale) in
+        for (Source { cpu, role, ring, aux, copies, .. }, is_stale) in
             sources.filter(|(source, _)| !source.ring.overwrites())
         {
-            let truncations = self.delivery.findings.tally.trace_truncations;
-            match self.holder.as_mut().filter(|_| *role == Role::Samples && trace.is_none()) {
+            let truncations = self.delivery.findings.tally.aux_truncations;
+            match self.holder.as_mut().filter(|_| *role == Role::Samples && aux.is_none()) {
                 None => ring.drain(|batch| self.delivery.take(*role, *cpu, batch)),
                 Some(holder) => {
                     let copies =
@@ -173,13 +170,13 @@ impl<H: AsFd> Drainer<H> {
                 }
             }
             // The records come first, so that the file has the trace for every one of them.
-            if let Some((label, trace)) = trace {
+            if let Some((label, aux)) = aux {
                 let (was_cut, size) =
-                    (self.delivery.findings.tally.trace_truncations > truncations, trace.size());
-                trace.drain(ring, |stretch| {
+                    (self.delivery.findings.tally.aux_truncations > truncations, aux.size());
+                aux.drain(ring, |stretch| {
                     // The kernel always keeps one byte free.
                     self.delivery.has_made_room |= was_cut || stretch.len() + 1 >= size;
-                    self.delivery.take_trace(*label, stretch);
+                    self.delivery.take_aux(*label, stretch);
                 });
             }
         }
@@ -200,13 +197,13 @@ fn usable<'a>(copies: &'a mut Ring, is_stale: &mut bool, has_no_room: bool) -> O
 }
 
 impl Delivery {
-    fn take_trace(&mut self, label: AuxTrace, stretch: Stretch<'_>) {
-        self.findings.trace_places.extend(trace::write(
+    fn take_aux(&mut self, label: AuxTrace, stretch: Stretch<'_>) {
+        self.findings.aux_places.extend(auxtrace::write(
             label,
             stretch,
             &mut self.sinks[Role::Samples as usize],
         ));
-        self.findings.tally.trace_bytes += stretch.len() as u64;
+        self.findings.tally.aux_bytes += stretch.len() as u64;
         self.totals.bytes += stretch.len() as u64;
     }
 
@@ -279,7 +276,7 @@ impl Delivery {
                 self.findings.tracking.extend_from_slice(&records);
             }
             self.unwinder.iter().for_each(|unwinder| _ = unwinder.send(records.clone()));
-            self.keeper.iter().for_each(|keeper| _ = keeper.send(Some(records.clone())));
+            self.collector.iter().for_each(|collector| _ = collector.send(Some(records.clone())));
         }
     }
 }

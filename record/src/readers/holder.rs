@@ -11,8 +11,8 @@ use perfpipe_common::{
 };
 
 use super::shadows::Copies;
-use crate::events::Forms;
-use crate::unwinding::{Block, Pool};
+use crate::pool::{Block, Pool};
+use crate::sampling::Forms;
 
 const THREADS_REMEMBERED: usize = 1 << 14;
 const LAST_EARLY_COPY: u32 = 128;

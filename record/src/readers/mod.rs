@@ -1,8 +1,8 @@
 //! The reader threads. Each owns the rings of a group of CPUs, and obeys the main thread by message.
 
+mod auxtrace;
 mod drainer;
 mod duplicates;
-pub mod groups;
 mod holder;
 mod recent;
 mod shadows;
@@ -10,7 +10,6 @@ mod spare_chains;
 mod tally;
 #[cfg(test)]
 mod tests;
-mod trace;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -20,27 +19,29 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
 use crossbeam::channel::{Receiver, Sender, TryRecvError, unbounded};
-use perfpipe_common::Cpu;
-use rustix::event::{EventfdFlags, Timespec, epoll, eventfd};
-use rustix::io::Errno;
-
 use drainer::Drainer;
 pub use drainer::{Findings, Totals};
 pub use duplicates::DuplicateFilter;
-use groups::Group;
 pub use holder::Held;
 use holder::Holder;
+use perfpipe_common::Cpu;
 use recent::Recent;
+use rustix::event::{EventfdFlags, Timespec, epoll, eventfd};
+use rustix::io::Errno;
 pub use spare_chains::SpareChains;
 pub use tally::Tally;
 
 use crate::cache::Inbox;
-use crate::events::{Forms, Role, Source};
+use crate::notice::Notice;
 use crate::output::{Output, Sink};
+use crate::pool::Pool;
 use crate::priority;
-use crate::session::Notice;
-use crate::unwinding::Pool;
+use crate::reader_groups::{Group, pin_this_thread};
+use crate::ring::Role;
+use crate::sampling::{Forms, Source};
 
+/// Records that are written anew go out in pieces that stay in the processor's cache.
+const PIECE_SIZE: usize = 256 << 10;
 /// A reader asks for a round after this many bytes, which bounds what a consumer must hold to sort.
 const ROUND_SIZE: usize = 4 << 20;
 /// How soon the cache hears of a map, whose file may be out of reach once its process has ended. Waking
@@ -67,7 +68,7 @@ enum Command {
 pub struct Duties {
     pub duplicates: Option<DuplicateFilter>,
     pub spare_chains: Option<SpareChains>,
-    pub keeper: Option<Inbox>,
+    pub collector: Option<Inbox>,
     /// Keep a copy of the tracking records, for later files.
     pub remembers: bool,
     /// A size that the main thread must not notice much too late.
@@ -125,7 +126,7 @@ impl Readers {
         let round_size =
             duties.watched_size.map_or(ROUND_SIZE, |size| (size as usize / 8 / groups.len()).min(ROUND_SIZE));
         let slowdown = (groups.len() as i64 / GLANCING_READERS).clamp(1, 50);
-        let glance = (duties.keeper.is_some() || duties.unwinding.is_some())
+        let glance = (duties.collector.is_some() || duties.unwinding.is_some())
             .then(|| Timespec { tv_sec: 0, tv_nsec: GLANCE_NANOSECONDS * slowdown });
         let mut by_cpu: BTreeMap<Cpu, Vec<Source<H>>> = BTreeMap::new();
         sources.into_iter().for_each(|source| by_cpu.entry(source.cpu).or_default().push(source));
@@ -144,7 +145,7 @@ impl Readers {
             let sinks = [Role::Tracking, Role::Samples].map(|_| output.reader_sink(number));
             let mut drainer = Drainer::new(sources, sinks, duplicates.clone());
             drainer.delivery.spare_chains = duties.spare_chains.clone();
-            drainer.delivery.keeper = duties.keeper.clone();
+            drainer.delivery.collector = duties.collector.clone();
             drainer.delivery.remembers = duties.remembers;
             if let Some(Unwinding { forms, pool, inbox, recent_size }) = &duties.unwinding {
                 drainer.holder = Some(Holder::new(Arc::clone(forms), Arc::clone(pool)));
@@ -161,7 +162,7 @@ impl Readers {
                 notices: notices.clone(),
             };
             let thread = thread::Builder::new().name(format!("perfpipe-rd{number}")).spawn(move || {
-                let affinity = groups::pin_this_thread(&group.affinity);
+                let affinity = pin_this_thread(&group.affinity);
                 worker.drainer.delivery.totals.group = Group { affinity, ..group };
                 worker.drainer.holder.iter().for_each(|_| _ = priority::raise(None));
                 worker.run()
@@ -302,7 +303,7 @@ impl<H: AsFd> Worker<H> {
             Command::WriteHeld(held) => self.drainer.write_held(held),
             Command::Snapshot => {
                 self.drainer.snapshot();
-                self.drainer.snapshot_trace();
+                self.drainer.snapshot_aux();
             }
             Command::Switch(role, sink) => {
                 self.drainer.delivery.sinks[role as usize] = sink;

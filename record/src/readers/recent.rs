@@ -9,7 +9,7 @@ use std::sync::Arc;
 use perfpipe_common::abi::RecordType;
 use perfpipe_common::{ByteOrder, Cpu, FileOffset, Record, Records};
 
-use crate::events::Forms;
+use crate::sampling::Forms;
 
 #[derive(Debug)]
 pub struct Recent {

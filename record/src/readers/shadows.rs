@@ -7,8 +7,8 @@ use perfpipe_common::abi::RecordType;
 use perfpipe_common::records::{Sample, SampleTail};
 use perfpipe_common::{EventIndex, Record, Timestamp};
 
-use crate::events::{Forms, PAIRING_REGISTERS};
 use crate::ring::Unwrapped;
+use crate::sampling::{Forms, PAIRING_REGISTERS};
 
 /// Copying takes microseconds. An older copy was made while its event was off.
 const LONGEST_GAP_NANOSECONDS: u64 = 1_000_000;

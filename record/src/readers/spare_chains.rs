@@ -6,7 +6,7 @@ use perfpipe_common::abi::{AttrFlags, RecordType, SampleFormat};
 use perfpipe_common::records::spare_chain::{self, Patch};
 use perfpipe_common::{ByteOrder, EventAttr, EventTable, FileOffset, Records};
 
-use super::drainer::PIECE_SIZE;
+use super::PIECE_SIZE;
 use crate::ring::Batch;
 
 /// Rings are read-only, so records are changed in a copy.

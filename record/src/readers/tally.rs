@@ -4,8 +4,8 @@ use perfpipe_common::Timestamp;
 use perfpipe_common::abi::RecordType;
 use perfpipe_common::records::{Aux, HEADER_SIZE};
 
-use crate::events::{Role, SAMPLE_TIME_OFFSET};
-use crate::ring::Batch;
+use crate::ring::{Batch, Role};
+use crate::sampling::SAMPLE_TIME_OFFSET;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
@@ -20,11 +20,11 @@ pub struct Tally {
     pub not_unwound: u64,
     /// How often the kernel paused an event that sampled too fast.
     pub throttles: u64,
-    pub trace_bytes: u64,
+    pub aux_bytes: u64,
     /// How often hardware trace found its ring or its sink full.
-    pub trace_truncations: u64,
+    pub aux_truncations: u64,
     /// How often the hardware left some out for reasons of its own.
-    pub trace_gaps: u64,
+    pub aux_gaps: u64,
     /// The times of the first and the last sample.
     pub span: Option<(Timestamp, Timestamp)>,
 }
@@ -46,8 +46,8 @@ impl Tally {
                 RecordType::AUX => {
                     // The flags follow an offset and a size.
                     let flags = word(offset + HEADER_SIZE + 16);
-                    self.trace_truncations += u64::from(flags & Aux::TRUNCATED != 0);
-                    self.trace_gaps += u64::from(flags & (Aux::PARTIAL | Aux::COLLISION) != 0);
+                    self.aux_truncations += u64::from(flags & Aux::TRUNCATED != 0);
+                    self.aux_gaps += u64::from(flags & (Aux::PARTIAL | Aux::COLLISION) != 0);
                 }
                 _ => {}
             }
@@ -68,9 +68,9 @@ impl Tally {
         self.dropped_samples += other.dropped_samples;
         self.not_unwound += other.not_unwound;
         self.throttles += other.throttles;
-        self.trace_bytes += other.trace_bytes;
-        self.trace_truncations += other.trace_truncations;
-        self.trace_gaps += other.trace_gaps;
+        self.aux_bytes += other.aux_bytes;
+        self.aux_truncations += other.aux_truncations;
+        self.aux_gaps += other.aux_gaps;
         if let Some((first, last)) = other.span {
             self.cover(first, last);
         }

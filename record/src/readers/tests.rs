@@ -65,7 +65,7 @@ impl Rig {
             let [kernels_end, ring] = Ring::both_ends(RING_SIZE);
             let owner = Arc::new(eventfd(0, EventfdFlags::CLOEXEC).unwrap());
             rings.push(kernels_end);
-            sources.push(Source { cpu, role: Role::Samples, ring, trace: None, copies: None, owner });
+            sources.push(Source { cpu, role: Role::Samples, ring, aux: None, copies: None, owner });
             groups.push(Group { cpus: vec![cpu], affinity: Vec::new() });
         }
         let readers = Readers::start(sources, groups, Duties::default(), &output, &unbounded().0).unwrap();

@@ -6,11 +6,12 @@ use anyhow::{Context, Result};
 use perfpipe_common::abi::AttrFlags;
 use perfpipe_common::text::printable;
 use perfpipe_common::{Event, EventIndex, Metadata};
+use perfpipe_events::Handle;
 
 use super::Session;
 use crate::control::Command;
-use crate::events::{Handle, Role};
 use crate::messages::{Verbosity, answer};
+use crate::ring::Role;
 
 impl<H: Handle> Session<'_, H> {
     /// Returns once every reader has acted. A command that means nothing gets a message, and costs no more.
@@ -56,14 +57,14 @@ impl<H: Handle> Session<'_, H> {
     }
 
     fn switch_events(&mut self, on: bool, only: Option<EventIndex>) -> io::Result<()> {
+        if self.aux_event().is_some_and(|event| only.is_none_or(|only| only == event)) {
+            self.is_aux_on = on;
+        }
         let mut marks = self.marks.as_mut().filter(|marks| only.is_none_or(|only| only == marks.index));
         if let Some(marks) = marks.take_if(|_| !on) {
             self.files.output.append(&marks.stop());
         }
         self.events.set_sampling(on, only)?;
-        if self.plan.request.trace.as_ref().is_some_and(|trace| only.is_none_or(|only| only == trace.event)) {
-            self.is_tracing = on;
-        }
         marks.into_iter().for_each(|marks| self.files.output.append(&marks.start()));
         Ok(())
     }

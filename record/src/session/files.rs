@@ -9,14 +9,16 @@ use foldhash::HashMap;
 use perfpipe_common::records::{Lost, SampleId, Trailer};
 use perfpipe_common::text::{counted, printable_path};
 use perfpipe_common::{Encoder, EventId, Metadata};
+use perfpipe_events::Handle;
 
 use super::summary;
 use crate::build_ids::BuildIds;
-use crate::events::{EventSet, Handle, Role};
 use crate::history::History;
 use crate::output::{self, Closed, Output};
 use crate::plan::Plan;
 use crate::readers::{Findings, Readers, Tally};
+use crate::ring::Role;
+use crate::sampling::SampledEvents;
 
 pub struct Files<'a> {
     pub output: Output,
@@ -75,7 +77,7 @@ impl<'a> Files<'a> {
     }
 
     /// Starts the next file. The events run on meanwhile, and each record goes to one file or the other.
-    pub fn switch(&mut self, readers: &Readers, events: &EventSet<impl Handle>) -> Result<()> {
+    pub fn switch(&mut self, readers: &Readers, events: &SampledEvents<impl Handle>) -> Result<()> {
         let Ledger { plan, metadata, .. } = &self.ledger;
         let next = Output::create(&plan.output, metadata, &plan.flow, readers.count())?;
         let findings = readers.switch(&next).context("a reader failed")?;
@@ -97,7 +99,7 @@ impl Ledger<'_> {
         &mut self,
         mut output: Output,
         findings: Findings,
-        events: &EventSet<impl Handle>,
+        events: &SampledEvents<impl Handle>,
         has_succeeded: bool,
     ) -> Result<Closed> {
         let (plan, mut tally, mut metadata) = (self.plan, findings.tally, self.metadata.clone());
@@ -110,8 +112,8 @@ impl Ledger<'_> {
             metadata.features.set_sample_time(first, last);
         }
         output.end_round();
-        if plan.request.trace.is_some() {
-            output.index_trace(findings.trace_places, &mut metadata.features);
+        if plan.request.hardware_trace.is_some() {
+            output.index_aux(findings.aux_places, &mut metadata.features);
         }
         let (mut name, mut path, is_file) = (output.name(), plan.output.clone(), !output.is_stream());
         let closed = output.close(&metadata, has_succeeded);
@@ -126,13 +128,7 @@ impl Ledger<'_> {
         match closed {
             Ok(Closed::Complete { bytes }) => {
                 self.finished_bytes += bytes;
-                let lines = summary::lines(
-                    &tally,
-                    &events.sampled_names(),
-                    plan.request.trace.as_ref(),
-                    &name,
-                    bytes,
-                );
+                let lines = summary::lines(&tally, &events.sampled_names(), &plan.request, &name, bytes);
                 lines.iter().for_each(|line| plan.verbosity.note(line));
             }
             Err(_) if is_file => {
@@ -155,12 +151,14 @@ impl Ledger<'_> {
     }
 
     /// Records of each event's loss in this file, with which perf also ends one. They correct the tally.
-    fn new_losses(&mut self, events: &EventSet<impl Handle>, tally: &mut Tally) -> Vec<u8> {
+    fn new_losses(&mut self, events: &SampledEvents<impl Handle>, tally: &mut Tally) -> Vec<u8> {
         let (mut bytes, mut totals) = (Vec::new(), Tally::default());
         for loss in events.losses() {
-            let count =
-                loss.count.saturating_sub(self.stored_losses.insert(loss.id, loss.count).unwrap_or(0));
-            *totals.lost(events.role_of(loss.event)) += loss.count;
+            let count = loss
+                .count
+                .lost
+                .saturating_sub(self.stored_losses.insert(loss.id, loss.count.lost).unwrap_or(0));
+            *totals.lost(events.role_of(loss.event)) += loss.count.lost;
             let origin = SampleId { id: Some(loss.id), cpu: Some(loss.cpu), ..SampleId::default() };
             let trailer = Trailer::Of(&events.table[loss.event].attr, origin);
             if count > 0 {

@@ -8,10 +8,11 @@ use perfpipe_common::abi::RecordType;
 use perfpipe_common::event_names::OFF_CPU_SWITCHES;
 use perfpipe_common::records::{SampleId, Throttle, Trailer};
 use perfpipe_common::{Encoder, Event, EventIndex, EventTable, Pid, Tid, Timestamp};
+use perfpipe_events::Target;
+use perfpipe_events::target::{is_asleep, process_of, threads_of};
 
 use crate::clock;
-use crate::events::Request;
-use crate::target::{Target, is_asleep, process_of, threads_of};
+use crate::sampling::Request;
 
 const EVERY_THREAD: (Pid, Tid) = (Pid::NONE, Tid::NONE);
 

@@ -2,13 +2,12 @@
 
 mod commands;
 mod files;
+mod hardware_trace;
+#[cfg(test)]
+mod hardware_trace_tests;
 mod marks;
-mod schedule;
 mod start;
 mod summary;
-mod trace;
-#[cfg(test)]
-mod trace_tests;
 mod unwinding;
 
 use std::thread::JoinHandle;
@@ -18,50 +17,39 @@ use anyhow::{Context, Result, anyhow, ensure};
 use crossbeam::channel::{Receiver, Sender};
 use files::Files;
 use marks::Marks;
-pub use schedule::Schedule;
+use perfpipe_events::{Handle, Linux, Target};
 
-use crate::cache::{Keeper, Kept};
+use crate::cache::{Collected, Collector};
 use crate::control::{Command, Control};
 use crate::describe::Description;
-use crate::events::{EventSet, Handle, Linux};
 use crate::messages::size;
+use crate::notice::Notice;
 use crate::output::{self, Closed};
 use crate::plan::Plan;
 use crate::readers::Readers;
+use crate::sampling::SampledEvents;
+use crate::schedule::Schedule;
 use crate::signals::{self, Ending};
-use crate::target::Target;
 use crate::unwinding::Unwinder;
 use crate::workload::Workload;
 
 /// The longest that a record waits in a ring, and so about the most that a kill can cost.
 const TICK: Duration = Duration::from_millis(200);
 
-/// What other threads tell the main thread.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Notice {
-    /// Much was written, or writing failed.
-    TickNow,
-    WorkloadEnded,
-    Signal(libc::c_int),
-    /// SIGUSR2.
-    Dump,
-    Command(Command),
-}
-
 /// A recording whose events are running.
 struct Session<'a, H> {
     plan: &'a Plan,
     target: Target,
     readers: Readers,
-    events: EventSet<H>,
+    events: SampledEvents<H>,
     files: Files<'a>,
     marks: Option<Marks>,
     /// Whether the user wants hardware trace at this moment.
-    is_tracing: bool,
+    is_aux_on: bool,
     describing: Option<JoinHandle<Result<Description>>>,
     /// How that went, once it is over.
     described: Result<()>,
-    keeper: Option<Keeper>,
+    collector: Option<Collector>,
     unwinder: Option<Unwinder>,
     control: Option<Control>,
     schedule: Schedule,
@@ -140,7 +128,7 @@ impl<H: Handle> Session<'_, H> {
     /// Puts all that the rings hold in the output, where a kill cannot cost it.
     fn flush(&mut self) -> Result<()> {
         self.drain()?;
-        self.resume_trace()?;
+        self.resume_aux()?;
         // A flight recorder's samples are older than the records that were written meanwhile.
         if !self.plan.flow.overwrite {
             self.end_round();
@@ -158,8 +146,8 @@ impl<H: Handle> Session<'_, H> {
 
     /// Writes what a flight recorder holds, and starts the next file if there is to be more than one.
     fn dump(&mut self) -> Result<()> {
-        if let Some(trace) = self.plan.request.trace.as_ref().filter(|trace| trace.snapshot.is_some()) {
-            return self.snapshot_trace(trace);
+        if self.plan.request.snapshot.is_some() {
+            return self.snapshot_aux();
         }
         if self.unwinder.is_some() {
             self.await_description();
@@ -195,7 +183,7 @@ impl<H: Handle> Session<'_, H> {
     fn finish(mut self, was_told_to: bool) -> Result<(Closed, Vec<Notice>)> {
         self.marks.iter_mut().for_each(|marks| self.files.output.append(&marks.stop()));
         let disabled = self.events.disable().context("cannot disable the events");
-        if self.plan.request.trace.as_ref().and_then(|trace| trace.snapshot).is_some_and(|it| it.at_exit) {
+        if self.plan.request.snapshot.is_some_and(|it| it.at_exit) {
             // A reader that fails says why when it is stopped.
             self.readers.snapshot();
         }
@@ -206,10 +194,10 @@ impl<H: Handle> Session<'_, H> {
         // Copying may take a while, and a kill meanwhile must not cost the description.
         self.files.output.commit();
 
-        let Session { plan, target, events, files, described, keeper, control, notices, .. } = self;
+        let Session { plan, target, events, files, described, collector, control, notices, .. } = self;
         let Files { output, mut ledger, .. } = files;
-        let kept = keeper.map_or_else(Kept::default, Keeper::finish);
-        kept.build_ids.into_iter().for_each(|entry| ledger.build_ids.insert(entry));
+        let collected = collector.map_or_else(Collected::default, Collector::finish);
+        collected.build_ids.into_iter().for_each(|entry| ledger.build_ids.insert(entry));
         totals
             .iter()
             .enumerate()
@@ -220,7 +208,7 @@ impl<H: Handle> Session<'_, H> {
         let closed = closed?;
         disabled.and(read).and(unwound)?;
 
-        kept.note.iter().for_each(|note| plan.verbosity.note(note));
+        collected.note.iter().for_each(|note| plan.verbosity.note(note));
         match described
             .with_context(|| format!("{name} lacks the names and maps of what was already running"))
         {

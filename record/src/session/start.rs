@@ -11,23 +11,24 @@ use perfpipe_common::abi::SampleFormat;
 use perfpipe_common::records::{Comm, Trailer};
 use perfpipe_common::text::printable_path;
 use perfpipe_common::{Encoder, Metadata, Pid};
+use perfpipe_events::{Kernel, Target};
 use perfpipe_system::{cache, host};
 
 use super::files::Files;
 use super::marks::Marks;
-use super::{Session, or_default, summary, trace, unwinding};
-use crate::cache::{Inbox, Keeper};
+use super::{Session, hardware_trace, or_default, summary, unwinding};
+use crate::cache::{Collector, Inbox};
 use crate::control::Control;
 use crate::describe::Describer;
-use crate::events::{self, Handle, Kernel};
+use crate::notice::Notice;
 use crate::plan::Plan;
 use crate::readers::{DuplicateFilter, Duties, Readers, SpareChains, Unwinding};
-use crate::target::Target;
+use crate::sampling::{self, Mappable};
 use crate::unwinding::Unwinder;
 use crate::workload::Workload;
 use crate::{priority, signals};
 
-impl<'a, H: Handle> Session<'a, H> {
+impl<'a, H: Mappable> Session<'a, H> {
     /// Does all that can fail before it releases the workload, and touches an older output only after that.
     pub(super) fn start(
         kernel: &impl Kernel<Handle = H>,
@@ -39,14 +40,13 @@ impl<'a, H: Handle> Session<'a, H> {
         let target = plan.target.clone().or(launched).context("there is nothing to record")?;
         let mut request = plan.request.clone();
         let (unwinder, found_unwinder) = or_default(unwinding::start(&mut request, plan));
-        let (events, sources) = events::open(kernel, &request, &target)?;
+        let (events, sources) = sampling::open(kernel, &request, &target)?;
         let mut metadata = Metadata { events: events.table.clone(), features: host::features() };
         plan.request.describe(&mut metadata);
         if let Some(clock) = plan.request.clock {
             crate::clock::describe(clock, &mut metadata.features);
         }
-        let describe_trace = |trace| trace::describe(trace, &sources, &mut metadata);
-        let trace_header = plan.request.trace.as_ref().map(describe_trace).transpose()?;
+        let aux_header = hardware_trace::describe(&plan.request, &sources, &mut metadata)?;
         let reads_counters =
             events.table.iter().any(|(_, event)| event.attr.sample_type.contains(SampleFormat::READ));
         ensure!(
@@ -65,33 +65,35 @@ impl<'a, H: Handle> Session<'a, H> {
             plan.verbosity
                 .note(format_args!("--threads names CPU {cpu}, which is offline or does not exist"));
         }
-        plan.verbosity.detail(summary::opened(events.descriptor_count(), &sources, groups.len()));
+        plan.verbosity.detail(summary::opened(events.set.descriptor_count(), &sources, groups.len()));
         let mut files = Files::create(plan, metadata, groups.len())?;
-        trace_header.iter().for_each(|records| files.output.append(records));
+        aux_header.iter().for_each(|records| files.output.append(records));
         let (notifier, notices) = unbounded();
         signals::forward(notifier.clone()).context("cannot listen for signals")?;
         let ((inbox, maps), remembers) = (unbounded(), plan.flow.rotation.is_some());
         let sizes = [plan.flow.most_bytes, plan.flow.rotation.and_then(|rotation| rotation.size)];
         let duties = Duties {
-            duplicates: DuplicateFilter::if_needed(&events.table, &events.late_ids),
+            duplicates: DuplicateFilter::if_needed(&events.table, &events.set.late_ids),
             spare_chains: SpareChains::if_needed(&events.table),
-            keeper: plan.keep_binaries.then(|| inbox.clone()),
+            collector: plan.keep_binaries.then(|| inbox.clone()),
             remembers,
             watched_size: sizes.into_iter().flatten().min().map(u64::from),
             unwinding: unwinder.as_ref().map(|unwinder| Unwinding {
                 forms: Arc::clone(&events.forms),
                 pool: Arc::clone(&unwinder.pool),
                 inbox: unwinder.inbox.clone(),
-                recent_size: events::flight_recorder_size(&request, cpus.len()),
+                recent_size: sampling::flight_recorder_size(&request, cpus.len()),
             }),
         };
         let readers = Readers::start(sources, groups, duties, &files.output, &notifier).map_err(|error| {
             anyhow!("cannot start the readers: {error}: check `ulimit -n` and `ulimit -u`")
         })?;
-        control
-            .iter()
-            .try_for_each(|control| control.listen(notifier.clone()))
-            .context("cannot start a thread")?;
+        if let Some(control) = &control {
+            let notifier = notifier.clone();
+            control
+                .listen(move |command| _ = notifier.send(Notice::Command(command)))
+                .context("cannot start a thread")?;
+        }
 
         let mut marks = Marks::if_needed(&events.table, &plan.request, &target);
         if let Target::Launched(pid) = target {
@@ -111,11 +113,11 @@ impl<'a, H: Handle> Session<'a, H> {
         files.output.commit();
         files.output.publish()?;
 
-        let keeper = start_keeper(plan, events.samples_kernel(), (inbox, maps));
+        let collector = start_collector(plan, events.samples_kernel(), (inbox, maps));
         let describe = |describer: Describer| {
             let (mut sink, inline_build_ids) =
                 (files.output.sink(), plan.build_id_table && files.output.is_stream());
-            let inbox = keeper.as_ref().map(Keeper::inbox);
+            let inbox = collector.as_ref().map(Collector::inbox);
             let run = move || describer.run(&mut sink, inline_build_ids, inbox.as_ref(), remembers);
             thread::Builder::new().name("perfpipe-tasks".to_owned()).spawn(run)
         };
@@ -123,7 +125,7 @@ impl<'a, H: Handle> Session<'a, H> {
         // Only now, because threads and children inherit it.
         unwinder.iter().for_each(|_| _ = priority::raise(None));
         found_unwinder.unwrap_or_else(|error| plan.verbosity.note(format_args!("{error:#}")));
-        events.notes.iter().for_each(|note| plan.verbosity.note(note));
+        events.set.notes.iter().for_each(|note| plan.verbosity.note(note));
         if plan.request.starts_off {
             plan.verbosity.note("Events disabled");
         } else if plan.command.is_empty() {
@@ -136,10 +138,10 @@ impl<'a, H: Handle> Session<'a, H> {
             events,
             files,
             marks,
-            is_tracing: !plan.request.starts_off,
+            is_aux_on: !plan.request.starts_off,
             describing,
             described: Ok(()),
-            keeper,
+            collector,
             unwinder,
             control,
             schedule: plan.flow.schedule.clone(),
@@ -176,11 +178,11 @@ fn prepare_describer(
 }
 
 /// A recording is worth making without the cache too.
-fn start_keeper(
+fn start_collector(
     plan: &Plan,
     with_kernel: bool,
     channel: (Inbox, Receiver<Option<Vec<u8>>>),
-) -> Option<Keeper> {
+) -> Option<Collector> {
     let folder = cache::folder().filter(|_| plan.keep_binaries)?;
     let explain = |error: &std::io::Error| {
         let folder = printable_path(&folder);
@@ -188,7 +190,7 @@ fn start_keeper(
             "cannot keep the binaries in {folder}: {error}: name another folder in PERF_BUILDID_DIR, or use -N"
         ));
     };
-    Keeper::start(&folder, with_kernel, channel).inspect_err(explain).ok()
+    Collector::start(&folder, with_kernel, channel).inspect_err(explain).ok()
 }
 
 /// The events start in the middle of the exec, so a sample can precede the new name. This is perf's

@@ -1,11 +1,12 @@
 //! The words that open and close a recording.
 
 use perfpipe_common::text::{counted, format_cpu_list};
+use perfpipe_events::{ANY_CPU, Target};
 
-use crate::events::{ANY_CPU, Role, Source, Trace};
 use crate::messages::size;
 use crate::readers::{Tally, Totals};
-use crate::target::Target;
+use crate::ring::Role;
+use crate::sampling::{Request, Snapshot, Source};
 
 /// More are only counted.
 const NAMED_EVENTS: usize = 4;
@@ -25,12 +26,12 @@ pub fn opened<H>(descriptors: usize, sources: &[Source<H>], readers: usize) -> S
             sources.iter().filter(|source| source.role == role).map(|s| s.ring.size()).collect();
         format!("{} of {}", counted(sizes.len(), "ring"), size(sizes.first().map_or(0, |&size| size as u64)))
     };
-    let traces: Vec<_> = sources.iter().filter_map(|source| Some(source.trace.as_ref()?.1.size())).collect();
-    let traces = traces.first().map_or_else(String::new, |&each| {
-        format!("{} of {} for trace, ", counted(traces.len(), "ring"), size(each as u64))
+    let aux_rings: Vec<_> = sources.iter().filter_map(|source| Some(source.aux.as_ref()?.1.size())).collect();
+    let aux_rings = aux_rings.first().map_or_else(String::new, |&each| {
+        format!("{} of {} for trace, ", counted(aux_rings.len(), "ring"), size(each as u64))
     });
     format!(
-        "{} write to {traces}{} for samples and {} for tasks and maps, read by {}",
+        "{} write to {aux_rings}{} for samples and {} for tasks and maps, read by {}",
         counted(descriptors, "event descriptor"),
         rings(Role::Samples),
         rings(Role::Tracking),
@@ -55,30 +56,24 @@ pub fn reader(number: usize, totals: &Totals) -> String {
 }
 
 /// What was written, then each kind of loss with its fix.
-pub fn lines(
-    tally: &Tally,
-    events: &[String],
-    trace: Option<&Trace>,
-    output: &str,
-    bytes: u64,
-) -> Vec<String> {
-    let samples = match trace {
+pub fn lines(tally: &Tally, events: &[String], request: &Request, output: &str, bytes: u64) -> Vec<String> {
+    let samples = match request.hardware_trace {
         None => counted(tally.samples, "sample"),
-        Some(_) if events.len() == 1 => format!("{} of trace", size(tally.trace_bytes)),
-        Some(_) => format!("{} of trace and {}", size(tally.trace_bytes), counted(tally.samples, "sample")),
+        Some(_) if events.len() == 1 => format!("{} of trace", size(tally.aux_bytes)),
+        Some(_) => format!("{} of trace and {}", size(tally.aux_bytes), counted(tally.samples, "sample")),
     };
     let events =
         if events.len() > NAMED_EVENTS { format!("{} events", events.len()) } else { events.join(", ") };
     let mut lines = vec![format!("wrote {samples} of {events} to {output} ({})", size(bytes))];
-    if let Some(trace) = trace {
-        lines.extend(trace_losses(tally, trace));
+    if request.hardware_trace.is_some() {
+        lines.extend(aux_losses(tally, request.snapshot));
     } else if tally.samples == 0 {
         lines.push(
             "the events were off or never occurred, or the target ran too briefly, or is a set-user-ID program, which needs root"
                 .to_owned(),
         );
     }
-    if tally.lost_samples > 0 && trace.is_some() {
+    if tally.lost_samples > 0 && request.hardware_trace.is_some() {
         let lost = counted(tally.lost_samples, "record");
         lines.push(format!(
             "lost {lost} to full rings, and any trace that they describe: raise the first size of -m"
@@ -117,25 +112,22 @@ pub fn lines(
     lines
 }
 
-fn trace_losses(tally: &Tally, trace: &Trace) -> impl Iterator<Item = String> {
-    let nothing = (tally.trace_bytes == 0).then_some(match trace.snapshot {
+fn aux_losses(tally: &Tally, snapshot: Option<Snapshot>) -> impl Iterator<Item = String> {
+    let nothing = (tally.aux_bytes == 0).then_some(match snapshot {
         Some(snapshot) if !snapshot.at_exit => {
             "no snapshot found any trace: send SIGUSR2 while the target runs, or take one at the end with -Se"
         }
         _ => "no trace came: the target did not run, a filter matched nothing, or the sink is busy or out of reach",
     });
-    let cut = (tally.trace_truncations > 0).then(|| {
+    let cut = (tally.aux_truncations > 0).then(|| {
         format!(
             "the trace was cut short {} by a full ring or sink: raise the second size of -m, as in -m ,64M, or \
              trace less with --filter",
-            counted(tally.trace_truncations, "time")
+            counted(tally.aux_truncations, "time")
         )
     });
-    let gaps = (tally.trace_gaps > 0).then(|| {
-        format!(
-            "the hardware left {} in the trace: a larger ring has fewer",
-            counted(tally.trace_gaps, "gap")
-        )
+    let gaps = (tally.aux_gaps > 0).then(|| {
+        format!("the hardware left {} in the trace: a larger ring has fewer", counted(tally.aux_gaps, "gap"))
     });
     nothing.map(String::from).into_iter().chain(cut).chain(gaps)
 }
@@ -146,10 +138,10 @@ mod tests {
 
     #[test]
     fn losses_are_shown_only_when_there_are_any() {
-        let events = ["cpu-clock".to_owned()];
+        let (events, request) = (["cpu-clock".to_owned()], Request::default());
         let clean = Tally { samples: 1, ..Tally::default() };
-        assert_eq!(lines(&clean, &events, None, "x", 2000), ["wrote 1 sample of cpu-clock to x (2 KiB)"]);
-        let lossy = lines(&Tally { lost_samples: 3, lost_tracking: 2, ..clean }, &events, None, "x", 0);
+        assert_eq!(lines(&clean, &events, &request, "x", 2000), ["wrote 1 sample of cpu-clock to x (2 KiB)"]);
+        let lossy = lines(&Tally { lost_samples: 3, lost_tracking: 2, ..clean }, &events, &request, "x", 0);
         assert!(
             lossy[1].starts_with("lost 3 samples (75.0%)") && lossy[2].starts_with("lost 2 records"),
             "{lossy:?}"

@@ -4,12 +4,12 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use perfpipe_events::{Handle, Target};
 use perfpipe_system::siblings;
 
 use super::Session;
-use crate::events::{Handle, Request};
 use crate::plan::Plan;
-use crate::target::Target;
+use crate::sampling::Request;
 use crate::unwinding::Unwinder;
 
 /// With the pause between rounds, a sample is on the disk within a second.

@@ -13,7 +13,7 @@ const START_OF_STACK: usize = 25;
 /// the stack of a coroutine, which other threads may run and change.
 pub fn size_above(tid: Tid, address: VirtAddr) -> Option<usize> {
     let distance = |root: u64| root.checked_sub(address.0).filter(|size| (1..=LARGEST).contains(size));
-    let is_first = crate::target::process_of(tid)?.main_thread() == tid;
+    let is_first = perfpipe_events::target::process_of(tid)?.main_thread() == tid;
     // The only thread of a forked child stays on the stack of the thread that forked.
     let of_process = is_first.then(|| root_of_process(tid)).flatten().and_then(distance);
     of_process.or_else(|| distance(root_of_thread(tid)?)).map(|size| size as usize)

@@ -6,7 +6,6 @@
 
 mod child;
 mod live_stack;
-mod pool;
 mod watches;
 
 use std::fs::File;
@@ -19,11 +18,11 @@ use child::Child;
 use crossbeam::channel::{Receiver, Sender, unbounded};
 use perfpipe_common::unwinding::{Answer, Question};
 use perfpipe_common::{EventTable, Metadata, PIPE_HEADER_SIZE, pipe_prologue};
-pub use pool::{Block, Pool};
+use perfpipe_events::{Kernel, Linux};
 use watches::Watches;
 
-use crate::events::{Kernel, Linux};
 use crate::history::History;
+use crate::pool::{Block, Pool};
 use crate::readers::{Held, Readers};
 
 /// The stage starts over, without what has ended, once the records of tasks have doubled and exceed this.

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use perfpipe_common::Tid;
 use perfpipe_common::unwinding::{Anchor, Look, Question};
+use perfpipe_events::Tripwire;
 
 use super::live_stack;
-use crate::events::Tripwire;
 
 /// Each holds a descriptor.
 const MOST_WATCHES: usize = 64;

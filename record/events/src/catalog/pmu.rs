@@ -1,0 +1,134 @@
+//! A PMU's folder in sysfs: its number, its CPUs, the fields of its configs, and its named events.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use perfpipe_common::abi::event_type;
+use perfpipe_common::text::parse_cpu_list;
+use perfpipe_common::{Cpu, coresight};
+
+use super::{names_in, quoted};
+use crate::spec::{Counter, Origin};
+
+/// The files beside an alias that say how to show its counts.
+const NOT_ALIASES: [&str; 4] = [".scale", ".unit", ".per-pkg", ".snapshot"];
+
+#[derive(Debug)]
+pub struct Pmu {
+    pub name: String,
+    /// The type of its events.
+    pub kind: u32,
+    pub is_core: bool,
+    cpus: Option<Vec<Cpu>>,
+    folder: PathBuf,
+}
+
+impl Pmu {
+    pub(super) fn read(devices: &Path, name: String) -> Option<Pmu> {
+        let folder = devices.join(&name);
+        let text = |file| fs::read_to_string(folder.join(file)).ok();
+        let kind = text("type")?.trim().parse().ok()?;
+        let own_cores = text("cpus");
+        let is_core = name == "cpu" || own_cores.is_some();
+        let cpus = own_cores.or_else(|| text("cpumask")).and_then(|list| parse_cpu_list(&list).ok());
+        // A kind of core whose CPUs are all offline has nothing to count on.
+        let is_usable = cpus.as_ref().is_none_or(|cpus| !cpus.is_empty());
+        is_usable.then_some(Pmu { name, kind, is_core, cpus, folder })
+    }
+
+    /// Its event whose configs are all zero.
+    pub fn counter(&self) -> Counter {
+        let origin = match self.kind {
+            _ if self.is_core => Origin::Core,
+            _ if self.name == coresight::PMU => Origin::HardwareTrace,
+            event_type::SOFTWARE => Origin::Software,
+            _ => Origin::Device,
+        };
+        Counter { cpus: self.cpus.clone(), ..Counter::new(self.kind, 0, origin) }
+    }
+
+    /// Ties a generic event to this kind of core.
+    pub fn adopt(&self, generic: &Counter) -> Counter {
+        let mut counter = Counter { cpus: self.cpus.clone(), ..generic.clone() };
+        if generic.kind == event_type::RAW {
+            counter.kind = self.kind;
+        } else {
+            counter.configs[0] |= u64::from(self.kind) << 32;
+        }
+        counter
+    }
+
+    pub fn aliases(&self) -> Vec<String> {
+        let mut names = names_in(&self.folder.join("events"));
+        names.retain(|name| !NOT_ALIASES.iter().any(|suffix| name.ends_with(suffix)));
+        names
+    }
+
+    /// The terms that a named event stands for.
+    pub fn alias(&self, name: &str) -> Option<String> {
+        let name = self.aliases().into_iter().find(|alias| alias.eq_ignore_ascii_case(name))?;
+        Some(fs::read_to_string(self.folder.join("events").join(name)).ok()?.trim().to_owned())
+    }
+
+    pub fn fields(&self) -> Vec<String> {
+        names_in(&self.folder.join("format"))
+    }
+
+    pub fn has_field(&self, name: &str) -> bool {
+        self.fields().iter().any(|field| field == name)
+    }
+
+    pub fn names_in(&self, folder: &str) -> Vec<String> {
+        names_in(&self.folder.join(folder))
+    }
+
+    pub fn text(&self, file: &str) -> Option<String> {
+        Some(fs::read_to_string(self.folder.join(file)).ok()?.trim().to_owned())
+    }
+
+    /// The number in one of its files.
+    pub fn hexadecimal(&self, file: &str) -> Option<u32> {
+        u32::from_str_radix(self.text(file)?.trim_start_matches("0x"), 16).ok()
+    }
+
+    /// Whether it has the field, and `counter` gives that a value.
+    pub fn is_set(&self, field: &str, counter: &Counter) -> bool {
+        self.layout(field).is_some_and(|(config, mask)| counter.configs[config] & mask != 0)
+    }
+
+    fn layout(&self, field: &str) -> Option<(usize, u64)> {
+        parse_layout(&fs::read_to_string(self.folder.join("format").join(field)).ok()?)
+    }
+
+    /// Spreads `value` over the bits that the field has, from the lowest up.
+    pub fn set_field(&self, name: &str, value: u64, counter: &mut Counter) -> Result<()> {
+        let (config, mask) = self.layout(name).with_context(|| {
+            format!("sysfs does not say where {} of {} goes: use `config=`", quoted(name), quoted(&self.name))
+        })?;
+        let largest = u64::MAX >> mask.count_zeros();
+        ensure!(value <= largest, "{value:#x} is too large for {}: the most is {largest:#x}", quoted(name));
+        let places = (0..u64::BITS).filter(|place| mask >> place & 1 == 1);
+        let bits = places.enumerate().fold(0, |bits, (index, place)| bits | (value >> index & 1) << place);
+        counter.configs[config] = counter.configs[config] & !mask | bits;
+        Ok(())
+    }
+}
+
+/// Which of [`Counter::configs`] has this name.
+pub fn config_index(name: &str) -> Option<usize> {
+    ["config", "config1", "config2", "config3", "config4"].iter().position(|&config| config == name)
+}
+
+/// The config and the bits in a text such as `config:0-7,32-35`.
+fn parse_layout(text: &str) -> Option<(usize, u64)> {
+    let (config, ranges) = text.trim().split_once(':')?;
+    let mut mask = 0;
+    for range in ranges.split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        for bit in first.parse().ok()?..=last.parse().ok()? {
+            mask |= 1_u64.checked_shl(bit)?;
+        }
+    }
+    (mask != 0).then_some((config_index(config)?, mask))
+}

@@ -1,0 +1,188 @@
+//! The system calls behind events, as traits that tests replace.
+
+use std::ffi::CStr;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
+use std::path::Path;
+
+use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, PERF_FLAG_PID_CGROUP};
+use perf_event_open_sys::{ioctls, perf_event_open};
+use perfpipe_common::text::parse_cpu_list;
+use perfpipe_common::{Cpu, Encoder, EventAttr, EventId, Pid, Tid};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::own_table;
+use crate::reading::{Count, Reading};
+use crate::target::{self, Uid};
+
+/// In place of a CPU, for events that follow their thread. The kernel reads it as -1.
+pub const ANY_CPU: Cpu = Cpu(u32::MAX);
+
+/// Whose work an event counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope<'a> {
+    Everything,
+    Thread(Tid),
+    /// The tasks in the cgroup with this folder, and in those below it.
+    Cgroup(&'a Path),
+}
+
+/// Where to open an event.
+#[derive(Debug)]
+pub struct Site<'a, H> {
+    pub scope: Scope<'a>,
+    pub cpu: Cpu,
+    pub leader: Option<&'a H>,
+    /// Its address goes into `config1`, for this call alone.
+    pub probe: Option<&'a CStr>,
+}
+
+/// All that opening events asks of the system.
+pub trait Kernel {
+    type Handle: Handle;
+
+    fn open(&self, attr: &EventAttr, site: &Site<'_, Self::Handle>) -> io::Result<Self::Handle>;
+    fn online_cpus(&self) -> io::Result<Vec<Cpu>>;
+    fn threads_of(&self, pid: Pid) -> io::Result<Vec<Tid>>;
+    fn threads_of_user(&self, uid: Uid) -> io::Result<Vec<Tid>>;
+    /// The value of the sysctl `kernel.NAME`.
+    fn setting(&self, name: &str) -> Option<i64>;
+    /// Raises the limit on descriptors as far as is allowed, and gives it.
+    fn raise_descriptor_limit(&self) -> u64;
+    fn descriptors_in_use(&self) -> usize;
+}
+
+/// One opened event.
+pub trait Handle: AsFd + Sized + Send + Sync + 'static {
+    fn id(&self) -> io::Result<EventId>;
+    fn set_filter(&self, filter: &CStr) -> io::Result<()>;
+    fn enable(&self) -> io::Result<()>;
+    fn disable(&self) -> io::Result<()>;
+    /// What it has counted so far.
+    fn count(&self, reading: &Reading) -> io::Result<Count>;
+
+    /// Gives the calling thread a table of descriptors that holds only copies of `events`, and gives those.
+    ///
+    /// # Safety
+    /// From now on, the thread must use and drop no descriptor but the copies, and no other thread those.
+    unsafe fn copy_to_own_table(events: &[&Self]) -> io::Result<Vec<Self>>;
+}
+
+/// The running kernel.
+#[derive(Debug)]
+pub struct Linux;
+
+/// An event of the running kernel.
+#[derive(Debug)]
+pub struct Descriptor(pub(crate) File);
+
+/// The kernel reads an attr as a C structure, so the bytes are aligned like one.
+#[repr(align(8))]
+struct AttrBytes([u8; EventAttr::MAX_SIZE]);
+
+impl Kernel for Linux {
+    type Handle = Descriptor;
+
+    fn open(&self, attr: &EventAttr, site: &Site<'_, Descriptor>) -> io::Result<Descriptor> {
+        let config1 = site.probe.map_or(attr.config1, |probe| probe.as_ptr().expose_provenance() as u64);
+        let attr = EventAttr { config1, ..attr.clone() };
+        let mut encoded = Vec::with_capacity(EventAttr::MAX_SIZE);
+        attr.encode(attr.smallest_size(), &mut Encoder::native(&mut encoded));
+        let mut bytes = AttrBytes([0; EventAttr::MAX_SIZE]);
+        bytes.0[..encoded.len()].copy_from_slice(&encoded);
+        let cgroup;
+        let (subject, flags) = match site.scope {
+            Scope::Everything => (Tid::NONE.0, PERF_FLAG_FD_CLOEXEC),
+            Scope::Thread(tid) => (tid.0, PERF_FLAG_FD_CLOEXEC),
+            Scope::Cgroup(folder) => {
+                cgroup = File::open(folder)?;
+                (cgroup.as_raw_fd(), PERF_FLAG_FD_CLOEXEC | PERF_FLAG_PID_CGROUP)
+            }
+        };
+        let (pointer, leader) = (bytes.0.as_mut_ptr().cast(), site.leader.map_or(-1, |it| it.0.as_raw_fd()));
+        // SAFETY: the pointer is to writable bytes that hold at least the size that the attr states, and
+        // the probe's string outlives the call.
+        let fd =
+            check(unsafe { perf_event_open(pointer, subject, site.cpu.0 as i32, leader, flags.into()) })?;
+        // SAFETY: the descriptor is new, so nothing else owns it.
+        Ok(Descriptor(unsafe { File::from_raw_fd(fd) }))
+    }
+
+    fn online_cpus(&self) -> io::Result<Vec<Cpu>> {
+        parse_cpu_list(&fs::read_to_string("/sys/devices/system/cpu/online")?).map_err(io::Error::other)
+    }
+
+    fn threads_of(&self, pid: Pid) -> io::Result<Vec<Tid>> {
+        target::threads_of(pid)
+    }
+
+    fn threads_of_user(&self, uid: Uid) -> io::Result<Vec<Tid>> {
+        let processes = target::processes_of(uid)?.into_iter().map(target::threads_of);
+        Ok(processes.collect::<io::Result<Vec<_>>>()?.concat())
+    }
+
+    fn setting(&self, name: &str) -> Option<i64> {
+        fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
+    }
+
+    fn raise_descriptor_limit(&self) -> u64 {
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+        getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
+    }
+
+    fn descriptors_in_use(&self) -> usize {
+        // The listing holds its own descriptor too. Without one, the standard streams are a fair guess.
+        fs::read_dir("/proc/self/fd").map_or(3, |entries| entries.count().saturating_sub(1))
+    }
+}
+
+impl Handle for Descriptor {
+    fn id(&self) -> io::Result<EventId> {
+        let mut id = 0;
+        // SAFETY: this request writes one u64 through the pointer.
+        check(unsafe { ioctls::ID(self.0.as_raw_fd(), &mut id) })?;
+        Ok(EventId(id))
+    }
+
+    fn set_filter(&self, filter: &CStr) -> io::Result<()> {
+        // SAFETY: this request only reads the string, up to its NUL.
+        check(unsafe { ioctls::SET_FILTER(self.0.as_raw_fd(), filter.as_ptr().cast_mut()) }).map(drop)
+    }
+
+    fn enable(&self) -> io::Result<()> {
+        // SAFETY: this request takes no pointer.
+        check(unsafe { ioctls::ENABLE(self.0.as_raw_fd(), 0) }).map(drop)
+    }
+
+    fn disable(&self) -> io::Result<()> {
+        // SAFETY: this request takes no pointer.
+        check(unsafe { ioctls::DISABLE(self.0.as_raw_fd(), 0) }).map(drop)
+    }
+
+    fn count(&self, reading: &Reading) -> io::Result<Count> {
+        let mut bytes = vec![0; reading.buffer_size()];
+        let length = (&self.0).read(&mut bytes)?;
+        reading.count(&bytes[..length]).ok_or_else(|| io::ErrorKind::InvalidData.into())
+    }
+
+    unsafe fn copy_to_own_table(events: &[&Self]) -> io::Result<Vec<Self>> {
+        let numbers: Vec<_> = events.iter().map(|event| event.0.as_raw_fd()).collect();
+        // SAFETY: the caller gives up all other descriptors. In the new table, nothing owns these yet.
+        unsafe {
+            own_table::keep_only(&numbers)?;
+            Ok(numbers.into_iter().map(|fd| Descriptor(File::from_raw_fd(fd))).collect())
+        }
+    }
+}
+
+impl AsFd for Descriptor {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+pub(crate) fn check(result: libc::c_int) -> io::Result<libc::c_int> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}

@@ -1,0 +1,258 @@
+//! One event that `-e` names, once its name has been looked up.
+
+use std::ffi::CString;
+use std::sync::Arc;
+
+use perfpipe_common::abi::{AttrFlags, BranchFormat, event_type};
+use perfpipe_common::event_names::{HARDWARE_CYCLES, OFF_CPU_SWITCHES, SOFTWARE, SOFTWARE_CPU_CLOCK};
+use perfpipe_common::{Cpu, EventIndex};
+
+const MAX_PRECISION: u8 = 3;
+const LEVELS: [(char, AttrFlags); 3] =
+    [('u', AttrFlags::EXCLUDE_USER), ('k', AttrFlags::EXCLUDE_KERNEL), ('h', AttrFlags::EXCLUDE_HV)];
+
+/// What the kernel is to count.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Counter {
+    pub kind: u32,
+    /// The attr's `config`, `config1` and so on.
+    pub configs: [u64; 5],
+    pub origin: Origin,
+    /// The only CPUs that its PMU has.
+    pub cpus: Option<Vec<Cpu>>,
+}
+
+/// Which part of the machine makes the events.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Origin {
+    #[default]
+    Software,
+    /// The counters of the processor's cores.
+    Core,
+    /// Any other PMU in sysfs.
+    Device,
+    /// Arm's trace units, which report every branch and take no samples.
+    HardwareTrace,
+    Tracepoint(Arc<Tracepoint>),
+    /// With the attr's `bp_type`.
+    Breakpoint(u32),
+    /// With the function's name, unless it is given by its address.
+    KernelProbe(Option<CString>),
+    /// With the file's path.
+    UserProbe(CString),
+}
+
+/// A tracepoint, as tracefs describes it.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Tracepoint {
+    pub system: String,
+    pub name: String,
+    pub id: u64,
+    /// The text that says which fields it has, and how to print them.
+    pub(crate) format: Vec<u8>,
+}
+
+/// How often to sample.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Rate {
+    #[default]
+    Default,
+    /// The highest frequency that the kernel allows.
+    Highest,
+    Frequency(u64),
+    Period(u64),
+}
+
+/// The kernel or user space: the two halves of a call chain, and where an event can count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Kernel,
+    User,
+}
+
+/// What an event's terms ask for in place of the flags.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Overrides {
+    pub name: Option<String>,
+    pub rate: Option<Rate>,
+    /// The rate that an alias brings. It yields to the user's.
+    pub usual_rate: Option<Rate>,
+    pub call_graph: Option<ChainMethod>,
+    pub stack_size: Option<u32>,
+    pub max_stack: Option<u16>,
+    pub inherit: Option<bool>,
+    pub branches: Option<BranchFormat>,
+    /// The fields and configs that terms have set, if only to zero.
+    pub fields: Vec<String>,
+}
+
+/// The values of the term `call-graph`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ChainMethod {
+    None,
+    FramePointers,
+    CopiedStack,
+    BranchRecords,
+}
+
+/// An event's place in a group.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Membership {
+    #[default]
+    Alone,
+    /// With the group's name, which may be empty.
+    Leader(String),
+    /// With its leader.
+    Member(EventIndex),
+}
+
+/// One event to sample.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct EventSpec {
+    /// The name without its modifiers.
+    pub base_name: String,
+    /// The modifiers that follow the name.
+    pub modifiers: String,
+    pub group_modifiers: String,
+    /// What `--all-user` or `--all-kernel` chose.
+    pub side: Option<Side>,
+    pub counter: Counter,
+    pub overrides: Overrides,
+    pub membership: Membership,
+    pub filter: Option<CString>,
+    /// How many steps of precision the kernel has refused.
+    pub precision_given_up: u8,
+    /// Whether perfpipe chose the event, and wants the best precision for it.
+    pub is_default: bool,
+}
+
+impl EventSpec {
+    pub fn name(&self) -> String {
+        match &self.overrides.name {
+            Some(name) => name.clone(),
+            // Tools find their tracepoints by the exact name.
+            None if self.modifiers.is_empty() || self.tracepoint().is_some() => self.base_name.clone(),
+            None if self.base_name.ends_with('/') => format!("{}{}", self.base_name, self.modifiers),
+            None => format!("{}:{}", self.base_name, self.modifiers),
+        }
+    }
+
+    pub fn has(&self, modifier: char) -> bool {
+        self.modifiers.contains(modifier) || self.group_modifiers.contains(modifier)
+    }
+
+    pub fn leader(&self) -> Option<EventIndex> {
+        if let Membership::Member(leader) = self.membership { Some(leader) } else { None }
+    }
+
+    pub fn tracepoint(&self) -> Option<&Tracepoint> {
+        if let Origin::Tracepoint(tracepoint) = &self.counter.origin { Some(tracepoint) } else { None }
+    }
+
+    pub fn is_probe(&self) -> bool {
+        matches!(self.counter.origin, Origin::KernelProbe(_) | Origin::UserProbe(_))
+    }
+
+    pub fn is_hardware_trace(&self) -> bool {
+        self.counter.origin == Origin::HardwareTrace
+    }
+
+    /// Whether it passes through the kernel's tracing code, which has filters and fills the raw field.
+    pub fn is_tracepoint_or_probe(&self) -> bool {
+        self.tracepoint().is_some() || self.is_probe()
+    }
+
+    /// Whether each occurrence is of interest, and not just a sample of them.
+    pub fn marks_a_place(&self) -> bool {
+        self.is_tracepoint_or_probe() || matches!(self.counter.origin, Origin::Breakpoint(_))
+    }
+
+    /// Whether it is the event of `--off-cpu`.
+    pub fn samples_switches(&self) -> bool {
+        self.overrides.name.as_deref() == Some(OFF_CPU_SWITCHES)
+    }
+
+    fn has_chosen_levels(&self) -> bool {
+        self.side.is_some() || LEVELS.iter().any(|level| self.has(level.0))
+    }
+
+    /// The attr's flags that the modifiers stand for.
+    pub fn flags(&self) -> AttrFlags {
+        use AttrFlags as F;
+        let mut flags = F::empty();
+        if LEVELS.iter().any(|level| self.has(level.0)) {
+            flags.extend(LEVELS.into_iter().filter(|level| !self.has(level.0)).map(|level| level.1));
+        }
+        if let Some(side) = self.side {
+            flags.set(F::EXCLUDE_KERNEL, side == Side::User);
+            flags.set(F::EXCLUDE_USER, side == Side::Kernel);
+        }
+        flags.set(F::EXCLUDE_IDLE, self.has('I'));
+        flags.set(F::EXCLUDE_HOST, self.has('G') && !self.has('H'));
+        // Nothing describes the maps of a virtual machine's guest, so its samples would be nameless.
+        // But most devices cannot tell guests apart, and refuse to be asked.
+        let leaves_out_guests =
+            self.has('H') || !matches!(self.counter.origin, Origin::Device | Origin::HardwareTrace);
+        flags.set(F::EXCLUDE_GUEST, leaves_out_guests && !self.has('G'));
+        // The kernel schedules a group as a whole, and takes these from its leader only.
+        flags.set(F::PINNED, self.has('D') && self.leader().is_none());
+        flags.set(F::EXCLUSIVE, self.has('e') && self.leader().is_none());
+        flags
+    }
+
+    pub fn samples_kernel(&self) -> bool {
+        !self.flags().contains(AttrFlags::EXCLUDE_KERNEL)
+    }
+
+    /// The precision that the user insists on.
+    pub fn least_precision(&self) -> usize {
+        self.modifiers.matches('p').count() + self.group_modifiers.matches('p').count()
+    }
+
+    fn wants_best_precision(&self) -> bool {
+        self.has('P') || (self.is_default && self.counter.origin == Origin::Core)
+    }
+
+    pub fn precision(&self) -> u8 {
+        if self.wants_best_precision() {
+            MAX_PRECISION - self.precision_given_up
+        } else {
+            self.least_precision().min(MAX_PRECISION.into()) as u8
+        }
+    }
+
+    /// Says whether there was any to give up.
+    pub fn lower_precision(&mut self) -> bool {
+        let can = self.wants_best_precision() && usize::from(self.precision()) > self.least_precision();
+        self.precision_given_up += u8::from(can);
+        can
+    }
+
+    /// Leaves the kernel out, unless the user chose the levels. Says whether that changed anything.
+    pub fn restrict_to_user_space(&mut self) -> bool {
+        // Of the tracepoints, only those of system calls count as user space: the others would stay silent.
+        let is_in_kernel = self.is_probe() || self.tracepoint().is_some_and(|it| it.system != "syscalls");
+        let is_open = !self.has_chosen_levels() && !is_in_kernel;
+        if is_open {
+            self.modifiers.push('u');
+        }
+        is_open
+    }
+
+    /// Turns cycles into the timer that stands in for them. Says whether this was cycles.
+    pub fn replace_cycles_with_timer(&mut self) -> bool {
+        let is_cycles =
+            (self.counter.kind, self.counter.configs[0]) == (event_type::HARDWARE, HARDWARE_CYCLES);
+        if is_cycles {
+            SOFTWARE[SOFTWARE_CPU_CLOCK as usize][0].clone_into(&mut self.base_name);
+            self.counter = Counter::new(event_type::SOFTWARE, SOFTWARE_CPU_CLOCK, Origin::Software);
+        }
+        is_cycles
+    }
+}
+
+impl Counter {
+    pub fn new(kind: u32, config: u64, origin: Origin) -> Counter {
+        Counter { kind, configs: [config, 0, 0, 0, 0], origin, cpus: None }
+    }
+}

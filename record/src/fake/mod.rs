@@ -1,0 +1,9 @@
+//! Stand-ins for the kernel, for sysfs and for CoreSight's hardware.
+
+mod coresight;
+mod kernel;
+mod machine;
+
+pub use coresight::Moment;
+pub use kernel::{FakeHandle, FakeKernel};
+pub use machine::Machine;
