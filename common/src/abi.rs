@@ -9,7 +9,10 @@ pub struct RecordType(pub u32);
 macro_rules! record_types {
     ($($name:ident = $value:literal,)*) => {
         impl RecordType {
-            $(pub const $name: RecordType = RecordType($value);)*
+            $(
+                #[doc = concat!("The record that perf shows as `PERF_RECORD_", stringify!($name), "`.")]
+                pub const $name: RecordType = RecordType($value);
+            )*
 
             /// The name without its `PERF_RECORD_` prefix, if the type is known.
             pub fn name(self) -> Option<&'static str> {
@@ -40,6 +43,7 @@ impl RecordType {
         self.0 < RecordType::ATTR.0
     }
 
+    /// Whether it holds other records, packed with zstd.
     pub fn is_compressed(self) -> bool {
         matches!(self, RecordType::COMPRESSED | RecordType::COMPRESSED2)
     }
@@ -54,20 +58,28 @@ impl RecordType {
 /// The privilege level that a record is about.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum CpuMode {
+    /// The record does not say, or says what no kernel defines.
     #[default]
     Unknown = 0,
+    /// The host's kernel.
     Kernel = 1,
+    /// User space on the host.
     User = 2,
+    /// Beneath the kernel.
     Hypervisor = 3,
+    /// The kernel of a virtual machine.
     GuestKernel = 4,
+    /// User space in a virtual machine.
     GuestUser = 5,
 }
 
 impl CpuMode {
+    /// Whether it is inside a virtual machine.
     pub fn is_guest(self) -> bool {
         matches!(self, CpuMode::GuestKernel | CpuMode::GuestUser)
     }
 
+    /// Whether it is a kernel, the host's or a guest's.
     pub fn is_kernel(self) -> bool {
         matches!(self, CpuMode::Kernel | CpuMode::GuestKernel)
     }
@@ -78,31 +90,41 @@ impl CpuMode {
 pub struct Misc(pub u16);
 
 impl Misc {
+    /// In MMAP and MMAP2: the map is not executable.
     pub const MMAP_DATA: u16 = 1 << 13;
+    /// In COMM: the cause was an exec.
     pub const COMM_EXEC: u16 = 1 << 13;
     /// On a FORK: it is synthesized, and the child's maps follow as records of their own.
     pub const FORK_EXEC: u16 = 1 << 13;
+    /// In a switch: the thread left the CPU.
     pub const SWITCH_OUT: u16 = 1 << 13;
+    /// In a switch: it left although it could have run on.
     pub const SWITCH_OUT_PREEMPT: u16 = 1 << 14;
+    /// In MMAP2: a build id stands in place of the inode.
     pub const MMAP_BUILD_ID: u16 = 1 << 14;
     /// On a sample: its address is that of the very instruction that caused it.
     pub const EXACT_IP: u16 = 1 << 14;
+    /// In BUILD_ID: the id comes with its length.
     pub const BUILD_ID_SIZE: u16 = 1 << 15;
 
+    /// With no other bit set.
     pub fn new(mode: CpuMode) -> Misc {
         Misc(mode as u16)
     }
 
+    /// Adds `bit` if `set`, and never clears it.
     #[must_use]
     pub fn with(self, bit: u16, set: bool) -> Misc {
         if set { Misc(self.0 | bit) } else { self }
     }
 
+    /// Whether `bit` is set. What it means depends on the record's type.
     #[inline]
     pub fn has(self, bit: u16) -> bool {
         self.0 & bit != 0
     }
 
+    /// The lowest three bits.
     #[inline]
     pub fn cpu_mode(self) -> CpuMode {
         match self.0 & 7 {
@@ -117,6 +139,7 @@ impl Misc {
 }
 
 /// Values of [`EventAttr::kind`](crate::EventAttr::kind). Larger ones name a PMU in sysfs.
+#[expect(missing_docs, reason = "they are the kernel's PERF_TYPE_*")]
 pub mod event_type {
     pub const HARDWARE: u32 = 0;
     pub const SOFTWARE: u32 = 1;
@@ -127,6 +150,7 @@ pub mod event_type {
 }
 
 /// Markers in a callchain, which say whose addresses follow.
+#[expect(missing_docs, reason = "they are the kernel's PERF_CONTEXT_*")]
 pub mod context {
     pub const HYPERVISOR: u64 = -32_i64 as u64;
     pub const KERNEL: u64 = -128_i64 as u64;
@@ -158,7 +182,10 @@ macro_rules! bit_set {
             $(#[$doc])*
             #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
             pub struct $name: u64 {
-                $(const $flag = 1 << $bit;)*
+                $(
+                    #[doc = concat!("Bit ", $bit, ", under the kernel's name.")]
+                    const $flag = 1 << $bit;
+                )*
             }
         }
     };

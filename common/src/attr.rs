@@ -1,11 +1,11 @@
 //! `perf_event_attr`: what an event counts, and what its records hold.
 
 use crate::abi::{AttrFlags, BranchFormat, ReadFormat, SampleFormat, event_type};
-use crate::event_names::SOFTWARE_DUMMY;
 use crate::{ByteOrder, Cursor, Encoder};
 
 /// The sizes that the structure has had. perf 6.1 refuses any above 128.
 const SIZES: [usize; 10] = [64, 72, 80, 96, 104, 112, 120, 128, 136, 144];
+const SOFTWARE_DUMMY: u64 = 9;
 const PRECISE_SHIFT: u32 = 15;
 const PRECISE_MASK: u64 = 3 << PRECISE_SHIFT;
 
@@ -14,35 +14,55 @@ const PRECISE_MASK: u64 = 3 << PRECISE_SHIFT;
 pub struct EventAttr {
     /// The kernel's `type`; see [`event_type`].
     pub kind: u32,
+    /// Which event of that kind.
     pub config: u64,
     /// A frequency when [`AttrFlags::FREQ`] is set.
     pub sample_period: u64,
+    /// The fields that each sample has.
     pub sample_type: SampleFormat,
+    /// The fields that come with a count.
     pub read_format: ReadFormat,
+    /// The bit fields, but for `precise_ip`.
     pub flags: AttrFlags,
+    /// From 0 to 3: how close a sample's address must be to the instruction that caused it.
     pub precise_ip: u8,
     /// Bytes when [`AttrFlags::WATERMARK`] is set, else samples.
     pub wakeup: u32,
+    /// The accesses that a breakpoint watches.
     pub bp_type: u32,
+    /// More of `config`: also a breakpoint's address, or a probe's name.
     pub config1: u64,
+    /// More of `config`: also a breakpoint's length, or a probe's offset.
     pub config2: u64,
+    /// Which branches a sample lists.
     pub branch_sample_type: BranchFormat,
+    /// A mask of the user's registers to sample.
     pub sample_regs_user: u64,
+    /// How many bytes of the user's stack to copy.
     pub sample_stack_user: u32,
+    /// A `CLOCK_*` value, when [`AttrFlags::USE_CLOCKID`] is set.
     pub clockid: i32,
+    /// A mask of the registers to sample at the interrupt.
     pub sample_regs_intr: u64,
+    /// How many bytes of hardware trace wake the reader.
     pub aux_watermark: u32,
+    /// The most frames in a callchain. Zero leaves it to the kernel.
     pub sample_max_stack: u16,
+    /// How many bytes of hardware trace go into each sample.
     pub aux_sample_size: u32,
+    /// Bits with which the event pauses or resumes hardware trace.
     pub aux_action: u32,
+    /// What the event's SIGTRAP tells the handler.
     pub sig_data: u64,
+    /// More of `config`, for PMUs that need it.
     pub config3: u64,
+    /// More of `config` still.
     pub config4: u64,
 }
 
 impl EventAttr {
     /// The size of the first version, and so the least there is.
-    pub const MIN_SIZE: usize = SIZES[0];
+    pub(crate) const MIN_SIZE: usize = SIZES[0];
     /// The size of the newest version known here.
     pub const MAX_SIZE: usize = SIZES[SIZES.len() - 1];
 
@@ -56,6 +76,7 @@ impl EventAttr {
         }
     }
 
+    /// Whether it counts what [`dummy`](Self::dummy) does, whatever its other fields.
     pub fn is_dummy(&self) -> bool {
         self.kind == event_type::SOFTWARE && self.config == SOFTWARE_DUMMY
     }

@@ -1,4 +1,4 @@
-//! Build ids, and the table of them in a recording.
+//! Build ids, and where ELF files have them.
 
 use std::fmt;
 use std::fs::File;
@@ -7,11 +7,7 @@ use object::elf::{ELF_NOTE_GNU, FileHeader32, FileHeader64, NT_GNU_BUILD_ID};
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader};
 use object::{Endianness, ReadCache, ReadRef};
 
-use crate::abi::{CpuMode, Misc, RecordType};
-use crate::records::{RecordTooLong, encode_record};
-use crate::{Encoder, Pid, Record};
-
-const MAX_LENGTH: usize = 20;
+pub(crate) const MAX_LENGTH: usize = 20;
 
 /// The hash that a linker gives to one build of a binary. perf.data keeps its first 20 bytes.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -21,6 +17,7 @@ pub struct BuildId {
 }
 
 impl BuildId {
+    /// A longer id is cut to 20 bytes.
     pub fn new(id: &[u8]) -> BuildId {
         let length = id.len().min(MAX_LENGTH);
         let mut bytes = [0; MAX_LENGTH];
@@ -59,6 +56,7 @@ impl BuildId {
         }
     }
 
+    /// Without padding.
     pub fn as_bytes(&self) -> &[u8] {
         &self.bytes[..self.length.into()]
     }
@@ -94,38 +92,5 @@ impl fmt::Display for BuildId {
 impl fmt::Debug for BuildId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "BuildId({self})")
-    }
-}
-
-/// A row of the build-id table: in a pipe, a BUILD_ID record.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct BuildIdEntry {
-    pub mode: CpuMode,
-    /// [`Pid::NONE`] for the host, else the guest's process.
-    pub machine: Pid,
-    pub path: Vec<u8>,
-    pub id: BuildId,
-}
-
-impl BuildIdEntry {
-    pub fn decode(record: &Record<'_>) -> Option<BuildIdEntry> {
-        let mut fields = record.body();
-        let (machine, bytes) = (Pid(fields.i32()?), fields.bytes(24)?);
-        let length = if record.misc.has(Misc::BUILD_ID_SIZE) { bytes[MAX_LENGTH].into() } else { MAX_LENGTH };
-        let id = BuildId::new(bytes.get(..length)?);
-        Some(BuildIdEntry { mode: record.misc.cpu_mode(), machine, path: fields.c_string().to_vec(), id })
-    }
-
-    pub fn encode(&self, out: &mut Encoder<'_>) -> Result<(), RecordTooLong> {
-        encode_record(
-            out,
-            RecordType::BUILD_ID,
-            Misc::new(self.mode).with(Misc::BUILD_ID_SIZE, true),
-            |out| {
-                out.i32(self.machine.0).bytes(&self.id.bytes).u8(self.id.length).zeros(3);
-                // The fields before the path leave the record four bytes short of a whole word.
-                out.c_string(&self.path).zeros(4);
-            },
-        )
     }
 }

@@ -29,6 +29,7 @@ impl TraceId {
 
 /// The registers that say how a unit encodes its trace, under Arm's names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the fields are registers, as Arm's manuals describe them")]
 pub enum Registers {
     /// Also PTM, which `idr` tells apart.
     Etm3 { cr: u32, ccer: u32, idr: u32 },
@@ -39,9 +40,11 @@ pub enum Registers {
 /// The trace unit of one CPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Unit {
+    /// The CPU that it watches.
     pub cpu: Cpu,
     /// Any [`HardwareId`] in the recording takes its place.
     pub id: TraceId,
+    /// How it was set up, and what it can do.
     pub registers: Registers,
     /// Its timestamps come from the counter that the kernel's clock is made of.
     pub has_kernel_time: bool,
@@ -54,16 +57,22 @@ pub struct Header {
     pub version: u64,
     /// The type of the event's attr.
     pub pmu: u32,
+    /// The rings were overwritten, and read on demand.
     pub is_snapshot: bool,
+    /// One for each traced CPU.
     pub units: Vec<Unit>,
 }
 
+/// Why a [`Header`] cannot be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum HeaderError {
+    /// It is cut short, or contradicts itself.
     #[error("the description of the CoreSight trace is damaged: record again")]
     Damaged,
+    /// It is of this version, which is too new.
     #[error("the CoreSight trace is described in version {0}, and this perfpipe reads 0 to 2: update it")]
     Version(u64),
+    /// It has a unit with this unknown magic number.
     #[error("the CoreSight trace is from an unknown kind of unit ({0:#x}): update perfpipe")]
     Unit(u64),
 }
@@ -113,6 +122,7 @@ impl Header {
         Some(Ok(header))
     }
 
+    /// Appends the whole AUXTRACE_INFO record.
     pub fn encode(&self, out: &mut Encoder<'_>) -> Result<(), RecordTooLong> {
         encode_record(out, RecordType::AUXTRACE_INFO, Misc::default(), |out| {
             out.u32(AUXTRACE_TYPE).u32(0).u64(self.version);
@@ -140,6 +150,7 @@ impl Header {
 /// The word of AUX_OUTPUT_HW_ID: the id that the kernel gave to the unit of the record's CPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct HardwareId {
+    /// What marks the unit's bytes in a shared sink.
     pub id: TraceId,
     /// The sink within which the id is unique. `None` if it is so on the whole machine.
     pub sink: Option<u32>,

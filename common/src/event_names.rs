@@ -3,10 +3,13 @@
 use crate::EventAttr;
 use crate::abi::{AttrFlags, event_type};
 
+/// The `config` of `cycles`.
 pub const HARDWARE_CYCLES: u64 = 0;
+/// The `config` of `cpu-clock`.
 pub const SOFTWARE_CPU_CLOCK: u64 = 0;
+/// The `config` of `task-clock`.
 pub const SOFTWARE_TASK_CLOCK: u64 = 1;
-pub const SOFTWARE_DUMMY: u64 = 9;
+/// The `config` of the event that BPF programs write to.
 pub const SOFTWARE_BPF_OUTPUT: u64 = 10;
 
 /// The event with which `record --off-cpu` samples the stack at each context switch.

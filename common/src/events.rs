@@ -15,6 +15,7 @@ pub struct EventIndex(pub u32);
 /// One event, as opened on any number of CPUs and threads.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Event {
+    /// What it counts, and how its records are laid out.
     pub attr: EventAttr,
     /// An id for each time the event was opened.
     pub ids: Vec<EventId>,
@@ -53,6 +54,7 @@ impl PartialEq for EventTable {
 impl Eq for EventTable {}
 
 impl EventTable {
+    /// Appends an event, and learns its ids.
     pub fn push(&mut self, event: Event) -> EventIndex {
         let index = EventIndex(self.events.len() as u32);
         event.ids.iter().for_each(|&id| _ = self.assign(id, index));
@@ -75,28 +77,34 @@ impl EventTable {
         self.by_id.insert(id, index)
     }
 
+    /// An empty name is none. An index beyond the table is ignored.
     pub fn set_name(&mut self, index: EventIndex, name: &[u8]) {
         if let Some(event) = self.events.get_mut(index.0 as usize) {
             event.name = (!name.is_empty()).then(|| name.to_vec());
         }
     }
 
+    /// In the order of their [`EventIndex`].
     pub fn as_slice(&self) -> &[Event] {
         &self.events
     }
 
+    /// How many events there are, however many ids each has.
     pub fn len(&self) -> usize {
         self.events.len()
     }
 
+    /// Whether no event is known yet, as at the start of a pipe.
     pub fn is_empty(&self) -> bool {
         self.events.is_empty()
     }
 
+    /// Each event with its position.
     pub fn iter(&self) -> impl Iterator<Item = (EventIndex, &Event)> {
         (0..).map(EventIndex).zip(&self.events)
     }
 
+    /// The event that a record with this id belongs to.
     #[inline(always)]
     pub fn by_id(&self, id: EventId) -> Option<EventIndex> {
         match self.by_low_bits.get(id.0 as usize % LOW_BIT_SLOTS) {

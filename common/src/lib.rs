@@ -18,13 +18,13 @@ pub mod profile;
 mod read;
 pub mod records;
 pub mod text;
-pub mod tracing;
+pub mod tracepoints;
 pub mod unwinding;
 mod wire;
 mod write;
 
 pub use attr::EventAttr;
-pub use build_id::{BuildId, BuildIdEntry};
+pub use build_id::BuildId;
 pub use error::{Fault, FormatError, ReadError};
 pub use events::{Event, EventIndex, EventTable};
 pub use features::{FeatureId, Features};
@@ -33,6 +33,6 @@ pub use metadata::Metadata;
 pub use read::{
     Block, BlockReader, Body, Contents, Form, PIPE_HEADER_SIZE, Placement, Recording, Section, is_recording,
 };
-pub use records::{Record, Records};
+pub use records::{BuildIdEntry, Record, Records};
 pub use wire::{ByteOrder, Cursor, Encoder, Words};
 pub use write::{FileLayout, Standby, Writer, pipe_prologue};

@@ -15,16 +15,19 @@ pub(crate) const EVENT_UPDATE_NAME: u64 = 2;
 /// The events and features of a recording. The default is empty, in this machine's byte order.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Metadata {
+    /// What was recorded, and so how each record is laid out.
     pub events: EventTable,
     /// EVENT_DESC is never among these: its names are in `events`, and the writer makes it anew.
     pub features: Features,
 }
 
 impl Metadata {
+    /// Empty, for a recording of this byte order.
     pub fn new(order: ByteOrder) -> Metadata {
         Metadata { events: EventTable::default(), features: Features::new(order) }
     }
 
+    /// The byte order of the whole recording.
     pub fn order(&self) -> ByteOrder {
         self.features.order()
     }

@@ -34,17 +34,22 @@ pub struct Question {
 /// The place of a return address in a thread's stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Anchor {
+    /// Whose stack it is.
     pub tid: Tid,
+    /// Where in it the return address is stored.
     pub address: VirtAddr,
 }
 
 /// A thread's stack from an anchor outward.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Look {
+    /// Where the bytes start.
     pub anchor: Anchor,
+    /// A copy of the stack.
     pub bytes: Vec<u8>,
 }
 
+/// What the unwind stage gives back for a [`Question`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Answer {
     /// For each block, the callchains of its samples: see [`chains`].
@@ -60,6 +65,7 @@ pub fn chains(block: &[u8]) -> impl Iterator<Item = Words<'_>> {
 }
 
 impl Question {
+    /// Writes it as one message.
     pub fn send(&self, socket: impl Write) -> io::Result<()> {
         send(socket, |out| {
             put_bytes(out.u64(self.starts_over.into()), &self.records);
@@ -72,6 +78,7 @@ impl Question {
         })
     }
 
+    /// Waits for one whole message.
     pub fn receive(socket: impl Read) -> io::Result<Question> {
         receive(socket, |fields| {
             Some(Question {
@@ -86,6 +93,7 @@ impl Question {
 }
 
 impl Answer {
+    /// Writes it as one message.
     pub fn send(&self, socket: impl Write) -> io::Result<()> {
         send(socket, |out| {
             put_list(out, &self.blocks, |out, block| put_bytes(out, block));
@@ -93,6 +101,7 @@ impl Answer {
         })
     }
 
+    /// Waits for one whole message.
     pub fn receive(socket: impl Read) -> io::Result<Answer> {
         receive(socket, |fields| Some(Answer { blocks: list(fields, bytes)?, wanted: list(fields, anchor)? }))
     }

@@ -3,8 +3,10 @@
 /// The byte order of the machine that made a recording.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ByteOrder {
+    /// The lowest byte first, as on x86 and aarch64.
     #[cfg_attr(target_endian = "little", default)]
     Little,
+    /// The highest byte first, as on s390x.
     #[cfg_attr(target_endian = "big", default)]
     Big,
 }
@@ -40,6 +42,7 @@ pub struct Encoder<'a> {
 macro_rules! integers {
     ($($name:ident),*) => {$(
         impl Cursor<'_> {
+            /// Takes one number, in the recording's byte order.
             #[inline]
             pub fn $name(&mut self) -> Option<$name> {
                 let (bytes, rest) = self.rest.split_first_chunk()?;
@@ -52,6 +55,7 @@ macro_rules! integers {
         }
 
         impl Encoder<'_> {
+            /// Appends one number, in the recording's byte order.
             #[inline]
             pub fn $name(&mut self, value: $name) -> &mut Self {
                 self.bytes(&match self.order {
@@ -65,6 +69,7 @@ macro_rules! integers {
 integers!(u8, u16, u32, i32, u64);
 
 impl<'a> Cursor<'a> {
+    /// Starts at the first of `bytes`.
     #[inline]
     pub fn new(bytes: &'a [u8], order: ByteOrder) -> Self {
         Cursor { rest: bytes, order }
@@ -76,11 +81,13 @@ impl<'a> Cursor<'a> {
         self.rest
     }
 
+    /// The byte order that it reads.
     #[inline]
     pub fn order(&self) -> ByteOrder {
         self.order
     }
 
+    /// Takes so many bytes, or nothing if there are fewer.
     #[inline]
     pub fn bytes(&mut self, count: u64) -> Option<&'a [u8]> {
         let (bytes, rest) = self.rest.split_at_checked(usize::try_from(count).ok()?)?;
@@ -88,6 +95,7 @@ impl<'a> Cursor<'a> {
         Some(bytes)
     }
 
+    /// Takes so many 64-bit words, or nothing if there are fewer.
     #[inline]
     pub fn words(&mut self, count: u64) -> Option<Words<'a>> {
         Some(Words::new(self.bytes(count.checked_mul(8)?)?, self.order))
@@ -116,6 +124,7 @@ pub(crate) fn until_nul(bytes: &[u8]) -> &[u8] {
 }
 
 impl<'a> Encoder<'a> {
+    /// Appends to what `out` holds already.
     pub fn new(out: &'a mut Vec<u8>, order: ByteOrder) -> Self {
         Encoder { out, order }
     }
@@ -125,6 +134,7 @@ impl<'a> Encoder<'a> {
         Encoder::new(out, ByteOrder::NATIVE)
     }
 
+    /// The byte order that it writes.
     pub fn order(&self) -> ByteOrder {
         self.order
     }
@@ -134,17 +144,20 @@ impl<'a> Encoder<'a> {
         self.out.len()
     }
 
+    /// Appends them as they are.
     #[inline]
     pub fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
         self.out.extend_from_slice(bytes);
         self
     }
 
+    /// Appends so many bytes of padding.
     pub fn zeros(&mut self, count: usize) -> &mut Self {
         self.out.resize(self.out.len() + count, 0);
         self
     }
 
+    /// Appends them in this encoder's byte order, whichever they had.
     pub fn words(&mut self, words: Words<'_>) -> &mut Self {
         for word in words.iter() {
             self.u64(word);
@@ -194,16 +207,19 @@ impl<'a> Words<'a> {
         Words { words: bytes.as_chunks().0, order }
     }
 
+    /// In words, not bytes.
     #[inline]
     pub fn len(&self) -> usize {
         self.words.len()
     }
 
+    /// Whether there is no whole word.
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.words.is_empty()
     }
 
+    /// The word at this position, in this machine's byte order.
     #[inline]
     pub fn get(&self, index: usize) -> Option<u64> {
         self.words.get(index).map(|word| self.order.word(*word))
@@ -216,12 +232,14 @@ impl<'a> Words<'a> {
         Some([word.u32()?, word.u32()?])
     }
 
+    /// Each word, in this machine's byte order.
     #[inline]
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = u64> + ExactSizeIterator + Clone + use<'a> {
         let order = self.order;
         self.words.iter().map(move |word| order.word(*word))
     }
 
+    /// The byte order that they are stored in.
     pub fn order(&self) -> ByteOrder {
         self.order
     }

@@ -11,7 +11,7 @@ use perfpipe_common::{BuildId, FeatureId, Features};
 
 use crate::part::Part;
 use crate::survey::Span;
-use perfpipe_common::tracing::{self, TracingData};
+use perfpipe_common::tracepoints::{self, TracingData};
 
 /// Sections that are made anew, or that describe a form which the output does not have.
 const NOT_COPIED: [FeatureId; 7] = [
@@ -84,7 +84,7 @@ fn unite_tracing_data<'a>(
     sections.dedup_by_key(|(_, section)| *section);
 
     // The formats lie at the end of a file, and perf refuses a recording that lacks any.
-    let known: HashSet<u64> = sections.iter().flat_map(|(_, section)| tracing::ids(section)).collect();
+    let known: HashSet<u64> = sections.iter().flat_map(|(_, section)| tracepoints::ids(section)).collect();
     let mut lost = BTreeSet::new();
     for part in parts.iter().filter(|part| part.damage().is_some()) {
         let attrs = part.metadata.events.iter().map(|(_, event)| &event.attr);
@@ -99,7 +99,7 @@ fn unite_tracing_data<'a>(
         }
         lost.extend(ids);
     }
-    let stand_ins = (!lost.is_empty()).then(|| tracing::stand_ins(&lost, order));
+    let stand_ins = (!lost.is_empty()).then(|| tracepoints::stand_ins(&lost, order));
     sections.extend(stand_ins.as_deref().map(|section| ("the repair", section)));
 
     let decode = |&(name, section)| {

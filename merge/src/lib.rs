@@ -35,9 +35,11 @@ use crate::spool::Spool;
 /// What a merge wrote, and what the user should know about it.
 #[derive(Clone, Debug, Default)]
 pub struct Summary {
+    /// Of all inputs together.
     pub samples: u64,
     /// `None` when the output is a stream.
     pub file_size: Option<u64>,
+    /// Each is a whole sentence for the user, without a prefix.
     pub warnings: Vec<String>,
     /// A pipe ended before its writer had finished, so the output is sound but not complete.
     pub broke_off: bool,

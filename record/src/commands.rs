@@ -1,6 +1,8 @@
 //! What the launcher offers. The man pages and the completions follow this list.
 
+/// The one line that says what perfpipe is.
 pub const ABOUT: &str = "A Linux profiler that speaks perf's file format and flags";
+/// The command to show to a newcomer.
 pub const FIRST_STEP: &str = "perfpipe record -g ./app && perfpipe report";
 
 /// Each command, the stage that implements it, and what it does. A command that is not named after

@@ -49,6 +49,7 @@ struct Entry {
     kind: Kind,
 }
 
+/// Prints the events that match to standard output.
 pub fn run(cli: &Cli) -> Result<()> {
     let catalog = Catalog::of_this_machine();
     let entries = entries(&catalog, |name| is_offered(&Linux, &catalog, name));

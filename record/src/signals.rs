@@ -17,6 +17,7 @@ const REPEAT_DELAY: Duration = Duration::from_secs(1);
 /// How the recorder ends once its output is complete.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
+    /// With this status.
     Exit(u8),
     /// Death by a signal, which is how shells and tools tell Ctrl-C from a failure.
     Signal(c_int),

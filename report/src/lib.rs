@@ -4,6 +4,8 @@
 //! the records into a `model`, `resolve` names the addresses of each sample, and `profile` adds them up
 //! for the `views`.
 
+#![allow(missing_docs)]
+
 mod analysis;
 mod annotate;
 mod archive;

@@ -1,3 +1,5 @@
+//! `perfpipe-report`.
+
 use std::process::ExitCode;
 
 use clap::Parser;

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use perfpipe_common::abi::{CpuMode, SampleFormat, event_type};
 use perfpipe_common::text::printable;
-use perfpipe_common::tracing::{Tracepoints, TracingData};
+use perfpipe_common::tracepoints::{Tracepoints, TracingData};
 use perfpipe_common::{EventIndex, FeatureId, Metadata, VirtAddr};
 use perfpipe_tracepoints::{Kernel, Printer, Value};
 

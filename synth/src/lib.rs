@@ -29,7 +29,9 @@ use crate::procfs::Procfs;
 /// Which processes to describe.
 #[derive(Clone, Debug)]
 pub enum Target {
+    /// Every process that `/proc` shows.
     All,
+    /// These, with all their threads.
     Processes(Vec<Pid>),
     /// The processes that hold these threads.
     Threads(Vec<Tid>),
@@ -40,7 +42,9 @@ pub enum Target {
 /// Where the system is read from.
 #[derive(Clone, Debug)]
 pub struct Roots {
+    /// Usually `/proc`.
     pub proc: PathBuf,
+    /// Usually `/sys`.
     pub sys: PathBuf,
     /// The folder that has a folder of modules for each kernel release.
     pub modules: PathBuf,
@@ -55,6 +59,7 @@ impl Default for Roots {
 /// What to describe, and with which means.
 #[derive(Clone, Debug)]
 pub struct Options {
+    /// Whose tasks and maps.
     pub target: Target,
     /// Whether to describe the kernel and its modules too.
     pub kernel: bool,
@@ -64,16 +69,20 @@ pub struct Options {
     pub jobs: NonZeroUsize,
     /// Where the workers keep their unnamed files.
     pub temporary_folder: PathBuf,
+    /// Where to read the system from.
     pub roots: Roots,
 }
 
 /// What was described, and what could not be.
 #[derive(Clone, Debug, Default)]
 pub struct Summary {
+    /// How many processes were described.
     pub processes: usize,
+    /// Those of all processes, their first ones included.
     pub threads: usize,
     /// Those of the kernel included.
     pub maps: usize,
+    /// What was left out and why, for the user.
     pub warnings: Vec<String>,
 }
 

@@ -3,6 +3,8 @@
 //!
 //! Everything here reports trouble by panicking, which fails the test that called it.
 
+#![allow(missing_docs)]
+
 mod counts;
 pub mod guest;
 mod job;

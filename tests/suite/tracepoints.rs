@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use perfpipe_common::ByteOrder;
-use perfpipe_common::tracing::Tracepoint;
+use perfpipe_common::tracepoints::Tracepoint;
 use perfpipe_tests::{Scratch, Tool, guest, needs};
 use perfpipe_tracepoints::{Nameless, Printer};
 

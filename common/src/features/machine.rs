@@ -6,8 +6,11 @@ use crate::{Cursor, Words};
 /// Which CPUs share a socket, a die or a core. Each entry is a list of CPUs, such as `0-3,8`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CpuTopology<'a> {
+    /// The CPUs of each socket.
     pub sockets: Vec<&'a [u8]>,
+    /// The CPUs of each die. Old recordings have none.
     pub dies: Vec<&'a [u8]>,
+    /// The CPUs of each core.
     pub threads: Vec<&'a [u8]>,
     /// One for each CPU. Old recordings have none.
     pub places: Vec<CpuPlace>,
@@ -16,38 +19,53 @@ pub struct CpuTopology<'a> {
 /// Where a CPU lies. An offline one has -1 for each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CpuPlace {
+    /// The core's id within its socket.
     pub core: i32,
+    /// The kernel's `physical_package_id`.
     pub socket: i32,
+    /// `None` in recordings from before dies were stored.
     pub die: Option<i32>,
 }
 
+/// A NUMA node, at the time of recording.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct NumaNode<'a> {
+    /// As in `/sys/devices/system/node/nodeN`.
     pub number: u32,
+    /// All its memory, in KiB.
     pub total_kb: u64,
+    /// Its unused memory, in KiB.
     pub free_kb: u64,
+    /// A list such as `0-3,8`.
     pub cpus: &'a [u8],
 }
 
+/// One of the processor's caches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cache<'a> {
+    /// 1 is the nearest to the core.
     pub level: u32,
     /// `Data`, `Instruction` or `Unified`.
     pub kind: &'a [u8],
     /// As sysfs has it, such as `32K`.
     pub size: &'a [u8],
+    /// Those that share it, as a list such as `0-3,8`.
     pub cpus: &'a [u8],
 }
 
 /// Which blocks of physical memory each node has.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MemoryTopology<'a> {
+    /// The bytes in each block.
     pub block_size: u64,
+    /// One for each NUMA node.
     pub nodes: Vec<MemoryNode<'a>>,
 }
 
+/// The blocks of physical memory that one NUMA node has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MemoryNode<'a> {
+    /// As [`NumaNode::number`].
     pub number: u64,
     bitmap: Words<'a>,
 }
@@ -65,6 +83,7 @@ impl MemoryNode<'_> {
 /// What a PMU's `caps` folder in sysfs held.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PmuCapabilities<'a> {
+    /// Its name in sysfs.
     pub pmu: &'a [u8],
     /// Names and values.
     pub entries: Vec<(&'a [u8], &'a [u8])>,
@@ -89,6 +108,7 @@ impl Features {
         Some(topology)
     }
 
+    /// Decodes NUMA_TOPOLOGY.
     pub fn numa_nodes(&self) -> Option<Vec<NumaNode<'_>>> {
         list(&mut self.get(FeatureId::NUMA_TOPOLOGY)?, |fields| {
             let (number, total_kb, free_kb) = (fields.u32()?, fields.u64()?, fields.u64()?);
@@ -96,6 +116,7 @@ impl Features {
         })
     }
 
+    /// Decodes CACHE, if it is of version 1.
     pub fn caches(&self) -> Option<Vec<Cache<'_>>> {
         let mut fields = self.get(FeatureId::CACHE)?;
         fields.u32().filter(|&version| version == 1)?;
@@ -106,6 +127,7 @@ impl Features {
         })
     }
 
+    /// Decodes MEM_TOPOLOGY, if it is of version 1.
     pub fn memory_topology(&self) -> Option<MemoryTopology<'_>> {
         let mut fields = self.get(FeatureId::MEM_TOPOLOGY)?;
         fields.u64().filter(|&version| version == 1)?;
@@ -129,6 +151,7 @@ impl Features {
         string_pairs(&mut self.get(FeatureId::HYBRID_TOPOLOGY)?)
     }
 
+    /// Decodes CPU_PMU_CAPS, which is about the PMU named `cpu`.
     pub fn cpu_pmu_capabilities(&self) -> Option<PmuCapabilities<'_>> {
         Some(PmuCapabilities { pmu: b"cpu", entries: string_pairs(&mut self.get(FeatureId::CPU_PMU_CAPS)?)? })
     }

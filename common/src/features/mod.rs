@@ -14,6 +14,7 @@ use crate::{BuildIdEntry, ByteOrder, Cursor, Encoder, EventIndex, FileOffset, Re
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FeatureId(pub u8);
 
+#[expect(missing_docs, reason = "they are perf's HEADER_*")]
 impl FeatureId {
     pub const TRACING_DATA: Self = Self(1);
     pub const BUILD_ID: Self = Self(2);
@@ -49,9 +50,9 @@ impl FeatureId {
     pub const E_MACHINE: Self = Self(33);
     pub const CLN_SIZE: Self = Self(34);
     /// perf 6 ends a pipe's features with an empty one of this number, and refuses any above it.
-    pub const PIPE_END: Self = Self(32);
+    pub(crate) const PIPE_END: Self = Self(32);
     /// The sections that only hiperf writes.
-    pub const HIPERF: std::ops::Range<Self> = Self(192)..Self(208);
+    pub(crate) const HIPERF: std::ops::Range<Self> = Self(192)..Self(208);
 }
 
 /// A count of 32 bits, and then that many items.
@@ -62,7 +63,9 @@ fn list<'a, T>(fields: &mut Cursor<'a>, item: impl Fn(&mut Cursor<'a>) -> Option
 /// Events that were scheduled onto the counters together.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Group {
+    /// `{anon_group}` if the user gave none.
     pub name: Vec<u8>,
+    /// The first of its events.
     pub leader: EventIndex,
     /// The leader, and the events that follow it in the table.
     pub members: u32,
@@ -77,18 +80,22 @@ pub struct Features {
 }
 
 impl Features {
+    /// None yet, for a recording of this byte order.
     pub fn new(order: ByteOrder) -> Features {
         Features { order, sections: BTreeMap::new() }
     }
 
+    /// The byte order of every section.
     pub fn order(&self) -> ByteOrder {
         self.order
     }
 
+    /// Each section's bytes, by rising id.
     pub fn iter(&self) -> impl Iterator<Item = (FeatureId, &[u8])> {
         self.sections.iter().map(|(&id, bytes)| (id, bytes.as_slice()))
     }
 
+    /// A cursor at the start of a section.
     pub fn get(&self, id: FeatureId) -> Option<Cursor<'_>> {
         self.sections.get(&id).map(|bytes| Cursor::new(bytes, self.order))
     }
@@ -99,6 +106,7 @@ impl Features {
         content(&mut self.extend(id));
     }
 
+    /// Drops a section, if it is there.
     pub fn remove(&mut self, id: FeatureId) {
         self.sections.remove(&id);
     }
@@ -107,6 +115,7 @@ impl Features {
         Encoder::new(self.sections.entry(id).or_default(), self.order)
     }
 
+    /// Replaces a section with bytes that are encoded already.
     pub fn set_bytes(&mut self, id: FeatureId, bytes: &[u8]) {
         self.sections.insert(id, bytes.to_vec());
     }
@@ -116,6 +125,7 @@ impl Features {
         self.get(id)?.counted_string()
     }
 
+    /// Replaces a section with one string.
     pub fn set_string(&mut self, id: FeatureId, text: &[u8]) {
         self.set(id, |out| _ = out.counted_string(text));
     }
@@ -127,10 +137,12 @@ impl Features {
         fields.counted_string().and(fields.counted_string())
     }
 
+    /// Sets HOSTNAME, with the boot's id behind the name, where perf does not look.
     pub fn set_host(&mut self, name: &[u8], boot_id: &[u8]) {
         self.set(FeatureId::HOSTNAME, |out| _ = out.counted_string(name).counted_string(boot_id));
     }
 
+    /// The words of the command that made the recording.
     pub fn command_line(&self) -> Option<Vec<&[u8]>> {
         let mut fields = self.get(FeatureId::CMDLINE)?;
         // hiperf stores the whole line as one string.
@@ -142,6 +154,7 @@ impl Features {
         }
     }
 
+    /// Sets CMDLINE.
     pub fn set_command_line(&mut self, words: &[impl AsRef<[u8]>]) {
         self.set(FeatureId::CMDLINE, |out| {
             out.u32(words.len() as u32);
@@ -163,10 +176,12 @@ impl Features {
         Some((Timestamp(fields.u64()?), Timestamp(fields.u64()?)))
     }
 
+    /// Sets the times of the first sample and of the last.
     pub fn set_sample_time(&mut self, first: Timestamp, last: Timestamp) {
         self.set(FeatureId::SAMPLE_TIME, |out| _ = out.u64(first.0).u64(last.0));
     }
 
+    /// The rows of the build-id table, up to any damage.
     pub fn build_ids(&self) -> impl Iterator<Item = BuildIdEntry> {
         let table = self.get(FeatureId::BUILD_ID).map_or(&[][..], |fields| fields.rest());
         Records::new(table, FileOffset(0), self.order).flatten().filter_map(|row| BuildIdEntry::decode(&row))
@@ -185,6 +200,7 @@ impl Features {
         });
     }
 
+    /// Decodes GROUP_DESC.
     pub fn groups(&self) -> Option<Vec<Group>> {
         let mut fields = self.get(FeatureId::GROUP_DESC)?;
         let count = fields.u32()?;
@@ -195,6 +211,7 @@ impl Features {
         (0..count).map(|_| next()).collect()
     }
 
+    /// Sets GROUP_DESC.
     pub fn set_groups(&mut self, groups: &[Group]) {
         self.set(FeatureId::GROUP_DESC, |out| {
             out.u32(groups.len() as u32);

@@ -3,11 +3,14 @@
 use super::{FeatureId, Features, list};
 use crate::{Cursor, Timestamp, VirtAddr};
 
+/// How the records were packed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Compression {
     /// 1 for zstd.
     pub method: u32,
+    /// The method's own level.
     pub level: u32,
+    /// How many times smaller the records became.
     pub ratio: u32,
 }
 
@@ -16,13 +19,18 @@ pub struct Compression {
 pub struct ClockReference {
     /// A `CLOCK_*` value.
     pub clock: i32,
+    /// The wall clock, since 1970.
     pub unix_nanoseconds: u64,
+    /// The recording's clock.
     pub time: Timestamp,
 }
 
+/// A BPF program that was loaded during the recording.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BpfProgram<'a> {
+    /// The kernel's id for it.
     pub id: u32,
+    /// The hash of its instructions, which is part of its symbols' names.
     pub tag: &'a [u8],
     /// The kernel keeps its first 15 bytes.
     pub name: &'a [u8],
@@ -31,12 +39,14 @@ pub struct BpfProgram<'a> {
 }
 
 impl Features {
+    /// Decodes COMPRESSED.
     pub fn compression(&self) -> Option<Compression> {
         let mut fields = self.get(FeatureId::COMPRESSED)?;
         let _version = fields.u32()?;
         Some(Compression { method: fields.u32()?, level: fields.u32()?, ratio: fields.u32()? })
     }
 
+    /// Decodes CLOCK_DATA, if it is of version 1.
     pub fn clock_reference(&self) -> Option<ClockReference> {
         let mut fields = self.get(FeatureId::CLOCK_DATA)?;
         fields.u32().filter(|&version| version == 1)?;

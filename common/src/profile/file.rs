@@ -20,18 +20,25 @@ const HEADER_SIZE: u64 = 28;
 const MOST_BYTES: u64 = 4 << 30;
 const LEVEL: i32 = 1;
 
+/// Why a profile could not be read or written.
 #[derive(Debug, thiserror::Error)]
 pub enum ProfileError {
+    /// The system refused.
     #[error(transparent)]
     Io(#[from] io::Error),
+    /// It lacks the magic number.
     #[error("it is not a profile: make one with `perfpipe report -i RECORDING -o NAME.profile`")]
     Foreign,
+    /// It is of this later version.
     #[error("it is a profile of version {0}, and this perfpipe reads version {VERSION}: update perfpipe")]
     Newer(u32),
+    /// It ends before its stated length.
     #[error("the profile is cut short: copy or make it again")]
     Truncated,
+    /// It does not unpack, or refers to what it does not hold.
     #[error("the profile is damaged: copy or make it again")]
     Damaged,
+    /// It is larger than the format allows.
     #[error(
         "the profile is beyond the limits of 4 GiB unpacked and 2^30 frames in its stacks: merge fewer, or use --drop-label"
     )]
@@ -80,6 +87,7 @@ impl Packed {
         }
     }
 
+    /// Decompresses and decodes it, which is the slow part of reading.
     pub fn unpack(&self) -> Result<Profile, ProfileError> {
         let mut bytes = Vec::with_capacity(4 * self.0.len());
         zstd::Decoder::with_buffer(&self.0[..])?

@@ -18,15 +18,22 @@ pub use sum::Sum;
 
 use crate::text::printable;
 
+/// Resolved stacks and their weights. It needs no binaries, and holds nothing that depends on one host.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Profile {
     /// What it was made of, so that nothing is added twice.
     pub origins: Vec<Origin>,
+    /// What was sampled.
     pub events: Vec<Event>,
+    /// What the result lacks, each with its count.
     pub notes: Vec<(Note, u64)>,
+    /// The binaries that frames refer to.
     pub modules: Vec<Module>,
+    /// Each distinct frame, once.
     pub frames: Vec<Frame>,
+    /// Each distinct stack, as positions in `frames`.
     pub chains: Chains,
+    /// The weights.
     pub groups: Vec<Group>,
 }
 
@@ -34,9 +41,12 @@ pub struct Profile {
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Text(String);
 
+/// Something that was sampled. Events of the same name add up.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Event {
+    /// As a report shows it.
     pub name: Text,
+    /// How many samples never reached the recording.
     pub lost: u64,
     /// It has no samples of its own, and is here for its losses.
     pub is_hidden: bool,
@@ -45,65 +55,86 @@ pub struct Event {
 /// Something that the result lacks. It comes with a count, which adds up.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Note {
+    /// What the count is of.
     pub counted: Counted,
     /// Below this share of the samples, it is not worth showing.
     pub least_percent: u8,
+    /// The words for the user.
     pub text: Text,
 }
 
+/// What the count of a [`Note`] is of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Counted {
+    /// The note holds for the whole, and its count is not shown.
     Nothing,
+    /// Stacks that it applies to.
     Stacks,
+    /// Samples that it applies to.
     Samples,
 }
 
+/// A binary, or a place such as the kernel that code came from.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Module {
+    /// The short name, which the sort key `dso` shows.
     pub name: Text,
+    /// As it was recorded.
     pub path: Text,
 }
 
+/// One place in a stack.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Frame {
     /// A position in [`Profile::modules`].
     pub module: Option<u32>,
+    /// `None` if the code has no name.
     pub function: Option<Text>,
     /// For code in a file that has no name for it, the offset there. Otherwise 0.
     pub offset: u64,
     /// The number of a [`CpuMode`](crate::abi::CpuMode).
     pub mode: u8,
+    /// The compiler put its code into the frame of its caller.
     pub is_inlined: bool,
+    /// The source file and the line in it.
     pub line: Option<(Text, u32)>,
 }
 
 /// The samples that share all but their stacks.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Group {
+    /// What they share.
     pub context: Context,
+    /// One for each distinct stack.
     pub rows: Vec<Row>,
 }
 
+/// All that tells samples apart, besides their stacks.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Context {
     /// A position in [`Profile::events`].
     pub event: u32,
+    /// The thread's name.
     pub comm: Text,
     /// Keys and values, sorted by key.
     pub labels: Vec<(Text, Text)>,
 }
 
+/// The samples of a [`Group`] that have one stack.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Row {
     /// A position in [`Profile::chains`].
     pub chain: u32,
+    /// What those samples add up to.
     pub weight: Weight,
 }
 
 /// How much something was sampled.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Weight {
+    /// The sum of the samples' periods.
     pub period: u64,
+    /// How many there were.
     pub samples: u64,
 }
 
@@ -116,6 +147,7 @@ impl AddAssign for Weight {
 }
 
 impl Profile {
+    /// How many samples it holds, of all events.
     pub fn samples(&self) -> u64 {
         self.groups
             .iter()

@@ -14,6 +14,7 @@ const MOST_SLICES: u64 = 1 << 20;
 pub struct Fingerprint(pub u128);
 
 impl Fingerprint {
+    /// The same on every machine and in every version.
     #[inline]
     pub fn of(bytes: &[u8]) -> Fingerprint {
         Fingerprint(XxHash3_128::oneshot(bytes))
@@ -58,6 +59,7 @@ impl Default for Slice {
 }
 
 impl Slice {
+    /// Whether the sample with this fingerprint falls to the slice.
     #[inline]
     pub fn holds(&self, sample: Fingerprint) -> bool {
         (self.start..self.end).contains(&((sample.0 >> 96) as u64))
@@ -68,6 +70,7 @@ impl Slice {
         self.start == 0
     }
 
+    /// Whether it holds every sample.
     pub fn is_whole(&self) -> bool {
         *self == Slice::default()
     }
@@ -91,9 +94,12 @@ impl FromStr for Slice {
     }
 }
 
+/// Samples that went into a profile.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Origin {
+    /// Tells the recording from others, whatever its name.
     pub recording: Fingerprint,
+    /// Which of its samples were taken.
     pub slice: Slice,
 }
 

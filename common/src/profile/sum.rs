@@ -10,6 +10,7 @@ use hashbrown::HashTable;
 
 use super::{Chains, Context, Event, Frame, Group, Module, Note, Origin, Profile, Row, Text, Weight};
 
+/// Profiles that are being added up. Their order does not change the result.
 #[derive(Debug, Default)]
 pub struct Sum {
     origins: Vec<Origin>,

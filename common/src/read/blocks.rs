@@ -17,13 +17,16 @@ const BLOCK_SIZE: usize = 1 << 20;
 /// Whole, uncompressed records.
 #[derive(Debug)]
 pub struct Block {
+    /// The records, end to end.
     pub bytes: Vec<u8>,
+    /// Where they lie in the recording.
     pub offset: FileOffset,
     /// Which file of a folder the records are from. Rounds hold within one file only.
     pub section: usize,
 }
 
 impl Block {
+    /// Walks them.
     pub fn records(&self, order: ByteOrder) -> Records<'_> {
         Records::new(&self.bytes, self.offset, order)
     }

@@ -17,6 +17,7 @@ use crate::{
 pub const MAGIC: u64 = u64::from_le_bytes(*b"PERFILE2");
 /// The magic of perf before 3.4, which is these bytes in either byte order.
 const OLD_MAGIC: &[u8] = b"PERFFILE";
+/// The magic and the header's own size, which is all the header that a pipe has.
 pub const PIPE_HEADER_SIZE: usize = 16;
 pub const FILE_HEADER_SIZE: usize = 104;
 /// The header before it gained the feature bitmap.

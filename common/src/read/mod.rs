@@ -33,12 +33,15 @@ pub enum Form {
 /// An opened perf.data.
 #[derive(Debug)]
 pub struct Recording {
+    /// How it was laid out.
     pub form: Form,
     /// In the pipe form, more may follow among the records: pass those to [`Metadata::absorb`].
     pub metadata: Metadata,
+    /// Its records, not yet read.
     pub body: Body,
     /// Set when the file was cut short or never finished. Its whole records can still be read.
     pub damage: Option<FormatError>,
+    /// Where its parts lie.
     pub placement: Placement,
 }
 
@@ -80,6 +83,7 @@ pub enum Body {
 #[derive(Debug)]
 #[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
 pub enum Contents {
+    /// A perf.data in any form.
     Recording(Recording),
     /// The first bytes, and the file that has the rest.
     Other(Vec<u8>, File),
@@ -108,6 +112,7 @@ impl Contents {
         }
     }
 
+    /// For a caller that takes nothing else. The error says what it is instead.
     pub fn into_recording(self) -> Result<Recording, ReadError> {
         match self {
             Contents::Recording(recording) => Ok(recording),

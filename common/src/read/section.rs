@@ -37,6 +37,7 @@ impl Section {
         Ok(whole.narrow(self.range.start.min(end)..end))
     }
 
+    /// The records, as they are mapped.
     pub fn bytes(&self) -> &[u8] {
         &self.map[self.range.clone()]
     }
@@ -56,10 +57,12 @@ impl Section {
         }
     }
 
+    /// The whole file that they lie in, for copying without reading.
     pub fn file(&self) -> &File {
         &self.file
     }
 
+    /// Walks the records, with their offsets in that file.
     pub fn records(&self, order: ByteOrder) -> Records<'_> {
         Records::new(self.bytes(), self.offset(), order)
     }

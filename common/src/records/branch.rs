@@ -6,6 +6,7 @@ use crate::{ByteOrder, Cursor, Encoder, VirtAddr, Words};
 /// The last branches taken before a sample, newest first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct BranchStack<'a> {
+    /// The newest branch's place in the processor's buffer, with [`BranchFormat::HW_INDEX`].
     pub hardware_index: Option<u64>,
     /// Three words for each branch: from, to and flags.
     pub entries: Words<'a>,
@@ -16,11 +17,17 @@ pub struct BranchStack<'a> {
 /// One taken branch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Branch {
+    /// The branch instruction.
     pub from: VirtAddr,
+    /// Its target.
     pub to: VirtAddr,
+    /// The processor guessed wrong.
     pub mispredicted: bool,
+    /// It guessed right. Neither is set if it does not tell.
     pub predicted: bool,
+    /// It ran within a hardware transaction.
     pub in_transaction: bool,
+    /// It is the abort of such a transaction.
     pub aborted: bool,
     /// Cycles since the branch before it, or 0.
     pub cycles: u16,
@@ -46,6 +53,7 @@ impl<'a> BranchStack<'a> {
         out.words(self.entries).words(self.counters);
     }
 
+    /// Decodes each branch, newest first.
     pub fn iter(&self) -> impl Iterator<Item = Branch> + use<'a> {
         let order = self.entries.order();
         let mut words = self.entries.iter();

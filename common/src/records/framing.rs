@@ -1,22 +1,26 @@
 //! Where one record ends and the next begins.
 
-use super::AuxTrace;
 use crate::abi::{Misc, RecordType};
 use crate::{ByteOrder, Cursor, Encoder, Fault, FileOffset, FormatError};
 
 /// The size of the header that every record starts with.
 pub const HEADER_SIZE: usize = 8;
+pub(super) const AUXTRACE_SIZE: usize = 48;
 
 /// One undecoded record, borrowed from the recording.
 #[derive(Clone, Copy, Debug)]
 pub struct Record<'a> {
+    /// The type in the header.
     pub kind: RecordType,
+    /// The privilege level, and bits that depend on the type.
     pub misc: Misc,
     /// The whole record: its header, its fields, and any payload that follows it.
     pub bytes: &'a [u8],
     /// The size in the header, which leaves the payload out.
     pub size: u16,
+    /// Where it starts in the recording.
     pub offset: FileOffset,
+    /// That of its fields.
     pub order: ByteOrder,
 }
 
@@ -90,7 +94,7 @@ impl<'a> Records<'a> {
 fn payload_length(kind: RecordType, mut fields: Cursor<'_>) -> Option<usize> {
     match kind {
         // An old ChromiumOS perf used this number for another record, which has another size.
-        RecordType::AUXTRACE if HEADER_SIZE + fields.rest().len() == AuxTrace::SIZE => {
+        RecordType::AUXTRACE if HEADER_SIZE + fields.rest().len() == AUXTRACE_SIZE => {
             fields.u64()?.try_into().ok()
         }
         RecordType::TRACING_DATA => (fields.u32().unwrap_or(0) as usize).checked_next_multiple_of(8),

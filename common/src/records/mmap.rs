@@ -7,18 +7,25 @@ use crate::{BuildId, Cursor, Encoder, Pid, Record, Tid, VirtAddr};
 /// A mapping, in a process or in the kernel.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Mmap<'a> {
+    /// Whose address space it is in.
     pub mode: CpuMode,
+    /// The process, or [`Pid::NONE`] for the host's kernel.
     pub pid: Pid,
+    /// The thread that made it.
     pub tid: Tid,
+    /// Its lowest address.
     pub start: VirtAddr,
+    /// In bytes.
     pub length: u64,
     /// Bytes into the file. For the kernel's own map, the address of the symbol that ends its name.
     pub file_offset: u64,
+    /// Which file `path` named then.
     pub identity: FileIdentity,
     /// `PROT_*` bits. The older record only tells whether the map is executable.
     pub protection: u32,
     /// `MAP_*` bits, in the newer record only.
     pub flags: u32,
+    /// The file, or a name in brackets such as `[vdso]`.
     pub path: &'a [u8],
 }
 
@@ -28,20 +35,31 @@ pub enum FileIdentity {
     /// Nothing does: this is an MMAP record, not an MMAP2.
     #[default]
     None,
+    /// Where the file lay, as `stat` tells.
     Inode {
+        /// The major number of its device.
         major: u32,
+        /// The minor number of its device.
         minor: u32,
+        /// Its number on that device.
         inode: u64,
+        /// Tells it from earlier files of that number. Zero if unknown.
         generation: u64,
     },
+    /// The kernel read the id from the file itself.
     BuildId(BuildId),
 }
 
 impl<'a> Mmap<'a> {
+    /// In `protection`: it may be read.
     pub const PROT_READ: u32 = 1;
+    /// In `protection`: it may be written.
     pub const PROT_WRITE: u32 = 2;
+    /// In `protection`: it may be run.
     pub const PROT_EXEC: u32 = 4;
+    /// In `flags`: writes reach the file.
     pub const MAP_SHARED: u32 = 1;
+    /// In `flags`: writes go to a copy.
     pub const MAP_PRIVATE: u32 = 2;
 
     /// Decodes either record type from its `fields`, as split off by the event table.
@@ -70,6 +88,7 @@ impl<'a> Mmap<'a> {
         Some(map)
     }
 
+    /// Whether it can hold code.
     pub fn is_executable(&self) -> bool {
         self.protection & Self::PROT_EXEC != 0
     }

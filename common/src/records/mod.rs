@@ -2,6 +2,7 @@
 
 mod auxtrace;
 mod branch;
+mod build_id_entry;
 mod framing;
 mod mmap;
 mod sample;
@@ -14,6 +15,7 @@ mod stream_mark;
 
 pub use auxtrace::{Aux, AuxError, AuxTrace, TimeConversion};
 pub use branch::{Branch, BranchStack};
+pub use build_id_entry::BuildIdEntry;
 pub use framing::{HEADER_SIZE, Record, RecordTooLong, Records, encode_record, finished_round};
 pub use mmap::{FileIdentity, Mmap};
 pub(crate) use sample::SampleLayout;

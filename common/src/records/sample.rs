@@ -9,11 +9,17 @@ use crate::{
 /// A sample. A field is `None` or empty when the event does not record it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Sample<'a> {
+    /// From the header: it has the privilege level of `ip`.
     pub misc: Misc,
+    /// Which task, when, where and of which event.
     pub origin: SampleId,
+    /// The instruction that was running.
     pub ip: Option<VirtAddr>,
+    /// The address of the data that the event was about.
     pub addr: Option<VirtAddr>,
+    /// How many occurrences the sample stands for.
     pub period: Option<u64>,
+    /// The counts of the event or of its group, with `:S`.
     pub reading: Option<Reading<'a>>,
     /// Addresses from the leaf outward, between [`context`](crate::abi::context) markers.
     pub callchain: Words<'a>,
@@ -137,6 +143,13 @@ impl<'a> Sample<'a> {
     }
 }
 
+impl<'a> SampleTail<'a> {
+    /// Decodes the rest of `sample`, which came from `record`.
+    pub fn decode(sample: &Sample<'a>, record: &Record<'a>, attr: &EventAttr) -> Result<Self, FormatError> {
+        Self::decode_fields(Cursor::new(sample.tail, record.order), attr).ok_or_else(|| record.too_short())
+    }
+}
+
 /// The values of a counter, or of a group of counters, as `read(2)` gives them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reading<'a> {
@@ -147,12 +160,16 @@ pub struct Reading<'a> {
 /// One counter of a [`Reading`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CounterValue {
+    /// The count since the event was opened.
     pub value: u64,
+    /// With [`ReadFormat::ID`].
     pub id: Option<EventId>,
+    /// How many records found no room, with [`ReadFormat::LOST`].
     pub lost: Option<u64>,
 }
 
 impl<'a> Reading<'a> {
+    /// Takes as many words as `format` and the size of the group call for.
     #[inline(always)]
     pub fn decode(format: ReadFormat, fields: &mut Cursor<'a>) -> Option<Reading<'a>> {
         let (times, per_counter) = Self::shape(format);
@@ -179,6 +196,7 @@ impl<'a> Reading<'a> {
         (next(ReadFormat::TOTAL_TIME_ENABLED), next(ReadFormat::TOTAL_TIME_RUNNING))
     }
 
+    /// The leader first, and then its members in the order of their opening.
     pub fn counters(&self) -> impl Iterator<Item = CounterValue> + use<'a> {
         let format = self.format;
         // In a group the times follow the count; alone, they follow the value.

@@ -8,10 +8,15 @@ const FIELDS: F = F::TID.union(F::TIME).union(F::ID).union(F::STREAM_ID).union(F
 /// The fields that `sample_id_all` adds. Samples start with the same ones.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SampleId {
+    /// The process and the thread that were running.
     pub task: Option<(Pid, Tid)>,
+    /// On the event's clock.
     pub time: Option<Timestamp>,
+    /// The opened event that wrote the record. An inherited one has its parent's id.
     pub id: Option<EventId>,
+    /// The id of the inherited event itself.
     pub stream_id: Option<u64>,
+    /// Where it was written.
     pub cpu: Option<Cpu>,
 }
 
@@ -77,6 +82,7 @@ pub enum Trailer<'a> {
 }
 
 impl Trailer<'_> {
+    /// Appends it, after a record's own fields.
     pub fn encode(&self, out: &mut Encoder<'_>) {
         match self {
             Trailer::Synthesized => {

@@ -1,25 +1,37 @@
 //! The fields of a SAMPLE record that follow the callchain.
 
-use super::{BranchStack, Sample};
+use super::BranchStack;
 use crate::abi::SampleFormat as F;
-use crate::{Cursor, Encoder, EventAttr, FormatError, Record, Words};
+use crate::{Cursor, Encoder, EventAttr, Words};
 
 /// The rarer fields of a sample. A field is `None` or empty when the event does not record it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SampleTail<'a> {
+    /// For a tracepoint, its fields.
     pub raw: &'a [u8],
+    /// The last branches taken.
     pub branches: BranchStack<'a>,
+    /// As user space had them.
     pub user_registers: Registers<'a>,
+    /// A copy, for unwinding later.
     pub user_stack: UserStack<'a>,
     /// With `WEIGHT_STRUCT`, three weights of 32, 16 and 16 bits, the first in the lowest bits.
     pub weight: Option<u64>,
+    /// Where in the memory hierarchy the data was found, as `perf_mem_data_src`.
     pub data_source: Option<u64>,
+    /// Why a hardware transaction was aborted.
     pub transaction: Option<u64>,
+    /// As they were at the interrupt, which may be in the kernel.
     pub interrupt_registers: Registers<'a>,
+    /// That of [`Sample::addr`](super::Sample::addr).
     pub physical_address: Option<u64>,
+    /// The id that a CGROUP record names.
     pub cgroup: Option<u64>,
+    /// The size of the page that held the data.
     pub data_page_size: Option<u64>,
+    /// The size of the page that held the instruction.
     pub code_page_size: Option<u64>,
+    /// The hardware trace that led up to the sample.
     pub aux: &'a [u8],
 }
 
@@ -28,6 +40,7 @@ pub struct SampleTail<'a> {
 pub struct Registers<'a> {
     /// 0 when there are none (a kernel thread), 1 for a 32-bit task, 2 for a 64-bit one.
     pub abi: u64,
+    /// A word for each bit of the mask.
     pub values: Words<'a>,
 }
 
@@ -41,12 +54,7 @@ pub struct UserStack<'a> {
 }
 
 impl<'a> SampleTail<'a> {
-    /// Decodes the rest of `sample`, which came from `record`.
-    pub fn decode(sample: &Sample<'a>, record: &Record<'a>, attr: &EventAttr) -> Result<Self, FormatError> {
-        Self::decode_fields(Cursor::new(sample.tail, record.order), attr).ok_or_else(|| record.too_short())
-    }
-
-    fn decode_fields(mut fields: Cursor<'a>, attr: &EventAttr) -> Option<Self> {
+    pub(super) fn decode_fields(mut fields: Cursor<'a>, attr: &EventAttr) -> Option<Self> {
         let has = |field| attr.sample_type.intersects(field);
         let mut tail = SampleTail::default();
         if has(F::RAW) {

@@ -14,7 +14,9 @@ const FILLER_SIZE: usize = 8;
 /// A change of one word of a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Patch {
+    /// Where the word lies, from the start of the record.
     pub offset: usize,
+    /// Its new bytes.
     pub word: [u8; 8],
 }
 

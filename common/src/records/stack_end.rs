@@ -30,6 +30,7 @@ pub enum StackEnd {
     NeverDelivered = 8,
     /// The callchain holds a marker that means nothing.
     Garbled = 9,
+    /// The stack was copied on an architecture that the unwinder does not know.
     OtherArchitecture = 10,
     /// The processor keeps no more calls in its branch stack.
     BranchLimit = 11,

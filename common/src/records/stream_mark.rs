@@ -7,13 +7,17 @@ use super::{Record, encode_record};
 use crate::abi::{Misc, RecordType};
 use crate::{ByteOrder, Encoder};
 
+/// Tells a pipe that was finished from one whose writer died.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StreamMark {
+    /// At the start: this writer will mark the end.
     Promise,
+    /// The writer has finished.
     End,
 }
 
 impl StreamMark {
+    /// The mark that this record is, if any.
     #[inline]
     pub fn of(record: &Record<'_>) -> Option<StreamMark> {
         if record.kind != RecordType::ID_INDEX {
@@ -23,6 +27,7 @@ impl StreamMark {
         [StreamMark::Promise, StreamMark::End].into_iter().find(|mark| mark.tag() == tag)
     }
 
+    /// Encoded as a record that other readers pass over.
     pub fn record(self, order: ByteOrder) -> Vec<u8> {
         let mut bytes = Vec::new();
         let out = &mut Encoder::new(&mut bytes, order);

@@ -52,6 +52,7 @@ impl FileLayout {
         Ok(layout)
     }
 
+    /// Where the first record goes, from the start of the file.
     pub fn data_offset(&self) -> u64 {
         self.data_offset
     }

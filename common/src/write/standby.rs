@@ -13,6 +13,7 @@ use crate::read::FILE_HEADER_SIZE;
 use crate::records::encode_record;
 use crate::{Encoder, Metadata};
 
+/// Keeps a file's features readable after each commit, while its records still grow.
 #[derive(Debug)]
 pub struct Standby {
     layout: FileLayout,
@@ -35,6 +36,7 @@ impl Standby {
         Ok((layout.clone(), Standby { layout, sections, filler, position: None }))
     }
 
+    /// The record to append before a commit, whose room the table then takes.
     pub fn filler(&self) -> &[u8] {
         &self.filler
     }

@@ -12,7 +12,9 @@ use perfpipe_common::BuildId;
 
 /// The cache's name in a home folder, and beneath `--symfs`.
 pub const FOLDER_NAME: &str = ".debug";
+/// The path under which the kernel is kept.
 pub const KERNEL: &[u8] = b"[kernel.kallsyms]";
+/// The path under which the kernel's library for user space is kept.
 pub const VDSO: &[u8] = b"[vdso]";
 
 /// Where this user's cache is.

@@ -84,6 +84,7 @@ impl Destination {
         start(&self.file, metadata)
     }
 
+    /// Where to write. It may have no name yet.
     pub fn file(&self) -> &File {
         &self.file
     }

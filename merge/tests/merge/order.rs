@@ -32,8 +32,8 @@ fn long_parts_are_interleaved_so_that_readers_can_let_go() {
 
 #[test]
 fn the_index_of_a_hardware_trace_follows_it_to_its_new_place() {
-    let traced = Part::clock(1).samples([5]).trace(b"branches").round().trace(b"and more");
-    let shop = Workshop::with(&[traced, Part::description()]);
+    let with_aux = Part::clock(1).samples([5]).aux(b"branches").round().aux(b"and more");
+    let shop = Workshop::with(&[with_aux, Part::description()]);
     let features = shop.merge("merge -o out a b").metadata.features;
     let (mut index, file) =
         (features.get(FeatureId::AUXTRACE).unwrap(), std::fs::read(shop.path("out")).unwrap());

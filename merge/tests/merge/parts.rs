@@ -79,7 +79,7 @@ impl Part {
     }
 
     /// Adds an AUXTRACE record, and the hardware trace that follows it.
-    pub fn trace(self, payload: &[u8]) -> Part {
+    pub fn aux(self, payload: &[u8]) -> Part {
         let mut part = self.record(RecordType::AUXTRACE, |out| _ = out.u64(payload.len() as u64).zeros(32));
         part.records.extend(payload);
         part

@@ -79,8 +79,8 @@ fn samples_that_would_count_twice() {
 #[test]
 fn two_hardware_traces() {
     assert_refused(
-        Part::clock(1).trace(b"branches"),
-        Part::clock(2).trace(b"branches"),
+        Part::clock(1).aux(b"branches"),
+        Part::clock(2).aux(b"branches"),
         "both hold a hardware trace",
     );
 }

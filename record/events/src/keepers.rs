@@ -19,8 +19,11 @@ const STACK_SIZE: usize = 128 << 10;
 /// One event on one CPU, and on one thread unless the target is whole CPUs.
 #[derive(Debug)]
 pub struct Instance<H> {
+    /// Its descriptor. A clone keeps that open in the main table.
     pub handle: Arc<H>,
+    /// Its position in the layout.
     pub event: EventIndex,
+    /// [`ANY_CPU`](crate::ANY_CPU) if it follows its thread.
     pub cpu: Cpu,
     /// `None` for all that runs on the CPU.
     pub thread: Option<Tid>,

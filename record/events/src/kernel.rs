@@ -22,7 +22,9 @@ pub const ANY_CPU: Cpu = Cpu(u32::MAX);
 /// Whose work an event counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope<'a> {
+    /// All that runs on the CPU.
     Everything,
+    /// One thread, where 0 is the caller.
     Thread(Tid),
     /// The tasks in the cgroup with this folder, and in those below it.
     Cgroup(&'a Path),
@@ -31,8 +33,11 @@ pub enum Scope<'a> {
 /// Where to open an event.
 #[derive(Debug)]
 pub struct Site<'a, H> {
+    /// Whose work it counts there.
     pub scope: Scope<'a>,
+    /// [`ANY_CPU`] to follow a thread.
     pub cpu: Cpu,
+    /// For a member of a group: its leader, on the same CPU and thread.
     pub leader: Option<&'a H>,
     /// Its address goes into `config1`, for this call alone.
     pub probe: Option<&'a CStr>,
@@ -40,24 +45,34 @@ pub struct Site<'a, H> {
 
 /// All that opening events asks of the system.
 pub trait Kernel {
+    /// What opening an event gives.
     type Handle: Handle;
 
+    /// `perf_event_open`.
     fn open(&self, attr: &EventAttr, site: &Site<'_, Self::Handle>) -> io::Result<Self::Handle>;
+    /// Sorted.
     fn online_cpus(&self) -> io::Result<Vec<Cpu>>;
+    /// None if the process is gone.
     fn threads_of(&self, pid: Pid) -> io::Result<Vec<Tid>>;
+    /// Those of all the user's processes but this one.
     fn threads_of_user(&self, uid: Uid) -> io::Result<Vec<Tid>>;
     /// The value of the sysctl `kernel.NAME`.
     fn setting(&self, name: &str) -> Option<i64>;
     /// Raises the limit on descriptors as far as is allowed, and gives it.
     fn raise_descriptor_limit(&self) -> u64;
+    /// How many are open in the main table.
     fn descriptors_in_use(&self) -> usize;
 }
 
 /// One opened event.
 pub trait Handle: AsFd + Sized + Send + Sync + 'static {
+    /// The id by which its records and counts name it.
     fn id(&self) -> io::Result<EventId>;
+    /// Narrows a tracepoint by its fields, or hardware trace by addresses.
     fn set_filter(&self, filter: &CStr) -> io::Result<()>;
+    /// Starts it, and the copies that were inherited from it.
     fn enable(&self) -> io::Result<()>;
+    /// Stops it, and the copies that were inherited from it.
     fn disable(&self) -> io::Result<()>;
     /// What it has counted so far.
     fn count(&self, reading: &Reading) -> io::Result<Count>;

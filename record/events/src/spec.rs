@@ -14,9 +14,11 @@ const LEVELS: [(char, AttrFlags); 3] =
 /// What the kernel is to count.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Counter {
+    /// The attr's `type`.
     pub kind: u32,
     /// The attr's `config`, `config1` and so on.
     pub configs: [u64; 5],
+    /// What kind of source that is, which sysfs alone can tell for most types.
     pub origin: Origin,
     /// The only CPUs that its PMU has.
     pub cpus: Option<Vec<Cpu>>,
@@ -25,6 +27,7 @@ pub struct Counter {
 /// Which part of the machine makes the events.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Origin {
+    /// The kernel's own counts and clocks.
     #[default]
     Software,
     /// The counters of the processor's cores.
@@ -33,6 +36,7 @@ pub enum Origin {
     Device,
     /// Arm's trace units, which report every branch and take no samples.
     HardwareTrace,
+    /// A fixed place in the kernel, with its format.
     Tracepoint(Arc<Tracepoint>),
     /// With the attr's `bp_type`.
     Breakpoint(u32),
@@ -45,9 +49,10 @@ pub enum Origin {
 /// A tracepoint, as tracefs describes it.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Tracepoint {
+    /// What comes before the colon, such as `sched`.
     pub system: String,
-    pub name: String,
-    pub id: u64,
+    pub(crate) name: String,
+    pub(crate) id: u64,
     /// The text that says which fields it has, and how to print them.
     pub(crate) format: Vec<u8>,
 }
@@ -55,49 +60,64 @@ pub struct Tracepoint {
 /// How often to sample.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Rate {
+    /// Whatever suits the event.
     #[default]
     Default,
     /// The highest frequency that the kernel allows.
     Highest,
+    /// So many samples a second.
     Frequency(u64),
+    /// A sample every so many occurrences.
     Period(u64),
 }
 
 /// The kernel or user space: the two halves of a call chain, and where an event can count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
+    /// Above user space: system calls, interrupts and the kernel's threads.
     Kernel,
+    /// A program's own code and its libraries.
     User,
 }
 
 /// What an event's terms ask for in place of the flags.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Overrides {
-    pub name: Option<String>,
+    pub(crate) name: Option<String>,
+    /// From `period` or `freq`.
     pub rate: Option<Rate>,
     /// The rate that an alias brings. It yields to the user's.
     pub usual_rate: Option<Rate>,
+    /// From `call-graph`.
     pub call_graph: Option<ChainMethod>,
+    /// From `stack-size`: the bytes of each stack to store.
     pub stack_size: Option<u32>,
+    /// From `max-stack`: the most frames in a call chain.
     pub max_stack: Option<u16>,
-    pub inherit: Option<bool>,
+    pub(crate) inherit: Option<bool>,
+    /// From `branch_type`. It is empty for `no`.
     pub branches: Option<BranchFormat>,
     /// The fields and configs that terms have set, if only to zero.
-    pub fields: Vec<String>,
+    pub(crate) fields: Vec<String>,
 }
 
 /// The values of the term `call-graph`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ChainMethod {
+    /// `no`: this event has no call chains, even if others do.
     None,
+    /// `fp`: the kernel walks the stack.
     FramePointers,
+    /// `dwarf`: the stack is copied and unwound.
     CopiedStack,
+    /// `lbr`: the processor keeps a record of calls.
     BranchRecords,
 }
 
 /// An event's place in a group.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Membership {
+    /// It is in no group.
     #[default]
     Alone,
     /// With the group's name, which may be empty.
@@ -106,27 +126,32 @@ pub enum Membership {
     Member(EventIndex),
 }
 
-/// One event to sample.
+/// One event to count or to sample.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct EventSpec {
     /// The name without its modifiers.
-    pub base_name: String,
+    pub(crate) base_name: String,
     /// The modifiers that follow the name.
-    pub modifiers: String,
-    pub group_modifiers: String,
+    pub(crate) modifiers: String,
+    pub(crate) group_modifiers: String,
     /// What `--all-user` or `--all-kernel` chose.
     pub side: Option<Side>,
+    /// What the name stands for.
     pub counter: Counter,
+    /// What its terms ask for.
     pub overrides: Overrides,
+    /// Its place in a group.
     pub membership: Membership,
+    /// For the kernel, from `--filter` and `--exclude-perf`.
     pub filter: Option<CString>,
     /// How many steps of precision the kernel has refused.
-    pub precision_given_up: u8,
+    pub(crate) precision_given_up: u8,
     /// Whether perfpipe chose the event, and wants the best precision for it.
     pub is_default: bool,
 }
 
 impl EventSpec {
+    /// What a recording calls it: the term `name`, or else as it was written.
     pub fn name(&self) -> String {
         match &self.overrides.name {
             Some(name) => name.clone(),
@@ -137,22 +162,26 @@ impl EventSpec {
         }
     }
 
+    /// Whether it or its group has a modifier such as `u` or `S`.
     pub fn has(&self, modifier: char) -> bool {
         self.modifiers.contains(modifier) || self.group_modifiers.contains(modifier)
     }
 
+    /// `None` unless it is a member of a group that another event leads.
     pub fn leader(&self) -> Option<EventIndex> {
         if let Membership::Member(leader) = self.membership { Some(leader) } else { None }
     }
 
+    /// Its format, if it is a tracepoint.
     pub fn tracepoint(&self) -> Option<&Tracepoint> {
         if let Origin::Tracepoint(tracepoint) = &self.counter.origin { Some(tracepoint) } else { None }
     }
 
-    pub fn is_probe(&self) -> bool {
+    pub(crate) fn is_probe(&self) -> bool {
         matches!(self.counter.origin, Origin::KernelProbe(_) | Origin::UserProbe(_))
     }
 
+    /// Whether it is `cs_etm`.
     pub fn is_hardware_trace(&self) -> bool {
         self.counter.origin == Origin::HardwareTrace
     }
@@ -177,7 +206,7 @@ impl EventSpec {
     }
 
     /// The attr's flags that the modifiers stand for.
-    pub fn flags(&self) -> AttrFlags {
+    pub(crate) fn flags(&self) -> AttrFlags {
         use AttrFlags as F;
         let mut flags = F::empty();
         if LEVELS.iter().any(|level| self.has(level.0)) {
@@ -200,12 +229,13 @@ impl EventSpec {
         flags
     }
 
+    /// Whether its modifiers leave the kernel in.
     pub fn samples_kernel(&self) -> bool {
         !self.flags().contains(AttrFlags::EXCLUDE_KERNEL)
     }
 
     /// The precision that the user insists on.
-    pub fn least_precision(&self) -> usize {
+    pub(crate) fn least_precision(&self) -> usize {
         self.modifiers.matches('p').count() + self.group_modifiers.matches('p').count()
     }
 
@@ -213,7 +243,7 @@ impl EventSpec {
         self.has('P') || (self.is_default && self.counter.origin == Origin::Core)
     }
 
-    pub fn precision(&self) -> u8 {
+    pub(crate) fn precision(&self) -> u8 {
         if self.wants_best_precision() {
             MAX_PRECISION - self.precision_given_up
         } else {
@@ -222,14 +252,14 @@ impl EventSpec {
     }
 
     /// Says whether there was any to give up.
-    pub fn lower_precision(&mut self) -> bool {
+    pub(crate) fn lower_precision(&mut self) -> bool {
         let can = self.wants_best_precision() && usize::from(self.precision()) > self.least_precision();
         self.precision_given_up += u8::from(can);
         can
     }
 
     /// Leaves the kernel out, unless the user chose the levels. Says whether that changed anything.
-    pub fn restrict_to_user_space(&mut self) -> bool {
+    pub(crate) fn restrict_to_user_space(&mut self) -> bool {
         // Of the tracepoints, only those of system calls count as user space: the others would stay silent.
         let is_in_kernel = self.is_probe() || self.tracepoint().is_some_and(|it| it.system != "syscalls");
         let is_open = !self.has_chosen_levels() && !is_in_kernel;
@@ -252,7 +282,7 @@ impl EventSpec {
 }
 
 impl Counter {
-    pub fn new(kind: u32, config: u64, origin: Origin) -> Counter {
+    pub(crate) fn new(kind: u32, config: u64, origin: Origin) -> Counter {
         Counter { kind, configs: [config, 0, 0, 0, 0], origin, cpus: None }
     }
 }

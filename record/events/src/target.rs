@@ -1,4 +1,4 @@
-//! What is sampled, and what `/proc` says about it.
+//! Whose work is counted, and what `/proc` says about it.
 
 use std::ffi::CString;
 use std::os::unix::fs::MetadataExt;
@@ -6,6 +6,7 @@ use std::{fmt, fs, io, mem, ptr};
 
 use perfpipe_common::{Cpu, Pid, Tid};
 
+/// The tasks or the CPUs that events are opened on.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
     /// A child that is held back from its exec, and all that it will start.
@@ -20,6 +21,7 @@ pub enum Target {
     Cpus(Option<Vec<Cpu>>),
 }
 
+/// The numeric id of a user.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Uid(pub u32);
 
@@ -74,7 +76,7 @@ pub fn threads_of(pid: Pid) -> io::Result<Vec<Tid>> {
 }
 
 /// The processes that run as this user now, other than the recorder.
-pub fn processes_of(uid: Uid) -> io::Result<Vec<Pid>> {
+pub(crate) fn processes_of(uid: Uid) -> io::Result<Vec<Pid>> {
     let owned = |entry: fs::DirEntry| {
         let pid = entry.file_name().to_str()?.parse::<u32>().ok().filter(|&pid| pid != std::process::id())?;
         (entry.metadata().ok()?.uid() == uid.0).then_some(Pid(pid as i32))

@@ -18,6 +18,7 @@ const LENGTH: u64 = 4;
 pub struct Tripwire(Descriptor);
 
 impl Tripwire {
+    /// Starts watching. It fails if the thread is gone, or has no debug register left.
     pub fn set(tid: Tid, address: VirtAddr) -> io::Result<Tripwire> {
         use AttrFlags as F;
         let attr = EventAttr {

@@ -26,27 +26,27 @@ struct Recipe {
 
 impl Preset {
     fn recipe(self) -> Recipe {
-        const TRACING: &str = "a kernel built with CONFIG_EVENT_TRACING";
+        const FOR_TRACEPOINTS: &str = "a kernel built with CONFIG_EVENT_TRACING";
         let (system, names, needs) = match self {
             Preset::Sched => (
                 "sched",
                 "sched_switch sched_stat_runtime sched_process_fork sched_wakeup_new sched_migrate_task \
                  sched_waking|sched_wakeup sched_stat_wait? sched_stat_sleep? sched_stat_iowait?",
-                TRACING,
+                FOR_TRACEPOINTS,
             ),
             Preset::Lock => ("lock", "contention_begin contention_end", "Linux 5.19 or later"),
             Preset::Slab => (
                 "kmem",
                 "kmalloc kfree kmem_cache_alloc kmem_cache_free kmalloc_node? kmem_cache_alloc_node?",
-                TRACING,
+                FOR_TRACEPOINTS,
             ),
-            Preset::Page => ("kmem", "mm_page_alloc mm_page_free", TRACING),
-            Preset::Irq => ("irq", "irq_handler_entry irq_handler_exit", TRACING),
-            Preset::Softirq => ("irq", "softirq_raise softirq_entry softirq_exit", TRACING),
+            Preset::Page => ("kmem", "mm_page_alloc mm_page_free", FOR_TRACEPOINTS),
+            Preset::Irq => ("irq", "irq_handler_entry irq_handler_exit", FOR_TRACEPOINTS),
+            Preset::Softirq => ("irq", "softirq_raise softirq_entry softirq_exit", FOR_TRACEPOINTS),
             Preset::Workqueue => (
                 "workqueue",
                 "workqueue_activate_work workqueue_execute_start workqueue_execute_end",
-                TRACING,
+                FOR_TRACEPOINTS,
             ),
             Preset::Trace => {
                 ("raw_syscalls", "sys_enter sys_exit", "a kernel built with CONFIG_FTRACE_SYSCALLS")

@@ -9,14 +9,23 @@ bitflags! {
     /// The bits are perf's.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub struct BranchFlags: u32 {
+        /// Every kind has this bit.
         const BRANCH = 1 << 0;
+        /// It enters a function or a handler.
         const CALL = 1 << 1;
+        /// It leaves one.
         const RETURN = 1 << 2;
+        /// It might not have been taken.
         const CONDITIONAL = 1 << 3;
+        /// A system call, or the return from one.
         const SYSTEM = 1 << 4;
+        /// Its cause lies outside the code that ran.
         const ASYNC = 1 << 5;
+        /// A fault or an interrupt, or the return from one.
         const INTERRUPT = 1 << 6;
+        /// It comes from where there is no trace.
         const TRACE_BEGIN = 1 << 8;
+        /// It leads to where there is no trace.
         const TRACE_END = 1 << 9;
     }
 }

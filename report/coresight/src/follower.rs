@@ -13,22 +13,27 @@ use crate::stopwatch::Stopwatch;
 /// So many steps wait for a timestamp. Then they get the last time that is known.
 const MOST_UNTIMED: usize = 1 << 16;
 
+/// What a [`Follower`] is to tell its [`Observer`] of.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Wishes {
     /// How many instructions make a sample.
     pub period: Option<NonZeroU64>,
+    /// Whether each taken branch makes a sample.
     pub branches: bool,
     /// How many of the latest branches each instruction comes with.
     pub history: usize,
     /// Whether to call [`Observer::range`].
     pub ranges: bool,
+    /// Whether the trace has times, which steps must then wait for.
     pub has_timestamps: bool,
 }
 
 /// A taken branch. An end that lies outside the trace is 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hop {
+    /// The branch instruction.
     pub from: VirtAddr,
+    /// Its target.
     pub to: VirtAddr,
 }
 
@@ -40,6 +45,7 @@ pub trait Observer: Program {
     fn branch(&mut self, hop: Hop, flags: BranchFlags, from_guest: bool);
     /// Comes after the branch that leads to the range, and before its instructions.
     fn range(&mut self, range: &Range, is_unbroken: bool);
+    /// Instructions are missing after the address `last`.
     fn gap(&mut self, gap: Gap, last: VirtAddr);
 }
 
@@ -51,6 +57,7 @@ enum Before {
     Range { range: Range, flags: BranchFlags, is_guest: bool },
 }
 
+/// Picks the instructions and branches of one CPU that become samples.
 #[derive(Debug)]
 pub struct Follower {
     wishes: Wishes,
@@ -67,6 +74,7 @@ pub struct Follower {
 }
 
 impl Follower {
+    /// For the CPU whose unit has these registers.
     pub fn new(unit: Registers, wishes: Wishes) -> Follower {
         Follower {
             wishes,
@@ -86,6 +94,7 @@ impl Follower {
         self.stopwatch.now
     }
 
+    /// Takes the CPU's next steps. Those that have no time yet may be held back.
     pub fn follow(&mut self, steps: &[Step], observer: &mut impl Observer) {
         observer.switch_to(self.owner);
         if !self.wishes.has_timestamps {

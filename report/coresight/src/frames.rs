@@ -5,6 +5,7 @@
 
 use perfpipe_common::coresight::TraceId;
 
+/// The bytes in each frame of a shared sink.
 pub const FRAME_SIZE: usize = 16;
 /// The driver puts this where it has lost trace.
 const BARRIER: [u8; FRAME_SIZE] = *b"\xff\xff\xff\x7f\xff\xff\xff\x7f\xff\xff\xff\x7f\xff\xff\xff\x7f";

@@ -12,6 +12,8 @@ mod follower;
 pub mod frames;
 #[cfg(feature = "opencsd")]
 mod opencsd;
+#[cfg(feature = "opencsd")]
+mod scene;
 mod step;
 mod stopwatch;
 
@@ -22,10 +24,13 @@ pub use flags::BranchFlags;
 pub use follower::{Follower, Hop, Observer, Wishes};
 pub use step::{Gap, Owner, Program, Range, Step};
 
+/// Why there can be no [`Decoder`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DecoderError {
+    /// OpenCSD refuses the unit's configuration.
     #[error("the registers that the recording gives for its trace unit are not valid")]
     Registers,
+    /// OpenCSD is not linked in.
     #[error("this perfpipe was built without its feature `coresight`")]
     NotBuilt,
 }
@@ -37,6 +42,7 @@ pub struct Decoder<'a, P>(std::convert::Infallible, std::marker::PhantomData<fn(
 
 #[cfg(not(feature = "opencsd"))]
 impl<P> Decoder<'_, P> {
+    /// Always fails.
     pub fn new(
         _: &[u8],
         _: perfpipe_common::coresight::Registers,
@@ -45,5 +51,6 @@ impl<P> Decoder<'_, P> {
         Err(DecoderError::NotBuilt)
     }
 
+    /// It can never be called.
     pub fn feed(&mut self, _: usize, _: &mut P, _: &mut Vec<Step>) {}
 }

@@ -5,6 +5,7 @@ use perfpipe_common::{Tid, Timestamp, VirtAddr};
 /// Whom a CPU was working for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Owner {
+    /// A virtual machine was running.
     pub is_guest: bool,
     /// `None` if the trace does not say.
     pub tid: Option<Tid>,
@@ -12,23 +13,30 @@ pub struct Owner {
 
 /// The code that was traced. Trace holds only which way each branch went, so it means nothing without this.
 pub trait Program {
+    /// From now on, code is that of this owner.
     fn switch_to(&mut self, owner: Owner);
+    /// From now on, code is as it was mapped at this time.
     fn advance_to(&mut self, time: Timestamp);
     /// Copies as much as there is of the owner's code at `address`, and gives that length.
     fn read(&mut self, address: VirtAddr, into: &mut [u8]) -> usize;
 }
 
+/// One thing that the trace says of a CPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
+    /// It ran these instructions.
     Ran(Range),
+    /// It began to work for this owner.
     Switch(Owner),
     /// The number is the protocol's.
     Exception(u32),
+    /// It came back from an exception.
     ExceptionReturn,
     /// The steps before it were done by then.
     Time(Timestamp),
     /// The next range does not follow from the last one, as when tracing was off in between.
     Break,
+    /// What it did next is not known.
     Gap(Gap),
 }
 
@@ -37,20 +45,28 @@ pub enum Step {
 pub enum Gap {
     /// The unit wrote faster than its sink took.
     Overflow,
+    /// The bytes are no valid packets.
     Damaged,
     /// The trace cannot be of the code that was read.
     OtherCode(VirtAddr),
+    /// The code at this address cannot be read.
     NoCode(VirtAddr),
 }
 
 /// Instructions that lie side by side, and ran one after the other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Range {
+    /// The first instruction.
     pub start: VirtAddr,
+    /// In bytes.
     pub length: u32,
+    /// In instructions.
     pub count: u32,
+    /// How they are encoded.
     pub set: InstructionSet,
+    /// What kind of instruction ends it.
     pub last: Ending,
+    /// The bytes of that instruction.
     pub last_size: u8,
     /// The last instruction is a branch, which was taken.
     pub is_taken: bool,
@@ -76,11 +92,12 @@ pub enum Ending {
 }
 
 impl Range {
+    /// The address just past the last instruction.
     pub fn end(&self) -> VirtAddr {
         VirtAddr(self.start.0.wrapping_add(self.length.into()))
     }
 
-    pub fn last_address(&self) -> VirtAddr {
+    pub(crate) fn last_address(&self) -> VirtAddr {
         VirtAddr(self.end().0.wrapping_sub(self.last_size.into()))
     }
 
@@ -97,7 +114,7 @@ impl Range {
     }
 
     /// Whether the instruction before `address` is a system call.
-    pub fn follows_system_call(&self, address: VirtAddr, program: &mut impl Program) -> bool {
+    pub(crate) fn follows_system_call(&self, address: VirtAddr, program: &mut impl Program) -> bool {
         let (mut bytes, size) = ([0; 4], if self.set == InstructionSet::T32 { 2 } else { 4 });
         program.read(VirtAddr(address.0.wrapping_sub(size as u64)), &mut bytes[..size]);
         let code = u32::from_le_bytes(bytes);

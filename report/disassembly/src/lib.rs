@@ -5,25 +5,33 @@ mod aarch64;
 mod tests;
 mod x86;
 
+/// The kinds of code that can be decoded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum InstructionSet {
+    /// x86 in 64-bit mode.
     X86_64,
+    /// x86 in 32-bit mode.
     X86,
+    /// Arm's A64.
     Aarch64,
 }
 
 /// How x86 is written. aarch64 has only one way.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Syntax {
+    /// As objdump and perf do: the source comes first.
     #[default]
     Att,
+    /// As the manuals do: the destination comes first.
     Intel,
 }
 
 /// What an instruction does with an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Use {
+    /// It may go on there.
     Jump,
+    /// It calls the function there.
     Call,
     /// It reads it, writes it or takes it. A call through a pointer reads that pointer.
     Data,
@@ -32,10 +40,13 @@ pub enum Use {
 /// An instruction, or bytes that are none.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Decoded {
+    /// Where it starts.
     pub address: u64,
+    /// In bytes.
     pub length: usize,
     /// That of a jump or a call stops just where its target is to be written.
     pub text: String,
+    /// The address that it names, if any.
     pub reference: Option<(Use, u64)>,
 }
 

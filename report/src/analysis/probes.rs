@@ -1,7 +1,7 @@
 //! Finds the tracepoints and fields that a tool reads, by name.
 
 use anyhow::{Context, Result, ensure};
-use perfpipe_common::tracing::{Field, Tracepoint, Tracepoints};
+use perfpipe_common::tracepoints::{Field, Tracepoint, Tracepoints};
 use perfpipe_common::{EventIndex, Metadata};
 
 /// What a tool makes of each event of a recording: usually the fields that it will read.

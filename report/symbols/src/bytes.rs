@@ -52,6 +52,7 @@ pub struct Bytes {
 }
 
 impl Bytes {
+    /// The whole of a regular file. It keeps no descriptor.
     pub fn map(path: &Path) -> io::Result<Bytes> {
         let file = open_regular(path)?;
         let about = file.metadata()?;

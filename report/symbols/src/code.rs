@@ -15,11 +15,16 @@ use crate::bytes::open_regular;
 /// Room for the headers of a thousand stretches of memory.
 const CORE_HEADERS: u64 = 64 << 10;
 
+/// What a binary's code runs on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Processor {
+    /// x86 in 64-bit mode.
     X86_64,
+    /// x86 in 32-bit mode.
     X86,
+    /// Arm's A64.
     Aarch64,
+    /// Any whose code is neither decoded nor unwound.
     Other,
 }
 
@@ -37,8 +42,11 @@ impl Processor {
 /// A stretch of code. It is shorter than was asked for if its file holds no more.
 #[derive(Clone, Debug)]
 pub struct MachineCode {
+    /// How to decode it.
     pub processor: Processor,
+    /// The address of its first byte.
     pub start: LinkAddr,
+    /// The instructions.
     pub bytes: Vec<u8>,
 }
 

@@ -12,6 +12,7 @@ use perfpipe_common::text::printable;
 
 use crate::problems::Problem;
 
+/// Fetches files by their build ids, through `debuginfod-find`.
 #[derive(Clone, Debug)]
 pub struct Debuginfod {
     urls: OsString,
@@ -33,6 +34,7 @@ impl Debuginfod {
         Some(Debuginfod::new(urls, folder("DEBUGINFOD_CACHE_PATH").or_else(old_cache).unwrap_or_else(cache)))
     }
 
+    /// `urls` are as in `DEBUGINFOD_URLS`, and `cache` is where the client keeps what it has fetched.
     pub fn new(urls: OsString, cache: PathBuf) -> Debuginfod {
         Debuginfod { urls, cache, failure: Arc::default() }
     }

@@ -7,9 +7,8 @@ use std::sync::OnceLock;
 use crate::compression::unpack_file;
 use crate::debug_files::{DebugFiles, DebugPlaces};
 use crate::dwarf::{DebugInfo, Lookup};
-use crate::elf::{ElfFile, Symbols};
+use crate::elf::{ElfFile, Slots, Symbols};
 use crate::go::{GoFunction, GoTables, is_go};
-use crate::slots::Slots;
 use crate::{Bytes, ImageOffset, LinkAddr, MachineCode, Problem, Processor, Slot, SourceFrame, SymbolTable};
 
 /// Whether a file is the one that was recorded.
@@ -59,10 +58,12 @@ impl Image {
         Image { identity, ..self }
     }
 
+    /// What tells its file from others.
     pub fn identity(&self) -> Identity {
         self.identity
     }
 
+    /// They are read at the first call, from the debug file if that has them.
     pub fn symbols(&self) -> &SymbolTable {
         self.symbols.get_or_init(|| {
             let mut symbols = SymbolTable::default();
@@ -104,10 +105,12 @@ impl Image {
         Lookup { info, file, files: &self.files }.frames(address.0, with_lines)
     }
 
+    /// Whether DWARF or Go's tables can give lines and inlined calls.
     pub fn has_debug_info(&self) -> bool {
         self.go().is_some() || self.file_with_debug_info().is_some()
     }
 
+    /// The function around this address, in a Go binary.
     pub fn go_function(&self, address: LinkAddr) -> Option<GoFunction<'_>> {
         self.go()?.function_at(address)
     }
@@ -149,6 +152,7 @@ impl Image {
         self.files.separate(&self.program)
     }
 
+    /// Where a place in the file lies among the addresses that its symbols have.
     pub fn address_at(&self, offset: ImageOffset) -> Option<LinkAddr> {
         let moved = self.distance.map(|distance| LinkAddr(offset.0.wrapping_add(distance)));
         moved.or_else(|| self.program.address_at(offset))
@@ -172,6 +176,7 @@ impl Image {
         Some(MachineCode { processor: self.processor(), start: range.start, bytes })
     }
 
+    /// What its code runs on.
     pub fn processor(&self) -> Processor {
         self.program.processor
     }

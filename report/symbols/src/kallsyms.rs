@@ -44,6 +44,7 @@ impl KernelSymbols {
         self.core_file.as_deref()
     }
 
+    /// From the text of a list. It fails if no line has an address.
     pub fn parse(mut text: Vec<u8>) -> Result<KernelSymbols, Missing> {
         if u32::try_from(text.len()).is_err() {
             return Err(Missing::Unreadable("a symbol list of 4 GB or more".to_owned()));
@@ -92,6 +93,7 @@ impl KernelSymbols {
         Ok(symbols)
     }
 
+    /// The kernel's own, without those of its modules.
     pub fn core(&self) -> &SymbolTable {
         &self.core
     }

@@ -7,8 +7,7 @@ use std::path::{Path, PathBuf};
 use perfpipe_common::{BuildId, VirtAddr};
 
 use crate::debug_files::{by_build_id, open, under};
-use crate::elf::ElfFile;
-use crate::relocatable::FIRST_ADDRESS;
+use crate::elf::{ElfFile, FIRST_ADDRESS};
 use crate::{Identity, Image, Missing, Search, Unfit};
 
 impl Search {

@@ -2,7 +2,6 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -14,43 +13,7 @@ use perfpipe_system::{cache, host};
 use crate::bytes::Bytes;
 use crate::debug_files::DebugPlaces;
 use crate::elf::ElfFile;
-use crate::{Debuginfod, Identity, Image, KernelSymbols, Problem};
-
-/// Why a binary's addresses have no names.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
-pub enum Missing {
-    #[error("the file was not found; if it is elsewhere, name the folder with --symfs")]
-    NotFound,
-    #[error(
-        "the file was deleted, and the recording has no build id to find a copy by; report while it runs, or record with perfpipe and link with -Wl,--build-id"
-    )]
-    Deleted,
-    #[error("the file cannot be read: {0}")]
-    Unreadable(String),
-    #[error("the file is damaged or is not ELF")]
-    NotElf,
-    #[error("the file is not the build that was recorded ({0}); put that build in a folder and use --symfs")]
-    OtherBuild(BuildId),
-    #[error("it belongs to another kernel; copy /proc/kallsyms from that machine and use --kallsyms")]
-    OtherKernel,
-    #[error("it is a guest's kernel; copy /proc/kallsyms from the guest and use --guestkallsyms")]
-    GuestKernel,
-    #[error("the kernel hides its addresses from this user; run as root, or set kernel.kptr_restrict to 0")]
-    HiddenAddresses,
-    #[error("{} {}; give --vmlinux the uncompressed, unstripped kernel that was recorded", perfpipe_common::text::printable_path(.0), .1)]
-    Vmlinux(PathBuf, crate::Unfit),
-    #[error(transparent)]
-    Jit(crate::JitTrouble),
-}
-
-impl From<io::Error> for Missing {
-    fn from(error: io::Error) -> Missing {
-        match error.kind() {
-            io::ErrorKind::NotFound => Missing::NotFound,
-            _ => Missing::Unreadable(error.to_string()),
-        }
-    }
-}
+use crate::{Debuginfod, Identity, Image, KernelSymbols, Missing, Problem};
 
 /// The places to look in.
 #[derive(Clone, Debug, Default)]
@@ -78,8 +41,11 @@ pub struct Search {
 /// A process that had a file mapped, and may have it still.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mapper {
+    /// As the recording has it.
     pub pid: Pid,
+    /// The first address of the map.
     pub start: VirtAddr,
+    /// The address just past it.
     pub end: VirtAddr,
 }
 

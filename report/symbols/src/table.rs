@@ -1,10 +1,11 @@
 //! A sorted table of symbols. Names stay where they lie until one is asked for.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::bytes::Bytes;
-use crate::{LinkAddr, demangle, plt};
+use crate::{LinkAddr, demangle};
 
 /// How many earlier symbols are checked for one that encloses an address.
 const NESTING: usize = 8;
@@ -20,7 +21,9 @@ pub struct SymbolIndex(pub u32);
 /// The symbol that covers an address. Aliases share one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Symbol {
+    /// Its place in its table, by which its name is found.
     pub index: SymbolIndex,
+    /// Its first address.
     pub start: LinkAddr,
 }
 
@@ -32,6 +35,7 @@ impl Symbol {
         Symbol { index: Symbol::UNLISTED, start }
     }
 
+    /// Whether the table has an entry, and so a name, for it.
     pub fn is_listed(self) -> bool {
         self.index != Symbol::UNLISTED
     }
@@ -113,10 +117,12 @@ impl SymbolTable {
         self.entries.len()
     }
 
+    /// Whether it can name no address.
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }
 
+    /// The symbol that covers this address.
     pub fn find(&self, address: LinkAddr) -> Option<Symbol> {
         let from = STRIDE * self.signposts.partition_point(|&start| start <= address.0).checked_sub(1)?;
         let after =
@@ -150,7 +156,7 @@ impl SymbolTable {
             let raw = self.raw_name(entry);
             (
                 entry.binding,
-                if demangled { demangle(&plt::in_usual_spelling(raw)).into_owned() } else { raw.to_vec() },
+                if demangled { demangle(&in_usual_spelling(raw)).into_owned() } else { raw.to_vec() },
             )
         });
         let underscores = |name: &[u8]| name.iter().take_while(|&&byte| byte == b'_').count();
@@ -179,4 +185,10 @@ impl SymbolTable {
 pub(crate) fn c_string_at(strings: &[u8], offset: u32) -> &[u8] {
     let rest = strings.get(offset as usize..).unwrap_or_default();
     &rest[..memchr::memchr(0, rest).unwrap_or(rest.len())]
+}
+
+/// mold calls its stubs `puts$plt`. A profile should not depend on the linker.
+fn in_usual_spelling(name: &[u8]) -> Cow<'_, [u8]> {
+    let target = name.strip_suffix(b"$plt").or(name.strip_suffix(b"$pltgot"));
+    target.map_or(name.into(), |target| [target, b"@plt"].concat().into())
 }

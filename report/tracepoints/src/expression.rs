@@ -1,6 +1,6 @@
 //! The compiled arguments of a print format, and their values as numbers and as bytes.
 
-use perfpipe_common::tracing::Field;
+use perfpipe_common::tracepoints::Field;
 
 use crate::types::Integer;
 

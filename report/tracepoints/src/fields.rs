@@ -1,7 +1,7 @@
 //! One field by itself: its typed value, and its text.
 
 use perfpipe_common::text::printable;
-use perfpipe_common::tracing::{Field, Storage};
+use perfpipe_common::tracepoints::{Field, Storage};
 
 use crate::Kernel;
 use crate::pointers::hex_bytes;
@@ -13,17 +13,24 @@ use crate::types::{Integer, Types};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FieldId(pub(crate) usize);
 
+/// What one field of a sample holds.
 #[derive(Clone, Copy, Debug)]
 pub enum Value<'a> {
+    /// A number of a signed type.
     Signed(i64),
+    /// A number of an unsigned type.
     Unsigned(u64),
+    /// A `bool`.
     Bool(bool),
+    /// A number that is best shown in hexadecimal, such as a pointer.
     Address(u64),
     /// It need not be printable.
     Text(&'a [u8]),
+    /// Several numbers of one type.
     Array(Elements<'a>),
 }
 
+/// The numbers of an array, not yet decoded.
 #[derive(Clone, Copy, Debug)]
 pub struct Elements<'a> {
     shape: &'a Shape,
@@ -31,6 +38,7 @@ pub struct Elements<'a> {
 }
 
 impl<'a> Elements<'a> {
+    /// Decodes each, in order.
     pub fn iter(self) -> impl Iterator<Item = Value<'a>> {
         elements(&self.shape.field, self.bytes, self.shape.element)
             .map(move |number| self.shape.typed(number))

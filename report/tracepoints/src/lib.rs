@@ -14,11 +14,10 @@ mod tests;
 mod tokens;
 mod types;
 
-use perfpipe_common::tracing::Tracepoint;
-
-pub use fields::{Elements, FieldId, Value};
+use perfpipe_common::tracepoints::Tracepoint;
 
 use fields::Shape;
+pub use fields::{Elements, FieldId, Value};
 use print::Sample;
 use template::Template;
 use types::Types;
@@ -27,6 +26,7 @@ use types::Types;
 pub trait Kernel {
     /// The function, as printable text, and how far into it the address is.
     fn function(&mut self, address: u64) -> Option<(&str, u64)>;
+    /// The constant string that a field points at.
     fn string(&self, address: u64) -> Option<&[u8]>;
 }
 
@@ -88,6 +88,7 @@ impl Printer {
         self.shapes.iter().enumerate().map(|(position, shape)| (FieldId(position), shape.name.as_str()))
     }
 
+    /// Whether the tracepoint has a field at this position.
     pub fn has(&self, id: FieldId) -> bool {
         id.0 < self.shapes.len()
     }

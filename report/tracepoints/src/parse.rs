@@ -1,6 +1,6 @@
 //! Parses the C expressions of a print format.
 
-use perfpipe_common::tracing::{Field, Storage, Tracepoint};
+use perfpipe_common::tracepoints::{Field, Storage, Tracepoint};
 
 use crate::expression::{Expression, Node, Operator};
 use crate::tokens::{self, Token};

@@ -4,10 +4,9 @@ use std::io::Write;
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use perfpipe_common::ByteOrder;
-use perfpipe_common::tracing::Field;
+use perfpipe_common::tracepoints::Field;
 
-use crate::print::digits;
-use crate::types::Integer;
+use crate::types::{Integer, digits};
 
 const AF_INET: u64 = 2;
 const AF_INET6: u64 = 10;

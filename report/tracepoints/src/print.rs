@@ -1,13 +1,13 @@
 //! Prints the pieces of a template for one sample.
 
 use perfpipe_common::text::printable;
-use perfpipe_common::tracing::Field;
+use perfpipe_common::tracepoints::Field;
 
 use crate::Kernel;
 use crate::expression::{Expression, Node};
 use crate::pointers::{self, Pointer};
 use crate::template::{Conversion, Flags, Piece, Radix, Style};
-use crate::types::Integer;
+use crate::types::{Integer, digits};
 
 /// A damaged width must not fill the memory.
 const WIDEST: usize = 256;
@@ -233,15 +233,6 @@ pub fn write_text(text: &[u8], out: &mut Vec<u8>) {
     } else {
         out.extend_from_slice(printable(text).as_bytes());
     }
-}
-
-/// At least `least` digits of so many `bits` each.
-#[inline]
-pub fn digits(value: u64, bits: u32, least: u32, out: &mut Vec<u8>) {
-    let count = (u64::BITS - value.leading_zeros()).div_ceil(bits).max(least);
-    out.extend(
-        (0..count).rev().map(|at| b"0123456789abcdef"[(value >> (bits * at)) as usize & ((1 << bits) - 1)]),
-    );
 }
 
 pub fn elements<'a>(field: &'a Field, bytes: &'a [u8], kind: Integer) -> impl Iterator<Item = u64> {

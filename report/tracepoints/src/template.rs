@@ -1,7 +1,7 @@
 //! Cuts a format string into literal text and conversions, and gives each conversion its arguments.
 
 use perfpipe_common::text::printable;
-use perfpipe_common::tracing::{Field, Tracepoint};
+use perfpipe_common::tracepoints::{Field, Tracepoint};
 
 use crate::expression::{Expression, Node};
 use crate::parse;

@@ -1,7 +1,7 @@
 //! Print formats over one made-up sample, in both byte orders. The expected texts follow from C's rules.
 
 use perfpipe_common::ByteOrder;
-use perfpipe_common::tracing::Tracepoint;
+use perfpipe_common::tracepoints::Tracepoint;
 use proptest::prelude::*;
 
 use crate::{Kernel, Printer};

@@ -1,6 +1,6 @@
 //! C's integer types, as the recorded kernel had them.
 
-use perfpipe_common::tracing::{Field, Storage, Tracepoint};
+use perfpipe_common::tracepoints::{Field, Storage, Tracepoint};
 
 /// A value of any of them is held in a `u64`, sign-extended if the type is signed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -122,4 +122,13 @@ impl Types {
         let kinds = [(4, true), (4, false), (8, true)].map(|(size, is_signed)| Integer { size, is_signed });
         Some((value, kinds.into_iter().find(fits).unwrap_or(Integer::unsigned(8))))
     }
+}
+
+/// At least `least` digits of so many `bits` each.
+#[inline]
+pub fn digits(value: u64, bits: u32, least: u32, out: &mut Vec<u8>) {
+    let count = (u64::BITS - value.leading_zeros()).div_ceil(bits).max(least);
+    out.extend(
+        (0..count).rev().map(|at| b"0123456789abcdef"[(value >> (bits * at)) as usize & ((1 << bits) - 1)]),
+    );
 }

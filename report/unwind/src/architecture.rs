@@ -19,8 +19,11 @@ impl Register {
 /// All are little-endian.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Architecture {
+    /// x86 in 64-bit mode.
     X86_64,
+    /// x86 in 32-bit mode.
     X86,
+    /// Arm's A64.
     Aarch64,
 }
 

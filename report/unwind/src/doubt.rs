@@ -3,28 +3,10 @@
 use perfpipe_common::VirtAddr;
 
 use crate::rule::{Basis, Kind};
-use crate::{Architecture, Code, Found, Frame, Stack};
+use crate::{Architecture, CallSite, Code, Found, Frame, Stack};
 
 /// That of the widest vectors.
 const LARGEST_ALIGNMENT: u64 = 64;
-
-/// The instruction before a return address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CallSite {
-    /// No file holds the code.
-    Unreadable,
-    NoCall,
-    /// It may lead to code without rules: it is indirect, or of a stub, or of such code itself.
-    Open,
-    /// A direct call of a function that has rules.
-    OfDescribed,
-}
-
-impl CallSite {
-    /// In the order of their numbers.
-    pub const ALL: [CallSite; 4] =
-        [CallSite::Unreadable, CallSite::NoCall, CallSite::Open, CallSite::OfDescribed];
-}
 
 /// Whose frame record the frame pointer of code without rules points at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,9 +4,9 @@
 //! knows nothing of processes, and caches nothing: its caller does, behind the [`Code`] trait.
 
 mod architecture;
+mod code;
 mod derive;
 mod doubt;
-mod expression;
 mod flow;
 mod frame;
 mod go;
@@ -21,11 +21,11 @@ mod tests;
 mod walk;
 
 pub use architecture::Architecture;
-pub use doubt::CallSite;
+pub use code::{CallSite, Code, Found};
 pub use flow::{direct_callee, returns_from, successor};
 pub use frame::{Frame, Stack};
 pub use outer::OuterFrames;
 pub use return_slot::ReturnSlot;
 pub use rule::Rule;
 pub use tables::{FrameTables, Scratch};
-pub use walk::{Code, End, Found, unwind};
+pub use walk::{End, unwind};

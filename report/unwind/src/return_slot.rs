@@ -14,9 +14,11 @@ use crate::{Architecture, Frame, Rule};
 pub enum ReturnSlot {
     /// In the record that the frame pointer points at, or else there is no caller.
     FrameRecord,
+    /// In aarch64's x30.
     LinkRegister,
     /// This many bytes above the stack pointer.
     Stack(u16),
+    /// Nothing tells.
     #[default]
     Unknown,
 }
@@ -25,6 +27,7 @@ impl ReturnSlot {
     /// So many bytes of the code before an instruction are of use.
     pub const CODE_BEFORE: u64 = 64;
 
+    /// From the rule at the instruction, or on aarch64 from the code that leads up to it.
     pub fn of(rule: Option<&Rule>, code_before: &[u8], architecture: Architecture) -> ReturnSlot {
         let by_code = (architecture == Architecture::Aarch64).then(|| after_arm_code(code_before)).flatten();
         match rule {
@@ -33,6 +36,7 @@ impl ReturnSlot {
         }
     }
 
+    /// At the first instruction of any function.
     pub fn at_entry(architecture: Architecture) -> ReturnSlot {
         by_rule(&Rule::at_entry(architecture, 0), architecture).unwrap_or_default()
     }

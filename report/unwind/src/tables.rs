@@ -39,6 +39,7 @@ pub struct FrameTables {
 }
 
 impl FrameTables {
+    /// Finds the binary's tables. Rules are worked out only when asked for.
     pub fn new(image: &Image, architecture: Architecture) -> FrameTables {
         let start = |name| image.section_range(name).map_or(0, |range| range.start.0);
         let header = image.frame_index();

@@ -10,44 +10,17 @@ use crate::architecture::Register;
 use crate::doubt::Owner;
 use crate::frame::Failure;
 use crate::rule::{Basis, Cfa, Kind};
-use crate::{Architecture, CallSite, Frame, OuterFrames, Rule, Stack, doubt, go, stubs};
+use crate::{Architecture, Code, Found, Frame, OuterFrames, Rule, Stack, doubt, go, stubs};
 
 /// More than fit in the largest copy of a stack. Signal frames that point at each other could go on forever.
 const MOST_FRAMES: usize = 8192;
 /// A frame pointer further than this from the stack pointer is some other number.
 const LARGEST_FRAME: u64 = 8 << 20;
 
-/// What is known of the code at an address.
-#[derive(Clone, Copy, Debug)]
-pub enum Found<'a> {
-    Unmapped,
-    NoRule,
-    Rule(&'a Rule),
-}
-
-impl Found<'_> {
-    #[inline]
-    fn basis(self) -> Basis {
-        if let Found::Rule(rule) = self { rule.basis } else { Basis::FramePointer }
-    }
-}
-
-/// The address space that a stack belongs to.
-pub trait Code {
-    fn find(&mut self, address: VirtAddr, is_return: bool) -> Found<'_>;
-
-    /// Asked only around code that has no table, and then of any word on the stack.
-    fn call_before(&mut self, address: VirtAddr) -> CallSite;
-
-    /// Whether the process has a JIT whose code may save the frame pointer without setting it, as HotSpot's does.
-    fn has_careless_jit(&mut self) -> bool {
-        false
-    }
-}
-
 /// Why a stack has no more frames.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum End {
+    /// The last frame has no caller, so the stack is whole.
     Outermost,
     /// The visitor wants no more.
     Enough,

@@ -5,9 +5,11 @@
 mod targets;
 
 use perfpipe_tests::Scratch;
-use targets::{events, jit, procfs, profile, recording, tracing, unwinder};
+use targets::{events, jit, procfs, profile, recording, tracepoints, unwinder};
 
+/// One parser, and how to exercise it.
 pub struct Target {
+    /// By which it is chosen on the command line.
     pub name: &'static str,
     /// Sound inputs.
     pub seeds: fn() -> Vec<Vec<u8>>,
@@ -15,10 +17,11 @@ pub struct Target {
     pub feed: fn(&[u8], &Scratch) -> bool,
 }
 
+/// Every parser that is fuzzed.
 pub const TARGETS: [Target; 9] = [
     Target { name: "perf-data", seeds: recording::seeds, feed: recording::feed },
-    Target { name: "aux", seeds: recording::trace_seeds, feed: recording::feed_trace },
-    Target { name: "tracing-data", seeds: tracing::seeds, feed: tracing::feed },
+    Target { name: "aux", seeds: recording::aux_seeds, feed: recording::feed_aux },
+    Target { name: "tracing-data", seeds: tracepoints::seeds, feed: tracepoints::feed },
     Target { name: "profile", seeds: profile::seeds, feed: profile::feed },
     Target { name: "events", seeds: events::seeds, feed: events::feed },
     Target { name: "proc", seeds: procfs::seeds, feed: procfs::feed },

@@ -9,12 +9,9 @@ use clap_complete::Shell;
 use perfpipe_record::commands::COMMANDS;
 use tempfile::TempDir;
 
+use crate::places::{DOCUMENTS, MAN_PAGES, ZSH_COMPLETION};
 use crate::tree::Tree;
 use crate::{completions, man, notices, process, topics, workspace};
-
-pub const DOCUMENTS: &str = "share/doc/perfpipe";
-pub const MAN_PAGES: &str = "share/man/man1";
-pub const ZSH_COMPLETION: &str = "share/zsh/site-functions/_perfpipe";
 
 pub fn gather(programs: &Path) -> Result<Tree> {
     let mut tree = Tree::default();

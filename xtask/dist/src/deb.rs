@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use perfpipe_record::commands::ABOUT;
 
-use crate::contents::{DOCUMENTS, MAN_PAGES, ZSH_COMPLETION};
+use crate::places::{DOCUMENTS, MAN_PAGES, ZSH_COMPLETION};
 use crate::tree::Tree;
 use crate::{VERSION, process};
 

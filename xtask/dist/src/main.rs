@@ -5,6 +5,7 @@ mod contents;
 mod deb;
 mod man;
 mod notices;
+mod places;
 mod process;
 mod topics;
 mod tree;

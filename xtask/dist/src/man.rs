@@ -8,7 +8,7 @@ use clap_mangen::roff::{Roff, bold, roman};
 use perfpipe_record::commands::{ABOUT, FIRST_STEP};
 
 use crate::VERSION;
-use crate::contents::DOCUMENTS;
+use crate::places::DOCUMENTS;
 use crate::topics::Topic;
 
 /// Each page with its name, such as `perfpipe-record`.

@@ -20,7 +20,7 @@ const OPERATIONS: [&[&str]; 3] =
 const RESULTS: [&[&str]; 2] = [&["refs", "reference", "ops", "access"], &["misses", "miss"]];
 
 /// An event by any of its names, or a raw one such as `r003c`.
-pub fn find(name: &str) -> Option<Counter> {
+pub(crate) fn find(name: &str) -> Option<Counter> {
     let name = name.to_ascii_lowercase();
     let core = |kind, config| Counter::new(kind, config, Origin::Core);
     (index_in(&HARDWARE, &name).map(|config| core(event_type::HARDWARE, config)))
@@ -36,7 +36,7 @@ pub fn cache_names() -> impl Iterator<Item = String> {
     all.filter_map(|(cache, operation, result)| cache_event(pack(cache, operation, result)? as usize))
 }
 
-pub fn names() -> impl Iterator<Item = String> {
+pub(crate) fn names() -> impl Iterator<Item = String> {
     HARDWARE.iter().chain(&SOFTWARE).copied().flatten().map(|&name| name.to_owned()).chain(cache_names())
 }
 

@@ -17,6 +17,7 @@ pub use tracefs::Tracefs;
 
 use crate::spec::EventSpec;
 
+/// What a machine can count. Names are looked up in it.
 #[derive(Debug)]
 pub struct Catalog {
     /// Sorted by name.
@@ -32,20 +33,22 @@ impl Catalog {
         Catalog { pmus, tracefs_places }
     }
 
+    /// Lists the PMUs in `/sys`.
     pub fn of_this_machine() -> Catalog {
         Catalog::new(Path::new("/sys/bus/event_source/devices"), tracefs::places())
     }
 
-    pub fn pmu(&self, name: &str) -> Option<&Pmu> {
+    pub(crate) fn pmu(&self, name: &str) -> Option<&Pmu> {
         self.pmus.iter().find(|pmu| pmu.name == name)
     }
 
     /// The PMU of each kind of core, if there are several kinds.
-    pub fn hybrid_pmus(&self) -> Vec<&Pmu> {
+    pub(crate) fn hybrid_pmus(&self) -> Vec<&Pmu> {
         let cores: Vec<_> = self.pmus.iter().filter(|pmu| pmu.is_core).collect();
         if cores.len() > 1 { cores } else { Vec::new() }
     }
 
+    /// The error says how to mount it, or how to get at it.
     pub fn tracefs(&self) -> Result<Tracefs> {
         Tracefs::find(&self.tracefs_places)
     }
@@ -104,6 +107,6 @@ pub fn suggestion(wrong: &str, names: impl IntoIterator<Item = impl AsRef<str>>)
 }
 
 /// A decimal number, or a hexadecimal one after `0x`.
-pub fn number(text: &str) -> Option<u64> {
+pub(crate) fn number(text: &str) -> Option<u64> {
     text.strip_prefix("0x").map_or_else(|| text.parse(), |hex| u64::from_str_radix(hex, 16)).ok()
 }

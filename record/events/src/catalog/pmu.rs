@@ -14,11 +14,14 @@ use crate::spec::{Counter, Origin};
 /// The files beside an alias that say how to show its counts.
 const NOT_ALIASES: [&str; 4] = [".scale", ".unit", ".per-pkg", ".snapshot"];
 
+/// A source of events that the kernel lists in sysfs.
 #[derive(Debug)]
 pub struct Pmu {
+    /// That of its folder, such as `cpu` or `power`.
     pub name: String,
     /// The type of its events.
-    pub kind: u32,
+    pub(crate) kind: u32,
+    /// Whether it is the counters of the processor's cores, or of one kind of them.
     pub is_core: bool,
     cpus: Option<Vec<Cpu>>,
     folder: PathBuf,
@@ -38,7 +41,7 @@ impl Pmu {
     }
 
     /// Its event whose configs are all zero.
-    pub fn counter(&self) -> Counter {
+    pub(crate) fn counter(&self) -> Counter {
         let origin = match self.kind {
             _ if self.is_core => Origin::Core,
             _ if self.name == coresight::PMU => Origin::HardwareTrace,
@@ -49,7 +52,7 @@ impl Pmu {
     }
 
     /// Ties a generic event to this kind of core.
-    pub fn adopt(&self, generic: &Counter) -> Counter {
+    pub(crate) fn adopt(&self, generic: &Counter) -> Counter {
         let mut counter = Counter { cpus: self.cpus.clone(), ..generic.clone() };
         if generic.kind == event_type::RAW {
             counter.kind = self.kind;
@@ -59,6 +62,7 @@ impl Pmu {
         counter
     }
 
+    /// The names of its events, sorted.
     pub fn aliases(&self) -> Vec<String> {
         let mut names = names_in(&self.folder.join("events"));
         names.retain(|name| !NOT_ALIASES.iter().any(|suffix| name.ends_with(suffix)));
@@ -66,34 +70,35 @@ impl Pmu {
     }
 
     /// The terms that a named event stands for.
-    pub fn alias(&self, name: &str) -> Option<String> {
+    pub(crate) fn alias(&self, name: &str) -> Option<String> {
         let name = self.aliases().into_iter().find(|alias| alias.eq_ignore_ascii_case(name))?;
         Some(fs::read_to_string(self.folder.join("events").join(name)).ok()?.trim().to_owned())
     }
 
+    /// The names of the terms that fill its configs, sorted.
     pub fn fields(&self) -> Vec<String> {
         names_in(&self.folder.join("format"))
     }
 
-    pub fn has_field(&self, name: &str) -> bool {
+    pub(crate) fn has_field(&self, name: &str) -> bool {
         self.fields().iter().any(|field| field == name)
     }
 
-    pub fn names_in(&self, folder: &str) -> Vec<String> {
+    pub(crate) fn names_in(&self, folder: &str) -> Vec<String> {
         names_in(&self.folder.join(folder))
     }
 
-    pub fn text(&self, file: &str) -> Option<String> {
+    pub(crate) fn text(&self, file: &str) -> Option<String> {
         Some(fs::read_to_string(self.folder.join(file)).ok()?.trim().to_owned())
     }
 
     /// The number in one of its files.
-    pub fn hexadecimal(&self, file: &str) -> Option<u32> {
+    pub(crate) fn hexadecimal(&self, file: &str) -> Option<u32> {
         u32::from_str_radix(self.text(file)?.trim_start_matches("0x"), 16).ok()
     }
 
     /// Whether it has the field, and `counter` gives that a value.
-    pub fn is_set(&self, field: &str, counter: &Counter) -> bool {
+    pub(crate) fn is_set(&self, field: &str, counter: &Counter) -> bool {
         self.layout(field).is_some_and(|(config, mask)| counter.configs[config] & mask != 0)
     }
 
@@ -102,7 +107,7 @@ impl Pmu {
     }
 
     /// Spreads `value` over the bits that the field has, from the lowest up.
-    pub fn set_field(&self, name: &str, value: u64, counter: &mut Counter) -> Result<()> {
+    pub(crate) fn set_field(&self, name: &str, value: u64, counter: &mut Counter) -> Result<()> {
         let (config, mask) = self.layout(name).with_context(|| {
             format!("sysfs does not say where {} of {} goes: use `config=`", quoted(name), quoted(&self.name))
         })?;

@@ -76,6 +76,7 @@ impl Tracefs {
         found
     }
 
+    /// Whether the kernel has the tracepoint of exactly this name.
     pub fn has(&self, system: &str, name: &str) -> bool {
         // One that may not be read is there all the same, and reading it explains what to do.
         !matches!(self.0.join(format!("events/{system}/{name}")).try_exists(), Ok(false))
@@ -88,7 +89,7 @@ impl Tracefs {
     }
 
     /// At least one tracepoint. Both parts may hold `*`, `?` and `[...]`.
-    pub fn tracepoints(&self, system: &str, name: &str) -> Result<Vec<Tracepoint>> {
+    pub(crate) fn tracepoints(&self, system: &str, name: &str) -> Result<Vec<Tracepoint>> {
         let typed = format!("{system}:{name}");
         let pattern = |text| {
             Pattern::new(text)
@@ -121,7 +122,7 @@ impl Tracefs {
     }
 
     /// The TRACING_DATA section for these tracepoints.
-    pub fn section<'a>(&self, tracepoints: impl Iterator<Item = &'a Tracepoint>) -> Result<Vec<u8>> {
+    pub(crate) fn section<'a>(&self, tracepoints: impl Iterator<Item = &'a Tracepoint>) -> Result<Vec<u8>> {
         let mut systems: BTreeMap<&str, BTreeMap<u64, &[u8]>> = BTreeMap::new();
         for tracepoint in tracepoints {
             systems.entry(&tracepoint.system).or_default().insert(tracepoint.id, &tracepoint.format);

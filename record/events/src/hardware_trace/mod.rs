@@ -22,9 +22,11 @@ const SINK_MASK: u64 = u32::MAX as u64;
 /// The event that takes hardware trace, and how it sets the units up.
 #[derive(Clone, Debug)]
 pub struct HardwareTrace {
+    /// Its position among the selected events.
     pub event: EventIndex,
     /// Every unit of the machine, as the event will set it up.
     units: Vec<Unit>,
+    /// Whether the units write times into the trace.
     pub has_timestamps: bool,
 }
 
@@ -60,6 +62,7 @@ impl HardwareTrace {
         Ok(Some(HardwareTrace { event, units, has_timestamps: options.timestamps }))
     }
 
+    /// Whether this CPU can be traced.
     pub fn has_unit_on(&self, cpu: Cpu) -> bool {
         self.units.binary_search_by_key(&cpu, |unit| unit.cpu).is_ok()
     }

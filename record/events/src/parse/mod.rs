@@ -1,4 +1,4 @@
-//! Turns `-e`, `--filter` and `--exclude-perf` into the list of events to sample.
+//! Turns `-e`, `--filter` and `--exclude-perf` into the list of events to open.
 
 mod lookup;
 mod syntax;
@@ -16,8 +16,11 @@ use crate::spec::{EventSpec, Membership, Origin};
 /// One flag. Their order matters, because a filter belongs to the `-e` before it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Choice {
+    /// A list such as `cycles:u,{cs,faults}`.
     Events(String),
+    /// For the tracepoints, or the hardware trace, of the list before.
     Filter(String),
+    /// Leaves perfpipe's own threads out of the tracepoints of the list before.
     ExcludeRecorder,
 }
 

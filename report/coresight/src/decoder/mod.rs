@@ -5,24 +5,22 @@
 //! the whole stretch. The steps are the same either way.
 
 mod a64;
-mod scene;
 #[cfg(test)]
 mod tests;
 mod walker;
 
 use perfpipe_common::coresight::Registers;
 use perfpipe_common::records::TimeConversion;
-pub use scene::{Context, Scene};
-pub use walker::Packet;
 use walker::Walker;
 
 use crate::DecoderError;
-use crate::opencsd::{FullDecoder, PacketReader};
+use crate::opencsd::{FullDecoder, Packet, PacketReader};
 use crate::step::{Program, Step};
 
 /// The steps of so many bytes are held while OpenCSD catches up.
 const REPLAYED_AT_ONCE: usize = 4096;
 
+/// Turns one unbroken stretch of one unit's trace into [`Step`]s, a piece at a time.
 #[derive(Debug)]
 pub struct Decoder<'a, P> {
     stretch: &'a [u8],
@@ -39,6 +37,7 @@ struct Shortcut {
 }
 
 impl<'a, P: Program> Decoder<'a, P> {
+    /// Nothing is decoded before [`feed`](Self::feed).
     pub fn new(stretch: &'a [u8], unit: Registers, conversion: TimeConversion) -> Result<Self, DecoderError> {
         let shortcut = Walker::new(unit, conversion).and_then(|walker| {
             Some(Box::new(Shortcut { reader: PacketReader::new(unit).ok()?, packets: Vec::new(), walker }))

@@ -41,7 +41,7 @@ fn instruction(random: &mut Rng) -> u32 {
     }
 }
 
-fn trace(random: &mut Rng) -> Vec<u8> {
+fn hardware_trace(random: &mut Rng) -> Vec<u8> {
     let address = |random: &mut Rng, header: u8| {
         let address = BASE as u32 + 4 * random.u32(..WORDS + 8);
         let [_, _, third, fourth] = address.to_le_bytes();
@@ -102,7 +102,7 @@ fn any_trace_gives_the_same_steps() {
     for _ in 0..1500 {
         let mut code = Code([(); 2].map(|()| (0..WORDS).map(|_| instruction(&mut random)).collect()), 0);
         let (steps, took_shortcut) =
-            decode_both_ways(&trace(&mut random), unit(&mut random), &mut code, &mut random);
+            decode_both_ways(&hardware_trace(&mut random), unit(&mut random), &mut code, &mut random);
         walked.extend(steps.into_iter().filter(|_| took_shortcut));
     }
     let count = |fits: fn(&Step) -> bool| walked.iter().filter(|step| fits(step)).count();

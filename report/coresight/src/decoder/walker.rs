@@ -5,41 +5,11 @@ use perfpipe_common::coresight::Registers;
 use perfpipe_common::records::TimeConversion;
 
 use super::a64::{Dialect, Instruction};
-use super::{Context, Scene};
-use crate::opencsd::has_recent_instructions;
+use crate::opencsd::{Packet, has_recent_instructions};
+use crate::scene::{Context, Scene};
 use crate::step::{Ending, Gap, InstructionSet, Program, Range, Step};
 
 const INSTRUCTION_SIZE: u8 = 4;
-
-#[derive(Clone, Copy, Debug)]
-pub enum Packet {
-    Sync,
-    /// It follows a `Sync`. In a plain one, no speculation or transaction is under way.
-    Info {
-        is_plain: bool,
-    },
-    On,
-    Overflow,
-    /// A bit for each branch, the oldest lowest.
-    Atoms {
-        taken: u32,
-        count: u8,
-    },
-    Address(VirtAddr),
-    Context(Context),
-    /// The address that follows is where it came, which may be the target of the branch before.
-    Exception {
-        number: u32,
-        is_at_target: bool,
-    },
-    ExceptionReturn,
-    Timestamp(u64),
-    TimestampMarker,
-    /// It says nothing of the program's way.
-    Aside,
-    Unusual,
-    Unreadable,
-}
 
 /// The walker has met what it does not know, and is of no more use.
 #[derive(Debug)]

@@ -10,7 +10,7 @@ use perfpipe_common::records::TimeConversion;
 
 use super::Tree;
 use crate::DecoderError;
-use crate::decoder::{Context, Scene};
+use crate::scene::{Context, Scene};
 use crate::step::{Ending, Gap, InstructionSet, Program, Range, Step};
 
 #[derive(Debug)]

@@ -11,7 +11,7 @@ use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
 pub use full::FullDecoder;
 use opencsd_sys as sys;
-pub use packets::PacketReader;
+pub use packets::{Packet, PacketReader};
 use perfpipe_common::coresight::Registers;
 
 use crate::DecoderError;

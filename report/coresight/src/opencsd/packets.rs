@@ -8,7 +8,37 @@ use perfpipe_common::coresight::Registers;
 
 use super::Tree;
 use crate::DecoderError;
-use crate::decoder::{Context, Packet};
+use crate::scene::Context;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Packet {
+    Sync,
+    /// It follows a `Sync`. In a plain one, no speculation or transaction is under way.
+    Info {
+        is_plain: bool,
+    },
+    On,
+    Overflow,
+    /// A bit for each branch, the oldest lowest.
+    Atoms {
+        taken: u32,
+        count: u8,
+    },
+    Address(VirtAddr),
+    Context(Context),
+    /// The address that follows is where it came, which may be the target of the branch before.
+    Exception {
+        number: u32,
+        is_at_target: bool,
+    },
+    ExceptionReturn,
+    Timestamp(u64),
+    TimestampMarker,
+    /// It says nothing of the program's way.
+    Aside,
+    Unusual,
+    Unreadable,
+}
 
 #[derive(Debug)]
 pub struct PacketReader(Tree);

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use perfpipe_common::abi::CpuMode;
-use perfpipe_common::tracing::Field;
+use perfpipe_common::tracepoints::Field;
 use perfpipe_common::{Metadata, VirtAddr};
 
 use super::Options;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use perfpipe_common::ByteOrder;
-use perfpipe_common::tracing::Tracepoint;
+use perfpipe_common::tracepoints::Tracepoint;
 use perfpipe_tracepoints::{Nameless, Printer};
 
 const FIELD: &str = "gfp_flags";

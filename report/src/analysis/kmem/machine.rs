@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 use perfpipe_common::text::parse_cpu_list;
-use perfpipe_common::tracing::{Tracepoint, Tracepoints, TracingData};
+use perfpipe_common::tracepoints::{Tracepoint, Tracepoints, TracingData};
 use perfpipe_common::{Cpu, FeatureId, Metadata};
 use serde::Serialize;
 

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use perfpipe_common::abi::SampleFormat;
 use perfpipe_common::text::printable;
-use perfpipe_common::tracing::Field;
+use perfpipe_common::tracepoints::Field;
 use perfpipe_common::{Metadata, Tid, VirtAddr};
 
 use super::Options;

@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, Hasher};
 use anyhow::{Result, ensure};
 use foldhash::quality::FixedState;
 use perfpipe_common::abi::{CpuMode, SampleFormat};
-use perfpipe_common::tracing::Field;
+use perfpipe_common::tracepoints::Field;
 use perfpipe_common::{Metadata, VirtAddr};
 
 use super::{Grouping, LockKind, Options};

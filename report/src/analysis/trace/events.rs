@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Result, ensure};
 use perfpipe_common::abi::event_type;
 use perfpipe_common::text::printable;
-use perfpipe_common::tracing::{Field, Storage, Tracepoint, Tracepoints};
+use perfpipe_common::tracepoints::{Field, Storage, Tracepoint, Tracepoints};
 use perfpipe_common::{EventIndex, Metadata, VirtAddr};
 
 use super::Options;

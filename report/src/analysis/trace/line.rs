@@ -1,6 +1,6 @@
 //! One thing that trace shows, before it is text or JSON.
 
-use perfpipe_common::tracing::Tracepoint;
+use perfpipe_common::tracepoints::Tracepoint;
 use perfpipe_common::{Cpu, Pid, Tid, Timestamp, VirtAddr};
 
 use super::abi::Call;

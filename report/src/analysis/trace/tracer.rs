@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
 use foldhash::HashMap;
-use perfpipe_common::tracing::Tracepoints;
+use perfpipe_common::tracepoints::Tracepoints;
 use perfpipe_common::{EventIndex, Metadata, Tid, Timestamp};
 
 use super::Options;

@@ -35,6 +35,7 @@ const LONGEST_TEXT: usize = 1 << 16;
 pub struct SourceFrame {
     /// The linkage name if there is one, else the plain name. It is not demangled.
     pub function: Option<Vec<u8>>,
+    /// The path of the source that `line` is in.
     pub file: Option<Vec<u8>>,
     /// In the innermost frame that of the address, and in the others that of the call.
     pub line: Option<u32>,

@@ -25,9 +25,11 @@ const WRITES_STACK_POINTER: u8 = 2;
 const DEEPEST: usize = 1024;
 const LONGEST_TEXT: usize = 1 << 16;
 
+/// One function in the tables that Go's runtime keeps, even in a stripped binary.
 #[derive(Clone, Copy, Debug)]
 pub struct GoFunction<'a> {
     tables: &'a GoTables,
+    /// Its entry point.
     pub start: LinkAddr,
     /// Where the next function starts.
     pub(super) limit: LinkAddr,
@@ -55,6 +57,7 @@ impl<'a> GoFunction<'a> {
         Some(GoFunction { tables, start: range.start, limit: range.end, fields, flags, data_count, lists })
     }
 
+    /// With its package, such as `main.work`. It is empty if the tables are damaged.
     pub fn name(&self) -> &'a [u8] {
         self.name_offset().map_or(&[], |offset| c_string_at(&self.tables.names, offset))
     }

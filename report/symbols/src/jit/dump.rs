@@ -24,14 +24,19 @@ const FLAG_ARCH_TIMESTAMP: u64 = 1;
 /// A function comes to lie at an address.
 #[derive(Clone, Copy, Debug)]
 pub struct CodeChange {
+    /// From when on, by the JIT's clock.
     pub time: Timestamp,
+    /// Its address in the process.
     pub start: VirtAddr,
+    /// In bytes.
     pub size: u64,
+    /// The offset by which the dump knows the function.
     pub code: ImageOffset,
     /// Where it was until now.
     pub moved_from: Option<VirtAddr>,
 }
 
+/// A jitdump: generated functions with their code, and when each lay where.
 #[derive(Debug)]
 pub struct JitDump {
     file: Option<JitFile>,
@@ -108,10 +113,12 @@ impl JitDump {
         (offset.0 < self.ends[index]).then_some(symbol)
     }
 
+    /// As the JIT wrote it.
     pub fn name(&self, index: SymbolIndex) -> &[u8] {
         self.functions.name(index)
     }
 
+    /// The offset just past the function's code.
     pub fn end(&self, index: SymbolIndex) -> ImageOffset {
         ImageOffset(self.ends[index.0 as usize])
     }

@@ -9,7 +9,7 @@ use perfpipe_common::{Pid, VirtAddr};
 use perfpipe_system::trust;
 use rustix::fs::{Mode, OFlags};
 
-use super::JitTrouble;
+use super::{JitTrouble, hex};
 
 /// Where perf maps and jitdumps are looked for.
 #[derive(Clone, Debug, Default)]
@@ -25,6 +25,7 @@ pub struct JitSearch {
 /// A recorded process.
 #[derive(Clone, Copy, Debug)]
 pub struct JitProcess {
+    /// As the recording has it.
     pub pid: Pid,
     /// Addresses that it mapped, which tell it from a later owner of its pid.
     pub landmarks: [VirtAddr; 2],
@@ -35,6 +36,7 @@ pub struct JitProcess {
 pub struct JitFile {
     /// Where it is looked for beneath `--symfs`.
     pub recorded: PathBuf,
+    /// Where it is on this machine.
     pub found: PathBuf,
     /// A path through `/proc` ends with its process, which may write until then. Others hold no descriptor.
     kept_open: Option<File>,
@@ -59,6 +61,7 @@ impl JitSearch {
             && innermost_pid(pid).is_none_or(|inner| inner == pid)
     }
 
+    /// The process's `/tmp/perf-PID.map`, which may be in its container.
     pub fn perf_map(&self, process: JitProcess) -> Option<JitFile> {
         let path = |pid: Pid| PathBuf::from(format!("/tmp/perf-{pid}.map"));
         let inner_pid = self.sees_processes().then(|| innermost_pid(process.pid)).flatten();
@@ -130,7 +133,7 @@ fn innermost_pid(pid: Pid) -> Option<Pid> {
 
 fn has_mapped(process: JitProcess) -> bool {
     let range = |line: &[u8]| {
-        let mut bounds = line.split(|byte| b"- ".contains(byte)).map(super::map::hex);
+        let mut bounds = line.split(|byte| b"- ".contains(byte)).map(hex);
         Some(bounds.next()??..bounds.next()??)
     };
     let maps = fs::read(format!("/proc/{}/maps", process.pid)).unwrap_or_default();

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 
-use super::{Functions, JitFile, JitProcess, JitSearch, JitTrouble, LONGEST_NAME};
+use super::{Functions, JitFile, JitProcess, JitSearch, JitTrouble, LONGEST_NAME, hex};
 use crate::{LinkAddr, Symbol, SymbolIndex};
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
@@ -71,15 +71,18 @@ impl PerfMap {
         self.functions.starts.len()
     }
 
+    /// Whether no line has named a function.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
 
+    /// The function of the latest line that covers this address.
     pub fn find(&self, address: LinkAddr) -> Option<Symbol> {
         let (_, &(end, index)) = self.ranges.range(..=address.0).next_back()?;
         (address.0 < end).then(|| Symbol { index, start: LinkAddr(self.functions.starts[index.0 as usize]) })
     }
 
+    /// As the JIT wrote it.
     pub fn name(&self, index: SymbolIndex) -> &[u8] {
         self.functions.name(index)
     }
@@ -160,11 +163,6 @@ fn parse(line: &[u8]) -> Option<(u64, u64, &[u8])> {
     let (start, size) = (number()?, number()?);
     let end = start.saturating_add(size);
     (end > start).then_some((start, end, rest))
-}
-
-pub(super) fn hex(word: &[u8]) -> Option<u64> {
-    let digits = word.strip_prefix(b"0x").or(word.strip_prefix(b"0X")).unwrap_or(word);
-    u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
 }
 
 #[cfg(test)]

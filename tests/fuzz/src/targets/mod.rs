@@ -5,7 +5,7 @@ pub mod jit;
 pub mod procfs;
 pub mod profile;
 pub mod recording;
-pub mod tracing;
+pub mod tracepoints;
 pub mod unwinder;
 
 use std::ffi::OsStr;

@@ -89,12 +89,12 @@ pub fn feed(input: &[u8], scratch: &Scratch) -> bool {
     is_read
 }
 
-pub fn trace_seeds() -> Vec<Vec<u8>> {
+pub fn aux_seeds() -> Vec<Vec<u8>> {
     let cases = ["ete-cid", "ete-speculation", "ete-timestamps", "simpleperf", "synthetic"];
     small(cases.into_iter().flat_map(|case| testdata(&format!("coresight/{case}"))))
 }
 
-pub fn feed_trace(input: &[u8], scratch: &Scratch) -> bool {
+pub fn feed_aux(input: &[u8], scratch: &Scratch) -> bool {
     const COMMANDS: [&str; 3] =
         ["--format folded --itrace=i1000ig", "script --itrace=ce", "inject --itrace=i5000ilT"];
     let images = needs::testdata("coresight/ete-cid/symfs");

@@ -5,7 +5,7 @@ use object::read::SymbolIndex;
 use object::read::elf::{FileHeader, Rela, SectionHeader, Sym};
 use object::{Endian, Endianness};
 
-use crate::elf::{ElfFile, Section};
+use super::{ElfFile, Section};
 
 /// Where a module's code is taken to start. It is not 0, which in debug information means "discarded".
 pub const FIRST_ADDRESS: u64 = 1 << 20;

@@ -2,9 +2,8 @@
 
 use gimli::{Encoding, EndianSlice, EvaluationResult, Expression, Format, LittleEndian, Location, Value};
 
+use super::{Failure, Frame, Stack};
 use crate::architecture::Register;
-use crate::frame::Failure;
-use crate::{Frame, Stack};
 
 /// An expression can loop. Real ones have a dozen steps at most.
 const MOST_STEPS: u32 = 256;

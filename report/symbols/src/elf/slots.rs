@@ -6,9 +6,10 @@ use object::elf;
 use object::read::SymbolIndex;
 use object::read::elf::{FileHeader, Rela, SectionHeader};
 
+use super::ElfFile;
 use crate::LinkAddr;
-use crate::elf::ElfFile;
 
+/// What the loader puts into one entry of the global offset table.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Slot {
     /// The address of this symbol, which may be in another binary.

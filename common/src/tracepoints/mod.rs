@@ -18,7 +18,9 @@ pub struct Tracepoints(HashMap<u64, Tracepoint>);
 /// The layout of a sample's raw field.
 #[derive(Clone, Debug)]
 pub struct Tracepoint {
+    /// What comes before the colon, such as `sched`.
     pub system: String,
+    /// What comes after it, such as `sched_switch`.
     pub name: String,
     /// Those that all tracepoints have come first, and start with `common_`.
     pub fields: Vec<Field>,
@@ -27,6 +29,7 @@ pub struct Tracepoint {
 }
 
 impl Tracepoints {
+    /// Parses the formats in TRACING_DATA. Without that section there are none.
     pub fn of(metadata: &Metadata) -> Tracepoints {
         let section = metadata.features.get(FeatureId::TRACING_DATA);
         let data = section.and_then(|section| TracingData::decode(section.rest(), metadata.order()));
@@ -36,6 +39,7 @@ impl Tracepoints {
         )
     }
 
+    /// The format of this event, if it is a tracepoint that the recording describes.
     pub fn get(&self, attr: &EventAttr) -> Option<&Tracepoint> {
         self.0.get(&attr.config).filter(|_| attr.kind == event_type::TRACEPOINT)
     }
@@ -58,6 +62,7 @@ impl Tracepoint {
         Some((values("ID:").next()?.parse().ok()?, tracepoint))
     }
 
+    /// The field of exactly this name.
     pub fn field(&self, name: &str) -> Option<&Field> {
         self.fields.iter().find(|field| field.name == name)
     }

@@ -3,20 +3,29 @@
 use crate::wire::until_nul;
 use crate::{ByteOrder, Cursor};
 
+/// One field of a tracepoint, as its format declares it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Field {
+    /// Without any brackets.
     pub name: String,
     /// The C type of the field, or of each element.
     pub type_name: String,
+    /// Where the value is, relative to `offset`.
     pub storage: Storage,
+    /// In bytes, from the start of the sample's raw field.
     pub offset: usize,
+    /// The bytes at `offset`: for dynamic data, those of the word that points to it.
     pub size: usize,
+    /// Whether its numbers are sign-extended.
     pub is_signed: bool,
+    /// That of the recording.
     pub order: ByteOrder,
 }
 
+/// How a field holds its value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Storage {
+    /// One number, in place.
     Scalar,
     /// So many elements, if the format gives a number. With a size of zero, it takes the rest of the sample.
     Array(Option<usize>),

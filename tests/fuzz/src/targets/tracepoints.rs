@@ -1,6 +1,6 @@
 //! The formats of tracepoints, and samples printed by them.
 
-use perfpipe_common::tracing::{Tracepoint, TracingData};
+use perfpipe_common::tracepoints::{Tracepoint, TracingData};
 use perfpipe_common::{ByteOrder, FeatureId, Recording};
 use perfpipe_tests::Scratch;
 use perfpipe_tracepoints::{Nameless, Printer};

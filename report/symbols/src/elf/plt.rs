@@ -1,15 +1,13 @@
 //! Names for the stubs of the procedure linkage table, which have no symbols of their own.
 
-use std::borrow::Cow;
-
 use foldhash::HashMap;
 use object::Endianness;
 use object::elf;
 use object::read::SymbolIndex;
 use object::read::elf::{FileHeader, Rel, Rela, SectionHeader};
 
+use super::{ElfFile, Section};
 use crate::LinkAddr;
-use crate::elf::{ElfFile, Section};
 use crate::table::{Binding, Entry, SymbolTable};
 
 const SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
@@ -26,12 +24,6 @@ enum Target {
     Symbol(u32),
     /// Whatever the function at this address picks.
     Resolver(u64),
-}
-
-/// mold calls its stubs `puts$plt`. A profile should not depend on the linker.
-pub fn in_usual_spelling(name: &[u8]) -> Cow<'_, [u8]> {
-    let target = name.strip_suffix(b"$plt").or(name.strip_suffix(b"$pltgot"));
-    target.map_or(name.into(), |target| [target, b"@plt"].concat().into())
 }
 
 /// Each stub is decoded, because their order is not that of the relocations in every linker's output.

@@ -1,15 +1,20 @@
 //! An ELF file of either width and byte order: its headers, and its symbols.
 
+mod plt;
+mod relocatable;
+mod slots;
+
 use object::Endianness;
 use object::elf::{self, FileHeader32, FileHeader64};
 use object::read::elf::{CompressionHeader, FileHeader, ProgramHeader, SectionHeader, Sym};
 use perfpipe_common::BuildId;
+pub use relocatable::FIRST_ADDRESS;
+pub use slots::{Slot, Slots};
 
 use crate::bytes::Bytes;
 use crate::compression::Packing;
-use crate::slots::{self, Slots};
 use crate::table::{Binding, Entry, SymbolTable, c_string_at};
-use crate::{ImageOffset, LinkAddr, Processor, plt, relocatable};
+use crate::{ImageOffset, LinkAddr, Processor};
 
 /// A part of the file that is loaded into memory.
 #[derive(Clone, Copy, Debug)]

@@ -14,6 +14,7 @@ type Formats<'a> = BTreeSet<&'a [u8]>;
 pub struct TracingData<'a> {
     /// The version, the word and page sizes, and the layout of the kernel's trace buffer.
     head: &'a [u8],
+    /// That of the recorded machine, in bytes.
     pub page_size: u32,
     ftrace: Formats<'a>,
     systems: BTreeMap<&'a [u8], Formats<'a>>,
@@ -22,6 +23,7 @@ pub struct TracingData<'a> {
 }
 
 impl<'a> TracingData<'a> {
+    /// Splits the section without parsing its formats. `None` if it is damaged.
     pub fn decode(section: &'a [u8], order: ByteOrder) -> Option<TracingData<'a>> {
         let mut fields = Cursor::new(section.strip_prefix(MAGIC)?, order);
         let _version = word(&mut fields)?;
@@ -66,6 +68,7 @@ impl<'a> TracingData<'a> {
         })
     }
 
+    /// Takes in the formats of another recording of the same boot.
     pub fn add(&mut self, other: TracingData<'a>) {
         self.ftrace.extend(other.ftrace);
         for (system, formats) in other.systems {
@@ -73,6 +76,7 @@ impl<'a> TracingData<'a> {
         }
     }
 
+    /// Appends the whole section.
     pub fn encode(&self, out: &mut Encoder<'_>) {
         encode_formats(&self.ftrace, out.bytes(self.head));
         out.u32(self.systems.len() as u32);

@@ -1,16 +1,20 @@
 //! The registers of one frame, and the step from them to the caller's.
 
+mod expression;
+
 use perfpipe_common::VirtAddr;
 use perfpipe_common::records::Registers;
 
 use crate::architecture::Register;
 use crate::rule::{Cfa, Recovery};
-use crate::{Architecture, Rule, expression};
+use crate::{Architecture, Rule};
 
 /// A copy of the top of a stack, which starts at the sampled stack pointer.
 #[derive(Clone, Copy, Debug)]
 pub struct Stack<'a> {
+    /// The address of the first byte.
     pub start: VirtAddr,
+    /// From there towards the callers.
     pub bytes: &'a [u8],
 }
 
@@ -38,6 +42,7 @@ impl Stack<'_> {
     }
 }
 
+/// The registers of one function's frame, as far as they are known.
 #[derive(Clone, Debug)]
 pub struct Frame {
     pub(crate) architecture: Architecture,
@@ -63,11 +68,13 @@ impl Frame {
         Some(frame)
     }
 
+    /// Where the frame's part of the stack starts.
     #[inline]
     pub fn stack_pointer(&self) -> VirtAddr {
         VirtAddr(self.values[usize::from(self.architecture.stack_pointer().0)])
     }
 
+    /// Where its function is running, or will go on.
     #[inline]
     pub fn program_counter(&self) -> VirtAddr {
         VirtAddr(self.values[usize::from(self.architecture.program_counter().0)])
