@@ -7,37 +7,32 @@
 pub mod abi;
 mod attr;
 mod build_id;
-pub mod cache;
 pub mod coresight;
 mod error;
 pub mod event_names;
 mod events;
-pub mod exit;
 pub mod features;
-pub mod host;
 mod ids;
 mod metadata;
 pub mod profile;
 mod read;
 pub mod records;
-pub mod siblings;
 pub mod text;
-pub mod tracing;
-pub mod trust;
+pub mod tracepoints;
 pub mod unwinding;
 mod wire;
 mod write;
 
 pub use attr::EventAttr;
-pub use build_id::{BuildId, BuildIdEntry};
+pub use build_id::BuildId;
 pub use error::{Fault, FormatError, ReadError};
 pub use events::{Event, EventIndex, EventTable};
 pub use features::{FeatureId, Features};
 pub use ids::{Cpu, EventId, FileOffset, Pid, Tid, Timestamp, VirtAddr};
 pub use metadata::Metadata;
 pub use read::{
-    Block, BlockReader, Body, Form, Input, PIPE_HEADER_SIZE, Placement, Recording, Section, is_recording,
+    Block, BlockReader, Body, Contents, Form, PIPE_HEADER_SIZE, Placement, Recording, Section, is_recording,
 };
-pub use records::{Record, Records};
+pub use records::{BuildIdEntry, Record, Records};
 pub use wire::{ByteOrder, Cursor, Encoder, Words};
-pub use write::{Destination, FileLayout, Standby, Writer, pipe_prologue};
+pub use write::{FileLayout, Standby, Writer, pipe_prologue};

@@ -9,7 +9,7 @@ use libc::{SIGHUP, SIGINT, SIGTERM, SIGUSR2, c_int};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
 
-use crate::session::Notice;
+use crate::notice::Notice;
 
 /// `timeout` and `sudo` deliver one request twice in a row. A signal this much later is a new one.
 const REPEAT_DELAY: Duration = Duration::from_secs(1);
@@ -17,6 +17,7 @@ const REPEAT_DELAY: Duration = Duration::from_secs(1);
 /// How the recorder ends once its output is complete.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
+    /// With this status.
     Exit(u8),
     /// Death by a signal, which is how shells and tools tell Ctrl-C from a failure.
     Signal(c_int),

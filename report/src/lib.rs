@@ -4,6 +4,8 @@
 //! the records into a `model`, `resolve` names the addresses of each sample, and `profile` adds them up
 //! for the `views`.
 
+#![allow(missing_docs)]
+
 mod analysis;
 mod annotate;
 mod archive;
@@ -36,7 +38,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 pub use cli::Cli;
-use perfpipe_common::exit;
+use perfpipe_system::exit;
 
 /// Runs a command to its end, and says why if it fails. A closed pipe is a success.
 pub fn run(cli: &Cli) -> ExitCode {

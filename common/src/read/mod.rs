@@ -33,12 +33,15 @@ pub enum Form {
 /// An opened perf.data.
 #[derive(Debug)]
 pub struct Recording {
+    /// How it was laid out.
     pub form: Form,
     /// In the pipe form, more may follow among the records: pass those to [`Metadata::absorb`].
     pub metadata: Metadata,
+    /// Its records, not yet read.
     pub body: Body,
     /// Set when the file was cut short or never finished. Its whole records can still be read.
     pub damage: Option<FormatError>,
+    /// Where its parts lie.
     pub placement: Placement,
 }
 
@@ -79,40 +82,42 @@ pub enum Body {
 /// What a path has turned out to hold. A pipe can be read only once, so what is no recording is handed on.
 #[derive(Debug)]
 #[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
-pub enum Input {
+pub enum Contents {
+    /// A perf.data in any form.
     Recording(Recording),
     /// The first bytes, and the file that has the rest.
     Other(Vec<u8>, File),
 }
 
-impl Input {
+impl Contents {
     /// Opens a file, a folder, a FIFO or, for `-`, standard input.
-    pub fn open(path: &Path) -> Result<Input, ReadError> {
+    pub fn open(path: &Path) -> Result<Contents, ReadError> {
         if path == Path::new("-") {
             return Self::from_file(io::stdin().as_fd().try_clone_to_owned()?.into());
         }
         let file = File::open(path)?;
         if file.metadata()?.is_dir() {
-            Recording::from_folder(path).map(Input::Recording)
+            Recording::from_folder(path).map(Contents::Recording)
         } else {
             Self::from_file(file)
         }
     }
 
-    fn from_file(mut file: File) -> Result<Input, ReadError> {
+    fn from_file(mut file: File) -> Result<Contents, ReadError> {
         let mut start = Vec::new();
         file.by_ref().take(PIPE_HEADER_SIZE as u64).read_to_end(&mut start)?;
         match Opening::decode(&start) {
-            Err(ReadError::Foreign) => Ok(Input::Other(start, file)),
-            opening => Recording::from_opening(opening?, &start, file).map(Input::Recording),
+            Err(ReadError::Foreign) => Ok(Contents::Other(start, file)),
+            opening => Recording::from_opening(opening?, &start, file).map(Contents::Recording),
         }
     }
 
+    /// For a caller that takes nothing else. The error says what it is instead.
     pub fn into_recording(self) -> Result<Recording, ReadError> {
         match self {
-            Input::Recording(recording) => Ok(recording),
-            Input::Other(start, _) if crate::profile::is_profile(&start) => Err(ReadError::Profile),
-            Input::Other(..) => Err(ReadError::Foreign),
+            Contents::Recording(recording) => Ok(recording),
+            Contents::Other(start, _) if crate::profile::is_profile(&start) => Err(ReadError::Profile),
+            Contents::Other(..) => Err(ReadError::Foreign),
         }
     }
 }
@@ -120,12 +125,12 @@ impl Input {
 impl Recording {
     /// Opens a file, a folder, a FIFO or, for `-`, standard input.
     pub fn open(path: &Path) -> Result<Recording, ReadError> {
-        Input::open(path)?.into_recording()
+        Contents::open(path)?.into_recording()
     }
 
     /// Reads from an open file or pipe, which must be at its start.
     pub fn from_file(file: File) -> Result<Recording, ReadError> {
-        Input::from_file(file)?.into_recording()
+        Contents::from_file(file)?.into_recording()
     }
 
     /// For the pipe of a child, whose exit status tells whether it has finished.
@@ -165,23 +170,23 @@ impl Recording {
         if !main.is_file() {
             return Err(ReadError::PlainFolder);
         }
-        let mut shards = Vec::new();
+        let mut others = Vec::new();
         for entry in fs::read_dir(folder)? {
             let path = entry?.path();
             let number =
                 path.file_name().and_then(|name| name.to_str()?.strip_prefix("data.")?.parse::<u32>().ok());
-            shards.extend(number.filter(|_| path.is_file()).map(|number| (number, path)));
+            others.extend(number.filter(|_| path.is_file()).map(|number| (number, path)));
         }
-        shards.sort();
+        others.sort();
         let map = |path: &Path| Section::map(File::open(path)?);
-        let shards = shards.iter().map(|(_, path)| map(path)).collect::<io::Result<_>>()?;
-        Self::from_sections(Form::Directory, map(&main)?, shards)
+        let others = others.iter().map(|(_, path)| map(path)).collect::<io::Result<_>>()?;
+        Self::from_sections(Form::Directory, map(&main)?, others)
     }
 
-    fn from_sections(form: Form, main: Section, shards: Vec<Section>) -> Result<Recording, ReadError> {
+    fn from_sections(form: Form, main: Section, others: Vec<Section>) -> Result<Recording, ReadError> {
         let FileHeader { metadata, data, damage, placement } = FileHeader::decode(main.bytes())?;
         let order = metadata.order();
-        let sections: Vec<Section> = std::iter::once(main.narrow(data)).chain(shards).collect();
+        let sections: Vec<Section> = std::iter::once(main.narrow(data)).chain(others).collect();
         let body = if sections.iter().any(|section| section.is_compressed(order)) {
             Body::Streamed(BlockReader::of_sections(sections, order))
         } else {

@@ -1,0 +1,52 @@
+//! The feature sections that say which machine, and which boot of it, a part was made on.
+
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::FileExt;
+use std::{env, fs};
+
+use perfpipe_common::{BuildId, FeatureId, Features};
+
+/// Readers parse the leading number to learn what the file can be trusted for.
+const VERSION: &str = concat!("6.1.perfpipe-", env!("CARGO_PKG_VERSION"));
+
+/// Describes this machine and this process's command line. What cannot be read is left out.
+pub fn features() -> Features {
+    let mut features = Features::default();
+    let names = rustix::system::uname();
+    let boot_id = fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    features.set_host(names.nodename().to_bytes(), boot_id.trim_ascii());
+    features.set_string(FeatureId::OSRELEASE, names.release().to_bytes());
+    features.set_string(FeatureId::ARCH, names.machine().to_bytes());
+    features.set_string(FeatureId::VERSION, VERSION.as_bytes());
+    features.set_command_line(&env::args_os().map(OsStringExt::into_vec).collect::<Vec<_>>());
+
+    let memory = rustix::system::sysinfo();
+    let kilobytes = u128::from(memory.totalram) * u128::from(memory.mem_unit) / 1024;
+    features.set(FeatureId::TOTAL_MEM, |out| _ = out.u64(kilobytes as u64));
+
+    let cpus = |list| perfpipe_common::text::parse_cpu_list(&fs::read_to_string(list).ok()?).ok();
+    if let Some(present) = cpus("/sys/devices/system/cpu/present")
+        && let Some(online) = cpus("/sys/devices/system/cpu/online")
+        && let Some(last) = present.last()
+    {
+        features.set(FeatureId::NRCPUS, |out| _ = out.u32(last.0 + 1).u32(online.len() as u32));
+    }
+    features
+}
+
+/// The build id of the running kernel.
+pub fn kernel_build_id() -> Option<BuildId> {
+    BuildId::of_notes(&fs::read("/sys/kernel/notes").ok()?)
+}
+
+/// The library that the kernel maps into every process of this one's word size.
+pub fn vdso() -> Option<Vec<u8>> {
+    let maps = fs::read("/proc/self/maps").ok()?;
+    let line = maps.split(|&byte| byte == b'\n').find(|line| line.ends_with(b" [vdso]"))?;
+    let mut bounds =
+        str::from_utf8(line).ok()?.split(['-', ' ']).map(|hex| u64::from_str_radix(hex, 16).ok());
+    let (start, end) = (bounds.next()??, bounds.next()??);
+    let mut bytes = vec![0; usize::try_from(end.checked_sub(start)?).ok()?];
+    fs::File::open("/proc/self/mem").ok()?.read_exact_at(&mut bytes, start).ok()?;
+    Some(bytes)
+}
