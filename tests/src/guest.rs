@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::env;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use crate::{Scratch, Tool, needs};
 
-/// The first boot also downloads a kernel.
+/// The first boot may also download a kernel.
 const PATIENCE: Duration = Duration::from_secs(800);
 
 /// The files that a script left behind in the guest, by name.
@@ -29,29 +29,30 @@ pub struct Guest {
 }
 
 impl Guest {
+    /// The x86_64 guest, with 8 CPUs in 2 nodes.
     pub const fn new(script: &'static str, programs: &'static [&'static str]) -> Guest {
         Guest { machine: Machine::X86_64, script, programs, files: OnceLock::new() }
     }
 
+    /// The aarch64 guest, which has a PMU. Of the stages it has only the recorder.
     pub const fn of_aarch64(script: &'static str, programs: &'static [&'static str]) -> Guest {
         Guest { machine: Machine::Aarch64, script, programs, files: OnceLock::new() }
     }
 
-    /// `None` if the test is to be skipped.
+    /// Boots the guest unless a test has done so. `None` if the test is to be skipped.
     pub fn files(&self) -> Option<&Files> {
         let (launcher, stages) = match self.machine {
-            Machine::X86_64 => {
-                let launcher = needs::testdata("run-in-vm").filter(|_| needs::x86_64())?;
-                (launcher, Tool::perfpipe().path().parent()?.to_owned())
-            }
-            Machine::Aarch64 => (needs::testdata("run-in-arm-vm")?, needs::aarch64_stages()?),
+            _ if !needs::debian() => return None,
+            Machine::X86_64 if !needs::x86_64() => return None,
+            Machine::X86_64 => ("run-in-vm", Tool::perfpipe().path().parent()?.to_owned()),
+            Machine::Aarch64 => ("run-in-arm-vm", needs::aarch64_stages()?),
         };
         // A failure is remembered too, or each test would boot again.
         let files = self.files.get_or_init(|| std::panic::catch_unwind(|| self.boot(launcher, &stages)).ok());
         Some(files.as_ref().expect("the guest failed: the first test that needed it shows why"))
     }
 
-    fn boot(&self, launcher: PathBuf, stages: &Path) -> Files {
+    fn boot(&self, launcher: &str, stages: &Path) -> Files {
         let (built, results) = (Scratch::new(), Scratch::new());
         let (sources, installed): (Vec<&str>, Vec<&str>) =
             self.programs.iter().partition(|name| name.contains('.'));
@@ -68,7 +69,8 @@ impl Guest {
         // Jobs have a home of their own, and the kernel is to be downloaded only once.
         let usual_cache = || env::home_dir().expect("the user has a home").join(".cache").into();
         let cache = env::var_os("XDG_CACHE_HOME").unwrap_or_else(usual_cache);
-        let job = built.job("bash", "").arg(launcher).env("XDG_CACHE_HOME", cache).patience(PATIENCE);
+        let launcher = format!("{}/machines/{launcher}", env!("CARGO_MANIFEST_DIR"));
+        let job = built.job(launcher, "").env("XDG_CACHE_HOME", cache).patience(PATIENCE);
         let job =
             job.arg(format!("{}/programs/{}", env!("CARGO_MANIFEST_DIR"), self.script)).arg(results.folder());
         let job = built.files().iter().fold(job, |job, name| job.arg(built.path(name)));

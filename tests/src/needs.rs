@@ -20,7 +20,7 @@ pub fn holds(is_met: bool, need: &str) -> bool {
     is_met
 }
 
-/// A file or folder of the test data that is kept outside the project.
+/// A file or folder of the test data: other people's recordings, which are kept outside the project.
 pub fn testdata(name: &str) -> Option<PathBuf> {
     // `cargo xtask test` runs these tests once more without the data, as a fresh clone would.
     if let Some((folder, test)) = path_in("PERFPIPE_TESTDATA_USERS").zip(thread::current().name()) {
@@ -85,6 +85,12 @@ pub fn root() -> bool {
 /// A machine whose programs run in the guest.
 pub fn x86_64() -> bool {
     holds(cfg!(target_arch = "x86_64"), "an x86_64 machine")
+}
+
+/// The system from whose mirror the guests take their kernels.
+pub fn debian() -> bool {
+    let release = fs::read_to_string("/etc/os-release").unwrap_or_default();
+    holds(release.lines().any(|line| line == "ID=debian"), "Debian, whose kernels the guests boot")
 }
 
 /// The right to sample the kernel, and to see its addresses.
