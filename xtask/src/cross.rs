@@ -33,6 +33,7 @@ pub fn recorder() -> Result<PathBuf> {
         .args(["--target", TARGET, "--target-dir"])
         .arg(&folder)
         .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", ARM_COMPILER.program)
+        .envs(workspace::QUICK_BUILD)
         // The guest compresses nothing, and optimizing zstd would take much of the time.
         .args(["--config", "profile.dev.package.zstd-sys.opt-level=0"])
         .run()?;

@@ -1,10 +1,12 @@
-//! The project's automation: `cargo xtask test`, `profile`, `bench`, `fuzz`, `install`, `dist` and `cross`.
+//! The project's automation, which `cargo xtask` runs.
 
 mod bench;
 mod check;
+mod circles;
 mod cross;
 mod dist;
 mod fuzz;
+mod machines;
 mod process;
 mod profile;
 mod readers;
@@ -22,7 +24,12 @@ use clap::Parser;
 #[command(bin_name = "cargo xtask", about = "Tests, benchmarks, installs and packages perfpipe")]
 enum Task {
     /// Install what the tests need, then check formatting, lints and every test
-    Test,
+    Test(check::Options),
+    /// Refuse modules that import each other, directly or through others
+    Circles {
+        /// The workspace's folder [default: this one's]
+        root: Option<PathBuf>,
+    },
     /// Build perfpipe, profile a command and print the report
     Profile {
         /// What to profile [default: a bundled example]
@@ -49,7 +56,8 @@ enum Task {
 
 fn main() -> ExitCode {
     let result = match Task::parse() {
-        Task::Test => check::everything(),
+        Task::Test(options) => check::run(&options),
+        Task::Circles { root } => circles::check(root.as_deref().unwrap_or(workspace::root())),
         Task::Profile { command } => profile::run(command),
         Task::Bench(options) => bench::run(&options),
         Task::Fuzz(options) => fuzz::run(&options),

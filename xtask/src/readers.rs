@@ -14,12 +14,12 @@ use crate::workspace;
 
 const GO: Tool = Tool { program: "go", package: "golang-go" };
 const PIP: Tool = Tool { program: "pip3", package: "python3-pip" };
+pub const PACKAGES: [Tool; 4] = [GO, PIP, NODE, NPM];
 const DUCKDB_VERSION: &str = "2.0.1";
 const FIREFOX_PROFILER_VERSION: &str = "0.10.0";
 
-/// Gives the variables that the tests need.
+/// Gives the variables that the tests need. [`PACKAGES`] must be installed.
 pub fn prepare() -> Result<Vec<(&'static str, PathBuf)>> {
-    tools::install(&[PIP, NODE, NPM])?;
     Ok(vec![
         ("PERFPIPE_PPROF", pprof()?),
         ("PERFPIPE_DUCKDB", duckdb()?),

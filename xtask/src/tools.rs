@@ -1,8 +1,10 @@
 //! Installs the programs that the tests and benchmarks run, where they are missing.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, ensure};
 
@@ -47,7 +49,7 @@ pub const FOR_GUEST: [Tool; 4] = [
 const BUSYBOX: Tool = Tool { program: "busybox", package: "busybox-static" };
 pub const NODE: Tool = Tool { program: "node", package: "nodejs" };
 pub const TMUX: Tool = Tool { program: "tmux", package: "tmux" };
-const SSH: Tool = Tool { program: "ssh", package: "openssh-client" };
+pub const FOR_CLUSTER: [Tool; 2] = [UNSHARE, Tool { program: "ssh", package: "openssh-client" }];
 pub const UNSHARE: Tool = Tool { program: "unshare", package: "util-linux" };
 
 impl Tool {
@@ -72,7 +74,9 @@ impl Tool {
 }
 
 pub fn install(tools: &[Tool]) -> Result<()> {
-    let missing: Vec<Tool> = tools.iter().copied().filter(Tool::is_missing).collect();
+    let mut seen = BTreeSet::new();
+    let missing: Vec<Tool> =
+        tools.iter().copied().filter(|tool| seen.insert(tool.program) && tool.is_missing()).collect();
     if missing.is_empty() {
         return Ok(());
     }
@@ -80,7 +84,7 @@ pub fn install(tools: &[Tool]) -> Result<()> {
     let advice = format!("install {programs} with this system's package manager, and try again");
     ensure!(Command::new("apt-get").arg("--version").works(), advice);
     eprintln!("Installing {programs}");
-    apt_get().arg("update").run().context(advice.clone())?;
+    update_lists().context(advice.clone())?;
     let packages = missing.iter().map(Tool::package_here).collect::<Vec<_>>().join(" ");
     apt_get()
         .args(["install", "--yes", "--no-install-recommends"])
@@ -106,7 +110,7 @@ pub fn install_32_bit_libraries() -> Result<()> {
         let package = format!("lib32stdc++-{}-dev", version.trim());
         let advice =
             "install the 32-bit C and C++ libraries with this system's package manager, and try again";
-        apt_get().arg("update").run().context(advice)?;
+        update_lists().context(advice)?;
         apt_get()
             .args(["install", "--yes", "--no-install-recommends", "libc6-dev-i386", &package])
             .run()
@@ -120,11 +124,10 @@ pub fn install_32_bit_libraries() -> Result<()> {
 }
 
 /// Gives a folder into which Slurm, munge and sshd are unpacked. Installing them would start their
-/// daemons, now and at every boot. Only their libraries are installed.
+/// daemons, now and at every boot. Only their libraries are installed. [`FOR_CLUSTER`] must be.
 pub fn cluster() -> Result<PathBuf> {
     const PACKAGES: [&str; 5] = ["munge", "slurmctld", "slurmd", "slurm-client", "openssh-server"];
     const ADVICE: &str = "the tests of many machines take Slurm and sshd from Debian's or Ubuntu's packages";
-    install(&[UNSHARE, SSH])?;
     let root = workspace::output_folder("tools/cluster")?;
     // The folder can outlast the libraries, as in a cache of CI.
     let finished = root.join("finished");
@@ -134,7 +137,7 @@ pub fn cluster() -> Result<PathBuf> {
     eprintln!("Unpacking {}", PACKAGES.join(", "));
     fs::remove_dir_all(&root)?;
     let downloads = workspace::output_folder("tools/cluster/packages")?;
-    apt_get().arg("update").run().context(ADVICE)?;
+    update_lists().context(ADVICE)?;
     Command::new("apt-get").arg("download").args(PACKAGES).current_dir(&downloads).read().context(ADVICE)?;
     let mut libraries = Vec::new();
     for entry in fs::read_dir(&downloads)? {
@@ -147,6 +150,12 @@ pub fn cluster() -> Result<PathBuf> {
     apt_get().args(["satisfy", "--yes", "--no-install-recommends"]).args(libraries).run().context(ADVICE)?;
     fs::write(finished, "")?;
     Ok(root)
+}
+
+/// Only the first call does anything.
+fn update_lists() -> Result<()> {
+    static IS_DONE: AtomicBool = AtomicBool::new(false);
+    if IS_DONE.swap(true, Ordering::Relaxed) { Ok(()) } else { apt_get().arg("update").run() }
 }
 
 fn apt_get() -> Command {
@@ -187,6 +196,7 @@ pub fn inferno(build: Build) -> Result<PathBuf> {
     if !path.exists() {
         workspace::cargo(&format!("install --locked inferno@0.12.8 --bin {PROGRAM} {options} --root"))
             .arg(root)
+            .envs(workspace::QUICK_BUILD)
             .run()?;
     }
     Ok(path)
@@ -207,7 +217,7 @@ fn quick_build(program: &str, version: &str) -> Result<PathBuf> {
     if !path.exists() {
         let mut install =
             workspace::cargo(&format!("install --locked --debug {program}@{version} --bin {program} --root"));
-        install.arg(root).env("CARGO_PROFILE_DEV_DEBUG", "0").run()?;
+        install.arg(root).envs(workspace::QUICK_BUILD).run()?;
     }
     Ok(path)
 }
@@ -228,6 +238,7 @@ pub fn samply(build: Build) -> Result<PathBuf> {
     if find().is_none() && !fetch.arg(&fetched).arg(format!("samply={VERSION}")).works() {
         workspace::cargo(&format!("install --locked {options} samply@{VERSION} --root"))
             .arg(&compiled)
+            .env("CARGO_PROFILE_DEV_DEBUG", "0")
             .run()?;
     }
     find().context("samply is still missing after it was installed")

@@ -1,4 +1,4 @@
-//! Lints the flame graph's page, and installs the browser that tests it.
+//! Lints the flame graph's page, and names the browser that tests it.
 
 use std::fs;
 use std::path::PathBuf;
@@ -7,18 +7,18 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::process::Run;
-use crate::tools::{self, NODE, Tool};
+use crate::tools::{NODE, Tool};
 use crate::workspace;
 
-const CHROMIUM: Tool = Tool { program: "chromium", package: "chromium" };
+pub const CHROMIUM: Tool = Tool { program: "chromium", package: "chromium" };
 pub const NPM: Tool = Tool { program: "npm", package: "npm" };
+pub const PACKAGES: [Tool; 3] = [NODE, NPM, CHROMIUM];
 const LINTERS: &str = "typescript@5.9.3 @types/node@20.19.25 eslint@9.39.1 @eslint/js@9.39.1";
 const PAGE: &str = "report/src/views/flame/page";
 const DRIVER: &str = "tests/suite/flame";
 
-/// Gives the variables that the tests need.
-pub fn prepare() -> Result<Vec<(&'static str, PathBuf)>> {
-    tools::install(&[NODE, NPM, CHROMIUM])?;
+/// [`PACKAGES`] must be installed.
+pub fn lint() -> Result<()> {
     let modules = install_linters()?;
     let linter = |name: &str| {
         let mut command = Command::new(modules.join(".bin").join(name));
@@ -28,8 +28,7 @@ pub fn prepare() -> Result<Vec<(&'static str, PathBuf)>> {
     for project in [PAGE, DRIVER] {
         linter("tsc").args(["--project", project, "--typeRoots"]).arg(modules.join("@types")).run()?;
     }
-    linter("eslint").args(["--config", &format!("{DRIVER}/eslint.config.cjs"), PAGE, DRIVER]).run()?;
-    Ok(vec![("PERFPIPE_CHROMIUM", CHROMIUM.program.into())])
+    linter("eslint").args(["--config", &format!("{DRIVER}/eslint.config.cjs"), PAGE, DRIVER]).run()
 }
 
 /// Gives their `node_modules`.

@@ -30,6 +30,11 @@ pub fn cargo(arguments: &str) -> Command {
     cargo
 }
 
+/// The variables with which cargo is done soonest. A failed test names its own line without debug information, and
+/// optimizing OpenCSD takes longer than all the decoding that the tests do.
+pub const QUICK_BUILD: [(&str, &str); 3] =
+    [("CARGO_INCREMENTAL", "0"), ("CARGO_PROFILE_DEV_DEBUG", "0"), ("CXXFLAGS", "-O0")];
+
 /// Builds every stage with optimization, and gives the launcher. `PERFPIPE_BIN_DIR` names a folder of
 /// binaries to use instead.
 pub fn release_launcher() -> Result<PathBuf> {

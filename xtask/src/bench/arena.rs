@@ -1,6 +1,5 @@
 //! The folder that the races run in, and the programs that take part.
 
-use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -8,8 +7,8 @@ use anyhow::{Context, Result};
 
 use super::job::Job;
 use crate::process::Run;
-use crate::tools::{self, Build, PERF};
-use crate::workspace;
+use crate::tools::{self, Build, C_COMPILER, CPP_COMPILER, PERF};
+use crate::{machines, workspace};
 
 /// How much `--quick` shrinks each workload.
 const QUICK_DIVISOR: u32 = 50;
@@ -26,11 +25,11 @@ pub struct Arena {
 
 impl Arena {
     pub fn new(seed: u64, quick: bool) -> Result<Arena> {
-        tools::install(&[PERF])?;
+        tools::install(&[C_COMPILER, CPP_COMPILER, PERF])?;
         let mut perfs = Vec::new();
-        for path in [Some("perf".into()), env::var_os("PERFPIPE_NEW_PERF")].into_iter().flatten() {
+        for path in [Some("perf".into()), machines::new_perf()?].into_iter().flatten() {
             let version = Command::new(&path).arg("--version").read()?;
-            perfs.push((version.trim().replace("version ", ""), path.into()));
+            perfs.push((version.trim().replace("version ", ""), path));
         }
         let folder =
             workspace::output_folder(&format!("bench/seed-{seed}{}", if quick { "-quick" } else { "" }))?;
@@ -65,7 +64,7 @@ impl Arena {
         self.job("perf")
     }
 
-    /// The perf that `PERFPIPE_NEW_PERF` names.
+    /// perf 7.2 or later, if this system can have it.
     pub fn new_perf(&self) -> Option<Job> {
         self.perfs.get(1).map(|(_, path)| self.job(path))
     }

@@ -9,8 +9,8 @@ use anyhow::{Result, ensure};
 
 use super::answer::Answer;
 use super::arena::Arena;
+use super::contest::Contest;
 use super::job::Job;
-use super::rows::Contest;
 use super::stacks::{FIELDS, Stacks};
 use super::workloads::{cached, deep};
 use crate::process::{Run, is_root};

@@ -1,15 +1,14 @@
-//! The rows for CoreSight trace.
+//! The rows for CoreSight's hardware trace.
 
-use std::path::Path;
 use std::{env, fs};
 
 use anyhow::{Context, Result};
 
 use super::answer::Answer;
 use super::arena::Arena;
+use super::contest::{Contest, LacksTestData};
 use super::job::Job;
-use super::lengthen::repeated_trace;
-use super::rows::Contest;
+use super::lengthen::repeated_hardware_trace;
 use super::workloads::cached;
 
 const REPEATS: u32 = 1000;
@@ -26,12 +25,13 @@ pub fn report(arena: &Arena) -> Result<Contest> {
 }
 
 fn race(arena: &Arena, command: &str, answer: impl Fn(Job) -> Result<Answer>) -> Result<Contest> {
-    let perf = arena.new_perf().context("this row needs PERFPIPE_NEW_PERF")?;
-    let case = Path::new(&env::var_os("PERFPIPE_TESTDATA").context("this row needs PERFPIPE_TESTDATA")?)
-        .join("coresight/ete-cid");
-    let input = cached(arena, "trace.data", |output| {
-        let long = repeated_trace(&fs::read(case.join("perf.data"))?, arena.size(REPEATS))
-            .context("the recording has no trace")?;
+    let folder = env::var_os("PERFPIPE_TESTDATA").and_then(|folder| std::path::absolute(folder).ok());
+    let case = folder.map(|folder| folder.join("coresight/ete-cid")).filter(|case| case.exists());
+    let case = case.ok_or(LacksTestData)?;
+    let perf = arena.new_perf().context("this row needs Debian, or PERFPIPE_NEW_PERF")?;
+    let input = cached(arena, "coresight.data", |output| {
+        let long = repeated_hardware_trace(&fs::read(case.join("perf.data"))?, arena.size(REPEATS))
+            .context("the recording has no hardware trace")?;
         Ok(fs::write(arena.folder.join(output), long)?)
     })?;
     let job = |tool: Job| {

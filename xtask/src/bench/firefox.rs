@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use super::answer::Answer;
 use super::arena::Arena;
+use super::contest::Contest;
 use super::copied_stacks::rustc;
-use super::rows::Contest;
 use crate::tools;
 
 /// Where a copy ends, and in code without rules, samply guesses at frames that perfpipe leaves out.

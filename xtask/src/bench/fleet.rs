@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::answer::Answer;
 use super::arena::Arena;
-use super::rows::Contest;
+use super::contest::Contest;
 use super::workloads::cached;
 use crate::readers;
 

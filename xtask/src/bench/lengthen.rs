@@ -31,7 +31,7 @@ fn set_word(bytes: &mut [u8], at: usize, value: u64) {
 }
 
 /// A recording with one fragment, as if its program had run that many times.
-pub fn repeated_trace(recording: &[u8], times: u32) -> Option<Vec<u8>> {
+pub fn repeated_hardware_trace(recording: &[u8], times: u32) -> Option<Vec<u8>> {
     let start = word(recording, DATA_OFFSET)? as usize;
     let (mut long, mut rest) =
         (recording[..start].to_vec(), &recording[start..][..word(recording, DATA_SIZE)? as usize]);

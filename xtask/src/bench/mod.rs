@@ -2,6 +2,7 @@
 
 mod answer;
 mod arena;
+mod contest;
 mod copied_stacks;
 mod coresight;
 mod endurance;
@@ -23,6 +24,7 @@ use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
 
 use arena::Arena;
+use contest::LacksTestData;
 use rows::Row;
 use stopwatch::Cost;
 
@@ -84,6 +86,9 @@ pub fn run(options: &Options) -> Result<()> {
                 if !options.quick && outcome.shortfall(row).is_some() {
                     failed.push(row.name);
                 }
+            }
+            Err(error) if error.is::<LacksTestData>() && options.rows.is_empty() => {
+                println!("{:<17}left out: {error}", row.name);
             }
             Err(error) => {
                 eprintln!("{}: {error:#}", row.name);
@@ -154,5 +159,5 @@ impl Outcome {
 
 fn print_line([name, figures @ .., verdict, peer]: [&str; 10]) {
     let figures: String = figures.iter().map(|figure| format!("{figure:>10}")).collect();
-    println!("{name:<15}{figures}  {verdict:<10}{peer}");
+    println!("{name:<17}{figures}  {verdict:<10}{peer}");
 }

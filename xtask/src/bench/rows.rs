@@ -6,6 +6,7 @@ use anyhow::{Result, anyhow};
 
 use super::answer::Answer;
 use super::arena::Arena;
+use super::contest::Contest;
 use super::job::Job;
 use super::workloads::{self, deep, deep_compressed, deep_stream, forks};
 use super::{copied_stacks, coresight, firefox, fleet, sched};
@@ -19,12 +20,6 @@ pub struct Row {
     pub max_megabytes: Option<u64>,
     /// Makes the inputs, and checks that both sides give the same answer, which also warms the cache.
     pub prepare: fn(&Arena) -> Result<Contest>,
-}
-
-pub struct Contest {
-    pub ours: Job,
-    /// By name. The fastest counts.
-    pub peers: Vec<(String, Job)>,
 }
 
 const fn row(name: &'static str, floor: f64, goal: f64, prepare: fn(&Arena) -> Result<Contest>) -> Row {
@@ -48,12 +43,12 @@ pub const ALL: &[Row] = &[
     row("inlines", 20.0, 50.0, copied_stacks::inlines),
     row("sched-timehist", 5.0, 10.0, sched::timehist),
     row("sched-latency", 5.0, 10.0, sched::latency),
-    row("trace-script", 3.0, 6.0, coresight::script),
-    row("trace-report", 3.0, 6.0, coresight::report),
+    row("coresight-script", 3.0, 6.0, coresight::script),
+    row("coresight-report", 3.0, 6.0, coresight::report),
     row("synth", 2.5, 5.0, synth),
     row("record-true", 10.0, 30.0, record_true),
     row("merge", 0.8, 1.0, |arena| merge(arena, 1)),
-    row("merge-shards", 0.8, 1.0, |arena| merge(arena, 3)),
+    row("merge-parts", 0.8, 1.0, |arena| merge(arena, 3)),
     row("merge-profiles", 10.0, 20.0, fleet::race),
 ];
 

@@ -6,8 +6,8 @@ use anyhow::Result;
 
 use super::answer::Answer;
 use super::arena::Arena;
+use super::contest::Contest;
 use super::job::Job;
-use super::rows::Contest;
 use super::workloads::messages;
 
 const EXACT: f64 = 0.0;

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use super::arena::Arena;
 use super::job::Job;
 use crate::process::is_root;
-use crate::tools::{self, C_COMPILER, UNSHARE};
+use crate::tools::{self, UNSHARE};
 use crate::workspace;
 
 const DEEP_MILLISECONDS: u32 = 26_000;
@@ -29,7 +29,6 @@ pub fn cached(
     make: impl FnOnce(&str) -> Result<()>,
 ) -> Result<&'static str> {
     if !arena.folder.join(name).exists() {
-        tools::install(&[C_COMPILER])?;
         eprintln!("Making {name}");
         let partial = format!("{name}.partial");
         make(&partial)?;

@@ -1,0 +1,52 @@
+//! Gets the other programs that the tests run.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::lints;
+use crate::process::side_by_side;
+use crate::tools::{self, ARM_COMPILER, ARM_EMULATOR, Build, NODE, PERF, TMUX};
+use crate::{cross, dist, machines, readers, web};
+
+/// Installs the system's packages, all at once because each call of apt takes seconds.
+pub fn install() -> Result<()> {
+    let groups = [
+        &[PERF, ARM_COMPILER, ARM_EMULATOR, NODE, TMUX][..],
+        &lints::LINTERS,
+        &tools::FOR_SYMBOLS,
+        &tools::FOR_GUEST,
+        &tools::FOR_CLUSTER,
+        &dist::FOR_TESTS,
+        &readers::PACKAGES,
+        &web::PACKAGES,
+    ];
+    tools::install(&groups.concat())?;
+    tools::install_32_bit_libraries()
+}
+
+/// Fetches and compiles the rest, after [`install`], and gives the variables that name them to the tests.
+pub fn prepare() -> Result<Vec<(&'static str, PathBuf)>> {
+    let (fetched, compiled) = side_by_side(fetch, compile);
+    Ok([fetched?, compiled?].concat())
+}
+
+fn fetch() -> Result<Vec<(&'static str, PathBuf)>> {
+    let mut variables = vec![
+        ("PERFPIPE_CHROMIUM", web::CHROMIUM.program.into()),
+        ("PERFPIPE_CLUSTER", tools::cluster()?),
+        ("PERFPIPE_SAMPLY", tools::samply(Build::Quick)?),
+    ];
+    variables.extend(readers::prepare()?);
+    variables.extend(machines::new_perf()?.map(|perf| ("PERFPIPE_NEW_PERF", perf)));
+    machines::fetch_guests()?;
+    Ok(variables)
+}
+
+fn compile() -> Result<Vec<(&'static str, PathBuf)>> {
+    Ok(vec![
+        ("PERFPIPE_AARCH64_DIR", cross::recorder()?),
+        ("PERFPIPE_INFERNO", tools::inferno(Build::Quick)?),
+        ("PERFPIPE_FLAMEGRAPH", tools::flamegraph()?),
+    ])
+}
