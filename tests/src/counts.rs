@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{Debug, Write};
 
+/// How often each key was seen.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Counts<K>(BTreeMap<K, u64>);
 
@@ -18,10 +19,12 @@ impl<K: Ord> FromIterator<(K, u64)> for Counts<K> {
 }
 
 impl<K: Ord + Debug> Counts<K> {
+    /// The sum of all counts.
     pub fn total(&self) -> u64 {
         self.0.values().sum()
     }
 
+    /// The keys that were seen, in their order.
     pub fn keys(&self) -> impl Iterator<Item = &K> {
         self.0.keys()
     }

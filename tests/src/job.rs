@@ -16,6 +16,7 @@ use crate::Outcome;
 /// Only there to turn a hang into a failure, so it is far beyond what a loaded machine needs.
 const PATIENCE: Duration = Duration::from_secs(120);
 
+/// A command that has yet to start, with a scratch folder as its home.
 #[must_use]
 pub struct Job {
     command: Command,
@@ -47,11 +48,13 @@ impl Job {
         arguments.split_whitespace().fold(self, Job::arg)
     }
 
+    /// Adds one argument, which may hold spaces.
     pub fn arg(mut self, argument: impl AsRef<OsStr>) -> Job {
         self.command.arg(argument);
         self
     }
 
+    /// Sets a variable.
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Job {
         self.command.env(name, value);
         self
@@ -72,6 +75,7 @@ impl Job {
         Job { upstream: Some(Box::new(self)), ..next }
     }
 
+    /// Starts the command, and does not wait for it.
     #[track_caller]
     pub fn spawn(mut self) -> Running {
         let upstream = self.upstream.map(|upstream| {
@@ -93,11 +97,13 @@ impl Job {
         }
     }
 
+    /// Runs the command to its end, whatever its status.
     #[track_caller]
     pub fn run(self) -> Outcome {
         self.spawn().finish()
     }
 
+    /// Runs a command that must succeed.
     #[track_caller]
     pub fn succeeds(self) -> Outcome {
         self.run().assert_success()
@@ -121,6 +127,7 @@ pub struct Running {
 }
 
 impl Running {
+    /// The id of the command's process, and of its group.
     pub fn pid(&self) -> u32 {
         self.child.id()
     }

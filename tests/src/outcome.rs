@@ -3,18 +3,24 @@
 use std::fmt;
 use std::process::ExitStatus;
 
+/// What a command that has ended left behind.
 pub struct Outcome {
     pub(crate) line: String,
+    /// How it ended.
     pub status: ExitStatus,
+    /// Its output, unless that was sent elsewhere.
     pub stdout: Vec<u8>,
+    /// Its messages.
     pub stderr: String,
 }
 
 impl Outcome {
+    /// The output as text.
     pub fn text(&self) -> String {
         String::from_utf8_lossy(&self.stdout).into_owned()
     }
 
+    /// Asserts the exit status 0.
     #[track_caller]
     pub fn assert_success(self) -> Outcome {
         assert!(self.status.success(), "{self}");

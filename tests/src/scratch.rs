@@ -18,6 +18,7 @@ impl Default for Scratch {
 }
 
 impl Scratch {
+    /// Makes an empty folder.
     pub fn new() -> Scratch {
         Scratch::default()
     }
@@ -27,14 +28,17 @@ impl Scratch {
         Job::new(self.folder(), program.as_ref()).args(arguments)
     }
 
+    /// A command of this profiler.
     pub fn tool(&self, tool: &Tool, arguments: &str) -> Job {
         self.job(tool.path(), arguments)
     }
 
+    /// A command of perfpipe.
     pub fn perfpipe(&self, arguments: &str) -> Job {
         self.tool(&Tool::perfpipe(), arguments)
     }
 
+    /// A command of the system's perf.
     pub fn perf(&self, arguments: &str) -> Job {
         self.tool(&Tool::perf(), arguments)
     }
@@ -46,19 +50,23 @@ impl Scratch {
         self.tool(tool, "record -N --no-bpf-event -e cpu-clock").args(arguments).succeeds();
     }
 
+    /// Where the folder is.
     pub fn folder(&self) -> &Path {
         self.0.path()
     }
 
+    /// Where a file of this name is, or would be.
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder().join(name)
     }
 
+    /// The bytes of a file that must exist.
     #[track_caller]
     pub fn read(&self, name: &str) -> Vec<u8> {
         fs::read(self.path(name)).expect("the file can be read")
     }
 
+    /// Makes or replaces a file.
     #[track_caller]
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
         fs::write(self.path(name), contents).expect("the file can be written");

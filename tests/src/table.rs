@@ -6,16 +6,20 @@ use crate::{Counts, Job, Scratch, Tool};
 /// No name in the tests holds this, whereas C++ names hold commas and spaces.
 const SEPARATOR: char = '^';
 
+/// What a report lists, for all its events.
 pub struct Table {
+    /// In the order in which they were printed.
     pub rows: Vec<Row>,
 }
 
+/// One line of a [`Table`].
 #[derive(Debug)]
 pub struct Row {
     /// Without modifiers such as `:u`.
     pub event: String,
     /// In hundredths of a percent: children and self, or self alone.
     pub shares: Vec<u64>,
+    /// Its own samples, without those of its callees.
     pub samples: u64,
     /// A cell for each sort key. A symbol is without its `[.]` or `[k]`.
     pub keys: Vec<String>,

@@ -24,13 +24,14 @@ impl Tool {
         Tool("perf".into())
     }
 
-    /// perf 7.2 or later. Without one, the test is reported as skipped.
+    /// perf 7.2 or later, which `cargo xtask test` fetches. Without one, the test is reported as skipped.
     pub fn new_perf() -> Option<Tool> {
         let path = needs::path_in("PERFPIPE_NEW_PERF");
         needs::holds(path.is_some(), "PERFPIPE_NEW_PERF to name perf 7.2 or later");
         path.map(Tool)
     }
 
+    /// The program, as a path or as a name on the PATH.
     pub fn path(&self) -> &Path {
         &self.0
     }

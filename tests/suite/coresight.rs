@@ -1,4 +1,4 @@
-//! CoreSight trace gives the instructions that ran, and perf's samples.
+//! CoreSight's hardware trace gives the instructions that ran, and perf's samples.
 
 mod board;
 
@@ -183,7 +183,7 @@ fn an_image_that_does_not_fit_is_named() {
 }
 
 #[test]
-fn a_file_that_ends_within_its_trace_gives_the_start() {
+fn a_file_that_ends_within_its_hardware_trace_gives_the_start() {
     let board = busy(Protocol::Ete, Set::A64, Ring::Raw, 400);
     board.scratch.write("perf.data", &board.scratch.read("perf.data")[..board.save()[2] as usize + 250]);
     let kept = instructions(script(&board));
@@ -206,7 +206,7 @@ fn recordings_without_their_data_or_their_kernel_say_so() {
 }
 
 #[test]
-fn damaged_trace_and_headers_never_crash() {
+fn damaged_hardware_trace_and_headers_never_crash() {
     let mut random = fastrand::Rng::with_seed(3);
     for (protocol, set) in [(Protocol::Etm3, Set::T32), (Protocol::Ptm, Set::A32), (Protocol::Ete, Set::A64)]
     {

@@ -1,4 +1,5 @@
-//! A made-up board: programs of branches and no-ops, the trace of random walks through them, and a recording.
+//! A made-up board: programs of branches and no-ops, the hardware trace of random walks through them, and a
+//! recording.
 
 use std::fs::File;
 
@@ -183,18 +184,18 @@ impl Board {
 
     /// One fragment, in which each of these threads takes so many branches in turn.
     pub fn run(&mut self, cpu: u32, turns: &[(i32, &Program, usize)]) {
-        let mut trace = match self.protocol {
+        let mut packets = match self.protocol {
             Protocol::Etm3 | Protocol::Ptm => [&[0; 5][..], &[0x80]].concat(),
             Protocol::Etm4 | Protocol::Ete => [&[0; 11][..], &[0x80, 0x01, 0x00]].concat(),
         };
         for &(tid, program, branches) in turns {
-            trace.extend(self.start(tid));
+            packets.extend(self.start(tid));
             let mut block = 0;
             for _ in 0..branches {
                 let ((addresses, target), is_taken) =
                     (&program.blocks[block], block == BLOCKS - 1 || self.random.bool());
                 self.ran.extend(addresses.iter().map(|&address| (cpu, tid, address)));
-                trace.push(match self.protocol {
+                packets.push(match self.protocol {
                     Protocol::Etm3 if is_taken => 0x80 | (addresses.len() as u8) << 2,
                     Protocol::Etm3 => 0xc0 | (addresses.len() as u8 - 1) << 2,
                     Protocol::Ptm => 0x84 | u8::from(!is_taken) << 1,
@@ -203,7 +204,7 @@ impl Board {
                 block = if is_taken { *target } else { block + 1 };
             }
         }
-        self.store(cpu, turns[0].0, trace);
+        self.store(cpu, turns[0].0, packets);
     }
 
     /// Tracing begins, for a thread in user space at the start of its program.
@@ -219,8 +220,8 @@ impl Board {
         }
     }
 
-    fn store(&mut self, cpu: u32, tid: i32, trace: Vec<u8>) {
-        let mut bytes = if self.ring == Ring::Raw { trace } else { frames(0x10 + 2 * cpu as u8, &trace) };
+    fn store(&mut self, cpu: u32, tid: i32, packets: Vec<u8>) {
+        let mut bytes = if self.ring == Ring::Raw { packets } else { frames(0x10 + 2 * cpu as u8, &packets) };
         let ring = if matches!(self.ring, Ring::Raw | Ring::Snapshot) { cpu } else { 0 };
         let (offset, size) = (self.heads[ring as usize], bytes.len() as u64);
         self.heads[ring as usize] += size;
@@ -240,7 +241,7 @@ impl Board {
         out.bytes(&bytes);
     }
 
-    /// Writes `perf.data`, and gives the place of each copy of trace in it.
+    /// Writes `perf.data`, and gives the place of each copy of hardware trace in it.
     pub fn save(&self) -> Vec<u64> {
         let mut metadata = Metadata::default();
         metadata.events.push(Event {
@@ -261,8 +262,8 @@ impl Board {
 }
 
 /// Each frame names the unit anew. The last ones take a byte each, and then turn to the padding's id.
-fn frames(id: u8, trace: &[u8]) -> Vec<u8> {
-    let (whole, rest) = trace.as_chunks::<14>();
+fn frames(id: u8, packets: &[u8]) -> Vec<u8> {
+    let (whole, rest) = packets.as_chunks::<14>();
     let full = whole.iter().map(|bytes| {
         let mut frame = [&[id << 1 | 1][..], bytes, &[0]].concat();
         for position in (2..15).step_by(2) {
