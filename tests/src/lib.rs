@@ -10,6 +10,7 @@ pub mod needs;
 mod outcome;
 mod outline;
 mod programs;
+pub mod released;
 mod scratch;
 mod script;
 mod table;

@@ -3,9 +3,10 @@
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read};
 use std::os::unix::fs::{PermissionsExt, lchown, symlink};
+use std::path::PathBuf;
 
 use fastrand::Rng;
-use perfpipe_tests::{Job, Scratch, Tool, needs};
+use perfpipe_tests::{Job, Scratch, Tool, needs, released};
 use rustix::process::Signal;
 
 const OTHER_USER: Option<u32> = Some(54321);
@@ -39,12 +40,24 @@ fn damaged_copies_of_the_corpus_are_read_or_refused_within_4_gb() {
     let Some(folder) = needs::testdata("corpus/files") else { return };
     let mut paths: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
     paths.sort();
+    damaged_copies_are_read_or_refused(&paths);
+}
+
+#[test]
+fn damaged_copies_of_our_own_files_are_read_or_refused_within_4_gb() {
+    damaged_copies_are_read_or_refused(
+        &released::recordings().filter(|path| path.is_file()).collect::<Vec<_>>(),
+    );
+}
+
+fn damaged_copies_are_read_or_refused(paths: &[PathBuf]) {
     let (scratch, mut random, mut read) = (Scratch::new(), Rng::with_seed(1), 0);
     for (path, kind) in paths.iter().flat_map(|path| (0..6).map(move |kind| (path, kind))) {
         let mut bytes = fs::read(path).unwrap();
         let size = bytes.len();
         // The header, the start of the records, the features, or anywhere.
-        let zone = [8..size.min(512), 8..size.min(4096), size - 2048..size, 0..size][kind % 4].clone();
+        let zone =
+            [8..size.min(512), 8..size.min(4096), size.saturating_sub(2048)..size, 0..size][kind % 4].clone();
         for _ in 0..[2, 8, 16, 64, 1, 0][kind] {
             let (at, any) = (random.usize(zone.clone()), random.u8(..));
             bytes[at..size.min(at + random.usize(1..=8))].fill(random.choice([0, 0xff, any]).unwrap());

@@ -1,8 +1,9 @@
 //! The commands that show a recording itself say what perf says.
 
 use std::fs;
+use std::path::PathBuf;
 
-use perfpipe_tests::{Scratch, Tool, needs};
+use perfpipe_tests::{Scratch, Tool, needs, released};
 
 /// Checks that both tools print the same of the lines that `wanted` keeps, in any order, and that
 /// `expected` is among them.
@@ -67,8 +68,17 @@ fn the_build_ids_of_a_program_and_of_the_kernel() {
 #[test]
 fn every_recording_of_the_corpus_is_shown() {
     let Some(folder) = needs::testdata("corpus/files") else { return };
+    assert_shown(fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()));
+}
+
+#[test]
+fn every_recording_of_an_earlier_version_is_shown() {
+    assert_shown(released::recordings());
+}
+
+fn assert_shown(recordings: impl Iterator<Item = PathBuf>) {
     let scratch = Scratch::new();
-    for recording in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+    for recording in recordings {
         let run = |command: &str| scratch.perfpipe(command).args("-f -i").arg(&recording).text();
         let (events, dump) = (run("evlist"), run("report -I -D"));
         assert!(!dump.contains("is damaged") && !dump.contains("too short"), "{}", recording.display());

@@ -21,7 +21,7 @@ macro_rules! with_each_perf {
     )*};
 }
 
-mod a_head_start;
+mod _boot_guests_first;
 mod aarch64;
 mod annotate;
 mod archive;
@@ -60,6 +60,7 @@ mod pipes;
 mod probed_callers;
 mod profiles;
 mod recorder;
+mod released;
 mod report_flags;
 mod same_as_perf;
 mod samply;

@@ -7,7 +7,9 @@ mod targets;
 use perfpipe_tests::Scratch;
 use targets::{events, jit, procfs, profile, recording, tracing, unwinder};
 
+/// A parser, and the way to fuzz it.
 pub struct Target {
+    /// As `cargo xtask fuzz` takes it.
     pub name: &'static str,
     /// Sound inputs.
     pub seeds: fn() -> Vec<Vec<u8>>,
@@ -15,9 +17,10 @@ pub struct Target {
     pub feed: fn(&[u8], &Scratch) -> bool,
 }
 
+/// Every parser that reads what others wrote.
 pub const TARGETS: [Target; 9] = [
     Target { name: "perf-data", seeds: recording::seeds, feed: recording::feed },
-    Target { name: "aux", seeds: recording::trace_seeds, feed: recording::feed_trace },
+    Target { name: "aux", seeds: recording::hardware_trace_seeds, feed: recording::feed_hardware_trace },
     Target { name: "tracing-data", seeds: tracing::seeds, feed: tracing::feed },
     Target { name: "profile", seeds: profile::seeds, feed: profile::feed },
     Target { name: "events", seeds: events::seeds, feed: events::feed },

@@ -1,4 +1,4 @@
-//! perf.data through report and merge, and with CoreSight trace through the decoder.
+//! perf.data through report and merge, and with hardware trace through the decoder.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -8,7 +8,7 @@ use perfpipe_common::records::{Comm, Mmap, Sample, SampleId, SampleTail, StackEn
 use perfpipe_common::{
     ByteOrder, Encoder, Event, EventAttr, Metadata, Pid, Tid, Timestamp, VirtAddr, Words, Writer,
 };
-use perfpipe_tests::{Scratch, needs};
+use perfpipe_tests::{Scratch, needs, released};
 
 use super::{report, testdata};
 
@@ -27,7 +27,12 @@ fn small(paths: impl IntoIterator<Item = PathBuf>) -> Vec<Vec<u8>> {
 
 pub fn seeds() -> Vec<Vec<u8>> {
     let folded = b"app;main;parse 30\r\n\r\napp;main;read_[k] 1.5\n".to_vec();
-    [small(testdata("corpus/files")), vec![made_up(false), made_up(true), folded]].concat()
+    [
+        small(testdata("corpus/files")),
+        small(released::recordings()),
+        vec![made_up(false), made_up(true), folded],
+    ]
+    .concat()
 }
 
 /// A process with a map and two samples, one of them with a cut stack.
@@ -89,12 +94,12 @@ pub fn feed(input: &[u8], scratch: &Scratch) -> bool {
     is_read
 }
 
-pub fn trace_seeds() -> Vec<Vec<u8>> {
+pub fn hardware_trace_seeds() -> Vec<Vec<u8>> {
     let cases = ["ete-cid", "ete-speculation", "ete-timestamps", "simpleperf", "synthetic"];
     small(cases.into_iter().flat_map(|case| testdata(&format!("coresight/{case}"))))
 }
 
-pub fn feed_trace(input: &[u8], scratch: &Scratch) -> bool {
+pub fn feed_hardware_trace(input: &[u8], scratch: &Scratch) -> bool {
     const COMMANDS: [&str; 3] =
         ["--format folded --itrace=i1000ig", "script --itrace=ce", "inject --itrace=i5000ilT"];
     let images = needs::testdata("coresight/ete-cid/symfs");

@@ -2,7 +2,7 @@
 
 use perfpipe_common::tracing::{Tracepoint, TracingData};
 use perfpipe_common::{ByteOrder, FeatureId, Recording};
-use perfpipe_tests::Scratch;
+use perfpipe_tests::{Scratch, released};
 use perfpipe_tracepoints::{Nameless, Printer};
 
 use super::testdata;
@@ -24,7 +24,11 @@ print fmt: "%-8s %.*s %pS %pM %pI4 %#lx %s %s %s %s", REC->comm, 3, __get_str(pa
 /// Whole sections, and single formats.
 pub fn seeds() -> Vec<Vec<u8>> {
     let mut seeds = vec![FORMAT.into()];
-    for recording in testdata("corpus/files").iter().flat_map(|path| Recording::open(path)) {
+    for recording in testdata("corpus/files")
+        .into_iter()
+        .chain(released::recordings())
+        .flat_map(|path| Recording::open(&path))
+    {
         let section = recording
             .metadata
             .features

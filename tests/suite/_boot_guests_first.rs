@@ -1,5 +1,5 @@
-//! Tests start in the order of their names. A guest keeps one core busy for a minute, so they boot first, while
-//! other tests have the rest of the machine.
+//! A guest keeps one core busy for a minute, so the guests boot first, while other tests have the rest of the
+//! machine. Tests start in the order of their names, and the underscore comes before every letter.
 
 use perfpipe_tests::guest::kernel_recording;
 
