@@ -12,6 +12,7 @@ pub mod needs;
 mod outcome;
 mod outline;
 mod programs;
+pub mod released;
 mod scratch;
 mod script;
 mod table;

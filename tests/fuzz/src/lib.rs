@@ -7,9 +7,9 @@ mod targets;
 use perfpipe_tests::Scratch;
 use targets::{events, jit, procfs, profile, recording, tracepoints, unwinder};
 
-/// One parser, and how to exercise it.
+/// A parser, and the way to fuzz it.
 pub struct Target {
-    /// By which it is chosen on the command line.
+    /// As `cargo xtask fuzz` takes it.
     pub name: &'static str,
     /// Sound inputs.
     pub seeds: fn() -> Vec<Vec<u8>>,
@@ -17,10 +17,10 @@ pub struct Target {
     pub feed: fn(&[u8], &Scratch) -> bool,
 }
 
-/// Every parser that is fuzzed.
+/// Every parser that reads what others wrote.
 pub const TARGETS: [Target; 9] = [
     Target { name: "perf-data", seeds: recording::seeds, feed: recording::feed },
-    Target { name: "aux", seeds: recording::aux_seeds, feed: recording::feed_aux },
+    Target { name: "aux", seeds: recording::hardware_trace_seeds, feed: recording::feed_hardware_trace },
     Target { name: "tracing-data", seeds: tracepoints::seeds, feed: tracepoints::feed },
     Target { name: "profile", seeds: profile::seeds, feed: profile::feed },
     Target { name: "events", seeds: events::seeds, feed: events::feed },
