@@ -1,43 +1,13 @@
-//! Resolves the callchains of a recording, and shows the result.
-//!
-//! There are three steps, and each reads only the finished result of the one before: `index` replays
-//! the records into a `model`, `resolve` names the addresses of each sample, and `profile` adds them up
-//! for the `views`.
+//! The command lines of `report` and of the other commands that read recordings. The work is in the crates beneath.
 
-#![allow(missing_docs)]
-
-mod analysis;
-mod annotate;
-mod archive;
-mod browser;
 mod cli;
-mod diff;
-mod export;
-mod filter;
-mod index;
-mod inspect;
-mod interner;
-mod itrace;
-mod model;
-mod ordered;
-mod profile;
-mod progress;
-mod recorder;
-mod resolve;
-mod script;
-mod timings;
-mod tracepoints;
-mod unwind;
-mod views;
-mod warnings;
-mod workers;
-mod writing;
 
 use std::fmt;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 pub use cli::Cli;
+use perfpipe_engine::timings;
 use perfpipe_system::exit;
 
 /// Runs a command to its end, and says why if it fails. A closed pipe is a success.

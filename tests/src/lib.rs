@@ -3,8 +3,6 @@
 //!
 //! Everything here reports trouble by panicking, which fails the test that called it.
 
-#![allow(missing_docs)]
-
 mod counts;
 pub mod guest;
 mod job;

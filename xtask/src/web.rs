@@ -14,7 +14,7 @@ pub const CHROMIUM: Tool = Tool { program: "chromium", package: "chromium" };
 pub const NPM: Tool = Tool { program: "npm", package: "npm" };
 pub const PACKAGES: [Tool; 3] = [NODE, NPM, CHROMIUM];
 const LINTERS: &str = "typescript@5.9.3 @types/node@20.19.25 eslint@9.39.1 @eslint/js@9.39.1";
-const PAGE: &str = "report/src/views/flame/page";
+const PAGE: &str = "report/views/src/flame/page";
 const DRIVER: &str = "tests/suite/flame";
 
 /// [`PACKAGES`] must be installed.

@@ -4,9 +4,9 @@ use std::io::Write;
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
+use perfpipe_engine::{Diagnostic, Engine};
 
 use super::shared::{InputArgs, RunArgs, SymbolArgs};
-use crate::analysis::Stream;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -40,12 +40,11 @@ impl AnalysisArgs {
     /// Opens the input and the output around `analyse`, which gives the warnings.
     pub fn run(
         &self,
-        analyse: impl FnOnce(Stream, &mut (dyn Write + Send)) -> Result<Vec<String>>,
+        analyse: impl FnOnce(Engine, &mut (dyn Write + Send)) -> Result<Vec<Diagnostic>>,
     ) -> Result<()> {
-        let (recording, workers) = (self.input.open()?, self.run.workers());
+        let engine = Engine::open(&self.input, self.symbols.options(self.run.workers(), false))?;
         let destination = self.run.destination(&self.input)?;
-        let library = self.symbols.library_without_kernel(&self.input, &recording.metadata)?;
-        self.run.warn(&analyse(Stream { recording, library, workers }, &mut destination.file())?);
+        self.run.warn(&analyse(engine, &mut destination.file())?);
         destination.publish().map(drop).context("cannot write the output")
     }
 }

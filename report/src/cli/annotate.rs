@@ -6,17 +6,16 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
+use perfpipe_browser as browser;
+use perfpipe_profile::{Dimensions, Profile, Source};
+use perfpipe_views::annotate::document::{Document, Events};
+use perfpipe_views::annotate::text::{Column, PercentType, Style};
+use perfpipe_views::annotate::{self, Annotator, Relocation, Syntax};
+use perfpipe_views::table_flags::TableArgs;
 
 use super::browse::{BrowseArgs, load_for_browser};
 use super::load::{Job, LoadArgs};
 use super::shared::{InputArgs, RunArgs};
-use super::source::Source;
-use super::table::TableArgs;
-use crate::annotate::document::{Document, Events};
-use crate::annotate::text::{Column, PercentType, Style};
-use crate::annotate::{self, Annotator, Relocation, Syntax};
-use crate::browser;
-use crate::profile::{Dimensions, Profile};
 
 /// So many functions of one name are opened in the browser. Its table leads to the rest.
 const LISTINGS_OPENED: usize = 16;
@@ -112,7 +111,7 @@ pub struct AnnotateArgs {
 
 impl AnnotateArgs {
     pub fn run(&self) -> Result<()> {
-        let source = Source::Recording(Source::open(&self.input)?.into_recording("annotate")?);
+        let source = Source::Recording(self.load.open(&self.input, &self.run)?.into_engine("annotate")?);
         let job = self.load.job(source, &self.input, &self.run)?;
         if self.browse.is_wanted(self.asks_for_text())? { self.open_browser(job) } else { self.write(job) }
     }
@@ -139,12 +138,12 @@ impl AnnotateArgs {
             }
             if profile.events.iter().filter(|event| event.total.samples > 0).count() > 1 {
                 let name = &profile.events[event.0 as usize].name;
-                profile.warnings.push(format!("this shows only {name}; --event picks another"));
+                profile.warnings.push(format!("this shows only {name}; --event picks another").into());
             }
             profile.retain(|context| context.event == *event, |_, _| true);
             (0..).zip(&mut profile.events).for_each(|(index, summary)| summary.is_hidden = index != event.0);
         }
-        super::shared::forget_interrupt();
+        perfpipe_engine::forget_interrupt();
         browser::run_listings(&setup, Arc::new(profile), annotator, listings, self.style(true))?.carry_out()
     }
 
@@ -169,7 +168,7 @@ impl AnnotateArgs {
         self.run.warn(&profile.warnings);
         self.run.warn(&outcome.warnings(!self.skip_missing));
         if too_light > 0 && events.is_empty() {
-            self.run.warn(&["no function reaches --percent-limit".to_owned()]);
+            self.run.warn(&["no function reaches --percent-limit"]);
         }
         destination.publish().map(drop).context("cannot write the output")
     }

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use perfpipe_common::text::printable_path;
+use perfpipe_engine::Engine;
+use perfpipe_repack::archive::{self, Bundle, Packing};
 use perfpipe_symbols::Bytes;
 use perfpipe_system::Destination;
 
 use super::shared::{InputArgs, RunArgs, SymbolArgs};
-use crate::archive::{self, Bundle, Packing};
-use crate::progress::Progress;
 
 #[derive(Args, Debug)]
 pub struct ArchiveArgs {
@@ -39,7 +39,7 @@ pub struct ArchiveArgs {
 impl ArchiveArgs {
     pub fn run(&self) -> Result<()> {
         let input = self.input.or_named(self.recording.as_deref());
-        let recording = input.open()?;
+        let recording = input.open_recording()?;
         let is_piped = input.path() == Path::new("-");
         ensure!(
             !self.all || (!is_piped && input.path().is_file()),
@@ -56,10 +56,9 @@ impl ArchiveArgs {
         let destination = run.destination_with_mode(&input, Destination::PRIVATE)?.unless_terminal()?;
         let cannot_write = || format!("cannot write {name}");
 
-        let library = self.symbols.library_without_kernel(&input, &recording.metadata)?;
+        let engine = Engine::new(recording, &input, self.symbols.options(run.workers(), !self.quiet));
         let mut bundle = Bundle::new(destination.file(), packing).with_context(cannot_write)?;
-        let lacks =
-            archive::gather(recording, library, run.workers(), &Progress::new(!self.quiet), &mut bundle)?;
+        let lacks = archive::gather(engine, &mut bundle)?;
         if self.all {
             let bytes =
                 Bytes::map(usual).with_context(|| format!("cannot read {}", printable_path(usual)))?;

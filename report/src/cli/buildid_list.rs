@@ -8,11 +8,11 @@ use anyhow::{Context, Result};
 use clap::Args;
 use perfpipe_common::BuildId;
 use perfpipe_common::text::printable_path;
+use perfpipe_engine::{Engine, Options};
+use perfpipe_views::inspect::build_ids;
 
 use super::inspect::print_lines;
 use super::shared::InputArgs;
-use crate::inspect::build_ids;
-use crate::workers::Workers;
 
 #[derive(Args, Debug)]
 pub struct BuildidListArgs {
@@ -44,7 +44,7 @@ impl BuildidListArgs {
                 || format!("{} has no build id: link it with -Wl,--build-id", printable_path(path));
             vec![BuildId::of_elf(&file).with_context(lacks_id)?.to_string()]
         } else {
-            build_ids::of_recording(self.input.open()?, self.with_hits, Workers::new(None))?
+            build_ids::of_recording(Engine::open(&self.input, Options::default())?, self.with_hits)?
         })
     }
 }

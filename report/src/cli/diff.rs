@@ -7,16 +7,17 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueEnum};
 use perfpipe_common::abi::SampleFormat;
+use perfpipe_engine::{EventSummary, Input};
+use perfpipe_profile::diff::{self, Change, Comparison, Key, Method};
+use perfpipe_profile::{Dimensions, Profile, Source};
+use perfpipe_views::diff::{json, text};
+use perfpipe_views::flame::Graph;
+use perfpipe_views::table_flags::parse_percent;
 
 use super::flame::{FlameArgs, FlameForm};
+use super::formats;
 use super::load::LoadArgs;
-use super::report;
-use super::shared::{InputArgs, RunArgs};
-use super::source::Source;
-use super::table::parse_percent;
-use crate::diff::{self, Change, Comparison, Key, Method, json, text};
-use crate::profile::{Dimensions, EventSummary, Profile};
-use crate::views::flame::Graph;
+use super::shared::RunArgs;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 enum Format {
@@ -32,11 +33,11 @@ enum Format {
 
 impl Format {
     fn of_path(path: &Path) -> Result<Format> {
-        Ok(match report::Format::of_path(path)? {
-            report::Format::Text => Format::Text,
-            report::Format::Json => Format::Json,
-            report::Format::Html => Format::Html,
-            report::Format::Svg => Format::Svg,
+        Ok(match formats::Format::of_path(path)?.name {
+            "text" => Format::Text,
+            "json" => Format::Json,
+            "html" => Format::Html,
+            "svg" => Format::Svg,
             _ => bail!("that ending is of a format for one profile: name a .txt, .json, .html or .svg file"),
         })
     }
@@ -124,9 +125,9 @@ impl DiffArgs {
             [&self.before, &self.after].iter().any(|path| *path != Path::new("-")),
             "only one input can be standard input: name a file for the other"
         );
-        let inputs = [&self.before, &self.after].map(|path| InputArgs::of_path(path, self.force));
-        let names = inputs.each_ref().map(InputArgs::name);
-        let sources = [Source::open(&inputs[0])?, Source::open(&inputs[1])?];
+        let inputs = [&self.before, &self.after].map(|path| Input::new(Some(path), self.force));
+        let names = inputs.each_ref().map(Input::name);
+        let sources = [self.load.open(&inputs[0], &self.run)?, self.load.open(&inputs[1], &self.run)?];
         self.run.spare(&inputs[1])?;
         let destination = self.run.destination(&inputs[0])?;
 
@@ -146,7 +147,7 @@ impl DiffArgs {
                 .with_context(|| name.clone())?
                 .profile(dimensions)?;
             ensure!(
-                profile.shards.iter().any(|shard| !shard.stacks.is_empty()),
+                !profile.is_empty(),
                 "{name} has no samples to compare: record for longer, or loosen the filters"
             );
             warnings.extend(profile.warnings.iter().map(|warning| format!("{name}: {warning}")));

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use clap::Args;
+use perfpipe_views::inspect::events::{self, Details};
 
 use super::inspect::print_lines;
 use super::shared::InputArgs;
-use crate::inspect::events::{self, Details};
 
 #[derive(Args, Debug)]
 pub struct EvlistArgs {
@@ -33,6 +33,6 @@ impl EvlistArgs {
             trace_fields: self.trace_fields,
             groups: self.group,
         };
-        print_lines(&events::list(self.input.open()?, details)?)
+        print_lines(&events::list(self.input.open_recording()?, details)?)
     }
 }

@@ -8,12 +8,13 @@ use anyhow::{Context, Result};
 use clap::Args;
 use perfpipe_common::EventIndex;
 use perfpipe_common::text::printable;
+use perfpipe_engine::Diagnostic;
+use perfpipe_engine::workers::Workers;
+use perfpipe_profile::Dimensions;
+use perfpipe_views::flame::picture::{self, Size};
+use perfpipe_views::flame::{Graph, Style, page};
 
 use super::load::{Job, busiest_event};
-use crate::profile::Dimensions;
-use crate::views::flame::picture::Size;
-use crate::views::flame::{Graph, Style, page, picture};
-use crate::workers::Workers;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FlameForm {
@@ -57,7 +58,7 @@ impl FlameArgs {
         FlameArgs { icicle: self.icicle || is_inverted, ..self.clone() }
     }
 
-    pub fn write_page(&self, job: Job<'_>, out: &mut (dyn Write + Send)) -> Result<Vec<String>> {
+    pub fn write_page(&self, job: Job<'_>, out: &mut (dyn Write + Send)) -> Result<Vec<Diagnostic>> {
         let (name, workers) = (input_name(&job), job.run.workers());
         let profile = job.profile(Dimensions { thread: true, ..Self::dimensions() })?;
         let sampled =
@@ -68,8 +69,8 @@ impl FlameArgs {
         Ok(profile.into_warnings())
     }
 
-    pub fn write_picture(&self, job: Job<'_>, out: &mut (dyn Write + Send)) -> Result<Vec<String>> {
-        let (name, workers, event) = (input_name(&job), job.run.workers(), job.event);
+    pub fn write_picture(&self, job: Job<'_>, out: &mut (dyn Write + Send)) -> Result<Vec<Diagnostic>> {
+        let (name, workers, event) = (input_name(&job), job.run.workers(), job.filter.event);
         let mut profile = job.profile(Self::dimensions())?;
         let event = event.unwrap_or_else(|| busiest_event(&mut profile));
         self.write(FlameForm::Picture, &Graph::new(&profile, &[event], workers), name, workers, out)

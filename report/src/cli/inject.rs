@@ -2,10 +2,11 @@
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
+use perfpipe_engine::Engine;
+use perfpipe_itrace::Content;
 use perfpipe_system::Destination;
 
 use super::shared::{InputArgs, RunArgs, SymbolArgs};
-use crate::itrace::Content;
 
 #[derive(Args, Debug)]
 pub struct InjectArgs {
@@ -22,7 +23,8 @@ pub struct InjectArgs {
 
 impl InjectArgs {
     pub fn run(&self) -> Result<()> {
-        let Content::Trace(trace) = Content::of(self.input.open()?)? else {
+        let engine = Engine::open(&self.input, self.symbols.options(self.run.workers(), false))?;
+        let Content::HardwareTrace(trace) = Content::of(engine)? else {
             bail!(
                 "{} has no CoreSight trace, and decoding that is all that inject does: other recordings need no such step",
                 self.input.name()
@@ -30,7 +32,7 @@ impl InjectArgs {
         };
         let destination =
             self.run.destination_with_mode(&self.input, Destination::PRIVATE)?.unless_terminal()?;
-        let samples = self.symbols.decode(trace, &self.input, self.run.workers(), false)?;
+        let Engine { recording: samples, decoder_notes, .. } = trace.decode(self.symbols.itrace(false))?;
         let write = || -> Result<()> {
             let mut writer = destination.writer(&samples.metadata)?;
             for block in samples.body.into_blocks(&samples.metadata) {
@@ -40,7 +42,7 @@ impl InjectArgs {
         };
         write().context("cannot write the output")?;
         destination.publish().context("cannot write the output")?;
-        self.run.warn(self.input.trace_notes.get().map_or(&[], |notes| notes));
+        self.run.warn(decoder_notes.get().map_or(&[][..], |notes| notes));
         Ok(())
     }
 }

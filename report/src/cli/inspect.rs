@@ -1,14 +1,11 @@
 //! The flags of `perfpipe report` that show the recording itself.
 
 use std::io::{self, Write};
-use std::path::Path;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use perfpipe_common::Recording;
-
-use crate::inspect;
-use crate::workers::Workers;
+use perfpipe_engine::{Diagnostic, Engine, Options};
+use perfpipe_views::inspect;
 
 #[derive(Args, Debug)]
 #[command(next_help_heading = "The recording itself")]
@@ -40,32 +37,27 @@ impl InspectArgs {
     }
 
     /// Writes nothing unless the header is wanted.
-    pub fn write_header(&self, recording: &Recording, path: &Path, out: &mut dyn Write) -> Result<()> {
+    pub fn write_header(&self, engine: &Engine, out: &mut dyn Write) -> Result<()> {
         if self.wants_header() {
-            inspect::header(recording, path, self.show_info, out).context("cannot write the output")?;
+            inspect::header(&engine.recording, engine.input.path(), self.show_info, out)
+                .context("cannot write the output")?;
         }
         Ok(())
     }
 
     /// Writes what takes the place of the report, and gives the warnings.
-    pub fn write(
-        &self,
-        recording: Recording,
-        path: &Path,
-        workers: Workers,
-        out: &mut dyn Write,
-    ) -> Result<Vec<String>> {
-        self.write_header(&recording, path, out)?;
+    pub fn write(&self, engine: Engine, out: &mut (dyn Write + Send)) -> Result<Vec<Diagnostic>> {
+        self.write_header(&engine, out)?;
+        // No symbol is looked up, so the flags for those do not matter.
+        let engine =
+            Engine { options: Options { workers: engine.options.workers, ..Options::default() }, ..engine };
         if self.header_only {
-            Ok(recording
-                .damage
-                .iter()
-                .map(|damage| format!("the header may be incomplete: {damage}"))
-                .collect())
+            let damage = engine.recording.damage.iter();
+            Ok(damage.map(|damage| format!("the header may be incomplete: {damage}").into()).collect())
         } else if self.dump_raw_trace {
-            inspect::dump(recording, path, workers, out)
+            inspect::dump(engine, out)
         } else {
-            inspect::stats(recording, workers, out)
+            inspect::stats(engine, out)
         }
     }
 }

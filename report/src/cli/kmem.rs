@@ -3,11 +3,12 @@
 use anyhow::{Context, Result, bail, ensure};
 use clap::parser::ValueSource;
 use clap::{ArgAction, ArgMatches, Args, Command, FromArgMatches, Subcommand, ValueEnum};
+use perfpipe_engine::TimeRanges;
+use perfpipe_tools::analyse;
+use perfpipe_tools::kmem::{Allocations, Options, SortKey, Tables, View};
 
 use super::analysis::{AnalysisArgs, Format};
 use super::preset::PresetArgs;
-use crate::analysis::kmem::{Allocations, Options, SortKey, Tables, View};
-use crate::filter::TimeRanges;
 
 /// As in perf, -s and -l mean the table that was named last, so the flags' positions are kept with them.
 #[derive(Debug)]
@@ -127,9 +128,9 @@ impl KmemArgs {
             max_stack: analysis.symbols.max_stack(),
             is_json: analysis.format() == Format::Json,
         };
-        analysis.run(|stream, out| {
-            let allocations = Allocations::new(options, &stream.recording.metadata, out);
-            stream.analyse(allocations)
+        analysis.run(|engine, out| {
+            let allocations = Allocations::new(options, engine.metadata(), out);
+            analyse(engine, allocations)
         })
     }
 

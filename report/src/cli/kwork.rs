@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Arg, ArgAction, Args, Subcommand, ValueEnum};
 use perfpipe_common::text::parse_cpu_list;
+use perfpipe_engine::{TimeRanges, TimeSpan};
+use perfpipe_tools::analyse;
+use perfpipe_tools::kwork::{Class, Measure, Options, SortKey, Table, TableOptions, Timehist};
 
 use super::analysis::{AnalysisArgs, Format};
 use super::preset::PresetArgs;
-use crate::analysis::kwork::{Class, Measure, Options, SortKey, Table, TableOptions, Timehist};
-use crate::filter::TimeRanges;
-use crate::index::TimeSpan;
 
 const USUAL_MAX_STACK: usize = 5;
 
@@ -168,16 +168,16 @@ impl KworkArgs {
 
     fn show_table(&self, view: &ViewArgs, from_first_raise: bool, shape: TableOptions) -> Result<()> {
         let options = self.options(view, from_first_raise)?;
-        view.analysis.run(|stream, out| stream.analyse(Table::new(&options, shape, out)))
+        view.analysis.run(|engine, out| analyse(engine, Table::new(&options, shape, out)))
     }
 
     fn show_runs(&self, TimehistArgs { call_graph, delay, view }: &TimehistArgs) -> Result<()> {
         let options = self.options(view, delay.first_raise)?;
         let max_stack = Some(view.analysis.symbols.max_stack()).filter(|&frames| frames != usize::MAX);
         let max_stack = call_graph.then(|| max_stack.unwrap_or(USUAL_MAX_STACK));
-        view.analysis.run(|stream, out| {
-            let timehist = Timehist::new(&options, max_stack, stream.workers, out);
-            stream.analyse(timehist)
+        view.analysis.run(|engine, out| {
+            let timehist = Timehist::new(&options, max_stack, engine.options.workers, out);
+            analyse(engine, timehist)
         })
     }
 

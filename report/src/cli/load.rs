@@ -1,18 +1,16 @@
 //! From an input to a filtered [`Profile`], for every command that shows one.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::{Args, ValueEnum};
 use perfpipe_common::event_names::{OFF_CPU_SWITCHES, OFF_CPU_TIME};
 use perfpipe_common::text::printable;
 use perfpipe_common::{EventIndex, Metadata};
+use perfpipe_engine::{Diagnostic, Filter, Input, Options};
+use perfpipe_profile::off_cpu::WALL_CLOCK;
+use perfpipe_profile::{Dimensions, Profile, Source};
 
 use super::labels::{self, Label};
-use super::shared::{FilterArgs, InputArgs, RunArgs, SymbolArgs};
-use super::source::Source;
-use crate::filter::{Selection, why_empty};
-use crate::profile::off_cpu::WALL_CLOCK;
-use crate::profile::{self, Dimensions, Frame, Profile, Recipe, portable};
-use crate::progress::Progress;
+use super::shared::{FilterArgs, RunArgs, SymbolArgs};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 enum Percentage {
@@ -37,7 +35,7 @@ pub struct LoadArgs {
     pub labels: Vec<Label>,
     /// Only samples that hit a known function
     #[arg(short = 'U', long)]
-    pub hide_unresolved: bool,
+    hide_unresolved: bool,
     /// What percentages are shares of, when there are filters
     #[arg(long, default_value = "absolute", ignore_case = true)]
     percentage: Percentage,
@@ -48,30 +46,38 @@ pub struct LoadArgs {
 /// An opened input, and the flags that say how to read it.
 pub struct Job<'a> {
     pub source: Source,
-    pub input: &'a InputArgs,
+    pub input: &'a Input,
     pub run: &'a RunArgs,
     pub args: &'a LoadArgs,
-    pub selection: Selection,
-    /// The one that `--event` names.
-    pub event: Option<EventIndex>,
+    pub filter: Filter,
     /// False for a part of a sum, which is filtered as a whole.
     pub is_filtered: bool,
 }
 
 impl LoadArgs {
-    pub fn job<'a>(&'a self, source: Source, input: &'a InputArgs, run: &'a RunArgs) -> Result<Job<'a>> {
-        let source = self.sampled(source, input, run)?;
+    fn options(&self, run: &RunArgs) -> Options {
+        self.symbols.options(run.workers(), !run.quiet)
+    }
+
+    pub fn open(&self, input: &Input, run: &RunArgs) -> Result<Source> {
+        Source::open(input, &self.options(run))
+    }
+
+    pub fn job<'a>(&'a self, source: Source, input: &'a Input, run: &'a RunArgs) -> Result<Job<'a>> {
+        let source = self.sampled(source)?;
         let is_sum = matches!(source, Source::Stored(..));
         ensure!(
             !(is_sum && self.filters.needs_samples()),
             "a profile or a sum has no threads, CPUs or times: filter each recording as you make a profile of it"
         );
-        let mut selection =
-            Selection { label_keys: source.label_keys(), ..self.filters.selection(source.metadata())? };
-        selection.require_labels(&self.labels)?;
-        let event = self.event.as_deref().map(|name| find_event(name, source.metadata())).transpose()?;
-        let needs_more =
-            !(selection.pids.is_empty() && selection.tids.is_empty() && selection.dsos.is_empty());
+        let mut filter = Filter {
+            label_keys: source.label_keys(),
+            hides_unresolved: self.hide_unresolved,
+            ..self.filters.filter(source.metadata())?
+        };
+        filter.require_labels(&self.labels)?;
+        filter.event = self.event.as_deref().map(|name| find_event(name, source.metadata())).transpose()?;
+        let needs_more = filter.names_threads() || !filter.dsos.is_empty();
         ensure!(
             !(source.is_folded() && needs_more),
             "folded stacks name no processes, threads or binaries: filter with --comms or --symbols"
@@ -86,12 +92,12 @@ impl LoadArgs {
                 && source.metadata().events.iter().all(|(_, event)| *event.name() != *WALL_CLOCK.as_bytes())),
             "a profile has its events already: pass --wall-clock to the command that makes it"
         );
-        Ok(Job { source, input, run, args: self, selection, event, is_filtered: true })
+        Ok(Job { source, input, run, args: self, filter, is_filtered: true })
     }
 
-    pub fn sampled(&self, source: Source, input: &InputArgs, run: &RunArgs) -> Result<Source> {
-        let Source::Recording(recording) = source else { return Ok(source) };
-        self.symbols.sampled(recording, input, run.workers(), false).map(Source::Recording)
+    pub fn sampled(&self, source: Source) -> Result<Source> {
+        let Source::Recording(engine) = source else { return Ok(source) };
+        self.symbols.sampled(engine, false).map(Source::Recording)
     }
 
     /// The flags that choose among a recording's samples, if any are given.
@@ -113,35 +119,6 @@ impl LoadArgs {
 
     pub fn is_relative(&self) -> bool {
         self.percentage == Percentage::Relative
-    }
-
-    pub fn filter(&self, profile: &mut Profile, selection: &Selection, event: Option<EventIndex>) {
-        let had_samples = profile.events.iter().any(|event| event.total.samples > 0);
-        let in_context = |context: &profile::Context| {
-            selection.comms.admits(&context.comm)
-                && selection.admits_labels(|key| context.label(key))
-                && context
-                    .thread
-                    .as_ref()
-                    .is_none_or(|thread| selection.admits_thread(thread.pid, thread.tid))
-                && event.is_none_or(|event| event == context.event)
-        };
-        let in_code = |profile: &Profile, frame: &Frame| {
-            let path = profile.module(frame).map_or("", |module| &module.path);
-            selection.admits_code(profile.module_name(frame), path, frame.function.as_deref())
-                && !(self.hide_unresolved
-                    && (!frame.has_real_name() || frame.function.as_deref() == Some(portable::UNMAPPED)))
-        };
-        profile.retain(in_context, in_code);
-        if self.percentage == Percentage::Relative {
-            profile.recount();
-        }
-        if let Some(event) = event {
-            (0..).zip(&mut profile.events).for_each(|(index, summary)| summary.is_hidden = index != event.0);
-        }
-        if profile.shards.iter().all(|shard| shard.stacks.is_empty()) {
-            profile.warnings.push(why_empty(had_samples || selection.narrows_window()).to_owned());
-        }
     }
 }
 
@@ -167,26 +144,17 @@ impl Job<'_> {
         Ok(())
     }
 
-    pub fn profile(self, mut dimensions: Dimensions) -> Result<Profile> {
-        let Job { source, input, run, args, selection, event, is_filtered } = self;
-        dimensions.labels |= !selection.labels.is_empty();
-        dimensions.thread |= !selection.pids.is_empty() || !selection.tids.is_empty();
-        dimensions.wall_clock = args.wall_clock;
-        let workers = run.workers();
-        let recipe =
-            Recipe { dimensions, max_stack: args.symbols.max_stack(), selection: &selection, workers };
-        let mut profile = match source {
-            Source::Recording(recording) => {
-                let library = args.symbols.library(input, &recording.metadata, workers)?;
-                profile::build(recording, library, &recipe, &Progress::new(!run.quiet))?
-            }
-            Source::Stored(stored, _) => portable::load(stored, &recipe, !args.symbols.no_inline),
-            Source::Folded(text, _) => {
-                text.profile(&recipe).with_context(|| format!("cannot read {}", input.name()))?
-            }
-        };
+    pub fn profile(self, dimensions: Dimensions) -> Result<Profile> {
+        let Job { source, input, run, args, filter, is_filtered } = self;
+        let dimensions = Dimensions { wall_clock: args.wall_clock, ..dimensions };
+        let mut profile = source.profile(input, dimensions, &filter, &args.options(run))?;
         if is_filtered {
-            args.filter(&mut profile, &selection, event);
+            let had_samples = profile.had_samples() || filter.narrows_window();
+            profile.filter(&filter);
+            if args.is_relative() {
+                profile.recount();
+            }
+            profile.warnings.extend(profile.is_empty().then(|| Diagnostic::empty(had_samples)));
         }
         Ok(profile)
     }
@@ -230,7 +198,7 @@ pub fn busiest_event(profile: &mut Profile) -> EventIndex {
             sampled.len(),
             busiest.name
         );
-        profile.warnings.push(note);
+        profile.warnings.push(note.into());
     }
     EventIndex(index)
 }

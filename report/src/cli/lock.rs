@@ -4,10 +4,11 @@ use std::ffi::OsString;
 
 use anyhow::{Result, bail, ensure};
 use clap::{ArgAction, Args, Subcommand, ValueEnum};
+use perfpipe_tools::analyse;
+use perfpipe_tools::lock::{Column, Contention, Grouping, Layout, LockKind, Options, Style};
 
 use super::analysis::{AnalysisArgs, Format};
 use super::preset::PresetArgs;
-use crate::analysis::lock::{Column, Contention, Grouping, Layout, LockKind, Options, Style};
 
 const USUAL_MAX_STACK: usize = 8;
 const RECORD_FIRST: &str =
@@ -173,7 +174,7 @@ impl LockArgs {
             "`lock contention` reads a recording, and runs no command: {RECORD_FIRST}"
         );
         let (options, layout) = (self.options()?, self.layout()?);
-        self.analysis.run(|stream, out| stream.analyse(Contention::new(options, layout, out)))
+        self.analysis.run(|engine, out| analyse(engine, Contention::new(options, layout, out)))
     }
 
     fn options(&self) -> Result<Options> {

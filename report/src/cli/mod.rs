@@ -7,8 +7,8 @@ mod browse;
 mod buildid_list;
 mod diff;
 mod evlist;
-mod export;
 mod flame;
+mod formats;
 mod inject;
 mod inspect;
 mod kmem;
@@ -22,32 +22,13 @@ mod report;
 mod sched;
 mod script;
 mod shared;
-mod source;
-mod table;
 mod top;
 mod trace;
-mod trace_keys;
 mod unwind;
 
-use annotate::AnnotateArgs;
 use anyhow::Result;
-use archive::ArchiveArgs;
-#[cfg(test)]
-pub use browse::browser_for_test;
-use buildid_list::BuildidListArgs;
 use clap::{Parser, Subcommand};
-use diff::DiffArgs;
-use evlist::EvlistArgs;
-use inject::InjectArgs;
-use kmem::KmemArgs;
-use kwork::KworkArgs;
-use lock::LockArgs;
 use report::ReportArgs;
-use sched::SchedArgs;
-use script::ScriptArgs;
-use top::TopArgs;
-use trace::TraceArgs;
-use unwind::UnwindArgs;
 
 /// Shows where a recording's samples fell, and how they got there
 #[derive(Debug, Parser)]
@@ -71,71 +52,68 @@ pub struct Cli {
     timings: bool,
 }
 
-/// The launcher offers these as commands of its own, so the help of `report` leaves them out.
-#[derive(Debug, Subcommand)]
-enum Command {
+/// Each entry has a command's summary, its settings for clap, its name, and its flags, which have a method `run`.
+macro_rules! commands {
+    ($($(#[$about:meta])* $name:ident($flags:ty),)*) => {
+        /// The launcher offers these as commands of its own, so the help of `report` leaves them out.
+        #[derive(Debug, Subcommand)]
+        enum Command {
+            $($(#[$about])* #[command(hide = true)] $name(Box<$flags>),)*
+        }
+
+        impl Command {
+            fn run(&self) -> Result<()> {
+                match self {
+                    $(Command::$name(flags) => flags.run(),)*
+                }
+            }
+        }
+    };
+}
+
+commands! {
     /// Prints the samples of a recording in time order
-    #[command(
-        hide = true,
-        override_usage = "perfpipe script [OPTIONS]",
-        args_override_self = true,
-        infer_long_args = true
-    )]
-    Script(Box<ScriptArgs>),
+    #[command(override_usage = "perfpipe script [OPTIONS]", args_override_self = true, infer_long_args = true)]
+    Script(script::ScriptArgs),
     /// Shows a function's source and instructions, with the share of each
-    #[command(
-        hide = true,
-        override_usage = "perfpipe annotate [OPTIONS] [SYMBOL]",
-        args_override_self = true,
-        infer_long_args = true
-    )]
-    Annotate(Box<AnnotateArgs>),
+    #[command(override_usage = "perfpipe annotate [OPTIONS] [SYMBOL]", args_override_self = true, infer_long_args = true)]
+    Annotate(annotate::AnnotateArgs),
     /// Compares two recordings by function
-    #[command(
-        hide = true,
-        override_usage = "perfpipe diff [OPTIONS] [BEFORE] [AFTER]",
-        args_override_self = true,
-        infer_long_args = true
-    )]
-    Diff(Box<DiffArgs>),
+    #[command(override_usage = "perfpipe diff [OPTIONS] [BEFORE] [AFTER]", args_override_self = true, infer_long_args = true)]
+    Diff(diff::DiffArgs),
     /// Shows where time goes right now
-    #[command(
-        hide = true,
-        override_usage = "perfpipe top [OPTIONS] [COMMAND]...",
-        args_override_self = true,
-        infer_long_args = true
-    )]
-    Top(Box<TopArgs>),
+    #[command(override_usage = "perfpipe top [OPTIONS] [COMMAND]...", args_override_self = true, infer_long_args = true)]
+    Top(top::TopArgs),
     /// Shows how long threads waited for a CPU
-    #[command(hide = true, args_override_self = true, infer_long_args = true)]
-    Sched(Box<SchedArgs>),
+    #[command(args_override_self = true, infer_long_args = true)]
+    Sched(sched::SchedArgs),
     /// Shows who waited for the kernel's locks
-    #[command(hide = true, args_override_self = true, infer_long_args = true)]
-    Lock(Box<LockArgs>),
+    #[command(args_override_self = true, infer_long_args = true)]
+    Lock(lock::LockArgs),
     /// Shows who allocated the kernel's memory
-    #[command(hide = true, args_override_self = true, infer_long_args = true)]
-    Kmem(Box<KmemArgs>),
+    #[command(args_override_self = true, infer_long_args = true)]
+    Kmem(kmem::KmemArgs),
     /// Shows the time spent on interrupts and work queues
-    #[command(hide = true, args_override_self = true, infer_long_args = true)]
-    Kwork(Box<KworkArgs>),
+    #[command(args_override_self = true, infer_long_args = true)]
+    Kwork(kwork::KworkArgs),
     /// Shows system calls with their arguments and durations
-    #[command(hide = true, args_override_self = true, infer_long_args = true)]
-    Trace(Box<TraceArgs>),
+    #[command(args_override_self = true, infer_long_args = true)]
+    Trace(trace::TraceArgs),
     /// Replaces the copied stacks of a recording with plain callchains
-    #[command(hide = true, override_usage = "perfpipe unwind [OPTIONS]")]
-    Unwind(UnwindArgs),
+    #[command(override_usage = "perfpipe unwind [OPTIONS]")]
+    Unwind(unwind::UnwindArgs),
     /// Replaces the CoreSight trace of a recording with samples
-    #[command(hide = true, override_usage = "perfpipe inject [OPTIONS]")]
-    Inject(Box<InjectArgs>),
+    #[command(override_usage = "perfpipe inject [OPTIONS]")]
+    Inject(inject::InjectArgs),
     /// Bundles the binaries and symbols that a recording needs on another machine
-    #[command(hide = true, override_usage = "perfpipe archive [OPTIONS] [FILE]")]
-    Archive(ArchiveArgs),
+    #[command(override_usage = "perfpipe archive [OPTIONS] [FILE]")]
+    Archive(archive::ArchiveArgs),
     /// Lists the events of a recording
-    #[command(hide = true, override_usage = "perfpipe evlist [OPTIONS]")]
-    Evlist(EvlistArgs),
+    #[command(override_usage = "perfpipe evlist [OPTIONS]")]
+    Evlist(evlist::EvlistArgs),
     /// Lists the build ids of a recording, an ELF file or the running kernel
-    #[command(hide = true, override_usage = "perfpipe buildid-list [OPTIONS]")]
-    BuildidList(BuildidListArgs),
+    #[command(override_usage = "perfpipe buildid-list [OPTIONS]")]
+    BuildidList(buildid_list::BuildidListArgs),
 }
 
 impl Cli {
@@ -148,27 +126,12 @@ impl Cli {
         if error.is::<diff::Regression>() { 1 } else { self.status_of_trouble() }
     }
 
+    /// Runs the command, and leaves its error and its timings to the caller.
     pub fn run(&self) -> Result<()> {
         if self.timings {
-            crate::timings::start();
+            perfpipe_engine::timings::start();
         }
-        match &self.command {
-            None => self.report.run(),
-            Some(Command::Script(script)) => script.run(),
-            Some(Command::Annotate(annotate)) => annotate.run(),
-            Some(Command::Diff(diff)) => diff.run(),
-            Some(Command::Top(top)) => top.run(),
-            Some(Command::Sched(sched)) => sched.run(),
-            Some(Command::Lock(lock)) => lock.run(),
-            Some(Command::Kmem(kmem)) => kmem.run(),
-            Some(Command::Kwork(kwork)) => kwork.run(),
-            Some(Command::Trace(trace)) => trace.run(),
-            Some(Command::Unwind(unwind)) => unwind.run(),
-            Some(Command::Inject(inject)) => inject.run(),
-            Some(Command::Archive(archive)) => archive.run(),
-            Some(Command::Evlist(evlist)) => evlist.run(),
-            Some(Command::BuildidList(list)) => list.run(),
-        }?;
-        shared::check_streams()
+        self.command.as_ref().map_or_else(|| self.report.run(), Command::run)?;
+        perfpipe_engine::check_streams()
     }
 }

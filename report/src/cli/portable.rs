@@ -4,18 +4,15 @@ use std::io::Write;
 
 use anyhow::{Context, Result, bail, ensure};
 use perfpipe_common::profile::{self as stored, Ledger, Sum};
+use perfpipe_engine::{Diagnostic, Filter, Input};
+use perfpipe_profile::{Dimensions, Source, portable};
 
-use super::export::refuse_terminal;
 use super::labels::{self, Label};
 use super::load::{Job, LoadArgs};
-use super::shared::{InputArgs, RunArgs};
-use super::source::Source;
-use crate::filter::Selection;
-use crate::profile::{Dimensions, portable};
+use super::shared::RunArgs;
 
 /// Gives the warnings.
-pub fn write(job: Job<'_>, labels: &[Label], lines: bool, out: &mut dyn Write) -> Result<Vec<String>> {
-    refuse_terminal(&job, "a profile", "app.profile")?;
+pub fn write(job: Job<'_>, labels: &[Label], lines: bool, out: &mut dyn Write) -> Result<Vec<Diagnostic>> {
     let variation = job.args.variation();
     let (mut profile, warnings) = store(job, lines)?;
     profile.origins.iter_mut().for_each(|origin| {
@@ -41,13 +38,13 @@ fn relabel(profile: &mut stored::Profile, changes: &[Label]) {
     }
 }
 
-fn store(job: Job<'_>, lines: bool) -> Result<(stored::Profile, Vec<String>)> {
+fn store(job: Job<'_>, lines: bool) -> Result<(stored::Profile, Vec<Diagnostic>)> {
     let carried = if let Source::Stored(profile, _) = &job.source {
         Some((profile.origins.clone(), profile.notes.clone()))
     } else {
         None
     };
-    let (slice, lines) = (job.selection.slice, lines || carried.is_some());
+    let (slice, lines) = (job.filter.slice, lines || carried.is_some());
     let profile = job.profile(Dimensions {
         callchain: true,
         lines,
@@ -63,11 +60,11 @@ fn store(job: Job<'_>, lines: bool) -> Result<(stored::Profile, Vec<String>)> {
 }
 
 /// Recordings, profiles or folded stacks. Filters are left for the sum, so that its totals are of everything.
-pub fn add_up(inputs: &[InputArgs], load: &LoadArgs, run: &RunArgs, lines: bool) -> Result<Source> {
+pub fn add_up(inputs: &[Input], load: &LoadArgs, run: &RunArgs, lines: bool) -> Result<Source> {
     let (mut sum, mut ledger) = (Sum::default(), Ledger::default());
     for input in inputs {
         run.spare(input)?;
-        let profile = match Source::open(input)? {
+        let profile = match load.open(input, run)? {
             Source::Stored(profile, _) => {
                 ensure!(
                     !load.wall_clock,
@@ -77,17 +74,9 @@ pub fn add_up(inputs: &[InputArgs], load: &LoadArgs, run: &RunArgs, lines: bool)
                 profile
             }
             source => {
-                let source = load.sampled(source, input, run)?;
+                let source = load.sampled(source)?;
                 store(
-                    Job {
-                        source,
-                        input,
-                        run,
-                        args: load,
-                        selection: Selection::default(),
-                        event: None,
-                        is_filtered: false,
-                    },
+                    Job { source, input, run, args: load, filter: Filter::default(), is_filtered: false },
                     lines,
                 )?
                 .0

@@ -1,48 +1,24 @@
 //! `perfpipe report`.
 
-use std::io::Write;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
-use clap::{ArgAction, Args, ValueEnum};
+use anyhow::{Context, Result, ensure};
+use clap::{ArgAction, Args};
 use perfpipe_common::profile::Slice;
+use perfpipe_profile::Source;
+use perfpipe_views::folded::FoldedWeight;
+use perfpipe_views::table_flags::TableArgs;
 
 use super::browse::BrowseArgs;
 use super::flame::FlameArgs;
+use super::formats::{Flags, Format};
 use super::inspect::InspectArgs;
 use super::labels::{self, Label};
-use super::load::{Job, LoadArgs, busiest_event};
+use super::load::{Job, LoadArgs};
+use super::portable;
 use super::shared::{InputArgs, RunArgs};
-use super::source::Source;
-use super::table::TableArgs;
-use super::{export, portable};
-use crate::profile::Dimensions;
-use crate::views::folded::FoldedWeight;
-use crate::views::{folded, json, text};
 
 const INPUT_HELP: &str = "Recordings, profiles or folded stacks, or - for standard input. Several are added up [default: perf.data, or a pipe on standard input]";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum Format {
-    /// perf's table
-    Text,
-    /// The table as JSON
-    Json,
-    /// A line for each stack, for flame graph tools
-    Folded,
-    /// A flame graph to explore, as one page that needs no network
-    Html,
-    /// A flame graph as a still picture
-    Svg,
-    /// For `go tool pprof`
-    Pprof,
-    /// For the Firefox Profiler
-    Firefox,
-    /// A row for each sample, for SQL
-    Parquet,
-    /// A result that needs no binaries, and that `perfpipe merge` adds up
-    Profile,
-}
 
 #[derive(Args, Debug)]
 #[command(mut_arg("input", |flag| flag.action(ArgAction::Append).num_args(1..).help(INPUT_HELP)))]
@@ -83,7 +59,7 @@ impl ReportArgs {
         let format = self.format.map_or_else(|| Format::of_path(&self.run.output), Ok)?;
         let source = match self.input.several() {
             Some(inputs) => portable::add_up(&inputs, &self.load, &self.run, self.table.needs_lines())?,
-            None => Source::open(&self.input)?,
+            None => self.load.open(&self.input, &self.run)?,
         };
         let asks_for_text = self.stdio || self.inspect.wants_header() || self.inspect.replaces_the_report();
         let writes = asks_for_text || self.format.is_some() || self.run.output != Path::new("-");
@@ -91,20 +67,21 @@ impl ReportArgs {
             return self.browse.run(self.job(source, format)?, &self.table);
         }
         let destination = self.run.destination(&self.input)?;
-        let (path, out) = (self.input.path(), &mut destination.file());
+        let out = &mut destination.file();
+        let flags =
+            Flags { table: &self.table, flame: &self.flame, weight: self.weight, labels: &self.label };
         let warnings = if self.inspect.replaces_the_report() {
-            let recording = source.into_recording("--header-only, --stats or -D")?;
-            self.inspect.write(recording, path, self.run.workers(), out)?
+            self.inspect.write(source.into_engine("--header-only, --stats or -D")?, out)?
         } else if self.inspect.wants_header() {
             ensure!(
-                format == Format::Text,
+                format.name == "text",
                 "--header goes with text only: leave it out, or pass --format text"
             );
-            let recording = source.into_recording("--header")?;
-            self.inspect.write_header(&recording, path, out)?;
-            self.write(format, Source::Recording(recording), out)?
+            let engine = source.into_engine("--header")?;
+            self.inspect.write_header(&engine, out)?;
+            (format.write)(self.job(Source::Recording(engine), format)?, &flags, out)?
         } else {
-            self.write(format, source, out)?
+            (format.write)(self.job(source, format)?, &flags, out)?
         };
         self.run.warn(&warnings);
         destination.publish().map(drop).context("cannot write the output")
@@ -116,69 +93,8 @@ impl ReportArgs {
             "--shard slices one recording: name a perf.data"
         );
         let mut job = self.load.job(source, &self.input, &self.run)?;
-        job.selection.slice = self.shard.unwrap_or_default();
-        job.selection.require_labels(if format == Format::Profile { &[] } else { &self.label })?;
+        job.filter.slice = self.shard.unwrap_or_default();
+        job.filter.require_labels(if format.name == "profile" { &[] } else { &self.label })?;
         Ok(job)
-    }
-
-    /// Gives the warnings.
-    fn write(&self, format: Format, source: Source, out: &mut (dyn Write + Send)) -> Result<Vec<String>> {
-        let job = self.job(source, format)?;
-        match format {
-            Format::Text | Format::Json | Format::Folded => self.write_text(format, job, out),
-            Format::Html => self.flame.hanging_if(self.table.inverted).write_page(job, out),
-            Format::Svg => self.flame.hanging_if(self.table.inverted).write_picture(job, out),
-            Format::Profile => portable::write(job, &self.label, self.table.needs_lines(), out),
-            Format::Pprof => export::pprof(job, out),
-            Format::Firefox | Format::Parquet if self.load.wall_clock => {
-                bail!(
-                    "--wall-clock adds samples up, and this format keeps each one: use html, pprof or folded"
-                )
-            }
-            Format::Firefox => export::firefox(job, out),
-            Format::Parquet => export::parquet(job, out),
-        }
-    }
-
-    fn write_text(&self, format: Format, job: Job<'_>, out: &mut (dyn Write + Send)) -> Result<Vec<String>> {
-        let (workers, is_text) = (self.run.workers(), format == Format::Text);
-        let table = self.table.table(job.source.metadata(), &job.selection, is_text, self.run.quiet)?;
-        job.require(table.dimensions)?;
-        let stacks =
-            Dimensions { callchain: true, branches: table.dimensions.branches, ..Dimensions::default() };
-        let event = job.event;
-        let rows = Dimensions { skid: true, ..table.dimensions };
-        let mut profile = job.profile(if format == Format::Folded { stacks } else { rows })?;
-        match format {
-            Format::Json => json::write(&profile, &table.grouping, table.style.percent_limit, workers, out),
-            Format::Folded => {
-                let event = event.unwrap_or_else(|| busiest_event(&mut profile));
-                folded::write(&profile, event, self.weight, workers, out)
-            }
-            _ => text::write(&profile, &table.grouping, &table.style, workers, out),
-        }
-        .context("cannot write the output")?;
-        Ok(profile.into_warnings())
-    }
-}
-
-impl Format {
-    pub fn of_path(path: &Path) -> Result<Format> {
-        let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
-        let endings: Vec<&str> = name.split('.').skip(1).collect();
-        Ok(match endings[..] {
-            [.., "json", "gz"] | [.., "firefox", "json"] | [.., "firefox"] => Format::Firefox,
-            [.., "pb" | "pprof", "gz"] | [.., "pprof"] => Format::Pprof,
-            [.., "json"] => Format::Json,
-            [.., "folded" | "collapsed"] => Format::Folded,
-            [.., "html" | "htm"] => Format::Html,
-            [.., "svg"] => Format::Svg,
-            [.., "parquet"] => Format::Parquet,
-            [.., "profile"] => Format::Profile,
-            [.., "gz"] => {
-                bail!("the ending .gz names no format that can be written: choose one with --format")
-            }
-            _ => Format::Text,
-        })
     }
 }

@@ -7,13 +7,13 @@ use anyhow::{Context, Result, anyhow, bail};
 use clap::{Arg, ArgAction, Args, Subcommand};
 use perfpipe_common::text::parse_cpu_list;
 use perfpipe_common::{Cpu, Pid, Tid};
+use perfpipe_engine::{TimeRanges, TimeSpan};
+use perfpipe_tools::analyse;
+use perfpipe_tools::sched::{Columns, Filters, Latency, LatencyOptions, SortKey, Timehist, TimehistOptions};
 
 use super::analysis::{AnalysisArgs, Format};
 use super::preset::PresetArgs;
 use super::script::ScriptArgs;
-use crate::analysis::sched::{Columns, Filters, Latency, LatencyOptions, SortKey, Timehist, TimehistOptions};
-use crate::filter::TimeRanges;
-use crate::index::TimeSpan;
 
 const USUAL_MAX_STACK: usize = 5;
 
@@ -169,7 +169,7 @@ impl LatencyArgs {
             cpus: cpus(self.cpu.as_deref())?,
             per_thread: self.pids,
         };
-        self.shared.run(|stream, out| stream.analyse(Latency::new(&options, out)))
+        self.shared.run(|engine, out| analyse(engine, Latency::new(&options, out)))
     }
 }
 
@@ -193,9 +193,9 @@ impl TimehistArgs {
             idle: self.idle_hist,
             max_stack: (!self.no_call_graph).then(|| max_stack.unwrap_or(USUAL_MAX_STACK)),
         };
-        self.shared.run(|stream, out| {
-            let timehist = Timehist::new(&options, stream.workers, out);
-            stream.analyse(timehist)
+        self.shared.run(|engine, out| {
+            let timehist = Timehist::new(&options, engine.options.workers, out);
+            analyse(engine, timehist)
         })
     }
 

@@ -3,10 +3,11 @@
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use perfpipe_common::abi::RecordType as T;
+use perfpipe_engine::Engine;
+use perfpipe_views::inspect;
+use perfpipe_views::script::{self, FieldOption, Format, Script, TimeBase};
 
 use super::shared::{FilterArgs, InputArgs, RunArgs, SymbolArgs};
-use crate::inspect;
-use crate::script::{self, FieldOption, Format, Script, TimeBase};
 
 #[derive(Args, Debug)]
 pub struct ScriptArgs {
@@ -71,29 +72,25 @@ pub struct ScriptArgs {
 impl ScriptArgs {
     pub fn run(&self) -> Result<()> {
         let format = self.format()?;
-        let recording = self.input.open()?;
+        let engine = Engine::open(&self.input, self.symbols.options(self.run.workers(), false))?;
         let destination = self.run.destination(&self.input)?;
         let out = &mut destination.file();
         if self.header || self.header_only {
-            inspect::header(&recording, self.input.path(), self.show_info, out)
+            inspect::header(&engine.recording, self.input.path(), self.show_info, out)
                 .context("cannot write the output")?;
         }
         if !self.header_only {
-            let recording = self.symbols.sampled(recording, &self.input, self.run.workers(), true)?;
-            let (workers, selection) = (self.run.workers(), self.filters.selection(&recording.metadata)?);
+            let mut engine = self.symbols.sampled(engine, true)?;
+            engine.filter = self.filters.filter(engine.metadata())?;
             let script = Script {
                 format,
                 fields: &self.fields,
                 callchains: !self.hide_call_graph,
-                max_stack: self.symbols.max_stack(),
                 nanoseconds: self.ns,
                 time_base: self.time_base(),
                 side_band: self.side_band(),
-                selection: &selection,
-                workers,
             };
-            let library = self.symbols.library(&self.input, &recording.metadata, workers)?;
-            self.run.warn(&script::write(recording, library, &script, out)?);
+            self.run.warn(&script::write(engine, &script, out)?);
         }
         destination.publish().map(drop).context("cannot write the output")
     }

@@ -1,35 +1,24 @@
 //! The flags that several commands have.
 
-use std::cell::Cell;
-use std::io::{self, IsTerminal};
+use std::cell::OnceCell;
+use std::fmt::Display;
 use std::num::NonZeroUsize;
-use std::os::fd::AsFd;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::ops::Deref;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock, Mutex};
-use std::time::SystemTime;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use clap::{ArgAction, Args};
 use perfpipe_common::abi::SampleFormat;
 use perfpipe_common::text::{parse_cpu_list, printable_path};
-use perfpipe_common::{Body, Contents, Metadata, Pid, ReadError, Recording, Tid};
-use perfpipe_symbols::Search;
-use perfpipe_system::{Destination, exit, trust};
-use signal_hook::consts::SIGINT;
-
-use crate::filter::{Names, Selection, TimeRanges};
-use crate::itrace::{Content, Itrace, Notes, Trace};
-use crate::resolve::Library;
-use crate::workers::{Workers, lock};
+use perfpipe_common::{Metadata, Pid, Tid};
+use perfpipe_engine::workers::Workers;
+use perfpipe_engine::{Engine, Filter, Input, Names, Options, TimeRanges};
+use perfpipe_itrace::{Content, Itrace};
+use perfpipe_system::Destination;
 
 /// More threads than this only get in each other's way.
 const MOST_WORKERS: usize = 1024;
-
-static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
-/// For each stream that was opened, whether it has broken off.
-static STREAMS: Mutex<Vec<Arc<AtomicBool>>> = Mutex::new(Vec::new());
 
 #[derive(Args, Debug, Default)]
 pub struct InputArgs {
@@ -38,70 +27,24 @@ pub struct InputArgs {
     input: Vec<PathBuf>,
     /// Read a file that another user owns
     #[arg(short, long)]
-    pub force: bool,
-    /// Set once standard input has turned out to hold the recording.
+    force: bool,
     #[arg(skip)]
-    is_piped: Cell<bool>,
-    #[arg(skip)]
-    pub trace_notes: Notes,
+    first: OnceCell<Input>,
+}
+
+/// The first input, which is the only one for most commands.
+impl Deref for InputArgs {
+    type Target = Input;
+
+    fn deref(&self) -> &Input {
+        self.first.get_or_init(|| self.or_named(None))
+    }
 }
 
 impl InputArgs {
-    /// For a recording that comes from a child.
-    pub fn of_pipe() -> InputArgs {
-        InputArgs { is_piped: Cell::new(true), ..InputArgs::default() }
-    }
-
-    /// The name of what [`open`](Self::open) gave.
-    pub fn path(&self) -> &Path {
-        self.named().unwrap_or(Path::new(if self.is_piped.get() { "-" } else { "perf.data" }))
-    }
-
-    pub fn open(&self) -> Result<Recording> {
-        self.open_any()?.into_recording().with_context(|| format!("cannot read {}", self.name()))
-    }
-
-    /// For messages.
-    pub fn name(&self) -> String {
-        if self.path() == Path::new("-") {
-            "standard input".to_owned()
-        } else {
-            printable_path(self.path()).into_owned()
-        }
-    }
-
-    pub fn of_path(path: &Path, force: bool) -> InputArgs {
-        InputArgs { input: vec![path.to_owned()], force, ..InputArgs::default() }
-    }
-
-    pub fn open_any(&self) -> Result<Contents> {
-        let (stdin, usual) = (Path::new("-"), Path::new("perf.data"));
-        let Some(path) = self.named() else {
-            // A script or a CI job often has an empty pipe for its standard input.
-            return match stdin_is_pipe().then(open_standard_input) {
-                None | Some(Err(ReadError::Empty)) => self.open_path(usual),
-                Some(piped) => {
-                    self.is_piped.set(true);
-                    piped.context("cannot read standard input")
-                }
-            };
-        };
-        if path != stdin {
-            return self.open_path(path);
-        }
-        if io::stdin().is_terminal() {
-            bail!("standard input is a terminal: pipe a recording in, or name a file with -i");
-        }
-        open_standard_input().context("cannot read standard input")
-    }
-
-    /// These arguments, with `name` in place of a missing -i.
-    pub fn or_named(&self, name: Option<&Path>) -> InputArgs {
-        InputArgs {
-            input: self.named().or(name).map(Path::to_owned).into_iter().collect(),
-            force: self.force,
-            ..InputArgs::default()
-        }
+    /// The input, with `name` in place of a missing -i.
+    pub fn or_named(&self, name: Option<&Path>) -> Input {
+        Input::new(self.named().or(name), self.force)
     }
 
     /// The name that the user gave, if any.
@@ -109,67 +52,11 @@ impl InputArgs {
         self.input.first().map(PathBuf::as_path)
     }
 
-    /// Arguments for each input, if there is more than one.
-    pub fn several(&self) -> Option<Vec<InputArgs>> {
+    /// Each input, if there is more than one.
+    pub fn several(&self) -> Option<Vec<Input>> {
         (self.input.len() > 1)
-            .then(|| self.input.iter().map(|path| InputArgs::of_path(path, self.force)).collect())
+            .then(|| self.input.iter().map(|path| Input::new(Some(path), self.force)).collect())
     }
-
-    /// `None` for a pipe, whose recording may still go on.
-    fn written_at(&self) -> Option<SystemTime> {
-        let file = Some(self.path()).filter(|&path| path != Path::new("-"))?.metadata().ok()?;
-        file.modified().ok().filter(|_| !file.file_type().is_fifo())
-    }
-
-    fn open_path(&self, path: &Path) -> Result<Contents> {
-        let name = printable_path(path);
-        match path.metadata() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                bail!(
-                    "{name} does not exist: make it with `perfpipe record COMMAND`, or name a recording with -i"
-                );
-            }
-            // A recording names the files that will be opened, so it has to be trusted.
-            _ if !self.force && trust::is_foreign_input(path) => {
-                bail!("{name} belongs to another user: pass -f to read it anyway");
-            }
-            _ => open(path).with_context(|| format!("cannot read {name}")),
-        }
-    }
-}
-
-fn open(path: &Path) -> Result<Contents, ReadError> {
-    let input = Contents::open(path)?;
-    if let Contents::Recording(Recording { body: Body::Streamed(blocks), .. }) = &input {
-        lock(&STREAMS).push(blocks.broke_off());
-    }
-    Ok(input)
-}
-
-/// Call it once a command has done all that it could.
-pub fn check_streams() -> Result<()> {
-    ensure!(!lock(&STREAMS).drain(..).any(|broke_off| broke_off.load(Ordering::Relaxed)), exit::BROKEN_OFF);
-    Ok(())
-}
-
-fn stdin_is_pipe() -> bool {
-    let stdin = io::stdin().as_fd().try_clone_to_owned().map(std::fs::File::from);
-    stdin.and_then(|stdin| stdin.metadata()).is_ok_and(|stdin| stdin.file_type().is_fifo())
-}
-
-/// Ctrl-C on a pipeline is meant for the recorder, whose end then ends the input. A second one is for us.
-fn open_standard_input() -> Result<Contents, ReadError> {
-    let input = open(Path::new("-"))?;
-    if matches!(input, Contents::Recording(Recording { body: Body::Streamed(_), .. })) && stdin_is_pipe() {
-        signal_hook::flag::register_conditional_default(SIGINT, INTERRUPTED.clone())?;
-        signal_hook::flag::register(SIGINT, INTERRUPTED.clone())?;
-    }
-    Ok(input)
-}
-
-/// Keeps the next SIGINT from being a second one, for a caller that has to tidy up first.
-pub fn forget_interrupt() {
-    INTERRUPTED.store(false, Ordering::SeqCst);
 }
 
 #[derive(Args, Debug)]
@@ -191,7 +78,7 @@ impl RunArgs {
     }
 
     /// It is made before the work, so that a bad path costs no time.
-    pub fn destination(&self, input: &InputArgs) -> Result<Destination> {
+    pub fn destination(&self, input: &Input) -> Result<Destination> {
         self.spare(input)?;
         if self.output != Path::new("-") && perfpipe_common::is_recording(&self.output).unwrap_or(false) {
             let name = printable_path(&self.output);
@@ -202,14 +89,14 @@ impl RunArgs {
         self.destination_with_mode(input, Destination::SHARED)
     }
 
-    pub fn destination_with_mode(&self, input: &InputArgs, mode: u32) -> Result<Destination> {
+    pub fn destination_with_mode(&self, input: &Input, mode: u32) -> Result<Destination> {
         self.spare(input)?;
         Destination::create(&self.output, mode)
             .with_context(|| format!("cannot write {}", printable_path(&self.output)))
     }
 
     /// Refuses an output that would replace this input.
-    pub fn spare(&self, input: &InputArgs) -> Result<()> {
+    pub fn spare(&self, input: &Input) -> Result<()> {
         let identity = |path: &Path| {
             path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()))
         };
@@ -221,7 +108,7 @@ impl RunArgs {
         Ok(())
     }
 
-    pub fn warn(&self, warnings: &[String]) {
+    pub fn warn(&self, warnings: &[impl Display]) {
         if !self.quiet {
             warnings.iter().for_each(|warning| crate::say(format_args!("warning: {warning}")));
         }
@@ -253,7 +140,7 @@ pub struct SymbolArgs {
     demangle: bool,
     /// Do not show inlined functions as frames
     #[arg(long, overrides_with = "inline")]
-    pub no_inline: bool,
+    no_inline: bool,
     #[arg(long, hide = true)]
     inline: bool,
     /// The samples to make of CoreSight trace: i[N] every Nth instruction, with l[N] its last branches and g[N]
@@ -273,77 +160,35 @@ impl SymbolArgs {
         self.max_stack.unwrap_or(usize::MAX)
     }
 
-    /// The recording, with samples in place of any CoreSight trace.
-    pub fn sampled(
-        &self,
-        recording: Recording,
-        input: &InputArgs,
-        workers: Workers,
-        shows_each_sample: bool,
-    ) -> Result<Recording> {
-        if self.no_itrace {
-            return Ok(recording);
-        }
-        match Content::of(recording)? {
-            Content::Trace(trace) => self.decode(trace, input, workers, shows_each_sample),
-            Content::Other(recording) => Ok(recording),
-        }
-    }
-
-    pub fn decode(
-        &self,
-        trace: Trace,
-        input: &InputArgs,
-        workers: Workers,
-        shows_each_sample: bool,
-    ) -> Result<Recording> {
-        let library = self.library_without_kernel(input, &trace.recording.metadata)?;
-        let options = self.itrace.unwrap_or_default().or_usual(shows_each_sample);
-        trace.decode(options, library, workers, input.trace_notes.clone())
-    }
-
-    pub fn library(&self, input: &InputArgs, metadata: &Metadata, workers: Workers) -> Result<Library> {
-        let library = self.library_without_kernel(input, metadata)?;
-        if workers.count() > 1 {
-            library.preload_kernel(metadata);
-        }
-        Ok(library)
-    }
-
-    /// It reads the kernel's symbols only if it is asked for one.
-    pub fn library_without_kernel(&self, input: &InputArgs, metadata: &Metadata) -> Result<Library> {
-        for (flag, path) in [
-            ("symfs", &self.symfs),
-            ("kallsyms", &self.kallsyms),
-            ("vmlinux", &self.vmlinux),
-            ("guestkallsyms", &self.guestkallsyms),
-            ("guestvmlinux", &self.guestvmlinux),
-        ] {
-            if let Some(path) = path {
-                path.metadata().with_context(|| format!("cannot use --{flag} {}", printable_path(path)))?;
-            }
-        }
-        // `perf record --kcore` leaves the kernel's symbols and code in its folder.
-        let kept_by_perf = Some(input.path().join("kcore_dir/kallsyms")).filter(|list| list.is_file());
-        let search = Search {
+    pub fn options(&self, workers: Workers, shows_progress: bool) -> Options {
+        Options {
             symfs: self.symfs.clone(),
-            build_id_cache: perfpipe_system::cache::folder(),
-            kallsyms: self.kallsyms.clone().or(kept_by_perf),
+            kallsyms: self.kallsyms.clone(),
             vmlinux: self.vmlinux.clone(),
-            kernel_release: metadata
-                .features
-                .string(perfpipe_common::FeatureId::OSRELEASE)
-                .unwrap_or_default()
-                .to_vec(),
-            same_kernel: false,
-            is_recording: false,
-            recorded_at: input.written_at(),
-            debuginfod: perfpipe_symbols::Debuginfod::from_environment(),
-        };
-        let mut library = Library::new(search, self.guestkallsyms.clone(), !self.no_demangle, metadata);
-        library.inlines = !self.no_inline;
-        (library.guest_vmlinux, library.trace_notes) = (self.guestvmlinux.clone(), input.trace_notes.clone());
-        Ok(library.trusting_any_owner(input.force))
+            guest_kallsyms: self.guestkallsyms.clone(),
+            guest_vmlinux: self.guestvmlinux.clone(),
+            demangles: !self.no_demangle,
+            inlines: !self.no_inline,
+            max_stack: self.max_stack(),
+            workers,
+            shows_progress,
+        }
+    }
+
+    /// What to make of hardware trace.
+    pub fn itrace(&self, shows_each_sample: bool) -> Itrace {
+        self.itrace.unwrap_or_default().or_usual(shows_each_sample)
+    }
+
+    /// The recording, with samples in place of any hardware trace.
+    pub fn sampled(&self, engine: Engine, shows_each_sample: bool) -> Result<Engine> {
+        if self.no_itrace {
+            return Ok(engine);
+        }
+        match Content::of(engine)? {
+            Content::HardwareTrace(trace) => trace.decode(self.itrace(shows_each_sample)),
+            Content::Other(engine) => Ok(engine),
+        }
     }
 }
 
@@ -388,7 +233,7 @@ impl FilterArgs {
         !(self.pid.is_empty() && self.tid.is_empty() && self.cpu.is_none() && self.time.is_none())
     }
 
-    pub fn selection(&self, metadata: &Metadata) -> Result<Selection> {
+    pub fn filter(&self, metadata: &Metadata) -> Result<Filter> {
         let all_have = |field| {
             metadata
                 .events
@@ -401,7 +246,7 @@ impl FilterArgs {
         if self.time.is_some() && !all_have(SampleFormat::TIME) {
             bail!("--time needs the time of each sample, which this recording lacks");
         }
-        Ok(Selection {
+        Ok(Filter {
             times: self.time.clone().unwrap_or_default(),
             cpus: self.cpu.as_deref().map(parse_cpu_list).transpose()?.unwrap_or_default(),
             comms: Names::gather(&self.comms)?,
@@ -409,7 +254,7 @@ impl FilterArgs {
             tids: self.tid.iter().copied().map(Tid).collect(),
             dsos: Names::gather(&self.dsos)?,
             symbols: Names::gather(&self.symbols)?,
-            ..Selection::default()
+            ..Filter::default()
         })
     }
 }

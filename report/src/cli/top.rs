@@ -12,21 +12,20 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
 use crossbeam::channel::{self, select_biased};
+use perfpipe_browser as browser;
+use perfpipe_browser::{Ending, Feed, Setup};
 use perfpipe_common::text::printable;
+use perfpipe_engine::workers::Workers;
+use perfpipe_engine::{Engine, Filter, Input, Names, Recorder, Terminal};
+use perfpipe_profile::live;
+use perfpipe_views::graph::GraphOption;
+use perfpipe_views::table_flags::{LiveTableArgs, Table};
+use perfpipe_views::{inspect, text};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use super::browse::{self, BrowseArgs};
-use super::shared::{InputArgs, SymbolArgs};
-use super::table::{LiveTableArgs, Table};
-use crate::browser::{self, Ending, Feed, Setup};
-use crate::filter::{Names, Selection};
-use crate::inspect;
-use crate::profile::{Frame, Profile, Recipe, live};
-use crate::recorder::{Recorder, Terminal};
-use crate::views::graph::GraphOption;
-use crate::views::text;
-use crate::workers::Workers;
+use super::browse::BrowseArgs;
+use super::shared::SymbolArgs;
 
 /// A table that is printed again and again should fit on a screen.
 const USUAL_PRINTED_ROWS: usize = 20;
@@ -175,11 +174,11 @@ impl TopArgs {
         let browses = self.browse.is_wanted(self.stdio)?;
         let style = self.sampling.split_call_graph().map(|(_, style)| style.parse::<GraphOption>());
         let style = style.transpose().map_err(|reason| anyhow!("--call-graph: {reason}"))?;
-        let selection = Selection {
+        let filter = Filter {
             comms: Names::gather(&self.comms)?,
             dsos: Names::gather(&self.dsos)?,
             symbols: Names::gather(&self.symbols)?,
-            ..Selection::default()
+            ..Filter::default()
         };
         let mut arguments = self.sampling.for_recorder(&self.command);
         let words: Vec<_> = arguments.iter().map(|word| printable(word.as_bytes())).collect();
@@ -188,31 +187,25 @@ impl TopArgs {
         let terminal = if browses { Terminal::Withheld } else { Terminal::Messages };
         let (recorder, recording) = Recorder::start(&arguments, terminal)?;
 
-        let (workers, max_stack) = (Workers::new(None), self.names.max_stack());
-        let mut table = self.table.table(style, &recording.metadata, &selection)?;
+        let workers = Workers::new(None);
+        let mut table = self.table.table(style, &recording.metadata, &filter)?;
         let usual_rows = if browses { usize::MAX } else { USUAL_PRINTED_ROWS };
         table.style.most_rows = self.entries.map_or(usual_rows, NonZeroUsize::get);
         let mut header = Vec::new();
         inspect::header(&recording, Path::new("-"), false, &mut header)?;
-        let library = self.names.library(&InputArgs::of_pipe(), &recording.metadata, workers)?;
+        let engine = Engine {
+            filter,
+            ..Engine::new(recording, &Input::of_pipe(), self.names.options(workers, false))
+        };
         let (dimensions, delay) =
-            (if browses { browse::dimensions(&table) } else { table.dimensions }, self.delay);
+            (if browses { browser::dimensions(&table) } else { table.dimensions }, self.delay);
         let mut feed = Feed::start(recorder, self.zero, move |zeroes, publish| {
-            let recipe = Recipe { dimensions, max_stack, selection: &selection, workers };
-            live::follow(
-                recording,
-                library,
-                &recipe,
-                delay,
-                zeroes,
-                &|slice| filter(slice, &selection),
-                publish,
-            )
+            live::follow(engine, dimensions, delay, zeroes, publish)
         })?;
         let ending = if browses {
             let header = String::from_utf8_lossy(&header).into_owned();
             browser::run(
-                &Setup { header, is_live: true, ..browse::setup(table, workers, title) },
+                &Setup { header, is_live: true, ..Setup::new(table, workers, title) },
                 Arc::default(),
                 Some(&mut feed),
             )?
@@ -222,14 +215,6 @@ impl TopArgs {
         drop(feed);
         ending.carry_out()
     }
-}
-
-fn filter(profile: &mut Profile, selection: &Selection) {
-    let in_code = |profile: &Profile, frame: &Frame| {
-        let path = profile.module(frame).map_or("", |module| &module.path);
-        selection.admits_code(profile.module_name(frame), path, frame.function.as_deref())
-    };
-    profile.retain(|context| selection.comms.admits(&context.comm), in_code);
 }
 
 fn print_tables(feed: &mut Feed, table: &Table, workers: Workers) -> Result<Ending> {
@@ -249,7 +234,7 @@ fn print_tables(feed: &mut Feed, table: &Table, workers: Workers) -> Result<Endi
             .context("cannot write the output")?;
         // A warning whose figures have changed is still the same one.
         for warning in &profile.warnings {
-            let gist: String = warning.chars().filter(char::is_ascii_alphabetic).collect();
+            let gist: String = warning.to_string().chars().filter(char::is_ascii_alphabetic).collect();
             if !warnings.contains(&gist) {
                 crate::say(format_args!("warning: {warning}"));
                 warnings.push(gist);

@@ -10,13 +10,14 @@ use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Subcommand};
 use perfpipe_common::abi::SampleFormat;
+use perfpipe_engine::Engine;
+use perfpipe_tools::analyse;
+use perfpipe_tools::trace::{FaultKind, Options, Selector, SummaryMode, SummaryStyle, Tasks, Tracer};
 use target::TargetArgs;
 
 use super::analysis::Format;
 use super::preset::PresetArgs;
 use super::shared::{InputArgs, RunArgs, SymbolArgs};
-use crate::analysis::Stream;
-use crate::analysis::trace::{FaultKind, Options, Selector, SummaryMode, SummaryStyle, Tasks, Tracer};
 
 #[derive(Args, Debug)]
 #[command(
@@ -161,9 +162,9 @@ impl TraceArgs {
 
     fn replay(&self) -> Result<()> {
         let (options, run) = (self.options(self.target.recorded_tasks()?)?, self.run_args());
-        let recording = self.input.open()?;
+        let engine = Engine::open(&self.input, self.symbols.options(run.workers(), false))?;
         let have =
-            |field| recording.metadata.events.iter().any(|(_, event)| event.attr.sample_type.contains(field));
+            |field| engine.metadata().events.iter().any(|(_, event)| event.attr.sample_type.contains(field));
         ensure!(
             have(SampleFormat::CALLCHAIN) || (options.min_stack == 0 && self.events.call_graph.is_none()),
             "--call-graph and --min-stack need callchains, which this recording lacks: record with -g"
@@ -173,9 +174,7 @@ impl TraceArgs {
             "trace needs the time and the thread of each sample: record with `perfpipe trace record`"
         );
         let destination = run.destination(&self.input)?;
-        let library = self.symbols.library_without_kernel(&self.input, &recording.metadata)?;
-        let stream = Stream { recording, library, workers: run.workers() };
-        run.warn(&stream.analyse(Tracer::new(&options, &mut destination.file(), &|| ()))?);
+        run.warn(&analyse(engine, Tracer::new(&options, &mut destination.file(), &|| ()))?);
         destination.publish().map(drop).context("cannot write the output")
     }
 

@@ -2,10 +2,11 @@
 
 use anyhow::{Context, Result};
 use clap::Args;
+use perfpipe_engine::Engine;
+use perfpipe_repack::unwind;
 use perfpipe_system::Destination;
 
 use super::shared::{InputArgs, RunArgs, SymbolArgs};
-use crate::progress::Progress;
 
 #[derive(Args, Debug)]
 pub struct UnwindArgs {
@@ -23,23 +24,12 @@ pub struct UnwindArgs {
 impl UnwindArgs {
     pub fn run(&self) -> Result<()> {
         if self.for_record {
-            return crate::unwind::live::serve();
+            return unwind::live::serve();
         }
-        let recording = self.input.open()?;
+        let engine = Engine::open(&self.input, self.symbols.options(self.run.workers(), !self.run.quiet))?;
         let destination =
             self.run.destination_with_mode(&self.input, Destination::PRIVATE)?.unless_terminal()?;
-        let (library, workers) =
-            (self.symbols.library_without_kernel(&self.input, &recording.metadata)?, self.run.workers());
-        let progress = Progress::new(!self.run.quiet);
-        let warnings = crate::unwind::write(
-            recording,
-            library,
-            self.symbols.max_stack(),
-            workers,
-            &progress,
-            &destination,
-        )?;
-        drop(progress);
+        let warnings = unwind::write(engine, &destination)?;
         destination.publish().context("cannot write the output")?;
         self.run.warn(&warnings);
         Ok(())

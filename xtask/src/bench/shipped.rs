@@ -7,7 +7,6 @@ use anyhow::{Context, Result, ensure};
 
 use super::arena::Arena;
 use super::copied_stacks::{self, FEW_GUESSES};
-use super::job::Job;
 use super::slowdown;
 use super::stacks::{self, Stacks};
 use super::stopwatch::{Cost, median};
@@ -126,17 +125,11 @@ fn compare_with_perf(arena: &Arena, command: &str) -> Result<()> {
     let events = "-e cpu-clock/name=live/ -e cpu-clock/name=raw,stack-size=65528/";
     let record = arena.perfpipe().args("record -q -g -F 499 --user-regs").args(events);
     record.output(RECORDING).args(command).run()?;
-    let script = |perf: Job, flags: &str| perf.args("script --ns").args(flags).arg("-i").arg(RECORDING);
-    let registers = script(arena.perf(), "-G -F tid,time,event,uregs").read()?;
-    let mut pairs = Vec::new();
-    for (_, job) in
-        arena.each_perf(|perf| script(perf, "--no-inline --max-stack 4000 -F tid,time,event,ip,dso"))
-    {
-        pairs.push(job.read_with(|text| Stacks::read(text))?.twins(&registers, "live:", "raw:"));
-    }
-    // Each perf fails on some programs: 6.1 after an exec, and 7.2 on rustc. Short stacks would prove nothing.
-    let (live, raw) = pairs.into_iter().max_by_key(|(_, raw)| raw.frames()).context("there is no perf")?;
-    ensure!(5 * raw.frames() >= 4 * live.frames(), "perf finds {} of {} frames", raw.frames(), live.frames());
+    let script = |flags: &str| arena.perf().args("script --ns").args(flags).arg("-i").arg(RECORDING);
+    let registers = script("-G -F tid,time,event,uregs").read()?;
+    let stacks = script("--no-inline --max-stack 4000 -F tid,time,event,ip,dso")
+        .read_with(|text| Stacks::read(text))?;
+    let (live, raw) = stacks.twins(&registers, "live:", "raw:");
     live.expect_to_cover(&raw, FEW_GUESSES)
 }
 

@@ -10,17 +10,15 @@ use std::thread;
 use anyhow::{Context, Result};
 use perfpipe_common::text::printable_path;
 use perfpipe_common::{Pid, ReadError, Recording};
+use perfpipe_engine::{Engine, Input, Recorder, Terminal};
 use perfpipe_system::Destination;
+use perfpipe_tools::trace::Tracer;
 use rustix::process::{Signal, kill_process};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
 
 use super::TraceArgs;
-use crate::analysis::Stream;
-use crate::analysis::trace::Tracer;
-use crate::cli::shared::InputArgs;
-use crate::recorder::{Recorder, Terminal};
 
 pub fn trace(args: &TraceArgs) -> Result<()> {
     let (mut options, run) = (args.options(args.target.live_tasks())?, args.run_args());
@@ -46,8 +44,8 @@ pub fn trace(args: &TraceArgs) -> Result<()> {
         _ = kill_process(pid, Signal::TERM);
     };
     let mut analyse = |recording: Recording| {
-        let library = args.symbols.library_without_kernel(&InputArgs::of_pipe(), &recording.metadata)?;
-        Stream { recording, library, workers: run.workers() }.analyse(Tracer::new(&options, &mut out, &stop))
+        let engine = Engine::new(recording, &Input::of_pipe(), args.symbols.options(run.workers(), false));
+        perfpipe_tools::analyse(engine, Tracer::new(&options, &mut out, &stop))
     };
     let follow = || match Recording::from_child(pipe) {
         // The recorder has said why it could not start.

@@ -7,9 +7,9 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use perfpipe_common::text::parse_cpu_list;
 use perfpipe_common::{Pid, Tid};
+use perfpipe_tools::trace::{Abi, FaultKind, Options, Tasks};
 
 use super::EventArgs;
-use crate::analysis::trace::{Abi, FaultKind, Options, Tasks};
 
 /// Programs that carry our own output to the screen, each line of which would cause another.
 const RELAYS: [&str; 6] = ["sshd", "gnome-terminal", "konsole", "xterm", "tmux", "sudo"];

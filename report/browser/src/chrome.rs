@@ -1,0 +1,150 @@
+//! The whole picture: the title, the zooms, a view, the warnings and the bottom line.
+
+use perfpipe_profile::{Weight, percent};
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+use ratatui::widgets::Widget;
+use unicode_width::UnicodeWidthStr;
+
+use super::app::Browser;
+use super::keys::{FLAME_HINTS, LISTING_HINTS, TABLE_HINTS};
+use super::paint::{self, ACCENT, ALARM, BAR, FAINT, STRONG, counted};
+
+/// A line around the view is left out unless the view keeps so many.
+const FEWEST_LINES: u16 = 3;
+
+impl Browser<'_, '_> {
+    pub fn draw(&mut self, buffer: &mut Buffer) {
+        let (screen, mut body) = (buffer.area, buffer.area);
+        let mut spare = |take: fn(&mut Rect) -> Rect| {
+            if body.height > FEWEST_LINES { take(&mut body) } else { Rect::ZERO }
+        };
+        let bottom = spare(paint::take_bottom);
+        self.draw_title(spare(paint::take_top), buffer);
+        if !self.state.zooms.is_empty() || self.state.search.is_some() {
+            self.draw_zooms(spare(paint::take_top), buffer);
+        }
+        let warnings = self.warnings();
+        if let Some(first) = warnings.first().filter(|_| self.has_samples()) {
+            let label = format!(" {} (w): ", counted(warnings.len() as u64, "warning"));
+            let line = Line::from(vec![Span::styled(label, ALARM), Span::raw(first)]);
+            paint::two_sided(line, Line::default(), spare(paint::take_bottom), buffer);
+        }
+        let total = self.flame_total();
+        if let Some(flame) = self.flame.as_mut().filter(|_| self.state.listings.is_empty()) {
+            paint::two_sided(flame.details(total), Line::default(), spare(paint::take_bottom), buffer);
+        }
+
+        match (self.why_empty(), &mut self.flame) {
+            _ if !self.state.listings.is_empty() => self.draw_listing(body, buffer),
+            (Some(reason), _) => paint::notice(&reason, body, buffer),
+            (None, Some(flame)) => flame.draw(body, &mut self.state, buffer),
+            (None, None) => self.table.draw(body, &mut self.state, buffer),
+        }
+        self.draw_bottom(bottom, buffer);
+        if let Some(overlay) = &mut self.state.overlay {
+            overlay.draw(screen, buffer);
+        }
+        if !self.data.setup.has_colour {
+            paint::drain_colours(buffer);
+        }
+    }
+
+    /// All samples of the event, whatever is zoomed into.
+    pub fn whole(&self) -> Weight {
+        let section = self.tables.sections.get(self.state.section);
+        section.map(|section| section.totals[self.sheet().member]).unwrap_or_default()
+    }
+
+    fn flame_total(&self) -> Weight {
+        self.flame.as_ref().filter(|_| self.state.is_relative).map_or(self.whole(), |flame| flame.shown())
+    }
+
+    fn has_samples(&self) -> bool {
+        self.data.profile.buckets.iter().any(|bucket| !bucket.stacks.is_empty())
+    }
+
+    fn why_empty(&self) -> Option<String> {
+        let is_empty =
+            self.flame.as_ref().map_or(self.table.cursor.is_none(), |flame| flame.shown().samples == 0);
+        is_empty.then(|| match &self.feed {
+            _ if self.sheet().below_limit > 0 => "Every row is below the limit: L changes it.".to_owned(),
+            _ if self.has_samples() && self.whole().samples == 0 => {
+                "This event has no samples now: Tab shows the next.".to_owned()
+            }
+            _ if self.has_samples() && self.state.search.is_some() => {
+                "Nothing matches: Esc ends the search.".to_owned()
+            }
+            _ if self.has_samples() && !self.state.zooms.is_empty() => {
+                "No samples are here: Esc zooms out.".to_owned()
+            }
+            _ if self.has_samples() => "No sample of this event passes the filters.".to_owned(),
+            Some(feed) if feed.ending.is_none() => "Waiting for samples…".to_owned(),
+            Some(_) => "No samples came. w shows what the recorder said.".to_owned(),
+            None => format!("Nothing to show.\n\n{}", self.warnings().join("\n")),
+        })
+    }
+
+    fn draw_title(&self, area: Rect, buffer: &mut Buffer) {
+        let (profile, sheet, sections) = (self.data.profile, self.sheet(), self.tables.sections.len());
+        let mut left = vec![Span::styled(format!(" {}", counted(self.whole().samples, "sample")), STRONG)];
+        if let Some(event) = sheet.event.filter(|_| sheet.section.totals.len() > 1) {
+            left.push(format!(" of {}, in", profile.events[event.0 as usize].name).into());
+        } else if sections > 0 {
+            left.push(" of".into());
+        }
+        left.push(format!(" {}", sheet.section.title).into());
+        if sections > 1 {
+            left.push(format!(" ({} of {sections}: Tab)", self.state.section + 1).into());
+        }
+        let lost = profile.events.iter().fold(0_u64, |sum, event| sum.saturating_add(event.lost));
+        if lost > 0 || self.feed.is_some() {
+            left.push(Span::styled(
+                format!("  {} lost", paint::grouped(lost)),
+                if lost > 0 { STRONG } else { BAR },
+            ));
+        }
+        left.extend(self.feed.as_ref().map(|feed| Span::styled(format!("  [{}]", feed.status()), STRONG)));
+        let left = Line::from(left);
+        let right = format!("count {}   {} ", paint::grouped(self.whole().period), self.data.setup.title);
+        let room = usize::from(area.width).saturating_sub(left.width() + 3);
+        let right = paint::fitted(&right, right.width().min(room));
+        paint::two_sided(left, right.into(), area, buffer);
+        buffer.set_style(area, BAR);
+    }
+
+    fn draw_zooms(&self, area: Rect, buffer: &mut Buffer) {
+        let search = self.state.search.iter().map(|search| format!("\"{}\"", search.text));
+        let mut left = vec![Span::raw(" all")];
+        for step in self.state.zooms.iter().map(ToString::to_string).chain(search) {
+            left.extend([Span::styled(" › ", FAINT), Span::styled(step, ACCENT.bold())]);
+        }
+        let (passed, how) = match &self.flame {
+            Some(flame) => (flame.passed(), "pass through"),
+            None => (self.sheet().passed, "hit"),
+        };
+        left.push(
+            format!("   {:.2}% of samples {how} it", percent(passed.period, self.whole().period)).into(),
+        );
+        let right = if self.state.is_relative { "shares of the zoom (F)  Esc back " } else { "Esc back " };
+        paint::two_sided(left.into(), Line::styled(right, FAINT), area, buffer);
+    }
+
+    fn draw_bottom(&self, area: Rect, buffer: &mut Buffer) {
+        if let Some(message) = &self.state.message {
+            return Line::styled(format!(" {message}"), STRONG).render(area, buffer);
+        }
+        let (hints, hidden) = match &self.flame {
+            _ if !self.state.listings.is_empty() => (LISTING_HINTS, 0),
+            Some(_) => (FLAME_HINTS, 0),
+            None => (TABLE_HINTS, self.sheet().below_limit),
+        };
+        let spans = hints.iter().flat_map(|(key, effect)| {
+            [Span::styled(format!(" {key}"), STRONG), Span::styled(format!(" {effect} "), FAINT)]
+        });
+        let hidden = (hidden > 0).then(|| format!(" {} hidden ", counted(hidden as u64, "row")));
+        let line = hidden.into_iter().map(|text| Span::styled(text, ACCENT)).chain(spans).collect();
+        paint::two_sided(line, Line::default(), area, buffer);
+    }
+}

@@ -1,0 +1,193 @@
+//! The rows of one event that the zooms and the search leave, and the stacks behind them.
+
+use std::cmp::Reverse;
+
+use foldhash::HashMap;
+use perfpipe_common::EventIndex;
+use perfpipe_engine::FrameId;
+use perfpipe_profile::{Profile, Weight, percent};
+use perfpipe_views::classes::Classes;
+use perfpipe_views::graph::{Path, node_classes};
+use perfpipe_views::keys::{Key, Measure, Subject};
+use perfpipe_views::order::RowOrder;
+use perfpipe_views::rows::{RowKey, Rows};
+use perfpipe_views::text::hierarchy;
+use perfpipe_views::text::sections::{self, Line, Section};
+
+use super::Setup;
+use super::state::State;
+use super::zoom::Zoom;
+
+/// What is worked out once for a profile.
+pub struct Data<'a> {
+    pub profile: &'a Profile,
+    pub setup: &'a Setup,
+    pub rows: Rows<'a>,
+    pub functions: Classes,
+    order: RowOrder,
+}
+
+impl<'a> Data<'a> {
+    pub fn new(profile: &'a Profile, setup: &'a Setup) -> Data<'a> {
+        let rows = Rows::new(profile, &setup.grouping);
+        let functions = node_classes(profile, setup.style.graph.is_some_and(|graph| graph.by_line));
+        Data { profile, setup, order: RowOrder::new(&rows, setup.workers), rows, functions }
+    }
+
+    /// The first of `wanted` that the table has.
+    pub fn key_among(&self, wanted: &[Key]) -> Option<Key> {
+        wanted.iter().copied().find(|&key| self.setup.grouping.keys().any(|own| own == key))
+    }
+
+    pub fn symbol_key(&self) -> Option<Key> {
+        self.key_among(&[Key::SYMBOL, Key::SYMBOL_TO])
+    }
+
+    /// Whether all frames of a row lie in one binary.
+    pub fn rows_have_library(&self) -> bool {
+        self.key_among(&[Key::SYMBOL, Key::SYMBOL_TO, Key::DSO, Key::DSO_TO]).is_some()
+    }
+}
+
+/// The tables of all events, for the tasks that are zoomed into.
+pub struct Tables {
+    pub contexts: Vec<bool>,
+    pub sections: Vec<Section>,
+}
+
+impl Tables {
+    pub fn new(data: &Data<'_>, zooms: &[Zoom]) -> Tables {
+        let (rows, workers) = (&data.rows, data.setup.workers);
+        let admits = |context| zooms.iter().all(|zoom| zoom.admits_context(context));
+        let contexts: Vec<bool> = data.profile.contexts.iter().map(admits).collect();
+        let gathered = rows.gather_within(&contexts, workers);
+        let sorted = data.order.sort(&gathered, workers);
+        let mut sections = sections::split(rows, &data.order, &sorted, &data.setup.style.groups);
+        // The state knows a table by its position, which a refresh must not change.
+        sections.retain(|section| section.has_samples() || data.setup.is_live);
+        Tables { sections, contexts }
+    }
+}
+
+/// The table as it is shown.
+pub struct Sheet {
+    /// Its totals are what percentages are shares of.
+    pub section: Section,
+    /// The event whose call trees are shown, and its position in the section.
+    pub event: Option<EventIndex>,
+    pub member: usize,
+    pub contexts: Vec<bool>,
+    /// What the rows that pass the zooms and the search hit themselves.
+    pub passed: Weight,
+    pub below_limit: usize,
+}
+
+impl Sheet {
+    pub fn new(data: &Data<'_>, tables: &Tables, state: &State) -> Sheet {
+        let none = Section {
+            title: String::new(),
+            totals: vec![Weight::default()],
+            events: Vec::new(),
+            lines: Vec::new(),
+        };
+        let whole = tables.sections.get(state.section).unwrap_or(&none);
+        let (style, member) = (&data.setup.style, state.member.min(whole.totals.len() - 1));
+        let lines = whole.lines.iter().filter(|line| passes(line, data, state)).cloned().collect();
+        let mut section = Section {
+            title: whole.title.clone(),
+            totals: whole.totals.clone(),
+            events: whole.events.clone(),
+            lines,
+        };
+
+        let own = |lines: &[Line], member: usize| {
+            let mut sum = Weight::default();
+            lines.iter().for_each(|line| sum += line.figures[member].own);
+            sum
+        };
+        let passed = own(&section.lines, member);
+        if state.is_relative && (!state.zooms.is_empty() || state.search.is_some()) {
+            for (member, total) in section.totals.iter_mut().enumerate() {
+                // A row may have called more than all the rows hit themselves.
+                let with_children = section.lines.iter().map(|line| line.figures[member].with_children);
+                *total = with_children.fold(own(&section.lines, member), Weight::max);
+            }
+        }
+        let measure = if state.orders_by_self { Measure::Overhead } else { Measure::Children };
+        if state.orders_by_self || member > 0 {
+            section.lines.sort_by_key(|line| Reverse(line.figures[member].measure(measure)));
+        }
+        let (limit, all) = (state.percent_limit.unwrap_or(style.percent_limit), section.lines.len());
+        if style.hierarchy {
+            hierarchy::nest(&mut section, &data.rows, limit);
+        } else {
+            let total = section.totals[member].period;
+            section.lines.retain(|line| percent(line.figures[member].with_children.period, total) >= limit);
+        }
+        section.lines.truncate(style.most_rows);
+
+        Sheet {
+            event: whole.events.get(member).copied(),
+            member,
+            contexts: tables.contexts.clone(),
+            passed,
+            below_limit: all - section.lines.iter().filter(|line| !line.is_heading).count(),
+            section,
+        }
+    }
+
+    pub fn total(&self) -> Weight {
+        self.section.totals[self.member]
+    }
+
+    /// For each context, whether its samples are shown.
+    pub fn shown_contexts(&self, profile: &Profile) -> Vec<bool> {
+        let contexts = profile.contexts.iter().zip(&self.contexts);
+        contexts.map(|(context, &passes)| passes && Some(context.event) == self.event).collect()
+    }
+
+    /// The callchains that each of the `wanted` rows counts, from one pass over the profile.
+    pub fn callchains<'a>(&self, data: &Data<'a>, wanted: &[RowKey]) -> Vec<Vec<Path<'a>>> {
+        let (profile, rows) = (data.profile, &data.rows);
+        let (mut numbers, mut classes) = (HashMap::default(), vec![false; rows.frame_classes()]);
+        for (number, &(mut key)) in wanted.iter().enumerate() {
+            key.scope.event = self.event.unwrap_or_default();
+            numbers.insert(key, number);
+            classes[key.frame as usize] = true;
+        }
+        let frames = (0..profile.frames.len() as u32).map(FrameId);
+        let is_wanted: Vec<bool> = frames.map(|frame| classes[rows.class_of(frame) as usize]).collect();
+        let contexts = self.shown_contexts(profile);
+        let parts = data.setup.workers.map(&profile.buckets, |bucket| {
+            let (mut found, mut last_stacks) = (vec![Vec::new(); wanted.len()], vec![None; wanted.len()]);
+            for (index, stack) in bucket.stacks.iter().enumerate() {
+                let chain = bucket.chain(stack);
+                let Some(scope) = rows.scope(stack, chain).filter(|_| contexts[stack.context.0 as usize])
+                else {
+                    continue;
+                };
+                let callers = if rows.grouping.children { chain } else { &[] };
+                let counted = callers.iter().chain([&stack.leaf]).filter(|frame| is_wanted[frame.0 as usize]);
+                for &number in counted.filter_map(|&frame| numbers.get(&rows.key(scope, frame))) {
+                    if last_stacks[number].replace(index) != Some(index) {
+                        found[number].push(Path { frames: chain, weight: stack.weight });
+                    }
+                }
+            }
+            found
+        });
+        let of_row = |number: usize| parts.iter().map(|part| &part[number][..]).collect::<Vec<_>>().concat();
+        (0..wanted.len()).map(of_row).collect()
+    }
+}
+
+fn passes(line: &Line, data: &Data<'_>, state: &State) -> bool {
+    let frame = data.profile.frame(data.rows.example(line.key));
+    let is_searched =
+        |key: &Key| data.symbol_key().is_none() || (key.subject() != Subject::Context && *key != Key::DSO);
+    state.zooms.iter().all(|zoom| !data.rows_have_library() || zoom.admits_frame(frame, data.profile))
+        && state.search.as_ref().is_none_or(|search| {
+            let mut keys = data.setup.grouping.keys().filter(is_searched);
+            keys.any(|key| search.matches(&data.rows.text(key, line.key)))
+        })
+}

@@ -1,0 +1,273 @@
+//! Which samples the user asked for.
+
+use std::fs;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, bail};
+use foldhash::HashSet;
+use perfpipe_common::profile::{Slice, Text};
+use perfpipe_common::{Cpu, EventIndex, Pid, Tid, Timestamp};
+
+use crate::frames::{Frame, Module};
+use crate::index::{Batch, TimeSpan};
+
+/// Names to keep. An empty list keeps all.
+#[derive(Clone, Debug, Default)]
+pub struct Names(HashSet<String>);
+
+impl Names {
+    /// Each item is a name, or `file://PATH` for a file with a name on each line.
+    pub fn gather(items: &[String]) -> Result<Names> {
+        let mut names = HashSet::default();
+        for item in items {
+            let text = match item.strip_prefix("file://") {
+                Some(path) => {
+                    fs::read_to_string(path).with_context(|| format!("cannot read the list {path}"))?
+                }
+                None => item.clone(),
+            };
+            let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+            names.extend(lines.filter(|line| !line.is_empty()).map(str::to_owned));
+        }
+        if names.is_empty() && !items.is_empty() {
+            bail!("the list `{}` holds no names", items.join(","));
+        }
+        Ok(Names(names))
+    }
+
+    /// Whether no name was given.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn admits(&self, name: &str) -> bool {
+        self.0.is_empty() || self.0.contains(name)
+    }
+
+    /// The name, if there is just one.
+    pub fn only(&self) -> Option<&str> {
+        self.0.iter().next().filter(|_| self.0.len() == 1).map(String::as_str)
+    }
+}
+
+/// Which samples count. In a profile, the filters on time and CPU drop samples altogether, and the others leave
+/// the totals alone.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    /// `--time`.
+    pub times: TimeRanges,
+    /// `--cpu`, sorted.
+    pub cpus: Vec<Cpu>,
+    /// `--event`.
+    pub event: Option<EventIndex>,
+    /// `--comms`.
+    pub comms: Names,
+    /// `--pid`.
+    pub pids: Vec<Pid>,
+    /// `--tid`.
+    pub tids: Vec<Tid>,
+    /// `--dsos`.
+    pub dsos: Names,
+    /// `--symbols`.
+    pub symbols: Names,
+    /// `--hide-unresolved`.
+    pub hides_unresolved: bool,
+    /// A sample must have one of the values given for each of these keys. Only a profile has labels.
+    pub labels: Vec<(Text, Text)>,
+    /// The keys that the input has.
+    pub label_keys: Vec<String>,
+    /// `--shard`. Only a profile is sliced.
+    pub slice: Slice,
+}
+
+impl Filter {
+    /// Whether there is a filter on time or CPU.
+    pub fn narrows_window(&self) -> bool {
+        !self.times.0.is_empty() || !self.cpus.is_empty()
+    }
+
+    /// Whether there is a filter on threads, events or code.
+    #[inline]
+    pub(crate) fn names_something(&self) -> bool {
+        let has_names = !(self.comms.is_empty() && self.dsos.is_empty() && self.symbols.is_empty());
+        has_names || self.names_threads() || self.event.is_some() || self.hides_unresolved
+    }
+
+    /// Whether there is a filter on the ids of processes or threads.
+    #[inline]
+    pub fn names_threads(&self) -> bool {
+        !(self.pids.is_empty() && self.tids.is_empty())
+    }
+
+    /// Whether a thread's samples of an event count. `task` is `None` if threads are not told apart.
+    pub fn admits_thread(&self, event: EventIndex, task: Option<(Pid, Tid)>, comm: &str) -> bool {
+        let admits_task = |(pid, tid)| {
+            (self.pids.is_empty() || self.pids.contains(&pid))
+                && (self.tids.is_empty() || self.tids.contains(&tid))
+        };
+        self.event.is_none_or(|wanted| wanted == event)
+            && task.is_none_or(admits_task)
+            && self.comms.admits(comm)
+    }
+
+    /// Whether the samples that hit a frame count. A binary may be named in short or by its path.
+    pub fn admits_frame(&self, frame: &Frame, module: Option<&Module>) -> bool {
+        let (name, path) = module.map_or((Module::UNKNOWN, ""), |module| (&module.name, &module.path));
+        let function = frame.function.as_deref();
+        // A stored profile gives that name to all addresses in no map.
+        let is_resolved = frame.has_real_name() && function != Some(Module::UNKNOWN);
+        (self.dsos.admits(name) || self.dsos.admits(path))
+            && function.map_or(self.symbols.is_empty(), |function| self.symbols.admits(function))
+            && (is_resolved || !self.hides_unresolved)
+    }
+
+    /// Adds to `labels`. It fails for a key that the input lacks.
+    pub fn require_labels(&mut self, labels: &[(Text, Text)]) -> Result<()> {
+        if let Some((key, _)) =
+            labels.iter().find(|(key, _)| !self.label_keys.iter().any(|known| **known == **key))
+        {
+            let known =
+                if self.label_keys.is_empty() { "none".to_owned() } else { self.label_keys.join(", ") };
+            bail!("the input has no label `{}`; it has {known}", &**key);
+        }
+        self.labels.extend_from_slice(labels);
+        Ok(())
+    }
+
+    /// Whether a sample with these values for its labels counts.
+    pub fn admits_labels<'a>(&self, value_of: impl Fn(&str) -> Option<&'a str>) -> bool {
+        let is_met = |key: &Text| {
+            self.labels.iter().any(|(own, value)| own == key && **value == *value_of(key).unwrap_or_default())
+        };
+        self.labels.iter().all(|(key, _)| is_met(key))
+    }
+
+    /// The filters on time and CPU, for one batch.
+    pub(crate) fn window(&self, batch: &Batch<'_>) -> Result<Window> {
+        let stored = batch.index.metadata.features.sample_time().filter(|(_, last)| last.0 > 0);
+        let stored = stored.map(|(first, last)| TimeSpan { first, last });
+        let whole = if batch.is_whole { Some(batch.index.tally.sample_times) } else { stored };
+        let times = self.times.0.iter().map(|range| range.within(whole)).collect::<Option<_>>();
+        let times = times.context(
+            "--time in percent needs the length of the recording, which a pipe does not give: use seconds",
+        )?;
+        Ok(Window { times, cpus: self.cpus.clone() })
+    }
+}
+
+/// The filters on time and CPU, with percentages turned into times.
+#[derive(Clone, Debug, Default)]
+pub struct Window {
+    times: Vec<TimeSpan>,
+    /// Sorted.
+    cpus: Vec<Cpu>,
+}
+
+impl Window {
+    /// A record with no CPU passes only if there is no filter on CPUs.
+    #[inline]
+    pub fn admits_cpu(&self, cpu: Option<Cpu>) -> bool {
+        self.cpus.is_empty() || cpu.is_some_and(|cpu| self.cpus.binary_search(&cpu).is_ok())
+    }
+
+    /// Of the admitted spans that last beyond `time`, the one that starts first.
+    pub fn next_span_after(&self, time: Timestamp) -> Option<TimeSpan> {
+        let spans = if self.times.is_empty() { &[TimeSpan::ALL][..] } else { &self.times };
+        spans.iter().filter(|span| span.last > time.max(span.first)).min_by_key(|span| span.first).copied()
+    }
+
+    /// A record with no time passes the filter on time, as in perf.
+    #[inline]
+    pub fn admits(&self, time: Option<Timestamp>, cpu: Option<Cpu>) -> bool {
+        self.admits_time(time) && self.admits_cpu(cpu)
+    }
+
+    /// A record with no time passes.
+    #[inline]
+    pub fn admits_time(&self, time: Option<Timestamp>) -> bool {
+        self.times.is_empty()
+            || time.is_none_or(|time| time.0 == 0 || self.times.iter().any(|span| span.contains(time)))
+    }
+}
+
+/// The value of `--time`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct TimeRanges(Vec<TimeRange>);
+
+impl TimeRanges {
+    /// `None` unless it is one range, in seconds.
+    pub fn only_span(&self) -> Option<TimeSpan> {
+        if let [TimeRange::Absolute(span)] = self.0[..] { Some(span) } else { None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum TimeRange {
+    Absolute(TimeSpan),
+    /// Percentages of the time from the first sample to the last.
+    Relative(f64, f64),
+}
+
+impl TimeRange {
+    fn within(self, whole: Option<TimeSpan>) -> Option<TimeSpan> {
+        match self {
+            TimeRange::Absolute(span) => Some(span),
+            TimeRange::Relative(from, to) => {
+                let TimeSpan { first, last } = whole?;
+                let at = |percent: f64| {
+                    first.0.saturating_add(
+                        (last.0.saturating_sub(first.0) as f64 * percent / 100.0).round() as u64
+                    )
+                };
+                // Slices that meet must not share a sample.
+                let end = if to < 100.0 { at(to).saturating_sub(1) } else { last.0 };
+                Some(TimeSpan { first: Timestamp(at(from)), last: Timestamp(end) })
+            }
+        }
+    }
+}
+
+impl FromStr for TimeRanges {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<TimeRanges, Self::Err> {
+        let ranges: Option<Vec<TimeRange>> = if text.contains('%') {
+            text.split(',').map(|range| relative_range(range.trim())).collect()
+        } else {
+            let packed = text.split(',').map(str::trim).collect::<Vec<_>>();
+            // A space parts ranges, unless there is only one.
+            let text = if packed.len() == 2 { packed.join(",") } else { text.to_owned() };
+            text.split_whitespace().map(absolute_range).collect()
+        };
+        ranges
+            .map(TimeRanges)
+            .ok_or("write START,STOP in seconds with START first, or percentages such as 10%/2 or 0%-10%")
+    }
+}
+
+fn absolute_range(text: &str) -> Option<TimeRange> {
+    let (start, stop) = text.split_once(',').unwrap_or((text, ""));
+    let bound =
+        |text: &str, open: u64| if text.is_empty() { Some(open) } else { nanoseconds(text) }.map(Timestamp);
+    let span = TimeSpan { first: bound(start, 0)?, last: bound(stop, u64::MAX)? };
+    (span.first <= span.last).then_some(TimeRange::Absolute(span))
+}
+
+/// Seconds with a fraction. A float would lose the nanoseconds of a long uptime.
+fn nanoseconds(seconds: &str) -> Option<u64> {
+    let (whole, fraction) = seconds.split_once('.').unwrap_or((seconds, ""));
+    (fraction.len() <= 9).then(|| format!("{whole}{fraction:0<9}").parse().ok()).flatten()
+}
+
+fn relative_range(text: &str) -> Option<TimeRange> {
+    let percent = |text: &str| text.trim().strip_suffix('%')?.parse::<f64>().ok();
+    let (from, to) = if let Some((size, number)) = text.split_once('/') {
+        let (size, number) = (percent(size)?, f64::from(number.trim().parse::<u32>().ok()?));
+        (size * (number - 1.0), size * number)
+    } else if let Some((from, to)) = text.split_once('-') {
+        (percent(from)?, percent(to)?)
+    } else {
+        (0.0, percent(text)?)
+    };
+    (0.0 <= from && from <= to && to <= 100.0).then_some(TimeRange::Relative(from, to))
+}

@@ -1,0 +1,126 @@
+//! What a frame is, and which frames a place in code has.
+
+use perfpipe_common::abi::CpuMode;
+use perfpipe_symbols::{ImageOffset, Symbol};
+
+use crate::model::{BinaryId, Model};
+use crate::resolve::{Library, Place, SourceLine, binary_in_made_up_name};
+
+/// CPython gives the stubs of its functions such names in a perf map.
+const PYTHON_PREFIX: &str = "py::";
+
+/// A position in [`Catalog::modules`](super::Catalog::modules).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct ModuleId(pub u32);
+
+/// What sort of code a frame stands for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum FrameKind {
+    /// Machine code of a file or of the kernel, or an address that nothing maps.
+    #[default]
+    Native,
+    /// A function that the compiler copied into the frame after it. All copies in one binary are one frame.
+    Inlined,
+    /// Machine code that a JIT compiler made.
+    Generated,
+    /// A function that an interpreter runs.
+    Interpreted,
+    /// No code at all, but a note such as `[cut stack]` or `[sleeping]`.
+    Marker,
+}
+
+/// A function, or an address that lies in none.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Frame {
+    /// What sort of code it is.
+    pub kind: FrameKind,
+    /// `None` if nothing was mapped there.
+    pub module: Option<ModuleId>,
+    /// `None` if no symbol covers it.
+    pub function: Option<String>,
+    /// The function's start, which tells apart those of one name; without a function, the address.
+    pub address: u64,
+    /// The privilege level that it ran at.
+    pub mode: CpuMode,
+    /// Only with [`Detail::lines`].
+    pub line: Option<Box<SourceLine>>,
+    /// Only with [`Detail::exact`], and not for an inlined frame.
+    pub exact: Option<Box<Exact>>,
+}
+
+/// The very instruction that a frame is at.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Exact {
+    /// In the binary, or else the address itself.
+    pub offset: ImageOffset,
+    /// From the start of the function.
+    pub into: u64,
+    /// Whether a call returns there.
+    pub(crate) is_return: bool,
+}
+
+/// What tells frames apart besides their function. Each makes for more of them.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Detail {
+    /// Inlined functions are frames, unless the user has asked for none.
+    pub inlined: bool,
+    /// Each line of source is a frame of its own.
+    pub lines: bool,
+    /// Each instruction is.
+    pub exact: bool,
+}
+
+impl Frame {
+    /// A frame with only a name, as far as its module does not give it more.
+    pub fn named(kind: FrameKind, module: Option<ModuleId>, name: String) -> Frame {
+        Frame { kind, module, function: Some(name), address: 0, mode: CpuMode::User, line: None, exact: None }
+    }
+
+    /// Whether the compiler copied it into its caller.
+    #[inline]
+    pub fn is_inlined(&self) -> bool {
+        self.kind == FrameKind::Inlined
+    }
+
+    /// Whether a symbol or debug information names it, and not just its place in its binary.
+    pub fn has_real_name(&self) -> bool {
+        self.function.as_deref().is_some_and(|name| binary_in_made_up_name(name).is_none())
+    }
+
+    /// Its module in the model of a recording.
+    pub fn binary(&self) -> Option<BinaryId> {
+        self.module.map(|module| BinaryId(module.0))
+    }
+
+    /// Its instruction, which is all zeros without [`Detail::exact`].
+    pub fn instruction(&self) -> Exact {
+        self.exact.as_deref().copied().unwrap_or_default()
+    }
+
+    /// The function that [`Library::locate`] has found at `place`, or the lack of one.
+    pub(super) fn of_function(
+        place: Place,
+        symbol: Option<Symbol>,
+        model: &Model,
+        library: &Library,
+    ) -> Frame {
+        let located = place.binary.zip(symbol).map(|(binary, symbol)| library.name(binary, symbol));
+        let function = located.or(place.marker().map(String::from));
+        let is_generated = place.binary.is_some_and(|binary| model.binary(binary).is_of_jit());
+        let kind = match &function {
+            Some(_) if place.binary.is_none() => FrameKind::Marker,
+            Some(name) if is_generated && name.starts_with(PYTHON_PREFIX) => FrameKind::Interpreted,
+            _ if is_generated => FrameKind::Generated,
+            _ => FrameKind::Native,
+        };
+        Frame {
+            kind,
+            module: place.binary.map(|binary| ModuleId(binary.0)),
+            function,
+            address: symbol.map_or(place.offset.0, |symbol| symbol.start.0),
+            mode: place.mode,
+            line: None,
+            exact: None,
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Numbers frames and stacks, so that all workers give them the same ids.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use perfpipe_symbols::Symbol;
+use smallvec::{SmallVec, smallvec};
+
+use super::catalog::{Catalog, EventSummary, FrameId, Module, StackId};
+use super::frame::{Detail, Exact, Frame, FrameKind};
+use crate::index::Index;
+use crate::interner::Interner;
+use crate::model::Model;
+use crate::resolve::{Library, Place, Source, SourceLine};
+use crate::workers::lock;
+
+/// Shared by the workers. A lock is taken only for what a worker has not met.
+#[derive(Debug, Default)]
+pub struct FrameTable {
+    frames: Mutex<Interner<Frame>>,
+    /// For each binary and symbol, one more than its frame's id, or 0.
+    by_symbol: Vec<OnceLock<Box<[AtomicU32]>>>,
+    stacks: Mutex<Interner<Box<[FrameId]>>>,
+}
+
+impl FrameTable {
+    /// Makes room for the binaries that the model has gained.
+    pub fn catch_up(&mut self, model: &Model) {
+        self.by_symbol.resize_with(model.binaries().len(), OnceLock::new);
+    }
+
+    /// The frames at `place`, innermost first. The last is the real function.
+    pub fn describe(&self, place: Place, detail: Detail, model: &Model, library: &Library) -> Vec<Frame> {
+        let located = library.locate(model, place);
+        // Addresses in no function are endless, and need not be kept.
+        let function = match located {
+            Some((symbol, _)) => self.get(self.function(place, Some(symbol), model, library)),
+            None => Frame::of_function(place, None, model, library),
+        };
+        let source = library.source(model, place, detail.inlined, detail.lines);
+        with_detail(function, place, located.map_or(0, |(_, into)| into), source, detail).collect()
+    }
+
+    /// The frame that a sample at `place` counts for, and then the frames of `place` in a stack.
+    pub fn number(
+        &self,
+        place: Place,
+        detail: Detail,
+        model: &Model,
+        library: &Library,
+    ) -> SmallVec<[FrameId; 8]> {
+        let located = library.locate(model, place);
+        let id = self.function(place, located.map(|(symbol, _)| symbol), model, library);
+        let source = library.source(model, place, detail.inlined, detail.lines);
+        if source.inlined.is_empty() && !detail.lines && !detail.exact {
+            return smallvec![id, id];
+        }
+        let mut frames = lock(&self.frames);
+        let function = frames.values()[id.0 as usize].clone();
+        let leaf = match source.innermost_line().filter(|_| detail.lines) {
+            None => id,
+            Some(line) => {
+                FrameId(frames.intern(Frame { line: Some(Box::new(line.clone())), ..function.clone() }))
+            }
+        };
+        let in_stack = with_detail(function, place, located.map_or(0, |(_, into)| into), source, detail);
+        [leaf].into_iter().chain(in_stack.map(|frame| FrameId(frames.intern(frame)))).collect()
+    }
+
+    fn function(&self, place: Place, symbol: Option<Symbol>, model: &Model, library: &Library) -> FrameId {
+        let intern = || {
+            // Demangling is slow, and the other workers must not wait for it.
+            let frame = Frame::of_function(place, symbol, model, library);
+            lock(&self.frames).intern(frame)
+        };
+        let Some((binary, symbol)) = place.binary.zip(symbol) else { return FrameId(intern()) };
+        let slots = self.by_symbol[binary.0 as usize]
+            .get_or_init(|| (0..library.symbol_count(binary)).map(|_| AtomicU32::new(0)).collect());
+        // The function may have no symbol, or a JIT may have added it since.
+        let spare = AtomicU32::new(0);
+        let slot = slots.get(symbol.index.0 as usize).unwrap_or(&spare);
+        FrameId(slot.load(Ordering::Relaxed).checked_sub(1).unwrap_or_else(|| {
+            let id = intern();
+            slot.store(id + 1, Ordering::Relaxed);
+            id
+        }))
+    }
+
+    fn get(&self, id: FrameId) -> Frame {
+        lock(&self.frames).values()[id.0 as usize].clone()
+    }
+
+    pub fn stack(&self, frames: &[FrameId]) -> StackId {
+        if frames.is_empty() { StackId::EMPTY } else { StackId(lock(&self.stacks).intern(frames.into()) + 1) }
+    }
+
+    /// Adds what has been met since the last time. The events are left as they are.
+    pub fn update(&self, catalog: &mut Catalog, model: &Model) {
+        catalog.modules.extend(model.binaries()[catalog.modules.len()..].iter().map(Module::of));
+        // Workers may be adding to both, and a stack is added after its frames.
+        catalog.stacks.extend_from_slice(&lock(&self.stacks).values()[catalog.stacks.len()..]);
+        catalog.frames.extend_from_slice(&lock(&self.frames).values()[catalog.frames.len()..]);
+    }
+
+    pub fn into_catalog(self, index: &Index) -> Catalog {
+        Catalog {
+            events: EventSummary::all_of(index),
+            modules: index.model.binaries().iter().map(Module::of).collect(),
+            frames: self.frames.into_inner().unwrap_or_else(PoisonError::into_inner).into_values(),
+            stacks: self.stacks.into_inner().unwrap_or_else(PoisonError::into_inner).into_values(),
+        }
+    }
+}
+
+/// What was inlined at `place`, and then its `function`.
+fn with_detail(
+    function: Frame,
+    place: Place,
+    into: u64,
+    source: Source,
+    detail: Detail,
+) -> impl Iterator<Item = Frame> {
+    let kept = move |line: Option<SourceLine>| line.filter(|_| detail.lines).map(Box::new);
+    let (module, mode) = (function.module, function.mode);
+    let inlined = source.inlined.into_iter().map(move |(name, line)| Frame {
+        mode,
+        line: kept(line),
+        ..Frame::named(FrameKind::Inlined, module, name)
+    });
+    let exact =
+        detail.exact.then(|| Box::new(Exact { offset: place.offset, into, is_return: place.is_return }));
+    inlined.chain([Frame { line: kept(source.line), exact, ..function }])
+}

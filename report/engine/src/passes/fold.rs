@@ -1,0 +1,52 @@
+//! Visits the records of a batch in any order, on every core.
+
+use std::sync::OnceLock;
+
+use anyhow::Result;
+
+use super::crew::Members;
+use super::scene::Scene;
+use super::visit::{ChunkNumber, Visitor};
+use crate::workers::share_out;
+
+const SAMPLES_PER_JOB: usize = 512;
+/// Each release interrupts every core.
+const CHUNKS_PER_RELEASE: usize = 16;
+
+/// Samples in the kernel are put off for as long as its symbols are being read.
+pub fn fold<V: Visitor>(scene: &Scene<'_>, members: &mut Members<V::State>, visitor: &V) -> Result<()> {
+    let (batch, failure) = (scene.batch, OnceLock::new());
+    let mut hands: Vec<_> =
+        members.hands(scene).into_iter().map(|(hand, state)| (hand, state, Vec::new())).collect();
+    share_out(&mut hands, 0..batch.chunks.len(), |(hand, state, put_off), position| {
+        if failure.get().is_some() {
+            return;
+        }
+        let must_wait = scene.library.is_loading_kernel();
+        hand.walk(
+            position,
+            #[inline(always)]
+            |record, visit| {
+                if must_wait && visit.is_sample() && record.misc.cpu_mode().is_kernel() {
+                    put_off.push((*record, position));
+                } else {
+                    visitor.visit(state, visit);
+                }
+            },
+        );
+        let done = position.saturating_sub(2 * scene.workers.count());
+        if visitor.grows() && done % CHUNKS_PER_RELEASE == 0 {
+            batch.release(&batch.chunks[done.saturating_sub(CHUNKS_PER_RELEASE)..done]);
+        }
+        let number = ChunkNumber(batch.chunks[position].number);
+        _ = visitor.settle(state, &mut hand.resolver, Some(number)).map_err(|error| failure.set(error));
+    });
+    let put_off: Vec<_> = hands.iter_mut().flat_map(|hand| std::mem::take(&mut hand.2)).collect();
+    share_out(&mut hands, put_off.chunks(SAMPLES_PER_JOB), |(hand, state, _), samples| {
+        for (record, position) in samples {
+            visitor.visit(state, hand.visit(record, &batch.chunks[*position], *position));
+        }
+        _ = visitor.settle(state, &mut hand.resolver, None).map_err(|error| failure.set(error));
+    });
+    failure.into_inner().map_or(Ok(()), Err)
+}

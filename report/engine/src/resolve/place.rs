@@ -1,0 +1,68 @@
+//! An address of code: in a process, and in a binary.
+
+use perfpipe_common::VirtAddr;
+use perfpipe_common::abi::CpuMode;
+use perfpipe_symbols::ImageOffset;
+
+use crate::model::{BinaryId, Model, SpaceId};
+
+/// An address of code, with all that is needed to name it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CodeAddress {
+    /// The maps that it is looked up in.
+    pub space: SpaceId,
+    /// The privilege level that it ran at.
+    pub mode: CpuMode,
+    /// As the process saw it.
+    pub address: VirtAddr,
+    /// It is where a call will return to. If the call ends its function, that is in the next one.
+    pub is_return: bool,
+}
+
+const MARKERS: [(CodeAddress, &str); 2] =
+    [(CodeAddress::CUT, "[cut stack]"), (CodeAddress::MISSING_CALLER, "[missing caller]")];
+
+impl CodeAddress {
+    /// The frame at the root of a stack that lacks its outer frames. No call returns to this address.
+    pub(crate) const CUT: CodeAddress = CodeAddress {
+        space: SpaceId::EMPTY,
+        mode: CpuMode::User,
+        address: VirtAddr(u64::MAX),
+        is_return: true,
+    };
+    /// Stands for a caller that the kernel's chain skips, and that nothing names.
+    pub(crate) const MISSING_CALLER: CodeAddress =
+        CodeAddress { address: VirtAddr(u64::MAX - 1), ..CodeAddress::CUT };
+}
+
+/// Where an address lies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Place {
+    /// `None` if nothing was mapped there.
+    pub binary: Option<BinaryId>,
+    /// In the binary, or else the address itself.
+    pub offset: ImageOffset,
+    pub(crate) mode: CpuMode,
+    pub(crate) is_return: bool,
+}
+
+impl Place {
+    /// Looks an address up in its maps.
+    pub fn of(code: CodeAddress, model: &Model) -> Place {
+        let in_kernel_image =
+            || code.mode.is_kernel().then(|| model.kernel_image_at(code.space, code.address))?.copied();
+        let mapping = model.code_at(code.space, code.address, code.is_return).or_else(in_kernel_image);
+        Place {
+            binary: mapping.map(|mapping| mapping.binary),
+            offset: mapping.map_or(ImageOffset(code.address.0), |mapping| mapping.offset_of(code.address)),
+            mode: code.mode,
+            is_return: code.is_return,
+        }
+    }
+
+    /// The name of a frame that stands for no code.
+    pub(crate) fn marker(self) -> Option<&'static str> {
+        let (_, name) = MARKERS.into_iter().find(|(code, _)| self.offset.0 == code.address.0)?;
+        (self.binary.is_none() && self.is_return).then_some(name)
+    }
+}

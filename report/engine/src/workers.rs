@@ -1,0 +1,179 @@
+//! Runs independent jobs on several threads.
+
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::num::NonZeroUsize;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread;
+
+use crate::timings::Phase;
+
+/// Demangling and call graphs recurse, to a bounded depth.
+pub const STACK_SIZE: usize = 16 << 20;
+
+/// How many threads to use. The calling thread is one of them.
+#[derive(Clone, Copy, Debug)]
+pub struct Workers(NonZeroUsize);
+
+impl Workers {
+    /// `None` stands for every core that this process may use.
+    pub fn new(count: Option<NonZeroUsize>) -> Workers {
+        Workers(count.or(thread::available_parallelism().ok()).unwrap_or(NonZeroUsize::MIN))
+    }
+
+    /// It is at least 1.
+    pub fn count(self) -> usize {
+        self.0.get()
+    }
+
+    /// One state for each worker, for [`share_out`] and [`write_in_order`].
+    pub fn states<S>(self, make: impl FnMut() -> S) -> Vec<S> {
+        std::iter::repeat_with(make).take(self.count()).collect()
+    }
+
+    /// The results of `work` on each job, in the order of the jobs.
+    pub fn map<J, R: Send>(
+        self,
+        jobs: impl IntoIterator<Item = J, IntoIter: ExactSizeIterator + Send>,
+        work: impl Fn(J) -> R + Sync,
+    ) -> Vec<R> {
+        let mut done = self.states(Vec::new);
+        share_out(&mut done, jobs.into_iter().enumerate(), |done, (index, job)| {
+            done.push((index, work(job)))
+        });
+        let mut results: Vec<(usize, R)> = done.into_iter().flatten().collect();
+        results.sort_by_key(|(index, _)| *index);
+        results.into_iter().map(|(_, result)| result).collect()
+    }
+
+    /// A stable sort. Each worker sorts a part, and the last sort only has to merge them.
+    pub fn sort_by<T: Send>(self, items: &mut [T], compare: impl Fn(&T, &T) -> Ordering + Sync) {
+        const SMALLEST_PART: usize = 4096;
+        let parts = items.chunks_mut(items.len().div_ceil(self.count()).max(SMALLEST_PART));
+        self.map(parts, |part| part.sort_by(&compare));
+        items.sort_by(compare);
+    }
+}
+
+/// Hands each job to whichever worker is free. If threads cannot be had, fewer do the work.
+pub fn share_out<S: Send, J>(
+    states: &mut [S],
+    jobs: impl IntoIterator<Item = J, IntoIter: ExactSizeIterator + Send>,
+    work: impl Fn(&mut S, J) + Sync,
+) {
+    let jobs = jobs.into_iter();
+    let _shared = (jobs.len() > 1).then(Phase::shared);
+    let needed = jobs.len().min(states.len());
+    let queue = Mutex::new(jobs);
+    let next = || lock(&queue).next();
+    let run = |state: &mut S| std::iter::from_fn(next).for_each(|job| work(state, job));
+    with_helpers(&mut states[..needed], run, run);
+}
+
+/// The calling thread does `own` with the first state, while a thread for each other state does `help`.
+fn with_helpers<S: Send, R>(
+    states: &mut [S],
+    help: impl Fn(&mut S) + Sync,
+    own: impl FnOnce(&mut S) -> R,
+) -> Option<R> {
+    let (first, others) = states.split_first_mut()?;
+    thread::scope(|scope| {
+        for state in others {
+            _ = thread::Builder::new().stack_size(STACK_SIZE).spawn_scoped(scope, || help(state));
+        }
+        Some(own(first))
+    })
+}
+
+/// Any worker may `produce` a job's result, and the calling thread takes them all to `consume`, in the order of the
+/// jobs. Workers get only a few jobs ahead of it.
+pub(crate) fn pipeline<S: Send, J: Sync, R: Send, E>(
+    states: &mut [S],
+    jobs: &[J],
+    produce: impl Fn(&mut S, &J) -> R + Sync,
+    mut consume: impl FnMut(&J, R) -> Result<(), E>,
+) -> Result<(), E> {
+    struct Line<R> {
+        begun: usize,
+        consumed: usize,
+        done: BTreeMap<usize, R>,
+    }
+    let (lead, needed) = (2 * states.len(), jobs.len().min(states.len()));
+    let (line, changed) = (Mutex::new(Line { begun: 0, consumed: 0, done: BTreeMap::new() }), Condvar::new());
+    // Produces one result, or waits until that may be possible.
+    let advance = |state: &mut S, mut guard: MutexGuard<'_, Line<R>>| {
+        let number = guard.begun;
+        if number == jobs.len() || number >= guard.consumed + lead {
+            return drop(changed.wait(guard));
+        }
+        guard.begun += 1;
+        drop(guard);
+        let result = produce(state, &jobs[number]);
+        lock(&line).done.insert(number, result);
+        changed.notify_all();
+    };
+    let help = |state: &mut S| {
+        while let Some(guard) = Some(lock(&line)).filter(|guard| guard.begun < jobs.len()) {
+            advance(state, guard);
+        }
+    };
+    let own = |state: &mut S| {
+        let outcome = jobs.iter().enumerate().try_for_each(|(number, job)| {
+            loop {
+                let mut guard = lock(&line);
+                if let Some(result) = guard.done.remove(&number) {
+                    guard.consumed += 1;
+                    drop(guard);
+                    changed.notify_all();
+                    let _serial = Phase::serial();
+                    break consume(job, result);
+                }
+                advance(state, guard);
+            }
+        });
+        lock(&line).begun = jobs.len();
+        changed.notify_all();
+        outcome
+    };
+    let _shared = Phase::shared();
+    with_helpers(&mut states[..needed], help, own).unwrap_or(Ok(()))
+}
+
+/// Formats jobs in parallel, and writes their text in the order of the jobs. A worker holds one job's
+/// text at a time, so a slow reader costs no memory.
+pub fn write_in_order<S: Send, J>(
+    states: &mut [S],
+    jobs: impl IntoIterator<Item = J, IntoIter: ExactSizeIterator + Send>,
+    out: &mut (dyn Write + Send),
+    format: impl Fn(&mut S, J, &mut Vec<u8>) + Sync,
+) -> io::Result<()> {
+    struct Turn<'a> {
+        next: usize,
+        out: &'a mut (dyn Write + Send),
+        result: io::Result<()>,
+    }
+    let (turn, changed) = (Mutex::new(Turn { next: 0, out, result: Ok(()) }), Condvar::new());
+    let mut states: Vec<_> = states.iter_mut().map(|state| (state, Vec::new(), false)).collect();
+    share_out(&mut states, jobs.into_iter().enumerate(), |(state, text, failed), (index, job)| {
+        text.clear();
+        if !*failed {
+            format(state, job, text);
+        }
+        let mut turn = changed
+            .wait_while(lock(&turn), |turn| turn.next != index)
+            .unwrap_or_else(PoisonError::into_inner);
+        if turn.result.is_ok() {
+            turn.result = turn.out.write_all(text);
+        }
+        *failed = turn.result.is_err();
+        turn.next += 1;
+        changed.notify_all();
+    });
+    turn.into_inner().unwrap_or_else(PoisonError::into_inner).result
+}
+
+/// A worker that panics takes the process with it, so poisoning needs no handling.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

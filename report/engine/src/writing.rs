@@ -1,0 +1,73 @@
+//! Appends padded numbers and names, much faster than `write!` does.
+
+const SHORT: usize = 32;
+
+/// A buffer of text. Each method gives it back, for the next.
+pub trait Append {
+    /// Adds text as it is.
+    fn put(&mut self, text: impl AsRef<[u8]>) -> &mut Self;
+    /// Adds a byte `count` times.
+    fn fill(&mut self, byte: u8, count: usize) -> &mut Self;
+
+    /// Right-aligned.
+    #[inline]
+    fn padded(&mut self, text: &str, width: usize) -> &mut Self {
+        self.fill(b' ', width.saturating_sub(text.len())).put(text)
+    }
+
+    /// Right-aligned in `width` columns.
+    #[inline]
+    fn decimal(&mut self, number: impl itoa::Integer, width: usize) -> &mut Self {
+        self.padded(itoa::Buffer::new().format(number), width)
+    }
+
+    /// With zeros in front, up to `width` digits.
+    #[inline(always)]
+    fn zero_padded(&mut self, number: u64, width: usize) -> &mut Self {
+        // Where the width is a constant, this has no branch and no call.
+        if (1..=9).contains(&width) && number < 10_u64.pow(width as u32) {
+            let digits: [u8; 9] =
+                std::array::from_fn(|at| b'0' + (number as u32 / 10_u32.pow(8 - at as u32) % 10) as u8);
+            return self.put(&digits[9 - width..]);
+        }
+        let mut buffer = itoa::Buffer::new();
+        let digits = buffer.format(number);
+        self.fill(b'0', width.saturating_sub(digits.len())).put(digits)
+    }
+
+    /// Right-aligned in `width` columns, without `0x`.
+    #[inline]
+    fn hex(&mut self, number: u64, width: usize) -> &mut Self {
+        let digits: [u8; 16] =
+            std::array::from_fn(|at| b"0123456789abcdef"[(number >> (60 - 4 * at)) as usize & 15]);
+        let used = &digits[(number | 1).leading_zeros() as usize / 4..];
+        self.fill(b' ', width.saturating_sub(used.len())).put(used)
+    }
+}
+
+impl Append for Vec<u8> {
+    #[inline]
+    fn put(&mut self, text: impl AsRef<[u8]>) -> &mut Self {
+        self.extend_from_slice(text.as_ref());
+        self
+    }
+
+    #[inline]
+    fn fill(&mut self, byte: u8, count: usize) -> &mut Self {
+        let end = self.len() + count;
+        // A fixed size takes no call.
+        if count <= SHORT {
+            self.extend_from_slice(&[byte; SHORT]);
+            self.truncate(end);
+        } else {
+            self.resize(end, byte);
+        }
+        self
+    }
+}
+
+/// Adds text as a JSON string, with its quotes.
+pub fn json_string(out: &mut Vec<u8>, text: &str) {
+    // Writing to memory cannot fail.
+    _ = serde_json::to_writer(out, text);
+}

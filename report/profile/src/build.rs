@@ -1,0 +1,143 @@
+//! From a recording to a [`Profile`].
+
+use std::mem::take;
+use std::sync::Arc;
+
+use anyhow::Result;
+use perfpipe_common::FeatureId;
+use perfpipe_common::abi::CpuMode;
+use perfpipe_common::profile::Fingerprint;
+use perfpipe_common::text::printable;
+use perfpipe_engine::timings::Step;
+use perfpipe_engine::workers::{Workers, lock, share_out};
+use perfpipe_engine::{Engine, FrameKind, Harvest, Index, Library, Outcome, TimeSpan, Unnamed, Walker};
+
+use crate::contexts::{Context, ContextKey};
+use crate::off_cpu::{OffCpu, Roles};
+use crate::portable::{self, Provenance};
+use crate::stacks::StackTable;
+use crate::worker::{Adder, Worker};
+use crate::{Addresses, Dimensions, Profile};
+
+pub fn build(engine: Engine, dimensions: Dimensions) -> Result<Profile> {
+    let (adder, roles) =
+        (Adder::new(&engine, dimensions), Roles::of(&engine.metadata().events, dimensions.wall_clock)?);
+    let mut off_cpu = roles.as_ref().map(|roles| OffCpu::new(&adder, roles));
+    let Outcome { index, library, harvest } = match &mut off_cpu {
+        None => engine.fold(dimensions.needs(), &adder),
+        Some(off_cpu) => engine.in_order(dimensions.needs(), off_cpu),
+    }?;
+    Step::Reduce.begin();
+    let profile = reduce(&adder, &index, &library, harvest, off_cpu);
+    Step::View.begin();
+    Ok(profile)
+}
+
+/// Joins the workers' tables, and leaves those of `adder` empty.
+pub fn reduce(
+    adder: &Adder,
+    index: &Index,
+    library: &Library,
+    Harvest { states: workers, catalog, mut findings }: Harvest<Worker>,
+    off_cpu: Option<OffCpu<'_>>,
+) -> Profile {
+    let (dimensions, text_of) = (adder.dimensions, adder.texts.take());
+    let host = index
+        .metadata
+        .features
+        .string(FeatureId::HOSTNAME)
+        .filter(|name| !name.is_empty() && dimensions.labels);
+    let labels: Option<Arc<[_]>> =
+        host.map(|name| [(portable::HOST.into(), (*printable(name)).into())].into());
+    let label = |key: &ContextKey| Context {
+        labels: labels.clone(),
+        tracepoint: text_of(key.tracepoint),
+        ..key.label(&index.model)
+    };
+    let mut profile = Profile {
+        catalog,
+        contexts: take(&mut *lock(&adder.contexts)).values().iter().map(label).collect(),
+        addresses: dimensions.keeps_addresses().then(|| Addresses {
+            sampled: workers.iter().flat_map(|worker| worker.sampled_addresses.iter()).collect(),
+            code: library.code(&index.model),
+        }),
+        sample_times: index.tally.sample_times,
+        ..Profile::default()
+    };
+    let mut of_samples = Fingerprint::default();
+    workers.iter().for_each(|worker| of_samples.include(worker.fingerprint));
+    let tables = workers.into_iter().map(|worker| worker.stacks).collect();
+    match off_cpu {
+        Some(off_cpu) => off_cpu.finish(&mut profile, tables, index),
+        None => profile.buckets = StackTable::reduce(tables, adder.workers),
+    }
+    profile.recount();
+    if dimensions.callchain && !dimensions.branches && adder.max_stack == usize::MAX {
+        let events =
+            index.metadata.events.iter().map(|(_, event)| Walker::follows_frame_pointers(&event.attr));
+        findings.without_callers = count_without_callers(&profile, &Vec::from_iter(events), adder.workers);
+    }
+    findings.unnamed = count_unnamed(&profile, adder.workers);
+    profile.provenance = dimensions.portable.then(|| Provenance {
+        recording: identify(index, of_samples.with(host.unwrap_or_default())),
+        notes: portable::notes(&findings, index, library, &profile.warnings),
+        modules: index.model.binaries().iter().map(portable::module).collect(),
+    });
+    profile.warnings.splice(..0, findings.diagnostics(index, library));
+    profile
+}
+
+/// What tells a recording from others. `content` is that of its samples and its host.
+fn identify(index: &Index, content: Fingerprint) -> Fingerprint {
+    let ids = index.metadata.events.iter().flat_map(|(_, event)| &event.ids);
+    let ids = Vec::from_iter(ids.flat_map(|id| id.0.to_le_bytes()));
+    let content = content.with(&ids);
+    // A cut or unwound copy has other bytes, but starts in the same nanosecond.
+    let TimeSpan { first, last } = index.tally.sample_times;
+    let start = (first < last).then(|| Fingerprint::of(&ids).with(&first.0.to_le_bytes()));
+    content.akin_to(start.unwrap_or(content))
+}
+
+fn count_unnamed(profile: &Profile, workers: Workers) -> Unnamed {
+    let mut counts = workers.states(Unnamed::default);
+    share_out(&mut counts, &profile.buckets, |unnamed, bucket| {
+        for stack in &bucket.stacks {
+            let leaf = profile.frame(stack.leaf);
+            unnamed.count(leaf.binary(), leaf.has_real_name(), stack.weight.samples);
+        }
+    });
+    let mut all = Unnamed::default();
+    counts.iter().for_each(|count| all.add(count));
+    all
+}
+
+/// Of the samples of these `events` that have frames in user space: how many have no caller there that lies
+/// in mapped code, and how many there are.
+fn count_without_callers(profile: &Profile, events: &[bool], workers: Workers) -> (u64, u64) {
+    let counts = workers.map(&profile.buckets, |bucket| {
+        let (mut orphans, mut all) = (0, 0);
+        for stack in
+            bucket.stacks.iter().filter(|stack| events[profile.context(stack.context).event.0 as usize])
+        {
+            let frames = bucket.chain(stack).iter().map(|&frame| profile.frame(frame));
+            // A stack that is marked as cut has a warning of its own.
+            if frames
+                .clone()
+                .next_back()
+                .is_some_and(|root| root.kind == FrameKind::Marker && root.module.is_none())
+            {
+                continue;
+            }
+            let mut user = frames.filter(|frame| frame.mode == CpuMode::User && !frame.is_inlined());
+            if user.next().is_some_and(|first| first.module.is_some()) {
+                all += stack.weight.samples;
+                orphans += stack.weight.samples
+                    * u64::from(
+                        user.next().is_none_or(|caller| caller.module.is_none() && caller.function.is_none()),
+                    );
+            }
+        }
+        (orphans, all)
+    });
+    counts.into_iter().fold((0, 0), |sum, count| (sum.0 + count.0, sum.1 + count.1))
+}

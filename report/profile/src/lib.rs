@@ -1,0 +1,129 @@
+//! The resolved, aggregated result, its stored form, and the comparison of two. Every aggregate view reads a
+//! [`Profile`] and nothing else.
+//!
+//! Ids depend on which worker met a frame first, so no view may let them decide its output.
+
+mod addresses;
+mod build;
+mod contexts;
+pub mod diff;
+mod dimensions;
+pub mod folded;
+pub mod live;
+pub mod off_cpu;
+pub mod portable;
+mod source;
+mod stacks;
+mod tracepoint_texts;
+mod worker;
+
+use std::ops::{Deref, DerefMut};
+
+pub use addresses::Addresses;
+pub use contexts::{BranchOutcome, Context, ContextId, ThreadLabel};
+pub use dimensions::{Cell, Dimensions, TracepointKey};
+pub use perfpipe_common::profile::Weight;
+use perfpipe_engine::{Catalog, Diagnostic, Filter, Frame, TimeSpan};
+pub use source::Source;
+pub use stacks::{Bucket, Stack};
+
+/// The weight of each distinct stack. It dereferences to the [`Catalog`] of its events, binaries and frames.
+#[derive(Debug, Default)]
+pub struct Profile {
+    /// What the numbers in its stacks stand for.
+    pub(crate) catalog: Catalog,
+    /// Indexed by [`ContextId`].
+    pub contexts: Vec<Context>,
+    /// Each distinct stack is in exactly one.
+    pub buckets: Vec<Bucket>,
+    /// Only with [`Dimensions::addresses`].
+    pub addresses: Option<Addresses>,
+    /// Empty if the times are not known.
+    pub sample_times: TimeSpan,
+    /// What was lost, cut or left unnamed.
+    pub warnings: Vec<Diagnostic>,
+    /// Only with [`Dimensions::portable`].
+    pub(crate) provenance: Option<portable::Provenance>,
+}
+
+impl Deref for Profile {
+    type Target = Catalog;
+
+    #[inline]
+    fn deref(&self) -> &Catalog {
+        &self.catalog
+    }
+}
+
+impl DerefMut for Profile {
+    fn deref_mut(&mut self) -> &mut Catalog {
+        &mut self.catalog
+    }
+}
+
+impl Profile {
+    /// The context with this number.
+    #[inline]
+    pub fn context(&self, id: ContextId) -> &Context {
+        &self.contexts[id.0 as usize]
+    }
+
+    /// Whether it has no stacks.
+    pub fn is_empty(&self) -> bool {
+        self.buckets.iter().all(|bucket| bucket.stacks.is_empty())
+    }
+
+    /// Whether any event had samples, before filters by name.
+    pub fn had_samples(&self) -> bool {
+        self.events.iter().any(|event| event.total.samples > 0)
+    }
+
+    /// Keeps the stacks that the filter admits, and hides the events that it does not. The totals stay as they are.
+    pub fn filter(&mut self, filter: &Filter) {
+        let admits = |context: &Context| {
+            let task = context.thread.as_ref().map(|thread| (thread.pid, thread.tid));
+            filter.admits_thread(context.event, task, &context.comm)
+                && filter.admits_labels(|key| context.label(key))
+        };
+        self.retain(admits, |profile, frame| filter.admits_frame(frame, profile.module(frame)));
+        if let Some(event) = filter.event {
+            (0..).zip(&mut self.events).for_each(|(index, summary)| summary.is_hidden = index != event.0);
+        }
+    }
+
+    /// Keeps the stacks whose context and leaf both pass. The totals stay as they are.
+    pub fn retain(&mut self, context: impl Fn(&Context) -> bool, leaf: impl Fn(&Profile, &Frame) -> bool) {
+        let contexts: Vec<bool> = self.contexts.iter().map(context).collect();
+        let leaves: Vec<bool> = self.frames.iter().map(|frame| leaf(self, frame)).collect();
+        for bucket in &mut self.buckets {
+            bucket.stacks.retain(|stack| contexts[stack.context.0 as usize] && leaves[stack.leaf.0 as usize]);
+        }
+        if let Some(Addresses { sampled, .. }) = &mut self.addresses {
+            sampled.retain(|sample| contexts[sample.context.0 as usize] && leaves[sample.leaf.0 as usize]);
+        }
+    }
+
+    /// For a process that is about to end, which frees a large profile at once.
+    pub fn into_warnings(mut self) -> Vec<Diagnostic> {
+        const SLOW_TO_FREE: usize = 1000;
+        let warnings = std::mem::take(&mut self.warnings);
+        if self.frames.len() >= SLOW_TO_FREE {
+            std::mem::forget(self);
+        }
+        warnings
+    }
+
+    /// Makes each event's total that of the stacks that are left.
+    pub fn recount(&mut self) {
+        let events = &mut self.catalog.events;
+        events.iter_mut().for_each(|event| event.total = Weight::default());
+        for stack in self.buckets.iter().flat_map(|bucket| &bucket.stacks) {
+            events[self.contexts[stack.context.0 as usize].event.0 as usize].total += stack.weight;
+        }
+    }
+}
+
+/// `part` as a percentage of `whole`, or 0 if that is.
+pub fn percent(part: u64, whole: u64) -> f64 {
+    if whole == 0 { 0.0 } else { 100.0 * part as f64 / whole as f64 }
+}

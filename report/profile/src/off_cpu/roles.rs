@@ -1,0 +1,66 @@
+//! Which events of a recording tell of waiting, and which of running.
+
+use anyhow::{Context, Result, ensure};
+use perfpipe_common::event_names::{OFF_CPU_SWITCHES, OFF_CPU_TIME};
+use perfpipe_common::{EventIndex, EventTable, Tid};
+use perfpipe_engine::{Hit, Unit};
+
+#[derive(Clone, Debug)]
+pub struct Roles {
+    pub waiting: EventIndex,
+    /// Its samples bring their own durations, as those of perf's BPF program do.
+    pub is_measured: bool,
+    /// For the wall-clock view, the events that stand for CPU time. Otherwise empty.
+    pub running: Vec<EventIndex>,
+    pub runs_in_cycles: bool,
+}
+
+impl Roles {
+    /// `None` if the samples need no more than adding up.
+    pub fn of(events: &EventTable, wall_clock: bool) -> Result<Option<Roles>> {
+        let named = |name: &str| events.iter().find(|(_, event)| *event.name() == *name.as_bytes());
+        let switches = named(OFF_CPU_SWITCHES).map(|(index, _)| index);
+        let roles = |waiting| Roles {
+            waiting,
+            is_measured: switches.is_none(),
+            running: Vec::new(),
+            runs_in_cycles: false,
+        };
+        if !wall_clock {
+            return Ok(switches.map(roles));
+        }
+        let waiting = switches
+            .or(named(OFF_CPU_TIME).map(|(index, _)| index))
+            .context("--wall-clock needs the time that threads waited: record with --off-cpu")?;
+        let counting = |unit| {
+            events.iter().filter(move |(_, event)| Unit::of(&event.attr) == unit).map(|(index, _)| index)
+        };
+        if let Some(clock) = counting(Unit::Nanoseconds).next() {
+            return Ok(Some(Roles { running: vec![clock], ..roles(waiting) }));
+        }
+        // Each kind of core has an event of its own, which the upper half of the config names.
+        let mut running: Vec<_> = counting(Unit::Cycles).collect();
+        running.sort_by_key(|&index| events[index].attr.config);
+        running.dedup_by_key(|index| events[*index].attr.config);
+        ensure!(
+            !running.is_empty() && switches.is_some(),
+            "--wall-clock finds no event that tells CPU time: record with -e cpu-clock"
+        );
+        Ok(Some(Roles { running, runs_in_cycles: true, ..roles(waiting) }))
+    }
+
+    pub fn is_wall_clock(&self) -> bool {
+        !self.running.is_empty()
+    }
+
+    /// Whether a sample counts as it would in any profile.
+    #[inline]
+    pub fn counts_plainly(&self, hit: &Hit<'_>) -> bool {
+        if self.is_wall_clock() { self.is_running(hit) } else { hit.event != self.waiting }
+    }
+
+    /// An idle CPU is no thread's time.
+    pub fn is_running(&self, hit: &Hit<'_>) -> bool {
+        self.running.contains(&hit.event) && hit.thread.tid != Tid(0)
+    }
+}

@@ -1,0 +1,190 @@
+//! One function's instructions and lines, with their weights. All text in it is safe on a terminal.
+
+use std::cmp::Reverse;
+
+use perfpipe_disassembly::Use;
+use perfpipe_engine::SourceLine;
+use perfpipe_profile::Weight;
+use smallvec::SmallVec;
+
+use super::Function;
+
+/// A function's instructions and lines of source, with the samples of each.
+#[derive(Clone, Debug)]
+pub struct Listing {
+    /// What is listed.
+    pub function: Function,
+    /// With a clone's suffix such as `.cold`, also where the profile's name lacks it.
+    pub name: String,
+    /// The address of the first instruction.
+    pub start: u64,
+    /// The sum over the instructions.
+    pub total: Weight,
+    /// By address.
+    pub instructions: Vec<Instruction>,
+    /// Each line that an instruction comes from, or that one was inlined at.
+    pub lines: Vec<Line>,
+    /// What is missing or in doubt, a sentence each.
+    pub notes: Vec<String>,
+    /// The same of the source files, which matters only where their text is shown.
+    pub source_notes: Vec<String>,
+}
+
+/// A position in [`Listing::lines`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LineIndex(pub usize);
+
+/// A line of source.
+#[derive(Clone, Debug)]
+pub struct Line {
+    /// Its file and its number.
+    pub place: SourceLine,
+    /// `None` if the file cannot be read, or is shorter.
+    pub text: Option<String>,
+    /// Of the instructions that come from it.
+    pub weight: Weight,
+    /// That, and the weight of all that was inlined at it.
+    pub with_inlined: Weight,
+}
+
+/// An instruction of a listing.
+#[derive(Clone, Debug)]
+pub struct Instruction {
+    /// As its binary was linked.
+    pub address: u64,
+    pub(crate) bytes: SmallVec<[u8; 16]>,
+    /// It lacks the target: see [`text`](Self::text) and [`short_text`](Self::short_text).
+    pub(super) stem: String,
+    /// Where it jumps to, or what it calls.
+    pub target: Option<Target>,
+    /// The samples that hit it.
+    pub weight: Weight,
+    /// The innermost one.
+    pub(crate) line: Option<LineIndex>,
+    /// Innermost first.
+    pub(crate) inlined: Vec<Inlined>,
+    /// A jump in this function leads here.
+    pub is_jump_target: bool,
+    /// It starts inside the instruction before, and is shown because it was sampled.
+    pub(crate) overlaps: bool,
+}
+
+/// A function that an instruction was inlined from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Inlined {
+    pub(crate) function: String,
+    pub(crate) called_at: Option<LineIndex>,
+}
+
+/// The address that an instruction jumps to, calls or uses.
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub(crate) usage: Use,
+    pub(crate) address: u64,
+    /// Such as `main+0x20`, or `free@got` for the slot that holds the address of `free`.
+    pub(crate) name: Option<String>,
+    /// The position in [`Listing::instructions`], for a jump that stays in the function.
+    pub instruction: Option<usize>,
+    /// The function that it leads to, if that is in the same binary.
+    pub function: Option<Function>,
+}
+
+/// A line of the display.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Row<'a> {
+    /// A line of source, above its instructions.
+    Source {
+        /// Which line.
+        line: LineIndex,
+        /// The function that it was inlined from.
+        inlined_from: Option<&'a str>,
+    },
+    /// A position in [`Listing::instructions`].
+    Instruction(usize),
+}
+
+impl Listing {
+    /// The line with this number.
+    pub fn line(&self, index: LineIndex) -> &Line {
+        &self.lines[index.0]
+    }
+
+    /// The instructions. `with_source`, each change of line comes before them, from the function's own line
+    /// down to that of the inlined code. Of the calls in between, only those with source are shown.
+    pub fn rows(&self, with_source: bool) -> Vec<Row<'_>> {
+        let (mut rows, mut last) = (Vec::new(), Vec::new());
+        for (position, instruction) in self.instructions.iter().enumerate() {
+            let mut chain = Vec::from_iter(instruction.lines().filter(|_| with_source));
+            chain.retain(|&(line, inlined_from)| {
+                inlined_from.is_none() || Some(line) == instruction.line || self.line(line).text.is_some()
+            });
+            chain.reverse();
+            if !chain.is_empty() && chain != last {
+                let same = chain.iter().zip(&last).take_while(|(now, before)| now == before).count();
+                let changed = &chain[same.min(chain.len() - 1)..];
+                rows.extend(changed.iter().map(|&(line, inlined_from)| Row::Source { line, inlined_from }));
+                last = chain;
+            }
+            rows.push(Row::Instruction(position));
+        }
+        rows
+    }
+
+    /// The lines that have samples, heaviest first.
+    pub fn hottest_lines(&self) -> Vec<&Line> {
+        let mut lines: Vec<&Line> = self.lines.iter().filter(|line| line.with_inlined.samples > 0).collect();
+        lines.sort_by_key(|&line| (Reverse((line.weight, line.with_inlined)), &line.place));
+        lines
+    }
+}
+
+impl Instruction {
+    /// As objdump writes it: `jne    1160 <main+0x27>`.
+    pub fn text(&self) -> String {
+        let Some(Target { usage, address, name, .. }) = &self.target else { return self.stem.clone() };
+        let name = name.as_ref().map(|name| format!(" <{name}>")).unwrap_or_default();
+        let gap = if *usage == Use::Data { "        # " } else { "" };
+        format!("{}{gap}{address:x}{name}", self.stem)
+    }
+
+    /// As perf's browser writes it: `jne    27` in a function that begins at `start`, and `call   free@plt`.
+    pub fn short_text(&self, start: u64) -> String {
+        match &self.target {
+            Some(Target { instruction: Some(_), address, .. }) => {
+                format!("{}{:x}", self.stem, address - start)
+            }
+            Some(Target { usage: Use::Data, name: Some(name), .. }) => {
+                format!("{}        # {name}", self.stem)
+            }
+            Some(Target { name: Some(name), .. }) => format!("{}{name}", self.stem),
+            _ => self.text(),
+        }
+    }
+
+    /// Up or down for a jump in the function, right for one that leaves it and for a call, and else a space.
+    pub fn arrow(&self) -> char {
+        match &self.target {
+            Some(Target { instruction: Some(_), address, .. }) if *address <= self.address => '↑',
+            Some(Target { instruction: Some(_), .. }) => '↓',
+            Some(Target { usage: Use::Call | Use::Jump, .. }) => '→',
+            _ => ' ',
+        }
+    }
+
+    /// Its own line and then those that it was inlined at, each with the inlined function that it is in.
+    pub(crate) fn lines(&self) -> impl Iterator<Item = (LineIndex, Option<&str>)> {
+        let lines = [self.line].into_iter().chain(self.inlined.iter().map(|inlined| inlined.called_at));
+        let functions = self.inlined.iter().map(|inlined| Some(&inlined.function[..])).chain([None]);
+        lines.zip(functions).filter_map(|(line, function)| Some((line?, function)))
+    }
+
+    /// The line of the function itself.
+    pub fn outermost_line(&self) -> Option<LineIndex> {
+        self.inlined.last().map_or(self.line, |inlined| inlined.called_at)
+    }
+
+    /// The bytes in hex, with spaces between them.
+    pub(crate) fn encoding(&self) -> String {
+        self.bytes.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(" ")
+    }
+}

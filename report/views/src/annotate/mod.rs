@@ -1,0 +1,82 @@
+//! A function's source and instructions, with the samples of each.
+//!
+//! It needs a profile that was built with [`Dimensions::addresses`](crate::profile::Dimensions), and reads
+//! code, debug information and source only when a listing is asked for.
+
+mod choice;
+pub mod document;
+mod function;
+mod json;
+mod listing;
+mod make;
+mod sources;
+pub mod text;
+
+use anyhow::{Context, Result, bail};
+pub use choice::{Sampled, choose};
+pub use function::Function;
+pub use listing::{Inlined, Instruction, Line, LineIndex, Listing, Row, Target};
+use perfpipe_common::EventIndex;
+pub use perfpipe_disassembly::{Syntax, Use};
+use perfpipe_engine::Frame;
+use perfpipe_profile::{Addresses, ContextId, Profile};
+pub use sources::Relocation;
+use sources::Sources;
+
+/// Makes listings. It remembers the source files that it has read, and belongs to no one profile.
+#[derive(Debug, Default)]
+pub struct Annotator {
+    syntax: Syntax,
+    sources: Sources,
+}
+
+impl Annotator {
+    /// `relocation` says where the source files are now.
+    pub fn new(syntax: Syntax, relocation: Option<Relocation>) -> Annotator {
+        Annotator { syntax, sources: Sources::new(relocation) }
+    }
+
+    /// The listing of a function, with its samples of `event` in the contexts that `admits` passes. An
+    /// error, shown with `{:#}`, is a sentence for the user.
+    pub fn listing(
+        &self,
+        profile: &Profile,
+        function: &Function,
+        event: EventIndex,
+        admits: impl Fn(ContextId) -> bool,
+    ) -> Result<Listing> {
+        let addresses = addresses(profile)?;
+        let code = function.code(addresses);
+        code.check().with_context(|| function.refusal(profile))?;
+        let samples = addresses.sampled.iter().filter(|sample| {
+            profile.context(sample.context).event == event
+                && function.holds(profile.frame(sample.leaf), code)
+                && admits(sample.context)
+        });
+        let samples = samples.map(|sample| (sample.offset, sample.weight)).collect();
+        self.listing_of(profile, &Sampled::new(function.clone(), samples))
+    }
+
+    /// The listing of a function whose samples [`choose`] has gathered.
+    pub fn listing_of(&self, profile: &Profile, sampled: &Sampled) -> Result<Listing> {
+        let code = sampled.function.code(addresses(profile)?);
+        make::listing(self, profile, code, sampled).with_context(|| sampled.function.refusal(profile))
+    }
+}
+
+/// The function to annotate for a frame. For an inlined one, the error says where it was inlined.
+pub fn function_of(profile: &Profile, frame: &Frame) -> Result<Function> {
+    let addresses = addresses(profile)?;
+    if frame.is_inlined() {
+        let name = frame.function.as_deref().unwrap_or_default();
+        let hosts = choice::hosts(profile, addresses, frame.module, |inlined| inlined == name);
+        bail!(choice::only_inlined(name, &hosts));
+    }
+    Function::of(frame, addresses).context("that address lies in no binary, so there is no code to annotate")
+}
+
+fn addresses(profile: &Profile) -> Result<&Addresses> {
+    profile.addresses.as_ref().context(
+        "this profile has no sampled addresses to annotate; open the perf.data recording itself, without --branch-stack",
+    )
+}

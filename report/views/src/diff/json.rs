@@ -1,0 +1,54 @@
+//! A comparison as JSON. Keys may be added, never removed.
+
+use std::io::{self, BufWriter, Write};
+
+use perfpipe_engine::EventSummary;
+use perfpipe_profile::diff::{Change, Comparison, Key};
+use serde_json::{Value, json};
+
+/// Writes the comparisons, the rows that fail the gate, and the warnings as one object.
+pub fn write(
+    comparisons: &[Comparison<'_>],
+    keys: &[Key],
+    failures: &[String],
+    warnings: &[String],
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let events = comparisons.iter().map(|Comparison { events: [before, after], rows }| {
+        let rows: Vec<Value> = rows.iter().map(|change| row(change, keys)).collect();
+        json!({"name": after.name, "before": totals(before), "after": totals(after), "rows": rows})
+    });
+    let whole = json!({"events": events.collect::<Vec<_>>(), "failures": failures, "warnings": warnings});
+    let mut out = BufWriter::new(out);
+    serde_json::to_writer(&mut out, &whole)?;
+    out.write_all(b"\n")?;
+    out.flush()
+}
+
+fn totals(event: &EventSummary) -> Value {
+    json!({"name": event.name, "samples": event.total.samples, "period": event.total.period, "lost": event.lost})
+}
+
+fn row(change: &Change, keys: &[Key]) -> Value {
+    let [before, after] = [0, 1].map(|side| {
+        let weight = change.weights[side];
+        json!({"samples": weight.samples, "period": weight.period, "percent": change.shares[side]})
+    });
+    let mut row = json!({
+        "before": before,
+        "after": after,
+        "delta": change.delta(),
+        "margin": change.margin,
+        "noise": change.is_noise(),
+        "ratio": change.ratio(),
+    });
+    for (key, name) in keys.iter().zip(&change.names) {
+        let key = match key {
+            Key::Comm => "comm",
+            Key::Dso => "dso",
+            Key::Sym => "sym",
+        };
+        row[key] = name.as_str().into();
+    }
+    row
+}

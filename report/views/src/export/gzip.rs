@@ -1,0 +1,57 @@
+//! Compresses on every core into one gzip member, because browsers read no more than one.
+
+use std::io::{self, Write};
+
+use flate2::write::DeflateEncoder;
+use flate2::{Compression, Crc};
+use perfpipe_engine::workers::Workers;
+
+const PIECE_SIZE: usize = 256 << 10;
+/// Higher levels take several times as long, to save a tenth.
+const LEVEL: Compression = Compression::new(2);
+/// Deflate, with no name, no time and no particular system.
+const HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
+const EMPTY_LAST_BLOCK: [u8; 2] = [3, 0];
+
+/// Writes the `parts` as one stream.
+pub fn write(parts: &[Vec<u8>], workers: Workers, out: &mut dyn Write) -> io::Result<()> {
+    let whole = parts.concat();
+    let pieces = workers.map(whole.chunks(PIECE_SIZE), |piece| -> io::Result<_> {
+        let (mut encoder, mut checksum) = (DeflateEncoder::new(Vec::new(), LEVEL), Crc::new());
+        checksum.update(piece);
+        encoder.write_all(piece)?;
+        // A flush ends on a whole byte and leaves the stream open, so any other piece can follow.
+        encoder.flush()?;
+        Ok((std::mem::take(encoder.get_mut()), checksum))
+    });
+    let mut total = Crc::new();
+    out.write_all(&HEADER)?;
+    for piece in pieces {
+        let (blocks, checksum) = piece?;
+        total.combine(&checksum);
+        out.write_all(&blocks)?;
+    }
+    out.write_all(
+        &[&EMPTY_LAST_BLOCK[..], &total.sum().to_le_bytes(), &(whole.len() as u32).to_le_bytes()].concat(),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+
+    use super::*;
+
+    #[test]
+    fn pieces_make_one_member() -> io::Result<()> {
+        for length in [0, 1, PIECE_SIZE, 2 * PIECE_SIZE + 1] {
+            let noise =
+                (0..length as u64).map(|at| (at.wrapping_mul(at).wrapping_mul(0x9e37_79b9) >> 20) as u8);
+            let (parts, mut packed, mut unpacked) = ([noise.collect()], Vec::new(), Vec::new());
+            write(&parts, Workers::new(None), &mut packed)?;
+            flate2::read::GzDecoder::new(&packed[..]).read_to_end(&mut unpacked)?;
+            assert!(unpacked == parts[0], "{length} bytes");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,193 @@
+//! The columns of a table: their widths, headings and cells.
+
+use std::borrow::Cow;
+use std::fmt::Write as _;
+use std::io::Write as _;
+
+use foldhash::HashSet;
+use perfpipe_engine::writing::Append;
+use perfpipe_profile::percent;
+use unicode_width::UnicodeWidthStr;
+
+use super::TableStyle;
+use super::sections::{Line, Section};
+use crate::keys::{Column, Key, Measure, level_tag};
+use crate::order::RowOrder;
+use crate::rows::{RowKey, Rows};
+
+const GAP: &str = "  ";
+/// One long name must not push every other row off the screen. Such a cell is shown whole, out of line.
+const WIDEST: usize = 100;
+/// More than fit on a screen beneath the heading.
+const FIRST_LINES: usize = 1000;
+/// What each level of a hierarchy moves right by.
+const LEVEL: usize = 3;
+
+pub struct Layout<'a> {
+    rows: &'a Rows<'a>,
+    style: &'a TableStyle,
+    /// With their widths. In a hierarchy, the measures only.
+    columns: Vec<(Column, usize)>,
+    /// In a hierarchy, the key of each level.
+    levels: Vec<Key>,
+}
+
+impl<'a> Layout<'a> {
+    pub fn new(rows: &'a Rows<'a>, order: &RowOrder, section: &Section, style: &'a TableStyle) -> Self {
+        let levels = section.keys(rows.grouping).filter(|_| style.hierarchy).collect();
+        let mut layout = Layout { rows, style, columns: Vec::new(), levels };
+        let shown = || style.columns.iter().copied().filter(|&column| section.shows(column));
+        for column in shown() {
+            let width = match column {
+                Column::Measure(Measure::Samples | Measure::Period) => 12 * section.totals.len(),
+                Column::Measure(_) => 8 * section.totals.len(),
+                Column::Key(key) if style.hierarchy || style.fixed.iter().any(|(fixed, _)| *fixed == key) => {
+                    continue;
+                }
+                // Nothing follows the last column, so only the heading's dots show its width.
+                Column::Key(key) => {
+                    let measured = if shown().next_back() == Some(column) { FIRST_LINES } else { usize::MAX };
+                    let (rank, mut seen) = (order.ranking(key), HashSet::default());
+                    let lines = section
+                        .lines
+                        .iter()
+                        .take(measured)
+                        .filter(|line| rank(line.key).is_none_or(|rank| seen.insert(rank)));
+                    let cells = lines.map(|line| layout.cell(key, line.key));
+                    cells.map(|cell| cell.width()).max().unwrap_or(0).min(WIDEST)
+                }
+            };
+            layout.columns.push((column, width.max(column.heading().len())));
+        }
+        layout
+    }
+
+    pub fn heading(&self, section: &Section) -> String {
+        let mut text = "#\n".to_owned();
+        for (key, value) in &self.style.fixed {
+            _ = writeln!(text, "# {}: {value}", if *key == Key::SYMBOL { "symbol" } else { key.json_name() });
+        }
+        let samples: u64 = section.totals.iter().map(|total| total.samples).sum();
+        let period = section.totals.iter().fold(0_u64, |sum, total| sum.saturating_add(total.period));
+        _ = write!(
+            text,
+            "# Samples: {} of {}\n# Event count (approx.): {period}\n#\n# ",
+            rounded(samples),
+            section.title
+        );
+
+        let has_children = self.style.columns.contains(&Column::Measure(Measure::Children));
+        let name = |column: Column| {
+            if has_children && column == Column::Measure(Measure::Overhead) {
+                "Self"
+            } else {
+                column.heading()
+            }
+        };
+        if let Some(separator) = &self.style.separator {
+            let keys = self.levels.iter().map(|&key| Column::Key(key));
+            let names: Vec<&str> = self
+                .columns
+                .iter()
+                .map(|entry| entry.0)
+                .chain(keys)
+                .map(|column| name(column).trim())
+                .collect();
+            return text + &names.join(separator) + "\n";
+        }
+        let mut cells: Vec<String> = (self.columns.iter())
+            .map(|&(column, width)| {
+                if column.key().is_some() {
+                    format!("{:<width$}", name(column))
+                } else {
+                    format!("{:>width$}", name(column))
+                }
+            })
+            .collect();
+        if self.style.hierarchy {
+            cells = vec![" ".repeat(LEVEL * self.levels.len().saturating_sub(1)) + &cells.join(GAP)];
+            cells.push(
+                self.levels
+                    .iter()
+                    .map(|&key| Column::Key(key).heading().trim())
+                    .collect::<Vec<_>>()
+                    .join(" / "),
+            );
+        }
+        let dots: Vec<String> = cells.iter().map(|cell| ".".repeat(cell.len())).collect();
+        text + cells.join(GAP).trim_end() + "\n# " + &dots.join(GAP) + "\n#\n"
+    }
+
+    pub fn line(&self, line: &Line, section: &Section, text: &mut Vec<u8>) {
+        let separator = self.style.separator.as_deref();
+        if separator.is_none() {
+            text.fill(b' ', GAP.len() + LEVEL * line.level);
+        }
+        let level = self.levels.get(line.level).map(|&key| (Column::Key(key), 0));
+        let last = self.columns.len() + usize::from(level.is_some());
+        for (number, (column, width)) in (1..).zip(self.columns.iter().copied().chain(level)) {
+            let width =
+                if separator.is_some() || (number == last && column.key().is_some()) { 0 } else { width };
+            match (column, separator) {
+                (Column::Measure(measure), _) => write_measure(measure, line, section, width, text),
+                (Column::Key(key), None) => {
+                    let margin = LEVEL * self.levels.len().saturating_sub(1);
+                    let (tag, name) = self.parts_of_cell(key, line.key);
+                    let used = if width == 0 { 0 } else { tag.len() + name.width() };
+                    text.fill(b' ', margin).put(tag).put(&*name).fill(b' ', width.saturating_sub(used));
+                }
+                (Column::Key(key), Some(separator)) => {
+                    text.extend_from_slice(separator.repeat(line.level).as_bytes());
+                    text.extend_from_slice(
+                        self.cell(key, line.key).trim_start().replace(separator, ".").as_bytes(),
+                    );
+                }
+            }
+            text.extend_from_slice(if number == last { "\n" } else { separator.unwrap_or(GAP) }.as_bytes());
+        }
+    }
+
+    fn cell(&self, key: Key, row: RowKey) -> String {
+        let (tag, name) = self.parts_of_cell(key, row);
+        [tag, &name].concat()
+    }
+
+    fn parts_of_cell(&self, key: Key, row: RowKey) -> (&'static str, Cow<'a, str>) {
+        let text = self.rows.text(key, row);
+        let tag = match key {
+            Key::PID | Key::TID | Key::TGID => "       ".get(text.find(':').unwrap_or(0)..),
+            _ if key.is_symbol() => self.rows.frame(key, row).map(|frame| level_tag(frame.mode)),
+            _ => None,
+        };
+        (tag.unwrap_or_default(), text)
+    }
+}
+
+fn write_measure(measure: Measure, line: &Line, section: &Section, width: usize, text: &mut Vec<u8>) {
+    let width = width / line.figures.len();
+    for (member, (figures, total)) in line.figures.iter().zip(&section.totals).enumerate() {
+        // A space parts the events of a group, however wide their figures are.
+        let (space, width) = if member == 0 { ("", width) } else { (" ", width.saturating_sub(1)) };
+        _ = match measure {
+            Measure::Samples | Measure::Period => write!(text, "{space}{:>width$}", figures.measure(measure)),
+            _ => match percent(figures.measure(measure), total.period) {
+                // Most rows of a long table, and floats are slow to format.
+                ..0.004 => {
+                    text.put(space).padded("0.00%", width);
+                    continue;
+                }
+                share => write!(text, "{space}{share:>0$.2}%", width.saturating_sub(1)),
+            },
+        };
+    }
+}
+
+/// A count as perf heads a table with it, such as `930K` or `808 `.
+fn rounded(mut count: u64) -> String {
+    let mut units = [' ', 'K', 'M', 'G'].into_iter().peekable();
+    let mut unit = units.next();
+    while count > 1000 && units.peek().is_some() {
+        (count, unit) = (count / 1000, units.next());
+    }
+    format!("{count}{}", unit.unwrap_or(' '))
+}
