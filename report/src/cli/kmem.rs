@@ -4,10 +4,9 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::parser::ValueSource;
 use clap::{ArgAction, ArgMatches, Args, Command, FromArgMatches, Subcommand, ValueEnum};
 use perfpipe_engine::TimeRanges;
-use perfpipe_tools::analyse;
 use perfpipe_tools::kmem::{Allocations, Options, SortKey, Tables, View};
 
-use super::analysis::{AnalysisArgs, Format};
+use super::analysis::AnalysisArgs;
 use super::preset::PresetArgs;
 
 /// As in perf, -s and -l mean the table that was named last, so the flags' positions are kept with them.
@@ -125,13 +124,11 @@ impl KmemArgs {
             page: page.then(|| self.tables("page", SortKey::FOR_PAGES)).transpose()?,
             only_live: self.flags.live,
             raw_addresses: self.flags.raw_ip,
-            max_stack: analysis.symbols.max_stack(),
-            is_json: analysis.format() == Format::Json,
+            max_stack: analysis.max_stack_or(usize::MAX),
         };
-        analysis.run(|engine, out| {
-            let allocations = Allocations::new(options, engine.metadata(), out);
-            analyse(engine, allocations)
-        })
+        let engine = analysis.open()?;
+        let allocations = Allocations::new(options, engine.metadata());
+        analysis.run_on(engine, allocations)
     }
 
     fn tables(&self, allocator: &str, valid_keys: &[SortKey]) -> Result<Tables> {

@@ -3,14 +3,13 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::{Arg, ArgAction, Args, Subcommand, ValueEnum};
-use perfpipe_common::text::parse_cpu_list;
-use perfpipe_engine::{TimeRanges, TimeSpan};
-use perfpipe_tools::analyse;
-use perfpipe_tools::kwork::{Class, Measure, Options, SortKey, Table, TableOptions, Timehist};
+use perfpipe_engine::TimeRanges;
+use perfpipe_tools::kwork::{Class, Options, SortKey, Table, Timehist};
+use perfpipe_tools::{Cpus, only_span};
 
-use super::analysis::{AnalysisArgs, Format};
+use super::analysis::AnalysisArgs;
 use super::preset::PresetArgs;
 
 const USUAL_MAX_STACK: usize = 5;
@@ -147,38 +146,22 @@ impl KworkArgs {
                 preset.record(&classes.iter().map(|class| class.name()).collect::<Vec<_>>())
             }
             Command::Report(report) => {
-                let (sort, summary) = (report.sort.clone(), report.with_summary);
-                self.show_table(
-                    &report.view,
-                    false,
-                    TableOptions { measure: Measure::Runtime, sort, summary },
-                )
+                let ReportArgs { sort, with_summary, view } = &**report;
+                view.analysis.run(Table::of_runtimes(&self.options(view, false)?, sort, *with_summary))
             }
             Command::Latency(latency) => {
-                let shape =
-                    TableOptions { measure: Measure::Delay, sort: latency.sort.clone(), summary: false };
-                self.show_table(&latency.view, latency.delay.first_raise, shape)
+                let LatencyArgs { sort, delay, view } = &**latency;
+                view.analysis.run(Table::of_delays(&self.options(view, delay.first_raise)?, sort))
             }
-            Command::Timehist(timehist) => self.show_runs(timehist),
+            Command::Timehist(timehist) => {
+                let TimehistArgs { call_graph, delay, view } = &**timehist;
+                let max_stack = call_graph.then(|| view.analysis.max_stack_or(USUAL_MAX_STACK));
+                view.analysis.run(Timehist::new(&self.options(view, delay.first_raise)?, max_stack))
+            }
             Command::Top { .. } => {
                 bail!("`kwork top` is not supported: `perfpipe sched timehist -s` shows each thread's time")
             }
         }
-    }
-
-    fn show_table(&self, view: &ViewArgs, from_first_raise: bool, shape: TableOptions) -> Result<()> {
-        let options = self.options(view, from_first_raise)?;
-        view.analysis.run(|engine, out| analyse(engine, Table::new(&options, shape, out)))
-    }
-
-    fn show_runs(&self, TimehistArgs { call_graph, delay, view }: &TimehistArgs) -> Result<()> {
-        let options = self.options(view, delay.first_raise)?;
-        let max_stack = Some(view.analysis.symbols.max_stack()).filter(|&frames| frames != usize::MAX);
-        let max_stack = call_graph.then(|| max_stack.unwrap_or(USUAL_MAX_STACK));
-        view.analysis.run(|engine, out| {
-            let timehist = Timehist::new(&options, max_stack, engine.options.workers, out);
-            analyse(engine, timehist)
-        })
     }
 
     fn options(&self, view: &ViewArgs, from_first_raise: bool) -> Result<Options> {
@@ -187,13 +170,11 @@ impl KworkArgs {
             "-b (--use-bpf) needs BPF, which perfpipe does not use: run `perfpipe kwork record` first"
         );
         let is_chosen = |class: &Class| self.kwork.contains(class) || view.kwork.contains(class);
-        let time = view.time.as_ref().map_or(Some(TimeSpan::ALL), TimeRanges::only_span);
         Ok(Options {
-            is_json: view.analysis.format() == Format::Json,
             classes: Class::ALL.into_iter().filter(is_chosen).collect(),
-            cpus: parse_cpu_list(view.cpu.as_deref().unwrap_or_default())?,
+            cpus: Cpus::parse(view.cpu.as_deref())?,
             name: view.name.clone(),
-            time: time.context("--time takes one range here: write START,STOP in seconds")?,
+            time: only_span(view.time.as_ref())?,
             from_first_raise,
         })
     }

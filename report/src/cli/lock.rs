@@ -3,11 +3,10 @@
 use std::ffi::OsString;
 
 use anyhow::{Result, bail, ensure};
-use clap::{ArgAction, Args, Subcommand, ValueEnum};
-use perfpipe_tools::analyse;
-use perfpipe_tools::lock::{Column, Contention, Grouping, Layout, LockKind, Options, Style};
+use clap::{Args, Subcommand, ValueEnum};
+use perfpipe_tools::lock::{Contention, Flags};
 
-use super::analysis::{AnalysisArgs, Format};
+use super::analysis::AnalysisArgs;
 use super::preset::PresetArgs;
 
 const USUAL_MAX_STACK: usize = 8;
@@ -31,45 +30,8 @@ pub struct LockArgs {
     action: Option<Action>,
     #[arg(hide = true)]
     command: Vec<OsString>,
-    /// One row for each thread
-    #[arg(short, long, conflicts_with = "lock_addr")]
-    threads: bool,
-    /// One row for each lock
-    #[arg(short, long)]
-    lock_addr: bool,
-    /// Sort by this column
-    #[arg(short, long, value_name = "COLUMN", default_value = "wait_total")]
-    key: Column,
-    /// Show these columns, and the one that sorts
-    #[arg(
-        short = 'F',
-        long,
-        value_name = "COLUMN,…",
-        value_delimiter = ',',
-        default_value = "contended,wait_total,wait_max,avg_wait"
-    )]
-    field: Vec<Column>,
-    /// Show at most this many rows
-    #[arg(short = 'E', long, value_name = "N")]
-    entries: Option<usize>,
-    /// Only these kinds of lock, such as spinlock, mutex or rwsem:W
-    #[arg(short = 'Y', long, value_name = "TYPE,…")]
-    type_filter: Vec<String>,
-    /// Only these locks, by address or by the name of their variable
-    #[arg(short = 'L', long, value_name = "LOCK,…")]
-    lock_filter: Vec<String>,
-    /// Only waits beneath a kernel function whose name contains one of these
-    #[arg(short = 'S', long, value_name = "TEXT,…")]
-    callstack_filter: Vec<String>,
-    /// Pass over this many frames before looking for the caller. Locking functions are passed over anyway
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    stack_skip: usize,
-    /// Show the callchain of each caller's row
-    #[arg(short, long, action = ArgAction::Count)]
-    verbose: u8,
-    /// Part the columns with this, and give times in nanoseconds
-    #[arg(short = 'x', long, value_name = "SEPARATOR")]
-    field_separator: Option<String>,
+    #[command(flatten)]
+    flags: Flags,
     #[command(flatten)]
     refused: RefusedArgs,
     #[command(flatten)]
@@ -173,61 +135,9 @@ impl LockArgs {
             self.command.is_empty(),
             "`lock contention` reads a recording, and runs no command: {RECORD_FIRST}"
         );
-        let (options, layout) = (self.options()?, self.layout()?);
-        self.analysis.run(|engine, out| analyse(engine, Contention::new(options, layout, out)))
+        let (flags, analysis) = (&self.flags, &self.analysis);
+        let contention = Contention::new(flags, analysis.max_stack_or(USUAL_MAX_STACK), !analysis.run.quiet)?;
+        flags.check_separator(analysis.is_json())?;
+        analysis.run(contention)
     }
-
-    fn options(&self) -> Result<Options> {
-        let grouping = match (self.threads, self.lock_addr) {
-            (true, _) => Grouping::Thread,
-            (_, true) => Grouping::Lock,
-            _ => Grouping::Caller,
-        };
-        let mut kinds = Vec::new();
-        for word in words(&self.type_filter) {
-            match LockKind::named(&word) {
-                Ok(named) => kinds.extend(named),
-                Err(advice) => bail!("`{}` is no type of lock: {advice}", word.escape_debug()),
-            }
-        }
-        let max_stack = self.analysis.symbols.max_stack();
-        Ok(Options {
-            grouping,
-            max_stack: if max_stack == usize::MAX { USUAL_MAX_STACK } else { max_stack },
-            stack_skip: self.stack_skip,
-            callchains: self.verbose > 0 && grouping == Grouping::Caller,
-            kinds,
-            locks: words(&self.lock_filter).collect(),
-            functions: words(&self.callstack_filter).collect(),
-        })
-    }
-
-    fn layout(&self) -> Result<Layout> {
-        let style = match (self.analysis.format(), &self.field_separator) {
-            (Format::Json, None) => Style::Json,
-            (Format::Json, Some(_)) => bail!("-x is for text: leave it out to get JSON"),
-            (Format::Text, None) => Style::Table,
-            (Format::Text, Some(separator)) => {
-                ensure!(
-                    !separator.is_empty()
-                        && !separator.contains(|c: char| c.is_alphanumeric() || ":+.".contains(c)),
-                    "the columns hold letters, digits, `:`, `+` and `.`: give -x another separator, such as a comma"
-                );
-                Style::Separated(separator.clone())
-            }
-        };
-        let mut columns = Vec::new();
-        for &column in self.field.iter().chain([&self.key]) {
-            if !columns.contains(&column) {
-                columns.push(column);
-            }
-        }
-        let most_rows = self.entries.unwrap_or(usize::MAX);
-        Ok(Layout { style, columns, sort_by: self.key, most_rows, has_heading: !self.analysis.run.quiet })
-    }
-}
-
-/// As in perf, commas or spaces part the words of a filter.
-fn words(lists: &[String]) -> impl Iterator<Item = String> {
-    lists.iter().flat_map(|list| list.split([',', ' '])).filter(|word| !word.is_empty()).map(str::to_owned)
 }

@@ -3,15 +3,11 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, bail};
 use clap::{Arg, ArgAction, Args, Subcommand};
-use perfpipe_common::text::parse_cpu_list;
-use perfpipe_common::{Cpu, Pid, Tid};
-use perfpipe_engine::{TimeRanges, TimeSpan};
-use perfpipe_tools::analyse;
-use perfpipe_tools::sched::{Columns, Filters, Latency, LatencyOptions, SortKey, Timehist, TimehistOptions};
+use perfpipe_tools::sched::{Latency, LatencyFlags, Timehist, TimehistFlags};
 
-use super::analysis::{AnalysisArgs, Format};
+use super::analysis::AnalysisArgs;
 use super::preset::PresetArgs;
 use super::script::ScriptArgs;
 
@@ -62,15 +58,8 @@ struct Ignored {
 
 #[derive(Args, Debug)]
 struct LatencyArgs {
-    /// What to sort by, largest first
-    #[arg(short, long, value_name = "KEY,…", value_delimiter = ',', value_parser = sort_key, default_value = "avg,max,switch,runtime")]
-    sort: Vec<SortKey>,
-    /// Only what ran on these CPUs, such as 0,2-5
-    #[arg(short = 'C', long = "CPU", alias = "cpu", value_name = "LIST")]
-    cpu: Option<String>,
-    /// Show a row for each thread, and not for each name
-    #[arg(short, long)]
-    pids: bool,
+    #[command(flatten)]
+    flags: LatencyFlags,
     #[command(flatten)]
     shared: AnalysisArgs,
 }
@@ -79,57 +68,8 @@ struct LatencyArgs {
 #[command(mut_arg("vmlinux", |flag| flag.short('k')))]
 #[command(mut_arg("max_stack", |flag| flag.help("Show about this many frames of each callchain [default: 5]")))]
 struct TimehistArgs {
-    /// Show only the summary
-    #[arg(short, long, conflicts_with_all = ["wakeups", "next"])]
-    summary: bool,
-    /// Add the summary to the lines
-    #[arg(short = 'S', long)]
-    with_summary: bool,
-    /// Also show wake-ups
-    #[arg(short, long)]
-    wakeups: bool,
-    /// Also show migrations
-    #[arg(short = 'M', long)]
-    migrations: bool,
-    /// Show only idle time; the summary credits it to the thread that ran before
-    #[arg(short = 'I', long)]
-    idle_hist: bool,
-    /// Mark each line's CPU in a column of its own
-    #[arg(short = 'V', long)]
-    cpu_visual: bool,
-    /// Show the thread that ran next
-    #[arg(short, long)]
-    next: bool,
-    /// Show the state that the thread left in, and in the summary the kinds of wait
-    #[arg(long)]
-    state: bool,
-    /// Show the thread's priority
-    #[arg(long)]
-    show_prio: bool,
-    /// Show the part of each delay that passed before a migration
-    #[arg(short = 'P', long)]
-    pre_migrations: bool,
-    /// Show callchains, if the recording has them (the default)
-    #[arg(short = 'g', long, overrides_with = "no_call_graph")]
-    call_graph: bool,
-    /// Leave out callchains
-    #[arg(long)]
-    no_call_graph: bool,
-    /// Only these processes
-    #[arg(short, long, value_name = "PID,…", value_delimiter = ',')]
-    pid: Vec<i32>,
-    /// Only these threads
-    #[arg(short, long, value_name = "TID,…", value_delimiter = ',')]
-    tid: Vec<i32>,
-    /// Only these CPUs, such as 0,2-5
-    #[arg(short = 'C', long, value_name = "LIST")]
-    cpu: Option<String>,
-    /// Only these priorities, such as 0,100-119
-    #[arg(long, value_name = "LIST")]
-    prio: Option<String>,
-    /// Only this time, in seconds; either end may be left out
-    #[arg(long, value_name = "START,STOP")]
-    time: Option<TimeRanges>,
+    #[command(flatten)]
+    flags: TimehistFlags,
     #[command(flatten)]
     shared: AnalysisArgs,
 }
@@ -138,8 +78,11 @@ impl SchedArgs {
     pub fn run(&self) -> Result<()> {
         match &self.command {
             Command::Record(preset) => preset.record(&["sched"]),
-            Command::Latency(latency) => latency.run(),
-            Command::Timehist(timehist) => timehist.run(),
+            Command::Latency(latency) => latency.shared.run(Latency::new(&latency.flags)?),
+            Command::Timehist(timehist) => {
+                let TimehistArgs { flags, shared } = &**timehist;
+                shared.run(Timehist::new(flags, shared.max_stack_or(USUAL_MAX_STACK))?)
+            }
             Command::Script(script) => script.run(),
             Command::Map(_) => {
                 bail!("`sched map` is not supported: `sched timehist -V` shows what ran on which CPU")
@@ -149,69 +92,5 @@ impl SchedArgs {
             }
             Command::Stats(_) => bail!("`sched stats` is not supported: use perf's"),
         }
-    }
-}
-
-/// perf allows spaces after the commas.
-fn sort_key(text: &str) -> Result<SortKey, &'static str> {
-    clap::ValueEnum::from_str(text.trim(), true).map_err(|_| "the keys are avg, max, switch, runtime and pid")
-}
-
-fn cpus(list: Option<&str>) -> Result<Vec<Cpu>> {
-    Ok(parse_cpu_list(list.unwrap_or_default())?)
-}
-
-impl LatencyArgs {
-    fn run(&self) -> Result<()> {
-        let options = LatencyOptions {
-            is_json: self.shared.format() == Format::Json,
-            sort: self.sort.clone(),
-            cpus: cpus(self.cpu.as_deref())?,
-            per_thread: self.pids,
-        };
-        self.shared.run(|engine, out| analyse(engine, Latency::new(&options, out)))
-    }
-}
-
-impl TimehistArgs {
-    fn run(&self) -> Result<()> {
-        let max_stack = Some(self.shared.symbols.max_stack()).filter(|&frames| frames != usize::MAX);
-        let options = TimehistOptions {
-            is_json: self.shared.format() == Format::Json,
-            columns: Columns {
-                visual: self.cpu_visual,
-                priority: self.show_prio,
-                pre_migration: self.pre_migrations,
-                state: self.state,
-                next: self.next,
-            },
-            filters: self.filters()?,
-            lines: !self.summary,
-            summary: self.summary || self.with_summary,
-            wakeups: self.wakeups,
-            migrations: self.migrations,
-            idle: self.idle_hist,
-            max_stack: (!self.no_call_graph).then(|| max_stack.unwrap_or(USUAL_MAX_STACK)),
-        };
-        self.shared.run(|engine, out| {
-            let timehist = Timehist::new(&options, engine.options.workers, out);
-            analyse(engine, timehist)
-        })
-    }
-
-    fn filters(&self) -> Result<Filters> {
-        // Priorities are listed as CPUs are.
-        let priorities =
-            cpus(self.prio.as_deref()).ok().filter(|list| list.iter().all(|number| number.0 < 140));
-        let priorities =
-            priorities.ok_or_else(|| anyhow!("--prio takes priorities from 0 to 139, such as 0,100-119"))?;
-        let time = self.time.as_ref().map_or(Some(TimeSpan::ALL), TimeRanges::only_span);
-        Ok(Filters {
-            pids: self.pid.iter().copied().map(Pid).collect(),
-            tids: self.tid.iter().copied().map(Tid).collect(),
-            cpus: cpus(self.cpu.as_deref())?,
-            priorities: priorities.iter().map(|number| number.0 as i16).collect(),
-            time: time.context("--time takes one range here: write START,STOP in seconds")?,
-        })
     }
 }

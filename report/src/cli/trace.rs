@@ -3,19 +3,18 @@
 mod live;
 mod target;
 
-use std::num::{NonZeroU64, NonZeroUsize};
-use std::path::{Path, PathBuf};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Subcommand};
 use perfpipe_common::abi::SampleFormat;
 use perfpipe_engine::Engine;
-use perfpipe_tools::analyse;
-use perfpipe_tools::trace::{FaultKind, Options, Selector, SummaryMode, SummaryStyle, Tasks, Tracer};
+use perfpipe_tools::trace::{FaultKind, Options, Selector, ShowArgs, Tasks, Tracer};
 use target::TargetArgs;
 
-use super::analysis::Format;
+use super::analysis::{Format, publish};
 use super::preset::PresetArgs;
 use super::shared::{InputArgs, RunArgs, SymbolArgs};
 
@@ -94,49 +93,6 @@ struct EventArgs {
     min_stack: Option<usize>,
 }
 
-#[derive(Args, Debug)]
-#[command(next_help_heading = "What to show")]
-struct ShowArgs {
-    /// Only a table of counts and times for each thread
-    #[arg(short, long)]
-    summary: bool,
-    /// The events, and then those tables
-    #[arg(short = 'S', long)]
-    with_summary: bool,
-    /// Count each kind of error in the tables. Alone, it implies -s
-    #[arg(long)]
-    errno_summary: bool,
-    /// What a table is of
-    #[arg(long, value_name = "MODE", default_value = "thread")]
-    summary_mode: SummaryMode,
-    /// At most so many rows in a table
-    #[arg(long, value_name = "N")]
-    max_summary: Option<NonZeroUsize>,
-    /// Only calls that took at least so many milliseconds
-    #[arg(long, value_name = "MS", value_parser = parse_milliseconds)]
-    duration: Option<u64>,
-    /// Only calls that failed
-    #[arg(long)]
-    failure: bool,
-    /// Stop after so many events
-    #[arg(long, value_name = "N")]
-    max_events: Option<NonZeroU64>,
-    /// The clock's own times, not those since the first event
-    #[arg(short = 'T', long)]
-    time: bool,
-    /// The CPU of each event
-    #[arg(long)]
-    show_cpu: bool,
-    /// These ask perf for what is always done here.
-    #[arg(long, hide = true, aliases = ["sort-events", "libtraceevent_print"])]
-    comm: bool,
-}
-
-fn parse_milliseconds(text: &str) -> Result<u64, &'static str> {
-    let milliseconds = text.trim().parse::<f64>().ok().filter(|count| count.is_finite() && *count >= 0.0);
-    milliseconds.map(|count| (count * 1e6).round() as u64).ok_or("give milliseconds, such as 0.2")
-}
-
 impl TraceArgs {
     pub fn run(&self) -> Result<()> {
         match &self.action {
@@ -173,9 +129,7 @@ impl TraceArgs {
             have(SampleFormat::TIME) && have(SampleFormat::TID),
             "trace needs the time and the thread of each sample: record with `perfpipe trace record`"
         );
-        let destination = run.destination(&self.input)?;
-        run.warn(&analyse(engine, Tracer::new(&options, &mut destination.file(), &|| ()))?);
-        destination.publish().map(drop).context("cannot write the output")
+        publish(engine, Tracer::new(&options, &|| ()), &self.input, &run, options.is_json)
     }
 
     fn run_args(&self) -> RunArgs {
@@ -183,34 +137,20 @@ impl TraceArgs {
     }
 
     fn options(&self, tasks: Tasks) -> Result<Options> {
-        let (events, show) = (&self.events, &self.show);
+        let events = &self.events;
         let (selector, is_live) = (Selector::parse(&events.event)?, self.input.named().is_none());
         let wants_calls = events.syscalls || selector.names_calls() || selector.tracepoints.is_empty();
-        let has_summary = show.summary || show.with_summary || show.errno_summary;
-        let ending = self.output.as_deref().and_then(Path::extension);
         Ok(Options {
             is_live,
             selector,
             tasks,
             shows_calls: wants_calls && !events.no_syscalls,
             faults: events.pf,
-            shows_events: !show.summary && (show.with_summary || !show.errno_summary),
-            summary: has_summary.then_some(SummaryStyle {
-                mode: show.summary_mode,
-                lists_errors: show.errno_summary,
-                most_rows: show.max_summary.map_or(usize::MAX, NonZeroUsize::get),
-            }),
-            least_duration: show.duration.filter(|&least| least > 0),
-            only_failures: show.failure,
+            show: self.show,
             min_stack: events.min_stack.unwrap_or(0),
             max_stack: self.symbols.max_stack(),
             hides_kernel_frames: is_live && !events.kernel_syscall_graph,
-            max_events: show.max_events.map_or(u64::MAX, NonZeroU64::get),
-            is_json: self
-                .format
-                .map_or(ending.is_some_and(|it| it.eq_ignore_ascii_case("json")), |it| it == Format::Json),
-            shows_full_time: show.time,
-            shows_cpu: show.show_cpu,
+            is_json: Format::is_json(self.format, &self.run_args()),
         })
     }
 }

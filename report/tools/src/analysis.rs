@@ -1,5 +1,7 @@
 //! What every tool is: a decoder that runs on every core, and a state machine that takes its events in time order.
 
+use std::io::Write;
+
 use anyhow::Result;
 use perfpipe_common::{Cpu, Metadata, Pid, Tid, Timestamp};
 use perfpipe_engine::model::{Moment, ThreadName, ThreadState};
@@ -9,6 +11,7 @@ use perfpipe_engine::{
 };
 
 use crate::names::Names;
+use crate::output::{Output, Warnings};
 
 /// What a tool's frames tell apart.
 pub(crate) const DETAIL: Detail = Detail { inlined: true, lines: false, exact: true };
@@ -40,15 +43,16 @@ pub trait Analysis {
         &mut self,
         run: Events<'_, <Self::Decoder as Decoder>::Event>,
         names: &Names<'_>,
+        out: &mut Output<'_>,
     ) -> Result<()>;
 
     /// The next run may be long in coming, so what is held back should be written.
-    fn pause(&mut self) -> Result<()> {
+    fn pause(&mut self, _: &mut Output<'_>) -> Result<()> {
         Ok(())
     }
 
-    /// Writes what is left to write, and gives the tool's own warnings.
-    fn finish(self, warnings: &[String], names: &Names<'_>) -> Result<Vec<String>>;
+    /// Adds the tool's own warnings, and writes what is left to write.
+    fn finish(self, warnings: &mut Warnings, names: &Names<'_>, out: &mut Output<'_>) -> Result<()>;
 }
 
 pub type Events<'a, E> = Merged<'a, Occurrence<E>>;
@@ -94,32 +98,36 @@ impl<E> From<Loss> for Occurrence<E> {
     }
 }
 
-/// Runs a tool on a recording, and gives the warnings.
-pub fn analyse<A: Analysis>(engine: Engine, mut analysis: A) -> Result<Vec<Diagnostic>> {
+/// Runs a tool on a recording, and gives the warnings. It writes to `sink`, in perf's columns or as JSON.
+pub fn analyse(
+    engine: Engine,
+    mut analysis: impl Analysis,
+    sink: &mut (dyn Write + Send),
+    is_json: bool,
+) -> Result<Vec<String>> {
     // A pipe describes its tracepoints first, so a wrong input is refused before it is read.
     analysis.decoder(engine.metadata())?;
-    let mut pass = Pass { analysis, catalog: Catalog::default() };
+    let out = Output { sink, is_json, workers: engine.options.workers };
+    let mut pass = Pass { analysis, out, catalog: Catalog::default() };
     let outcome = engine.in_order(Needs { detail: DETAIL, ..Needs::naming(Naming::Some) }, &mut pass)?;
-    let (mut warnings, too_short) = (outcome.diagnostics(), outcome.harvest.states.iter().sum::<u64>());
-    if too_short > 0 {
-        warnings.push(
-            format!("{too_short} events were left out, because they are shorter than their format").into(),
-        );
-    }
+    let mut warnings = Warnings(outcome.diagnostics().iter().map(Diagnostic::to_string).collect());
+    let too_short = outcome.harvest.states.iter().sum();
+    warnings.count(too_short, "events were left out, because they are shorter than their format");
     let (index, library, catalog) = (&outcome.index, &outcome.library, &outcome.harvest.catalog);
     let names = Names { metadata: &index.metadata, model: &index.model, library, catalog, scene: None };
-    let own = pass.analysis.finish(&Vec::from_iter(warnings.iter().map(Diagnostic::to_string)), &names)?;
-    Ok(warnings.into_iter().chain(own.into_iter().map(Diagnostic::Remark)).collect())
+    pass.analysis.finish(&mut warnings, &names, &mut pass.out)?;
+    Ok(warnings.0)
 }
 
-struct Pass<A> {
+struct Pass<'a, A> {
     analysis: A,
+    out: Output<'a>,
     catalog: Catalog,
 }
 
 struct Decoding<D>(D);
 
-impl<A: Analysis> InOrder for Pass<A> {
+impl<A: Analysis> InOrder for Pass<'_, A> {
     type Item = Occurrence<<A::Decoder as Decoder>::Event>;
     /// How many events were too short.
     type State = u64;
@@ -138,11 +146,11 @@ impl<A: Analysis> InOrder for Pass<A> {
         let (index, library, catalog) = (scene.index, scene.library, &self.catalog);
         let names =
             Names { metadata: &index.metadata, model: &index.model, library, catalog, scene: Some(scene) };
-        self.analysis.consume(events, &names)
+        self.analysis.consume(events, &names, &mut self.out)
     }
 
     fn pause(&mut self, _: &Scene<'_>) -> Result<()> {
-        self.analysis.pause()
+        self.analysis.pause(&mut self.out)
     }
 }
 

@@ -1,10 +1,9 @@
 //! Callchains as text for one line, without the frames that all of a tool's events have.
 
 use foldhash::HashMap;
-use perfpipe_engine::Interner;
+use perfpipe_engine::{Interner, StackId};
 
 use crate::{Names, Site};
-use perfpipe_engine::StackId;
 
 /// perf allows for two frames that are left out.
 pub fn depth_for(max_stack: usize) -> usize {

@@ -1,6 +1,7 @@
 //! Finds the tracepoints and fields that a tool reads, by name.
 
 use anyhow::{Context, Result, ensure};
+use perfpipe_common::abi::SampleFormat;
 use perfpipe_common::tracepoints::{Field, Tracepoint, Tracepoints};
 use perfpipe_common::{EventIndex, Metadata};
 
@@ -31,14 +32,20 @@ impl<T> Probes<T> {
         self.0.get(event.0 as usize)?.as_ref()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &T> {
-        self.0.iter().flatten()
+    pub fn has(&self, fits: impl Fn(&T) -> bool) -> bool {
+        self.0.iter().flatten().any(fits)
+    }
+
+    /// Whether the samples of some event that `matters` lack a part of `format`.
+    pub fn lack(&self, metadata: &Metadata, format: SampleFormat, matters: fn(&T) -> bool) -> bool {
+        let mut events = metadata.events.iter().filter(|&(index, _)| self.get(index).is_some_and(matters));
+        events.any(|(_, event)| !event.attr.sample_type.contains(format))
     }
 
     /// Fails unless some event `fits`. `names` says which tracepoints those would be, and `tool` who records them.
     pub fn require(&self, fits: impl Fn(&T) -> bool, names: &str, tool: &str) -> Result<()> {
         ensure!(
-            self.iter().any(fits),
+            self.has(fits),
             "the recording lacks {names}, or its format: record with `perfpipe {tool} record`"
         );
         Ok(())

@@ -45,7 +45,7 @@ pub fn trace(args: &TraceArgs) -> Result<()> {
     };
     let mut analyse = |recording: Recording| {
         let engine = Engine::new(recording, &Input::of_pipe(), args.symbols.options(run.workers(), false));
-        perfpipe_tools::analyse(engine, Tracer::new(&options, &mut out, &stop))
+        perfpipe_tools::analyse(engine, Tracer::new(&options, &stop), &mut out, options.is_json)
     };
     let follow = || match Recording::from_child(pipe) {
         // The recorder has said why it could not start.

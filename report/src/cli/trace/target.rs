@@ -5,8 +5,8 @@ use std::fs;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use perfpipe_common::text::parse_cpu_list;
 use perfpipe_common::{Pid, Tid};
+use perfpipe_tools::Cpus;
 use perfpipe_tools::trace::{Abi, FaultKind, Options, Tasks};
 
 use super::EventArgs;
@@ -58,7 +58,7 @@ impl TargetArgs {
         Ok(Tasks {
             pids: self.pid.iter().copied().map(Pid).collect(),
             tids: self.tid.iter().copied().map(Tid).collect(),
-            cpus: self.cpu.as_deref().map(parse_cpu_list).transpose()?.unwrap_or_default(),
+            cpus: Cpus::parse(self.cpu.as_deref())?,
             left_out: self.filter_pids.iter().copied().map(Pid).collect(),
         })
     }
@@ -130,7 +130,7 @@ impl TargetArgs {
         let limits_stack = options.min_stack > 0 || (1..usize::MAX).contains(&options.max_stack);
         let method = events.call_graph.as_deref().or(limits_stack.then_some("dwarf"));
         words.extend(
-            method.filter(|_| options.shows_events).map(|method| format!("--call-graph={method}").into()),
+            method.filter(|_| options.show.has_lines()).map(|method| format!("--call-graph={method}").into()),
         );
         words.extend(self.words());
         words.extend((!self.command.is_empty()).then(|| "--".into()));

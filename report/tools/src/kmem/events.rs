@@ -1,13 +1,13 @@
 //! Reads the tracepoints of the slab and page allocators, in the forms of old and new kernels.
 
 use anyhow::{Result, ensure};
-use perfpipe_common::abi::CpuMode;
+use perfpipe_common::abi::{CpuMode, SampleFormat};
 use perfpipe_common::tracepoints::Field;
 use perfpipe_common::{Metadata, VirtAddr};
 use perfpipe_engine::Hit;
 
 use super::Options;
-use crate::{Decoder, Probe, Probes};
+use crate::{Decoder, Probe, Probes, Warnings};
 
 /// More than the page allocator ever puts between its caller and the tracepoint.
 const MOST_FRAMES: usize = 16;
@@ -92,10 +92,9 @@ pub struct KmemDecoder {
 impl KmemDecoder {
     pub(crate) fn new(metadata: &Metadata, options: &Options) -> Result<KmemDecoder> {
         let probes = Probes::new(metadata, |probe| Layout::of(probe, options))?;
-        let has = |fits: fn(&Layout) -> bool| probes.iter().any(fits);
         if options.slab.is_some() {
             ensure!(
-                has(|layout| matches!(layout, Layout::SlabAlloc { .. })),
+                probes.has(|layout| matches!(layout, Layout::SlabAlloc { .. })),
                 "the recording lacks kmem:kmalloc, or its format: record with `perfpipe kmem --slab record`, \
                  or pass --page for a recording of pages"
             );
@@ -107,20 +106,25 @@ impl KmemDecoder {
                 "kmem --page",
             )?;
         }
-        let has_tables =
-            options.page.as_ref().is_some_and(|page| page.by_caller.is_some() || page.by_alloc.is_some());
-        Ok(KmemDecoder {
-            probes,
-            most_frames: if has_tables { options.max_stack.min(MOST_FRAMES) } else { 0 },
-        })
+        let most_frames = if options.has_page_tables() { options.max_stack.min(MOST_FRAMES) } else { 0 };
+        Ok(KmemDecoder { probes, most_frames })
     }
 
-    pub(crate) fn has_slab_frees(&self) -> bool {
-        self.probes.iter().any(|layout| matches!(layout, Layout::SlabFree { .. }))
-    }
-
-    pub(crate) fn has_page_frees(&self) -> bool {
-        self.probes.iter().any(|layout| matches!(layout, Layout::PageFree { .. }))
+    /// Warns of what the recording lacks.
+    pub(crate) fn warn(&self, metadata: &Metadata, options: &Options, warnings: &mut Warnings) {
+        warnings.add_if(
+            options.slab.is_some() && !self.probes.has(|layout| matches!(layout, Layout::SlabFree { .. })),
+            "the recording lacks kmem:kfree and kmem:kmem_cache_free, so every object seems live",
+        );
+        warnings.add_if(
+            options.page.is_some() && !self.probes.has(|layout| matches!(layout, Layout::PageFree { .. })),
+            "the recording lacks kmem:mm_page_free, so every page seems live",
+        );
+        let is_page_alloc = |layout: &Layout| matches!(layout, Layout::PageAlloc { .. });
+        warnings.add_if(
+            options.has_page_tables() && self.probes.lack(metadata, SampleFormat::CALLCHAIN, is_page_alloc),
+            "the call sites of pages need callchains, which this recording lacks: record with -g",
+        );
     }
 
     fn kernel_depth(&self, hit: &Hit<'_>) -> u8 {

@@ -52,38 +52,18 @@ pub struct GfpName {
     pub short: String,
 }
 
-pub struct GfpNames {
-    names: BTreeMap<u64, GfpName>,
-    widest: usize,
-}
+pub type GfpNames = BTreeMap<u64, GfpName>;
 
-impl GfpNames {
-    pub fn new(values: &BTreeSet<u64>, format: Option<&Tracepoint>, order: ByteOrder) -> GfpNames {
-        let printer = format.map(|format| (format, Printer::new(format, size_of::<u64>())));
-        let name = |&value: &u64| {
-            let full = printer
-                .as_ref()
-                .and_then(|(format, printer)| printed(value, format, printer, order))
-                .unwrap_or_else(|| format!("{value:#x}"));
-            (value, GfpName { short: full.split('|').map(shorten).collect::<Vec<_>>().join("|"), full })
-        };
-        let names: BTreeMap<_, _> = values.iter().map(name).collect();
-        GfpNames { widest: names.values().map(|name| name.short.len()).max().unwrap_or(0), names }
-    }
-
-    /// `value` is one of those given to [`new`](Self::new).
-    pub fn of(&self, value: u64) -> &GfpName {
-        &self.names[&value]
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = (&u64, &GfpName)> {
-        self.names.iter()
-    }
-
-    /// The length of the longest short name.
-    pub fn widest(&self) -> usize {
-        self.widest
-    }
+pub fn names(values: &BTreeSet<u64>, format: Option<&Tracepoint>, order: ByteOrder) -> GfpNames {
+    let printer = format.map(|format| (format, Printer::new(format, size_of::<u64>())));
+    let name = |&value: &u64| {
+        let full = printer
+            .as_ref()
+            .and_then(|(format, printer)| printed(value, format, printer, order))
+            .unwrap_or_else(|| format!("{value:#x}"));
+        (value, GfpName { short: full.split('|').map(shorten).collect::<Vec<_>>().join("|"), full })
+    };
+    values.iter().map(name).collect()
 }
 
 fn shorten(flag: &str) -> &str {

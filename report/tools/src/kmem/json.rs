@@ -9,7 +9,7 @@ use super::machine::MigrateType;
 use super::order::Table;
 use super::pages::{PageRow, PageSummary};
 use super::slab::{SlabRow, SlabSummary, fragmentation};
-use crate::Names;
+use crate::{Names, Warnings};
 
 #[derive(Serialize)]
 struct Document<'a> {
@@ -19,7 +19,7 @@ struct Document<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     page: Option<Allocator<PageEntry<'a>, PageTotals>>,
     lost_events: u64,
-    warnings: &'a [String],
+    warnings: &'a Warnings,
 }
 
 #[derive(Serialize)]
@@ -91,7 +91,7 @@ fn entries<R, E>(table: &Option<Table<R>>, entry: impl Fn(&R) -> E) -> Option<Ve
 
 pub fn write(
     report: &Report<'_>,
-    warnings: &[String],
+    warnings: &Warnings,
     names: &Names<'_>,
     mut out: impl Write,
 ) -> io::Result<()> {
@@ -118,7 +118,7 @@ pub fn write(
             order: row.request.order,
             migrate_type: row.request.migrate_type,
             gfp_flags: row.request.gfp,
-            gfp_names: &flags.of(row.request.gfp).full,
+            gfp_names: &flags[&row.request.gfp].full,
         };
         let orders = pages.by_order.iter().map(|(&(order, migrate_type), &hits)| OrderEntry {
             order,

@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
+use perfpipe_engine::StackId;
 use serde::Serialize;
 
 use super::Tables;
@@ -11,7 +12,6 @@ use super::events::PageAlloc;
 use super::machine::{Machine, MigrateType};
 use super::order::{SortKey, Sortable, Table};
 use crate::{Names, Site};
-use perfpipe_engine::StackId;
 
 /// How the names of the allocator's own functions start, after any underscores. Newer kernels add `_noprof`.
 const ALLOCATOR: [&str; 13] = [
@@ -123,6 +123,7 @@ pub struct PageSummary {
     pub missed_frees: u64,
 }
 
+#[derive(Default)]
 pub struct Pages {
     tables: Tables,
     only_live: bool,
@@ -146,16 +147,7 @@ pub struct PageReport {
 
 impl Pages {
     pub fn new(tables: Tables, only_live: bool) -> Pages {
-        Pages {
-            tables,
-            only_live,
-            sites: HashMap::default(),
-            live: HashMap::default(),
-            positions: HashMap::default(),
-            callers: Vec::new(),
-            pages: HashMap::default(),
-            summary: PageSummary::default(),
-        }
+        Pages { tables, only_live, ..Pages::default() }
     }
 
     pub fn allocate(&mut self, alloc: &PageAlloc, stack: StackId, names: &Names<'_>, machine: &Machine) {

@@ -91,6 +91,7 @@ struct Object {
     allocated: u64,
 }
 
+#[derive(Default)]
 pub struct Slab {
     tables: Tables,
     only_live: bool,
@@ -110,15 +111,7 @@ pub struct SlabReport {
 
 impl Slab {
     pub fn new(tables: Tables, only_live: bool) -> Slab {
-        Slab {
-            tables,
-            only_live,
-            live: HashMap::default(),
-            positions: HashMap::default(),
-            callers: Vec::new(),
-            addresses: HashMap::default(),
-            summary: SlabSummary::default(),
-        }
+        Slab { tables, only_live, ..Slab::default() }
     }
 
     pub fn allocate(

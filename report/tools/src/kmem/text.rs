@@ -37,10 +37,10 @@ impl<W: Write> Text<'_, W> {
             self.slab_summary(slab)?;
         }
         if let Some((pages, flags)) = &self.report.pages {
-            if pages.by_caller.is_some() || pages.by_alloc.is_some() {
+            if self.report.options.has_page_tables() {
                 writeln!(self.out, "#\n# GFP flags\n# ---------")?;
-                for (value, name) in flags.iter() {
-                    writeln!(self.out, "# {value:08x}: {:>2$}: {}", name.short, name.full, flags.widest())?;
+                for (value, name) in flags {
+                    writeln!(self.out, "# {value:08x}: {:>2$}: {}", name.short, name.full, widest(flags))?;
                 }
             }
             let page = if self.report.machine.has_frame_numbers() { "PFN" } else { "Page" };
@@ -98,11 +98,8 @@ impl<W: Write> Text<'_, W> {
         if allocated > freed {
             writeln!(out, "Net total bytes allocated: {}", allocated - freed)?;
         }
-        writeln!(
-            out,
-            "Total bytes wasted on internal fragmentation: {}",
-            allocated.saturating_sub(requested)
-        )?;
+        let wasted = allocated.saturating_sub(requested);
+        writeln!(out, "Total bytes wasted on internal fragmentation: {wasted}")?;
         writeln!(out, "Internal fragmentation: {:.6}%", fragmentation(requested, allocated))?;
         writeln!(out, "Cross CPU allocations: {}/{}", summary.cross_node_allocations, summary.allocations)?;
         if summary.failures > 0 {
@@ -117,7 +114,7 @@ impl<W: Write> Text<'_, W> {
         page_heading: Option<&str>,
         flags: &GfpNames,
     ) -> Result<()> {
-        let (width, machine) = (flags.widest().max("GFP flags".len()), self.report.machine);
+        let (width, machine) = (widest(flags).max("GFP flags".len()), self.report.machine);
         let columns = |[page, a, b, c, d, e, f]: [&str; 7]| {
             let page = page_heading.map(|_| format!(" {page:<16} |")).unwrap_or_default();
             format!("{page} {a:<16} | {b:<9} | {c:<5} | {d:<8} | {e:<width$} | {f}")
@@ -144,7 +141,7 @@ impl<W: Write> Text<'_, W> {
                 row.hits,
                 row.request.order,
                 MIGRATE_TYPES[row.request.migrate_type as usize].1,
-                flags.of(row.request.gfp).short
+                flags[&row.request.gfp].short
             )?;
             let site = row.site.site(self.names).filter(|_| !self.report.options.raw_addresses);
             match site.and_then(|site| site.name()) {
@@ -182,4 +179,9 @@ impl<W: Write> Text<'_, W> {
         }
         Ok(())
     }
+}
+
+/// The length of the longest short name.
+fn widest(flags: &GfpNames) -> usize {
+    flags.values().map(|name| name.short.len()).max().unwrap_or(0)
 }

@@ -143,16 +143,13 @@ impl KworkDecoder {
         })?;
         let mut gaps = check_tracepoints(&probes, &classes, is_chosen, needs)?;
 
-        let all_have = |format: SampleFormat, matters: fn(&Layout) -> bool| {
-            let mut events =
-                metadata.events.iter().filter(|&(index, _)| probes.get(index).is_some_and(matters));
-            events.all(|(_, event)| event.attr.sample_type.contains(format))
-        };
         ensure!(
-            all_have(SampleFormat::CPU | SampleFormat::TIME | SampleFormat::RAW, |_| true),
+            !probes.lack(metadata, SampleFormat::CPU | SampleFormat::TIME | SampleFormat::RAW, |_| true),
             "the events lack their CPU, time or fields: record with `perfpipe kwork record`"
         );
-        if needs.depth > 0 && !all_have(SampleFormat::CALLCHAIN, |layout| layout.step == Step::Begin) {
+        if needs.depth > 0
+            && probes.lack(metadata, SampleFormat::CALLCHAIN, |layout| layout.step == Step::Begin)
+        {
             gaps.push("the recording lacks callchains: record with `perfpipe kwork record -g`".to_owned());
         }
         Ok(KworkDecoder { probes, time: options.time, depth: needs.depth, softirq_names, gaps })
@@ -170,7 +167,7 @@ fn check_tracepoints(
     let fix = "record with `perfpipe kwork record`";
     for &class in classes {
         let lacking = |steps: &[Step]| {
-            let is_there = |step| probes.iter().any(|layout| (layout.class, layout.step) == (class, step));
+            let is_there = |step| probes.has(|layout| (layout.class, layout.step) == (class, step));
             let lacking = TRACEPOINTS
                 .iter()
                 .filter(|&&(_, of, step)| of == class && steps.contains(&step) && !is_there(step));
@@ -216,13 +213,8 @@ impl Layout {
             (Class::Workqueue, Step::Begin) => Some(probe.field("function")?),
             _ => None,
         };
-        Ok(Layout {
-            class,
-            step,
-            source: probe.field(class.id_field())?,
-            handler,
-            thread: probe.field("common_pid")?,
-        })
+        let (source, thread) = (probe.field(class.id_field())?, probe.field("common_pid")?);
+        Ok(Layout { class, step, source, handler, thread })
     }
 }
 

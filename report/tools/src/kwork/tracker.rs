@@ -5,15 +5,14 @@ use std::collections::hash_map::Entry;
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 use perfpipe_common::{Cpu, Metadata, Tid, Timestamp};
-use perfpipe_engine::TimeSpan;
+use perfpipe_engine::{StackId, TimeSpan};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Options;
 use super::events::{Class, Event, KworkDecoder, Needs, Source, Step};
 use super::works::{WorkId, Works};
-use crate::{Names, Occurrence, What};
-use perfpipe_engine::StackId;
+use crate::{Names, Occurrence, Warnings, What};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct Key {
@@ -111,7 +110,9 @@ impl<'a> Tracker<'a> {
             Step::End => {
                 let Some(begin) = self.running.remove(&(key, event.thread)) else {
                     self.unpaired.ends_without_begin += 1;
-                    if self.options.name.is_none() && self.options.admits_cpu(at.cpu.unwrap_or_default()) {
+                    if self.options.name.is_none()
+                        && self.options.cpus.admits(Some(at.cpu.unwrap_or_default()))
+                    {
                         self.span.include(at.time());
                     }
                     return None;
@@ -119,7 +120,7 @@ impl<'a> Tracker<'a> {
                 (Progress::Ended(begin, at.time()), begin.work)
             }
         };
-        self.works.get(work).is_shown.then(|| {
+        self.works.all[work.0].is_shown.then(|| {
             self.span.include(at.time());
             progress
         })
@@ -169,30 +170,29 @@ impl<'a> Tracker<'a> {
             self.running.extract_if(|(key, _), _| !is_elsewhere(key)).count() as u64;
     }
 
-    /// Gives the tool's own warnings, and the keys that end each view's JSON. `is_empty` if the view shows nothing.
-    pub fn finish(&self, warnings: &[String], is_empty: bool) -> (Vec<String>, Value) {
+    /// Adds the tool's warnings, and gives the keys that end each view's JSON. `is_empty` if the view shows nothing.
+    pub fn finish(&self, warnings: &mut Warnings, is_empty: bool) -> Value {
         let mut unpaired = self.unpaired;
         unpaired.raises_without_begin += self.waiting.len() as u64;
         unpaired.begins_without_end += self.running.len() as u64;
         let repeated = if self.options.from_first_raise { 0 } else { unpaired.repeated_raises };
 
-        let mut own = self.gaps.clone();
-        own.extend(self.works.nameless());
-        own.extend(is_empty.then(|| "no work that could be timed passes the filters".to_owned()));
-        for (count, what) in [
-            (unpaired.begins_without_end, "runs have no end, and are left out"),
-            (unpaired.ends_without_begin, "runs have no begin, and are left out"),
-            (unpaired.begins_without_raise, "runs have no raise, and so no delay"),
-            (unpaired.raises_without_begin, "raises have no run, and are left out"),
-            (
-                repeated,
-                "softirqs were raised again while they waited, and are timed from the last raise: see --first-raise",
-            ),
-        ] {
-            own.extend((count > 0).then(|| format!("{count} {what}")));
-        }
+        warnings.extend(self.gaps.clone());
+        warnings.count(
+            self.works.nameless(),
+            "functions of work items have no name: give --kallsyms or --vmlinux",
+        );
+        warnings.add_if(is_empty, "no work that could be timed passes the filters");
+        warnings.count(unpaired.begins_without_end, "runs have no end, and are left out");
+        warnings.count(unpaired.ends_without_begin, "runs have no begin, and are left out");
+        warnings.count(unpaired.begins_without_raise, "runs have no raise, and so no delay");
+        warnings.count(unpaired.raises_without_begin, "raises have no run, and are left out");
+        warnings.count(
+            repeated,
+            "softirqs were raised again while they waited, and are timed from the last raise: see --first-raise",
+        );
         let mut ending = json!(unpaired);
-        ending["warnings"] = json!([warnings, &own].concat());
-        (own, ending)
+        ending["warnings"] = json!(warnings);
+        ending
     }
 }

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use perfpipe_common::text::printable;
 use perfpipe_common::{Cpu, VirtAddr};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::Options;
 use super::events::{Class, Event, Handler, Source};
@@ -28,20 +28,14 @@ pub struct Work {
 
 impl Work {
     /// The keys that a row and a line have in common.
-    pub fn json(&self) -> Map<String, Value> {
+    pub fn json(&self) -> Value {
         let Work { class, cpu, source: Source(source), name, label, .. } = self;
-        let source = match class {
-            Class::Workqueue => ("address", json!(format!("{source:#x}"))),
-            _ => ("number", json!(source)),
-        };
-        let keys = [
-            ("type", json!(class.name())),
-            ("label", json!(label)),
-            ("name", json!(name)),
-            source,
-            ("cpu", json!(cpu.0)),
-        ];
-        keys.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
+        let mut keys = json!({"type": class.name(), "label": label, "name": name, "cpu": cpu.0});
+        match class {
+            Class::Workqueue => keys["address"] = json!(format!("{source:#x}")),
+            _ => keys["number"] = json!(source),
+        }
+        keys
     }
 }
 
@@ -50,19 +44,11 @@ pub struct Works {
     pub softirq_names: Vec<(Source, String)>,
     ids: HashMap<(Class, Cpu, Source, Handler), WorkId>,
     functions: HashMap<VirtAddr, Option<String>>,
-    all: Vec<Work>,
+    /// By their ids.
+    pub all: Vec<Work>,
 }
 
 impl Works {
-    #[inline]
-    pub fn get(&self, id: WorkId) -> &Work {
-        &self.all[id.0]
-    }
-
-    pub fn all(&self) -> &[Work] {
-        &self.all
-    }
-
     #[inline]
     pub fn find(
         &mut self,
@@ -91,16 +77,14 @@ impl Works {
                 Class::Workqueue => format!("(w){:#x}", source.0),
             };
             let has_name = |wanted: &String| name.as_ref() == Some(wanted) || label == *wanted;
-            let is_shown = options.admits_cpu(cpu) && options.name.as_ref().is_none_or(has_name);
+            let is_shown = options.cpus.admits(Some(cpu)) && options.name.as_ref().is_none_or(has_name);
             self.all.push(Work { class, cpu, source, name, label, is_shown });
             WorkId(self.all.len() - 1)
         })
     }
 
-    /// A warning, if some work items go by their address.
-    pub fn nameless(&self) -> Option<String> {
-        let count = self.functions.values().filter(|name| name.is_none()).count();
-        (count > 0)
-            .then(|| format!("{count} functions of work items have no name: give --kallsyms or --vmlinux"))
+    /// How many functions have no name, so that their work items go by their address.
+    pub fn nameless(&self) -> u64 {
+        self.functions.values().filter(|name| name.is_none()).count() as u64
     }
 }

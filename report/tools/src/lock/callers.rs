@@ -5,12 +5,11 @@ use std::ops::Range;
 use foldhash::HashMap;
 use perfpipe_common::VirtAddr;
 use perfpipe_engine::model::{BinaryId, Moment};
-use perfpipe_engine::{Frame, Interner};
+use perfpipe_engine::{Frame, Interner, StackId};
 use perfpipe_symbols::LinkAddr;
 
-use super::Options;
+use super::flags::{Flags, words};
 use crate::{Names, Site};
-use perfpipe_engine::StackId;
 
 /// The kernel links the functions that spin, and those that sleep, between these symbols.
 const LOCKING_TEXT: [(&str, &str); 2] =
@@ -37,16 +36,16 @@ pub struct Callers {
 }
 
 impl Callers {
-    pub fn route(&mut self, stack: StackId, options: &Options, names: &Names<'_>) -> Route {
+    pub fn route(&mut self, stack: StackId, flags: &Flags, names: &Names<'_>) -> Route {
         if let Some(&route) = self.routes.get(&stack) {
             return route;
         }
         let sites = names.sites(stack).enumerate().filter(|(_, site)| site.is_kernel());
-        let is_wanted = |name: &str| options.functions.iter().any(|part| name.contains(part));
+        let is_wanted = |name: &str| words(&flags.callstack_filter).any(|part| name.contains(part));
         let passes_filter =
-            options.functions.is_empty() || sites.clone().any(|(_, site)| site.name().is_some_and(is_wanted));
+            !flags.filters_by_function() || sites.clone().any(|(_, site)| site.name().is_some_and(is_wanted));
         let kept: Vec<_> = sites
-            .filter(|(depth, site)| *depth >= options.stack_skip && !self.is_locking(site, names))
+            .filter(|(depth, site)| *depth >= flags.stack_skip && !self.is_locking(site, names))
             .collect();
         let id = self.ids.intern(kept.iter().map(|(_, site)| site.frame.clone()).collect());
         let route = Route { id, caller: kept.first().map(|&(depth, _)| depth), passes_filter };

@@ -9,7 +9,8 @@ use perfpipe_common::tracepoints::Field;
 use perfpipe_common::{Metadata, VirtAddr};
 use perfpipe_engine::Hit;
 
-use super::{Grouping, LockKind, Options};
+use super::flags::{Flags, Grouping};
+use super::kinds::LockKind;
 use crate::{Decoder, Probes};
 
 /// The bits of `common_flags` for a hard interrupt, a soft one and an NMI.
@@ -47,7 +48,7 @@ pub struct LockDecoder {
 }
 
 impl LockDecoder {
-    pub(crate) fn new(metadata: &Metadata, options: &Options) -> Result<LockDecoder> {
+    pub(crate) fn new(metadata: &Metadata, flags: &Flags, max_stack: usize) -> Result<LockDecoder> {
         let probes = Probes::new(metadata, |probe| {
             let flags = match probe.name() {
                 ("lock", "contention_begin") => Some(probe.field("flags")?),
@@ -63,20 +64,17 @@ impl LockDecoder {
         probes.require(|layout| layout.flags.is_some(), "lock:contention_begin", "lock")?;
         probes.require(|layout| layout.flags.is_none(), "lock:contention_end", "lock")?;
 
-        let reads_stacks = options.grouping == Grouping::Caller || !options.functions.is_empty();
-        let lacks_stacks = metadata.events.iter().any(|(index, event)| {
-            probes.get(index).is_some_and(|layout| layout.flags.is_some())
-                && !event.attr.sample_type.contains(SampleFormat::CALLCHAIN)
-        });
+        let reads_stacks = flags.grouping() == Grouping::Caller || flags.filters_by_function();
+        let lacks_stacks = probes.lack(metadata, SampleFormat::CALLCHAIN, |layout| layout.flags.is_some());
         ensure!(
             !(reads_stacks && lacks_stacks),
             "callers need callchains, which this recording lacks: record with -g, or use -t or -l without -S"
         );
         Ok(LockDecoder {
             probes,
-            max_stack: if reads_stacks { options.max_stack.min(u16::MAX.into()) } else { 0 },
-            stack_skip: options.stack_skip,
-            names_user_frames: options.callchains,
+            max_stack: if reads_stacks { max_stack.min(u16::MAX.into()) } else { 0 },
+            stack_skip: flags.stack_skip,
+            names_user_frames: flags.shows_callchains(),
         })
     }
 

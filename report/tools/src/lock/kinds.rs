@@ -1,5 +1,7 @@
 //! The kinds of lock that `lock:contention_begin` tells apart.
 
+use anyhow::{Result, bail};
+
 const SPIN: u32 = 1;
 const READ: u32 = 1 << 1;
 const WRITE: u32 = 1 << 2;
@@ -30,7 +32,7 @@ pub struct LockKind(pub u32);
 
 impl LockKind {
     /// The kinds that a word of `--type-filter` stands for.
-    pub fn named(word: &str) -> Result<Vec<LockKind>, String> {
+    pub fn named(word: &str) -> Result<Vec<LockKind>> {
         let word = match word {
             "mutex-spin" | "mutex:spin" => return Ok(vec![LockKind(MUTEX | SPIN)]),
             "percpu-rwsem" => "pcpu-sem",
@@ -41,7 +43,11 @@ impl LockKind {
         if kinds.is_empty() {
             let mut names: Vec<_> = KINDS.iter().map(|kind| kind.2).collect();
             names.dedup();
-            return Err(format!("choose from {}; add :R or :W for readers or writers", names.join(", ")));
+            bail!(
+                "`{}` is no type of lock: choose from {}; add :R or :W for readers or writers",
+                word.escape_debug(),
+                names.join(", ")
+            );
         }
         Ok(kinds)
     }

@@ -3,26 +3,13 @@
 use std::cmp::Reverse;
 use std::io::{self, BufWriter, Write};
 
-use anyhow::Result;
-use clap::ValueEnum;
 use serde::Serialize;
 
 use super::callers::variable_at;
+use super::flags::{Column, Flags, Grouping};
 use super::waits::Unpaired;
-use super::{Grouping, Key, Options, Row};
-use crate::{Names, Site};
-
-/// A figure of a row.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-#[value(rename_all = "snake_case")]
-#[expect(missing_docs, reason = "clap would show the comments in the help")]
-pub enum Column {
-    Contended,
-    WaitTotal,
-    WaitMax,
-    WaitMin,
-    AvgWait,
-}
+use super::{Key, Row};
+use crate::{Names, Output, Site, Warnings};
 
 impl Column {
     fn heading(self) -> &'static str {
@@ -42,38 +29,12 @@ impl Column {
     fn of(self, row: &Row) -> u64 {
         match self {
             Column::Contended => row.begun,
-            Column::WaitTotal => row.total,
-            Column::WaitMax => row.longest,
-            Column::WaitMin => row.shortest,
-            Column::AvgWait => row.total / row.ended.max(1),
+            Column::WaitTotal => row.waits.total,
+            Column::WaitMax => row.waits.max,
+            Column::WaitMin => row.waits.min,
+            Column::AvgWait => row.waits.mean(),
         }
     }
-}
-
-/// The form of the output.
-#[derive(Debug)]
-pub enum Style {
-    /// Padded columns.
-    Table,
-    /// Columns with this between them.
-    Separated(String),
-    /// The same figures as JSON.
-    Json,
-}
-
-/// How the rows are shown.
-#[derive(Debug)]
-pub struct Layout {
-    /// Their form.
-    pub style: Style,
-    /// The figures of each.
-    pub columns: Vec<Column>,
-    /// The largest comes first.
-    pub sort_by: Column,
-    /// The rest are left out.
-    pub most_rows: usize,
-    /// Whether the columns are named.
-    pub has_heading: bool,
 }
 
 /// Whose waits a row holds.
@@ -106,7 +67,7 @@ struct Frame {
 }
 
 impl Subject {
-    fn of(row: &Row, options: &Options, names: &Names<'_>) -> Subject {
+    fn of(row: &Row, flags: &Flags, names: &Names<'_>) -> Subject {
         match row.key {
             Key::Caller { kind, .. } => {
                 let sites = names.sites(row.stack);
@@ -115,7 +76,7 @@ impl Subject {
                     address: format!("{:#x}", site.offset()),
                     symbol: with_offset(&site),
                 };
-                let callchain = sites.filter(|_| options.callchains).map(frame).collect();
+                let callchain = sites.filter(|_| flags.shows_callchains()).map(frame).collect();
                 Subject::Caller { r#type: kind, caller, callchain }
             }
             Key::Thread(pid, tid) => {
@@ -152,62 +113,65 @@ struct JsonReport<'a> {
     rows: Vec<JsonRow>,
     #[serde(flatten)]
     unpaired: Unpaired,
-    warnings: &'a [String],
+    warnings: &'a Warnings,
 }
 
-impl Layout {
+pub(super) struct Table<'a> {
+    flags: &'a Flags,
+    rows: Vec<(Row, Subject)>,
+}
+
+impl<'a> Table<'a> {
+    pub(super) fn new(mut rows: Vec<Row>, flags: &'a Flags, names: &Names<'_>) -> Self {
+        rows.retain(|row| row.waits.count > 0);
+        rows.sort_by_key(|row| Reverse(flags.key.of(row)));
+        rows.truncate(flags.entries.unwrap_or(usize::MAX));
+        Table { flags, rows: rows.into_iter().map(|row| (row, Subject::of(&row, flags, names))).collect() }
+    }
+
     pub(super) fn write(
-        &self,
-        mut rows: Vec<Row>,
-        options: &Options,
+        self,
+        has_heading: bool,
         unpaired: Unpaired,
-        warnings: &[String],
-        names: &Names<'_>,
-        out: &mut dyn Write,
-    ) -> Result<()> {
-        rows.sort_by_key(|row| Reverse(self.sort_by.of(row)));
-        let rows = rows.iter().take(self.most_rows).map(|row| (row, Subject::of(row, options, names)));
-        let mut out = BufWriter::new(out);
-        match &self.style {
-            Style::Table => self.table(rows, options, &mut out)?,
-            Style::Separated(separator) => self.separated(rows, options, separator, &mut out)?,
-            Style::Json => {
-                let rows = rows.map(|(row, subject)| JsonRow {
-                    contended: row.begun,
-                    timed: row.ended,
-                    wait_total_ns: row.total,
-                    wait_max_ns: row.longest,
-                    wait_min_ns: row.shortest,
-                    avg_wait_ns: Column::AvgWait.of(row),
+        warnings: &Warnings,
+        out: &mut Output<'_>,
+    ) -> io::Result<()> {
+        let (is_json, mut out) = (out.is_json, BufWriter::new(&mut out.sink));
+        match &self.flags.field_separator {
+            Some(separator) => self.separated(has_heading, separator, &mut out)?,
+            None if !is_json => self.padded(has_heading, &mut out)?,
+            None => {
+                let rows = self.rows.into_iter().map(|(Row { begun, waits, .. }, subject)| JsonRow {
+                    contended: begun,
+                    timed: waits.count,
+                    wait_total_ns: waits.total,
+                    wait_max_ns: waits.max,
+                    wait_min_ns: waits.min,
+                    avg_wait_ns: waits.mean(),
                     subject,
                 });
-                let report = JsonReport { rows: rows.collect(), unpaired, warnings };
-                serde_json::to_writer(&mut out, &report).map_err(io::Error::from)?;
+                serde_json::to_writer(&mut out, &JsonReport { rows: rows.collect(), unpaired, warnings })?;
                 writeln!(out)?;
             }
         }
-        Ok(out.flush()?)
+        out.flush()
     }
 
-    fn table<'a>(
-        &self,
-        rows: impl Iterator<Item = (&'a Row, Subject)>,
-        options: &Options,
-        out: &mut impl Write,
-    ) -> io::Result<()> {
-        if self.has_heading {
-            for column in &self.columns {
+    fn padded(self, has_heading: bool, out: &mut impl Write) -> io::Result<()> {
+        let (flags, columns) = (self.flags, self.flags.columns());
+        if has_heading {
+            for column in &columns {
                 write!(out, "{:>1$} ", column.heading(), column.width())?;
             }
-            match options.grouping {
+            match flags.grouping() {
                 Grouping::Caller => writeln!(out, "  {:>10}   caller\n", "type"),
                 Grouping::Thread => writeln!(out, "  {:>10}   comm\n", "pid"),
                 Grouping::Lock => writeln!(out, "  {:>16}   symbol\n", "address"),
             }?;
         }
-        for (row, subject) in rows {
-            for &column in &self.columns {
-                let value = column.of(row);
+        for (row, subject) in self.rows {
+            for &column in &columns {
+                let value = column.of(&row);
                 let text = if column == Column::Contended { value.to_string() } else { duration(value) };
                 write!(out, "{text:>0$} ", column.width())?;
             }
@@ -227,26 +191,21 @@ impl Layout {
         Ok(())
     }
 
-    fn separated<'a>(
-        &self,
-        rows: impl Iterator<Item = (&'a Row, Subject)>,
-        options: &Options,
-        separator: &str,
-        out: &mut impl Write,
-    ) -> io::Result<()> {
+    fn separated(self, has_heading: bool, separator: &str, out: &mut impl Write) -> io::Result<()> {
+        let (flags, columns) = (self.flags, self.flags.columns());
         let gap = format!("{separator} ");
-        if self.has_heading {
-            let mut headings: Vec<_> = self.columns.iter().map(|column| column.heading()).collect();
-            headings.extend_from_slice(match options.grouping {
-                Grouping::Caller if options.callchains => &["type", "caller", "stacktrace"],
+        if has_heading {
+            let mut headings: Vec<_> = columns.iter().map(|column| column.heading()).collect();
+            headings.extend_from_slice(match flags.grouping() {
+                Grouping::Caller if flags.shows_callchains() => &["type", "caller", "stacktrace"],
                 Grouping::Caller => &["type", "caller"],
                 Grouping::Thread => &["pid", "comm"],
                 Grouping::Lock => &["address", "symbol", "type"],
             });
             writeln!(out, "# output: {}", headings.join(&gap))?;
         }
-        for (row, subject) in rows {
-            let mut cells: Vec<_> = self.columns.iter().map(|column| column.of(row).to_string()).collect();
+        for (row, subject) in self.rows {
+            let mut cells: Vec<_> = columns.iter().map(|column| column.of(&row).to_string()).collect();
             match subject {
                 Subject::Caller { r#type, caller, callchain } => {
                     cells.extend([r#type.to_owned(), caller.unwrap_or_else(|| "Unknown".to_owned())]);
@@ -254,7 +213,7 @@ impl Layout {
                     let frames = callchain.into_iter().map(|Frame { address, symbol }| {
                         format!("{address} {}", symbol.unwrap_or_default().replace(':', "."))
                     });
-                    cells.extend(options.callchains.then(|| frames.collect::<Vec<_>>().join(": ")));
+                    cells.extend(flags.shows_callchains().then(|| frames.collect::<Vec<_>>().join(": ")));
                 }
                 Subject::Thread { tid, comm, .. } => cells.extend([tid.to_string(), comm]),
                 Subject::Lock { address, symbol, r#type } => {

@@ -6,8 +6,8 @@ use foldhash::HashMap;
 use perfpipe_common::{Cpu, Tid, Timestamp, VirtAddr};
 use serde::Serialize;
 
-use super::LockKind;
 use super::events::LockEvent;
+use super::kinds::LockKind;
 use crate::Occurrence;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -106,19 +106,16 @@ impl SchedDecoder {
         probes.require(|layout| matches!(layout, Layout::Switch(_)), "sched:sched_switch", "sched")?;
         let required = SampleFormat::CPU | SampleFormat::TIME | SampleFormat::RAW;
         ensure!(
-            metadata.events.iter().all(
-                |(index, event)| probes.get(index).is_none() || event.attr.sample_type.contains(required)
-            ),
+            !probes.lack(metadata, required, |_| true),
             "the scheduler's events lack their CPU, time or fields: record with `perfpipe sched record`"
         );
-        let has_waking =
-            probes.iter().any(|layout| matches!(layout, Layout::Wakeup { kind: Waking::Begun, .. }));
+        let has_waking = probes.has(|layout| matches!(layout, Layout::Wakeup { kind: Waking::Begun, .. }));
         Ok(SchedDecoder { probes, has_waking, depth: needs.depth })
     }
 
     /// Warnings for the tracepoints that the recording lacks.
     pub(crate) fn gaps(&self, needs: Needs) -> Vec<String> {
-        let lacks = |fits: fn(&Layout) -> bool| !self.probes.iter().any(fits);
+        let lacks = |fits: fn(&Layout) -> bool| !self.probes.has(fits);
         let gaps = [
             (
                 lacks(|layout| matches!(layout, Layout::Wakeup { kind: Waking::Begun | Waking::Done, .. })),

@@ -2,25 +2,23 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::io::{self, BufWriter, Write};
 
-use anyhow::{Context, Result};
-use clap::ValueEnum;
-use perfpipe_common::{Cpu, Metadata, Tid};
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+use perfpipe_common::{Cpu, Metadata, Tid, Timestamp};
+use perfpipe_engine::writing::Append;
 use serde_json::json;
 
-use super::CANNOT_WRITE;
 use super::events::{Event, Needs, SchedDecoder};
 use super::tasks::{Each, Label, TaskId};
 use super::tracker::Tracker;
-use crate::{Analysis, Events, Names, What};
+use crate::{Analysis, Cpus, Durations, Events, Figures, Names, Output, Warnings, What};
 
 const NEEDS: Needs = Needs { runtimes: true, migrations: false, depth: 0 };
 
 /// What orders the rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-#[expect(missing_docs, reason = "clap would show the comments in the help")]
-pub enum SortKey {
+enum SortKey {
     Avg,
     Max,
     Switch,
@@ -29,57 +27,61 @@ pub enum SortKey {
 }
 
 /// What `sched latency` is asked for.
-#[derive(Debug)]
-pub struct LatencyOptions {
-    /// JSON in place of perf's columns.
-    pub is_json: bool,
-    /// The first decides, and the others break ties.
-    pub sort: Vec<SortKey>,
-    /// Sorted. Empty for all.
-    pub cpus: Vec<Cpu>,
-    /// Whether threads of one name stay apart.
-    pub per_thread: bool,
+#[derive(Args, Debug)]
+#[group(skip)]
+pub struct LatencyFlags {
+    /// What to sort by, largest first
+    #[arg(short, long, value_name = "KEY,…", value_delimiter = ',', value_parser = sort_key, default_value = "avg,max,switch,runtime")]
+    sort: Vec<SortKey>,
+    /// Only what ran on these CPUs, such as 0,2-5
+    #[arg(short = 'C', long = "CPU", alias = "cpu", value_name = "LIST")]
+    cpu: Option<String>,
+    /// Show a row for each thread, and not for each name
+    #[arg(short, long)]
+    pids: bool,
+}
+
+/// perf allows spaces after the commas.
+fn sort_key(text: &str) -> Result<SortKey, &'static str> {
+    SortKey::from_str(text.trim(), true).map_err(|_| "the keys are avg, max, switch, runtime and pid")
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-struct Figures {
+struct Times {
     /// Whether the thread was seen on the chosen CPUs.
     is_seen: bool,
     runtime: u64,
-    count: u64,
-    total_delay: u64,
-    max_delay: u64,
-    max_end: u64,
+    delays: Durations,
 }
 
 struct Row<'a> {
     label: &'a Label,
     threads: usize,
-    figures: Figures,
+    times: Times,
 }
 
 /// `sched latency`: how long each thread waited for a CPU.
 pub struct Latency<'a> {
-    options: &'a LatencyOptions,
-    out: &'a mut (dyn Write + Send),
+    flags: &'a LatencyFlags,
+    cpus: Cpus,
     tracker: Tracker,
-    figures: Each<Figures>,
+    times: Each<Times>,
     gaps: Vec<String>,
 }
 
 impl<'a> Latency<'a> {
-    /// It writes to `out` at the end.
-    pub fn new(options: &'a LatencyOptions, out: &'a mut (dyn Write + Send)) -> Self {
-        Latency { options, out, tracker: Tracker::default(), figures: Each::default(), gaps: Vec::new() }
+    /// It fails for a flag that is not valid.
+    pub fn new(flags: &'a LatencyFlags) -> Result<Self> {
+        let cpus = Cpus::parse(flags.cpu.as_deref())?;
+        Ok(Latency { flags, cpus, tracker: Tracker::default(), times: Each::default(), gaps: Vec::new() })
     }
 
     #[inline]
-    fn on(&mut self, cpu: Option<Cpu>, task: TaskId) -> Option<&mut Figures> {
-        let cpus = &self.options.cpus;
-        (cpus.is_empty() || cpus.binary_search(&cpu?).is_ok()).then(|| {
-            let figures = self.figures.at(task.0);
-            figures.is_seen = true;
-            figures
+    fn on(&mut self, cpu: Option<Cpu>, task: TaskId) -> Option<&mut Times> {
+        self.cpus.admits(cpu).then(|| {
+            let times = self.times.at(task.0);
+            times.is_seen = true;
+            times
         })
     }
 }
@@ -92,7 +94,7 @@ impl Analysis for Latency<'_> {
         SchedDecoder::new(metadata, NEEDS).inspect(|decoder| self.gaps = decoder.gaps(NEEDS))
     }
 
-    fn consume(&mut self, run: Events<'_, Event>, names: &Names<'_>) -> Result<()> {
+    fn consume(&mut self, run: Events<'_, Event>, names: &Names<'_>, _: &mut Output<'_>) -> Result<()> {
         for at in run {
             match &at.what {
                 What::Event(Event::Switch(switch)) => {
@@ -100,25 +102,18 @@ impl Analysis for Latency<'_> {
                     self.on(at.cpu, switched.prev);
                     // As in perf, a thread that is first seen as it arrives counts as not delayed.
                     let delay = switched.begun.delay.or(switched.begun.is_first.then_some(0));
-                    if let Some((figures, delay)) = self.on(at.cpu, switched.begun.task).zip(delay) {
-                        let (total_delay, max_delay, max_end) = (delay, delay, at.time().0);
-                        figures.add(&Figures {
-                            count: 1,
-                            total_delay,
-                            max_delay,
-                            max_end,
-                            ..Figures::default()
-                        });
+                    if let Some((times, delay)) = self.on(at.cpu, switched.begun.task).zip(delay) {
+                        times.delays.add_until(delay, at.time());
                     }
                 }
                 What::Event(Event::Wakeup { subject, by, is_new }) => {
                     let task = self.tracker.wake(at, subject, *by, *is_new, names.model);
-                    self.figures.at(task.0).is_seen |= self.options.cpus.is_empty();
+                    self.on(None, task);
                 }
                 What::Event(Event::Runtime { tid, nanoseconds }) => {
                     let (task, cpu) = self.tracker.runner(at, *tid, names.model);
-                    if let Some(figures) = self.on(cpu, task) {
-                        figures.runtime = figures.runtime.saturating_add(*nanoseconds);
+                    if let Some(times) = self.on(cpu, task) {
+                        times.runtime = times.runtime.saturating_add(*nanoseconds);
                     }
                 }
                 What::Event(Event::Migration { .. }) => {}
@@ -128,134 +123,100 @@ impl Analysis for Latency<'_> {
         Ok(())
     }
 
-    fn finish(self, warnings: &[String], _: &Names<'_>) -> Result<Vec<String>> {
-        let rows = rows(&self.tracker, &self.figures, self.options);
-        let mut own = [self.gaps, self.tracker.warnings()].concat();
-        own.extend(
-            rows.is_empty().then(|| "no thread arrived on the chosen CPUs during the recording".to_owned()),
-        );
-        let mut total = Figures::default();
-        rows.iter().for_each(|row| total.add(&row.figures));
-        let mut out = BufWriter::new(self.out);
-        let written = if self.options.is_json {
-            write_json(&rows, &total, &[warnings, &own].concat(), &mut out)
-        } else {
-            write_text(&rows, &total, &mut out)
-        };
-        written.and_then(|()| out.flush()).context(CANNOT_WRITE)?;
-        Ok(own)
+    fn finish(self, warnings: &mut Warnings, _: &Names<'_>, out: &mut Output<'_>) -> Result<()> {
+        let rows = rows(&self.tracker, &self.times, self.flags);
+        warnings.extend(self.gaps);
+        self.tracker.warn(warnings);
+        warnings.add_if(rows.is_empty(), "no thread arrived on the chosen CPUs during the recording");
+        let mut total = Times::default();
+        rows.iter().for_each(|row| total.add(&row.times));
+        if out.is_json { out.write(json(&rows, &total, warnings)) } else { out.write(text(&rows, &total)) }
     }
 }
 
-impl Figures {
-    #[inline]
-    fn add(&mut self, other: &Figures) {
+impl Times {
+    fn add(&mut self, other: &Times) {
         self.runtime = self.runtime.saturating_add(other.runtime);
-        self.count += other.count;
-        self.total_delay = self.total_delay.saturating_add(other.total_delay);
-        if other.max_delay > self.max_delay {
-            (self.max_delay, self.max_end) = (other.max_delay, other.max_end);
-        }
+        self.delays.merge(other.delays);
     }
 
-    fn mean_delay(&self) -> u64 {
-        self.total_delay / self.count.max(1)
-    }
-
-    fn max_start(&self) -> u64 {
-        self.max_end - self.max_delay
+    /// When the longest delay began and ended, if there was any.
+    fn longest(&self) -> Option<(Timestamp, Timestamp)> {
+        (self.delays.max > 0).then(|| (self.delays.max_start(), self.delays.max_end))
     }
 }
 
 /// Rows that tie keep perf's order: by name or by tid, from the last.
-fn rows<'a>(tracker: &'a Tracker, figures: &Each<Figures>, options: &LatencyOptions) -> Vec<Row<'a>> {
-    let row = |(task, &figures)| Row { label: tracker.tasks.label_of(TaskId(task)), threads: 1, figures };
+fn rows<'a>(tracker: &'a Tracker, times: &Each<Times>, flags: &LatencyFlags) -> Vec<Row<'a>> {
+    let row = |(task, &times)| Row { label: tracker.tasks.label_of(TaskId(task)), threads: 1, times };
     let mut rows: Vec<_> =
-        figures.iter().map(row).filter(|row| row.figures.is_seen && row.label.tid != Tid(0)).collect();
+        times.iter().map(row).filter(|row| row.times.is_seen && row.label.tid != Tid(0)).collect();
     rows.sort_by_key(|row| Reverse(row.label.tid));
-    if !options.per_thread {
+    if !flags.pids {
         let mut by_name = BTreeMap::<&str, Row<'_>>::new();
         for row in rows {
-            let merged = by_name.entry(&row.label.comm).or_insert(Row {
-                threads: 0,
-                figures: Figures::default(),
-                ..row
-            });
+            let merged =
+                by_name.entry(&row.label.comm).or_insert(Row { threads: 0, times: Times::default(), ..row });
             merged.threads += 1;
-            merged.figures.add(&row.figures);
+            merged.times.add(&row.times);
         }
         rows = by_name.into_values().rev().collect();
     }
-    rows.retain(|row| row.figures.count > 0);
+    rows.retain(|row| row.times.delays.count > 0);
     let value = |row: &Row<'_>, key: &SortKey| match key {
-        SortKey::Avg => row.figures.mean_delay(),
-        SortKey::Max => row.figures.max_delay,
-        SortKey::Switch => row.figures.count,
-        SortKey::Runtime => row.figures.runtime,
+        SortKey::Avg => row.times.delays.mean(),
+        SortKey::Max => row.times.delays.max,
+        SortKey::Switch => row.times.delays.count,
+        SortKey::Runtime => row.times.runtime,
         SortKey::Pid => row.label.tid.0 as u64,
     };
-    rows.sort_by_cached_key(|row| {
-        Reverse(options.sort.iter().map(|key| value(row, key)).collect::<Vec<_>>())
-    });
+    rows.sort_by_cached_key(|row| Reverse(flags.sort.iter().map(|key| value(row, key)).collect::<Vec<_>>()));
     rows
 }
 
-fn write_text(rows: &[Row<'_>], total: &Figures, out: &mut impl Write) -> io::Result<()> {
-    let rule = |width| format!(" {}", "-".repeat(width));
-    let milliseconds = |nanoseconds: u64| nanoseconds as f64 / 1e6;
-    let seconds = |time: u64| format!("{}.{:06}", time / 1_000_000_000, time % 1_000_000_000 / 1000);
-    writeln!(out, "\n{}", rule(139))?;
-    writeln!(
-        out,
-        "  {:22}|{:>13}  |{:>7}   | {:16}| {:16}| {:26}| {:23}|",
+fn text(rows: &[Row<'_>], total: &Times) -> Vec<u8> {
+    let (mut out, rule) = (Vec::new(), |width| format!(" {}\n", "-".repeat(width)));
+    out.put("\n").put(rule(139)).put(format!(
+        "  {:22}|{:>13}  |{:>7}   | {:16}| {:16}| {:26}| {:23}|\n",
         "Task", "Runtime ms", "Count", "Avg delay ms", "Max delay ms", "Max delay start", "Max delay end"
-    )?;
-    writeln!(out, "{}", rule(139))?;
-    for Row { label, threads, figures } in rows {
+    ));
+    out.put(rule(139));
+    let lead = |name: &str, times: &Times| {
+        format!("  {name:21} |{:11.3} ms |{:9} |", times.runtime as f64 / 1e6, times.delays.count)
+    };
+    for Row { label, threads, times } in rows {
         let which = if *threads > 1 { format!("({threads})") } else { label.tid.to_string() };
-        writeln!(
-            out,
-            "  {:21} |{:11.3} ms |{:9} | avg:{:8.3} ms | max:{:8.3} ms | max start: {:>12} s | max end: {:>12} s",
-            format!("{}:{which}", label.comm),
-            milliseconds(figures.runtime),
-            figures.count,
-            milliseconds(figures.mean_delay()),
-            milliseconds(figures.max_delay),
-            seconds(figures.max_start()),
-            seconds(figures.max_end)
-        )?;
+        let (start, end) = times.longest().unwrap_or_default();
+        out.put(lead(&format!("{}:{which}", label.comm), times));
+        out.put(" avg:")
+            .milliseconds(times.delays.mean(), 8)
+            .put(" ms | max:")
+            .milliseconds(times.delays.max, 8);
+        out.put(" ms | max start: ").seconds(start, 12).put(" s | max end: ").seconds(end, 12).put(" s\n");
     }
-    writeln!(out, "{}", rule(113))?;
-    writeln!(out, "  {:21} |{:11.3} ms |{:9} |", "TOTAL:", milliseconds(total.runtime), total.count)?;
-    writeln!(out, "{}\n", rule(51))
+    out.put(rule(113)).put(lead("TOTAL:", total)).put("\n").put(rule(51)).put("\n");
+    out
 }
 
-fn write_json(
-    rows: &[Row<'_>],
-    total: &Figures,
-    warnings: &[String],
-    out: &mut impl Write,
-) -> io::Result<()> {
-    let row = |Row { label, threads, figures }: &Row<'_>| {
-        let (is_one, was_delayed) = (*threads == 1, figures.max_delay > 0);
+fn json(rows: &[Row<'_>], total: &Times, warnings: &Warnings) -> String {
+    let row = |Row { label, threads, times }: &Row<'_>| {
+        let is_one = *threads == 1;
         json!({
             "comm": label.comm,
             "tid": is_one.then_some(label.tid.0),
             "pid": label.pid.filter(|_| is_one).map(|pid| pid.0),
             "threads": threads,
-            "runtime": figures.runtime,
-            "count": figures.count,
-            "total_delay": figures.total_delay,
-            "avg_delay": figures.mean_delay(),
-            "max_delay": figures.max_delay,
-            "max_delay_start": was_delayed.then(|| figures.max_start()),
-            "max_delay_end": was_delayed.then_some(figures.max_end),
+            "runtime": times.runtime,
+            "count": times.delays.count,
+            "total_delay": times.delays.total,
+            "avg_delay": times.delays.mean(),
+            "max_delay": times.delays.max,
+            "max_delay_start": times.longest().map(|(start, _)| start.0),
+            "max_delay_end": times.longest().map(|(_, end)| end.0),
         })
     };
     let rows: Vec<_> = rows.iter().map(row).collect();
-    writeln!(
-        out,
-        "{}",
-        json!({"rows": rows, "runtime": total.runtime, "count": total.count, "warnings": warnings})
-    )
+    let whole =
+        json!({"rows": rows, "runtime": total.runtime, "count": total.delays.count, "warnings": warnings});
+    format!("{whole}\n")
 }

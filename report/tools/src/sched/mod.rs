@@ -8,7 +8,5 @@ mod tasks;
 mod timehist;
 mod tracker;
 
-pub use latency::{Latency, LatencyOptions, SortKey};
-pub use timehist::{Columns, Filters, Timehist, TimehistOptions};
-
-const CANNOT_WRITE: &str = "cannot write the output";
+pub use latency::{Latency, LatencyFlags};
+pub use timehist::{Timehist, TimehistFlags};

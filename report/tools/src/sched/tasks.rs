@@ -49,7 +49,7 @@ pub struct Tasks {
     labels: Vec<Label>,
     edition: u32,
     /// Fields hold the host's ids, and all other records those of the recorder's PID namespace.
-    has_other_ids: bool,
+    pub has_other_ids: bool,
 }
 
 impl Tasks {
@@ -64,10 +64,6 @@ impl Tasks {
             self.has_other_ids = true;
             self.model_has_grown();
         }
-    }
-
-    pub fn has_other_ids(&self) -> bool {
-        self.has_other_ids
     }
 
     pub fn add_idle(&mut self) -> TaskId {

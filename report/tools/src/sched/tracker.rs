@@ -12,7 +12,7 @@ use perfpipe_engine::model::Model;
 
 use super::events::{Event, State, Subject, Switch};
 use super::tasks::{Each, TaskId, Tasks};
-use crate::Occurrence;
+use crate::{Occurrence, Warnings};
 
 /// A task's stay on a CPU. A duration is `None` if the recording does not hold its beginning.
 #[derive(Clone, Copy, Debug)]
@@ -166,22 +166,21 @@ impl Tracker {
         known
     }
 
-    pub fn warnings(&self) -> Vec<String> {
-        let counts = [
-            (self.cut_by_losses, "waits or runs are left out, because events were lost during them"),
-            (
-                self.without_arrival,
-                "switches end a run whose beginning was not recorded, so its times are left out: \
-                 `perfpipe sched record` records all threads",
-            ),
-            (
-                self.without_wakeup,
-                "sleeps end with no wake-up recorded during them, so their delays are left out",
-            ),
-        ];
-        let counted =
-            counts.into_iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}"));
-        let other_ids = "the recorder ran in a PID namespace, so threads have the host's ids, and their processes are unknown";
-        counted.chain(self.tasks.has_other_ids().then(|| other_ids.to_owned())).collect()
+    pub fn warn(&self, warnings: &mut Warnings) {
+        warnings
+            .count(self.cut_by_losses, "waits or runs are left out, because events were lost during them");
+        warnings.count(
+            self.without_arrival,
+            "switches end a run whose beginning was not recorded, so its times are left out: \
+             `perfpipe sched record` records all threads",
+        );
+        warnings.count(
+            self.without_wakeup,
+            "sleeps end with no wake-up recorded during them, so their delays are left out",
+        );
+        warnings.add_if(
+            self.tasks.has_other_ids,
+            "the recorder ran in a PID namespace, so threads have the host's ids, and their processes are unknown",
+        );
     }
 }

@@ -199,7 +199,7 @@ impl Decoder for EventDecoder<'_> {
 
     fn depth(&self, event: &Event) -> usize {
         match event.kind {
-            _ if !self.options.shows_events => 0,
+            _ if !self.options.show.has_lines() => 0,
             EventKind::Enter(..) => 0,
             // The kernel's frames come first, and do not count.
             EventKind::Exit(..) if self.options.hides_kernel_frames => usize::MAX,

@@ -4,34 +4,14 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use clap::ValueEnum;
 use foldhash::HashMap;
 use serde::Serialize;
 
 use super::abi::Call;
 use super::events::FaultKind;
 use super::line::{Origin, Outcome};
-use crate::Names;
-
-/// What the totals are grouped by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum SummaryMode {
-    /// A table for each thread
-    Thread,
-    /// One table for all
-    Total,
-}
-
-/// How the totals are shown.
-#[derive(Clone, Copy, Debug)]
-pub struct SummaryStyle {
-    /// What they are grouped by.
-    pub mode: SummaryMode,
-    /// Each error code gets a count.
-    pub lists_errors: bool,
-    /// The rest are left out.
-    pub most_rows: usize,
-}
+use super::show::{ShowArgs, SummaryMode};
+use crate::{Durations, Names};
 
 /// What one thread, or all, did.
 #[derive(Debug, Default)]
@@ -48,11 +28,8 @@ pub struct Tally {
 struct CallTally {
     calls: u64,
     errors: BTreeMap<u16, (Cow<'static, str>, u64)>,
-    /// The times are of these calls, whose start was recorded.
-    timed: u64,
-    total: u64,
-    min: Option<u64>,
-    max: u64,
+    /// Of the calls whose start was recorded.
+    times: Durations,
     squares: f64,
 }
 
@@ -106,10 +83,7 @@ impl Tally {
             tally.errors.entry(number).or_insert_with(|| (call.abi.error(number).0, 0)).1 += 1;
         }
         if let Some(duration) = duration {
-            tally.timed += 1;
-            tally.total = tally.total.saturating_add(duration);
-            tally.min = Some(tally.min.map_or(duration, |min| min.min(duration)));
-            tally.max = tally.max.max(duration);
+            tally.times.add(duration);
             tally.squares += (duration as f64).powi(2);
         }
     }
@@ -117,18 +91,18 @@ impl Tally {
 
 impl CallTally {
     fn row(self, name: Cow<'static, str>) -> Row {
-        let (count, total) = (self.timed as f64, self.total as f64);
+        let (count, total) = (self.times.count as f64, self.times.total as f64);
         let variance = (self.squares - total * total / count).max(0.0) / (count - 1.0);
-        let has_spread = self.timed > 1 && self.total > 0;
+        let has_spread = self.times.count > 1 && self.times.total > 0;
         Row {
             name,
             calls: self.calls,
-            timed_calls: self.timed,
+            timed_calls: self.times.count,
             errors: self.errors.values().map(|(_, count)| count).sum(),
-            total_ns: self.total,
-            min_ns: self.min.unwrap_or(0),
-            avg_ns: self.total.checked_div(self.timed).unwrap_or(0),
-            max_ns: self.max,
+            total_ns: self.times.total,
+            min_ns: self.times.min,
+            avg_ns: self.times.mean(),
+            max_ns: self.times.max,
             stddev_percent: if has_spread { 100.0 * (variance / count).sqrt() * count / total } else { 0.0 },
             errnos: self.errors.into_values().map(|(name, count)| ErrorCount { name, count }).collect(),
         }
@@ -136,13 +110,14 @@ impl CallTally {
 }
 
 /// The busiest thread comes last, next to the prompt. Within a table, the longest total comes first.
-pub fn tables(tallies: Vec<Tally>, all_events: u64, style: SummaryStyle, names: &Names<'_>) -> Vec<Table> {
+pub fn tables(tallies: Vec<Tally>, all_events: u64, show: &ShowArgs, names: &Names<'_>) -> Vec<Table> {
+    let most_rows = show.max_summary.map_or(usize::MAX, usize::from);
     let table = |tally: Tally| {
         let mut syscalls: Vec<Row> = tally.calls.into_iter().map(|(name, calls)| calls.row(name)).collect();
         syscalls.sort_by(|a, b| (Reverse(a.total_ns), &a.name).cmp(&(Reverse(b.total_ns), &b.name)));
-        let syscalls_left_out = syscalls.len().saturating_sub(style.most_rows);
-        syscalls.truncate(style.most_rows);
-        let origin = tally.origin.filter(|_| style.mode == SummaryMode::Thread);
+        let syscalls_left_out = syscalls.len().saturating_sub(most_rows);
+        syscalls.truncate(most_rows);
+        let origin = tally.origin.filter(|_| show.summary_mode == SummaryMode::Thread);
         Table {
             comm: origin.map(|origin| names.thread(origin.name).into_owned()),
             pid: origin.map(|origin| origin.pid.0),

@@ -10,8 +10,8 @@ use super::Options;
 use super::abi::{Call, Returns};
 use super::events::full_name;
 use super::line::{Entry, Line, Outcome, Subject};
-use super::summary::{SummaryStyle, Table};
-use crate::{Names, Site};
+use super::summary::Table;
+use crate::{Figures, Names, Site};
 
 /// From the name of a call to its result.
 const CALL_WIDTH: usize = 70;
@@ -31,14 +31,14 @@ pub fn line(line: &Line<'_>, start: Timestamp, options: &Options, names: &Names<
         _ => (Some(origin.time), None),
     };
     match time {
-        Some(time) => milliseconds(time.0.saturating_sub(start.0), 10, out),
+        Some(time) => out.milliseconds(time.0.saturating_sub(start.0), 10),
         None => out.padded("?", 10),
     };
-    if let Some(cpu) = origin.cpu.filter(|_| options.shows_cpu) {
+    if let Some(cpu) = origin.cpu.filter(|_| options.show.show_cpu) {
         out.put(" [").zero_padded(cpu.0.into(), 3).put("]");
     }
     match duration {
-        Some(duration) => milliseconds(duration, 6, out.put(" (")).put(" ms): "),
+        Some(duration) => out.put(" (").milliseconds(duration, 6).put(" ms): "),
         None if options.shows_calls => out.put(" (         ): "),
         None => out.put(" "),
     };
@@ -124,18 +124,7 @@ fn frame(site: &Site<'_>, out: &mut Vec<u8>) {
     out.put(" (").put(site.binary.unwrap_or("[unknown]")).put(")\n");
 }
 
-/// With three decimals, right-aligned.
-fn milliseconds(nanoseconds: u64, width: usize, out: &mut Vec<u8>) -> &mut Vec<u8> {
-    // Exact halves fall as they do in perf, which rounds a floating-point number.
-    if nanoseconds % 1000 == 500 {
-        _ = write!(out, "{:width$.3}", nanoseconds as f64 / 1e6);
-        return out;
-    }
-    let microseconds = nanoseconds.saturating_add(500) / 1000;
-    out.decimal(microseconds / 1000, width - 4).put(".").zero_padded(microseconds % 1000, 3)
-}
-
-pub fn summary(tables: &[Table], style: SummaryStyle, out: &mut Vec<u8>) -> io::Result<()> {
+pub fn summary(tables: &[Table], lists_errors: bool, out: &mut Vec<u8>) -> io::Result<()> {
     out.put("\n Summary of events:\n\n");
     for table in tables {
         match table.comm.as_ref().zip(table.tid) {
@@ -158,12 +147,11 @@ pub fn summary(tables: &[Table], style: SummaryStyle, out: &mut Vec<u8>) -> io::
         out.put("   --------------- --------  ------ -------- --------- --------- ---------     ------\n");
         for row in &table.syscalls {
             write!(out, "   {:<15} {:8} {:6}", row.name, row.calls, row.errors)?;
-            milliseconds(row.total_ns, 9, out.put(" "));
-            milliseconds(row.min_ns, 9, out.put(" "));
+            out.put(" ").milliseconds(row.total_ns, 9).put(" ").milliseconds(row.min_ns, 9);
             write!(out, " {:9.3}", row.total_ns as f64 / row.timed_calls.max(1) as f64 / 1e6)?;
-            milliseconds(row.max_ns, 9, out.put(" "));
+            out.put(" ").milliseconds(row.max_ns, 9);
             writeln!(out, " {:9.2}%", row.stddev_percent)?;
-            for error in row.errnos.iter().filter(|_| style.lists_errors) {
+            for error in row.errnos.iter().filter(|_| lists_errors) {
                 writeln!(out, "\t\t\t\t{}: {}", error.name, error.count)?;
             }
         }

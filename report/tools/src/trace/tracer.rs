@@ -1,6 +1,5 @@
 //! Pairs each return with its call, and decides what is shown.
 
-use std::io::Write;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,23 +10,22 @@ use perfpipe_common::tracepoints::Tracepoints;
 use perfpipe_common::{EventIndex, Metadata, Tid, Timestamp};
 use perfpipe_engine::model::{Moment, SpaceId, ThreadId};
 use perfpipe_engine::tracepoints::{FunctionNames, Printers, TracepointSample};
-use perfpipe_engine::{Frame, Place};
+use perfpipe_engine::{Frame, Place, StackId};
 
 use super::abi::{Abi, Call, CallNumber, Returns};
 use super::events::{Event, EventDecoder, EventKind};
 use super::line::{Entry, Line, Origin, Outcome, Subject};
-use super::summary::{self, SummaryMode, Tally};
+use super::show::SummaryMode;
+use super::summary::{self, Tally};
 use super::{Options, json, text};
 use crate::analysis::DETAIL;
-use crate::{Analysis, Events, Names, Occurrence, Site, What};
-use perfpipe_engine::StackId;
+use crate::{Analysis, Events, Names, Occurrence, Output, Site, Warnings, What};
 
 const BUFFER: usize = 64 << 10;
 
 /// `trace`: pairs the start of each system call with its end, and writes a line for it.
 pub struct Tracer<'a> {
     options: &'a Options,
-    out: &'a mut (dyn Write + Send),
     /// Whole lines, so that a command that shares the stream cannot come between the parts of one.
     buffer: Vec<u8>,
     /// Called when `--max-events` is reached.
@@ -62,11 +60,10 @@ struct Thread {
 }
 
 impl<'a> Tracer<'a> {
-    /// It writes to `out` as it goes, and calls `stop` when it has shown enough.
-    pub fn new(options: &'a Options, out: &'a mut (dyn Write + Send), stop: &'a (dyn Fn() + Sync)) -> Self {
+    /// It calls `stop` when it has shown enough.
+    pub fn new(options: &'a Options, stop: &'a (dyn Fn() + Sync)) -> Self {
         Tracer {
             options,
-            out,
             buffer: Vec::new(),
             stop,
             is_done: Arc::default(),
@@ -75,7 +72,7 @@ impl<'a> Tracer<'a> {
             tracepoints: Tracepoints::default(),
             printers: Printers::default(),
             functions: FunctionNames::default(),
-            start: options.shows_full_time.then_some(Timestamp(0)),
+            start: options.show.time.then_some(Timestamp(0)),
             threads: HashMap::default(),
             entries: HashMap::default(),
             latest: None,
@@ -97,7 +94,7 @@ impl<'a> Tracer<'a> {
         let tally = known.map(|known| known.tally).unwrap_or_else(|| {
             // The id may have been another thread's.
             self.abandon(tid, names);
-            if self.options.summary.is_some_and(|style| style.mode == SummaryMode::Thread) {
+            if self.options.show.has_summary() && self.options.show.summary_mode == SummaryMode::Thread {
                 self.tallies.push(Tally::default());
             }
             self.tallies.len() - 1
@@ -203,11 +200,12 @@ impl<'a> Tracer<'a> {
         let duration = entry.as_ref().map(|entry| origin.time.0.saturating_sub(entry.origin.time.0));
         let (outcome, options) = (Outcome::of(call, result), self.options);
         let tally = self.count(thread, origin);
-        if options.summary.is_some() {
+        if options.show.has_summary() {
             tally.add_call(call, duration, outcome);
         }
-        let is_wanted = options.least_duration.is_none_or(|least| duration.is_some_and(|own| own >= least))
-            && (!options.only_failures || matches!(outcome, Outcome::Error(_)));
+        let is_wanted =
+            options.show.least_duration().is_none_or(|least| duration.is_some_and(|own| own >= least))
+                && (!options.show.failure || matches!(outcome, Outcome::Error(_)));
         if is_wanted && let Some(frames) = self.frames(stack, options.hides_kernel_frames, names) {
             let subject = Subject::Return { call, entry: entry.as_ref(), duration, outcome };
             self.show(&Line { origin, subject, frames: &frames }, names);
@@ -260,7 +258,9 @@ impl<'a> Tracer<'a> {
 
     /// These filters judge a call by its return.
     fn shows_unfinished(&self) -> bool {
-        self.options.least_duration.is_none() && !self.options.only_failures && self.options.min_stack == 0
+        self.options.show.least_duration().is_none()
+            && !self.options.show.failure
+            && self.options.min_stack == 0
     }
 
     fn show_unfinished(&mut self, entry: &Entry, names: &Names<'_>) {
@@ -274,11 +274,11 @@ impl<'a> Tracer<'a> {
     fn frames<'n>(&self, stack: StackId, hides_kernel: bool, names: &Names<'n>) -> Option<Vec<Site<'n>>> {
         let sites = names.sites(stack).filter(|site| !(hides_kernel && site.is_kernel()));
         let frames: Vec<Site<'n>> = sites.take(self.options.max_stack).collect();
-        (self.options.shows_events && frames.len() >= self.options.min_stack).then_some(frames)
+        (self.options.show.has_lines() && frames.len() >= self.options.min_stack).then_some(frames)
     }
 
     fn show(&mut self, line: &Line<'_>, names: &Names<'_>) {
-        if !self.options.shows_events || self.is_full() {
+        if !self.options.show.has_lines() || self.is_full() {
             return;
         }
         if self.options.is_json {
@@ -294,41 +294,34 @@ impl<'a> Tracer<'a> {
     }
 
     fn is_full(&self) -> bool {
-        self.shown >= self.options.max_events
+        self.options.show.max_events.is_some_and(|most| self.shown >= most.get())
     }
 
-    fn flush(&mut self) -> Result<()> {
-        let written = self.out.write_all(&self.buffer);
+    fn flush(&mut self, out: &mut Output<'_>) -> Result<()> {
+        let written = out.sink.write_all(&self.buffer);
         self.buffer.clear();
         written.context("cannot write the trace")
     }
 
-    fn warnings(&self) -> Vec<String> {
-        let mut warnings = Vec::new();
+    fn warn(&self, warnings: &mut Warnings) {
         let calls = |count: u64| format!("{count} system call{}", if count == 1 { "" } else { "s" });
-        if self.missing_starts > 0 {
-            let calls = calls(self.missing_starts);
-            warnings.push(format!(
-                "the start of {calls} was not seen, or came before a loss: no time is counted"
-            ));
-        }
-        if self.missing_returns > 0 {
-            warnings.push(format!(
-                "the return of {} was not seen: no call is counted",
-                calls(self.missing_returns)
-            ));
-        }
-        if self.abi == Abi::Unknown {
-            warnings
-                .push("the system calls of this architecture are not known, so they have numbers".to_owned());
-        }
-        if self.has_met_compat && self.options.is_live && self.options.selector.drops_by_native_number() {
-            warnings.push(
-                "in 32-bit programs, `-e !` also hid the calls that have the same numbers: name those to show"
-                    .to_owned(),
-            );
-        }
-        warnings
+        let (starts, returns) = (calls(self.missing_starts), calls(self.missing_returns));
+        warnings.add_if(
+            self.missing_starts > 0,
+            &format!("the start of {starts} was not seen, or came before a loss: no time is counted"),
+        );
+        warnings.add_if(
+            self.missing_returns > 0,
+            &format!("the return of {returns} was not seen: no call is counted"),
+        );
+        warnings.add_if(
+            self.abi == Abi::Unknown,
+            "the system calls of this architecture are not known, so they have numbers",
+        );
+        warnings.add_if(
+            self.has_met_compat && self.options.is_live && self.options.selector.drops_by_native_number(),
+            "in 32-bit programs, `-e !` also hid the calls that have the same numbers: name those to show",
+        );
     }
 }
 
@@ -341,7 +334,7 @@ impl<'a> Analysis for Tracer<'a> {
         EventDecoder::new(metadata, self.options, self.is_done.clone())
     }
 
-    fn consume(&mut self, run: Events<'_, Event>, names: &Names<'_>) -> Result<()> {
+    fn consume(&mut self, run: Events<'_, Event>, names: &Names<'_>, out: &mut Output<'_>) -> Result<()> {
         for occurrence in run {
             if self.is_full() {
                 break;
@@ -359,25 +352,24 @@ impl<'a> Analysis for Tracer<'a> {
                 }
             }
             if self.buffer.len() > BUFFER {
-                self.flush()?;
+                self.flush(out)?;
             }
         }
-        self.flush()
+        self.flush(out)
     }
 
-    fn finish(mut self, general: &[String], names: &Names<'_>) -> Result<Vec<String>> {
+    fn finish(mut self, warnings: &mut Warnings, names: &Names<'_>, out: &mut Output<'_>) -> Result<()> {
         if !self.is_full() {
             self.abandon_all(names);
         }
-        let (warnings, tallies) = (self.warnings(), std::mem::take(&mut self.tallies));
-        let summary =
-            self.options.summary.map(|style| (summary::tables(tallies, self.events, style, names), style));
+        self.warn(warnings);
+        let (show, tallies) = (&self.options.show, std::mem::take(&mut self.tallies));
+        let tables = show.has_summary().then(|| summary::tables(tallies, self.events, show, names));
         if self.options.is_json {
-            let tables = summary.as_ref().map(|(tables, _)| &tables[..]);
-            json::end(self.shown == 0, tables, &[general, &warnings].concat(), &mut self.buffer)?;
-        } else if let Some((tables, style)) = summary {
-            text::summary(&tables, style, &mut self.buffer)?;
+            json::end(self.shown == 0, tables.as_deref(), warnings, &mut self.buffer)?;
+        } else if let Some(tables) = tables {
+            text::summary(&tables, show.errno_summary, &mut self.buffer)?;
         }
-        self.flush().map(|()| warnings)
+        self.flush(out)
     }
 }

@@ -4,7 +4,8 @@ use perfpipe_common::text::printable;
 use perfpipe_common::{Cpu, Tid, Timestamp};
 use perfpipe_engine::writing::{Append, json_string};
 
-use super::TimehistOptions;
+use super::flags::TimehistFlags;
+use crate::Figures;
 use crate::callchains::{Callchains, ChainId};
 use crate::sched::events::{State, Subject};
 use crate::sched::tasks::{Label, LabelId, Tasks};
@@ -13,21 +14,6 @@ pub const NAME_WIDTH: usize = 30;
 const PRIORITY_WIDTH: usize = 8;
 /// From the name to the text of a wake-up or a migration.
 const TIMES_WIDTH: usize = 34;
-
-/// The columns that are shown on request.
-#[derive(Clone, Copy, Debug)]
-pub struct Columns {
-    /// A mark in the column of the event's CPU.
-    pub visual: bool,
-    /// The thread's priority.
-    pub priority: bool,
-    /// How much of its wait was before it moved to another CPU.
-    pub pre_migration: bool,
-    /// The state that it left in.
-    pub state: bool,
-    /// The thread that ran next.
-    pub next: bool,
-}
 
 #[derive(Debug)]
 pub struct Line {
@@ -62,7 +48,7 @@ pub struct Run {
 
 /// All that lines refer to.
 pub struct Page<'a> {
-    pub options: &'a TimehistOptions,
+    pub flags: &'a TimehistFlags,
     pub tasks: &'a Tasks,
     pub callchains: &'a Callchains,
     pub cpus: u32,
@@ -71,15 +57,7 @@ pub struct Page<'a> {
 /// Appends a duration, cut to microseconds, and a space. `width` is that of the whole milliseconds.
 #[inline]
 pub fn milliseconds(out: &mut Vec<u8>, nanoseconds: u64, width: usize) -> &mut Vec<u8> {
-    let micros = nanoseconds / 1000 % 1000;
-    let digit = |value: u64| b'0' + (value % 10) as u8;
-    out.decimal(nanoseconds / 1_000_000, width).put([
-        b'.',
-        digit(micros / 100),
-        digit(micros / 10),
-        digit(micros),
-        b' ',
-    ])
+    out.decimal(nanoseconds / 1_000_000, width).put(".").zero_padded(nanoseconds / 1000 % 1000, 3).put(" ")
 }
 
 /// Fills what was written from `start` on to `width`.
@@ -95,22 +73,18 @@ impl Page<'_> {
     }
 
     pub fn heading(&self) -> String {
-        if self.options.is_json {
-            return "{\"events\":[".to_owned();
-        }
-        let shown = self.options.columns;
         let digits = (0..self.visual_width()).map(|cpu| format!("{:x}", cpu % 16)).collect::<String>();
         let time = |title: &str| [title.to_owned(), "(msec)".to_owned()].map(|text| format!("{text:>9}"));
         let left = |title: &str, unit: &str, width: usize| [title, unit].map(|text| format!("{text:width$}"));
         let columns = [
-            (shown.visual, left(&digits, "", digits.len())),
+            (self.flags.cpu_visual, left(&digits, "", digits.len())),
             (true, left("task name", "[tid/pid]", NAME_WIDTH)),
-            (shown.priority, left("prio", "", PRIORITY_WIDTH)),
+            (self.flags.show_prio, left("prio", "", PRIORITY_WIDTH)),
             (true, time("wait time")),
             (true, time("sch delay")),
             (true, time("run time")),
-            (shown.pre_migration, time("pre-mig time")),
-            (shown.state, left("state", "", 5)),
+            (self.flags.pre_migrations, time("pre-mig time")),
+            (self.flags.state, left("state", "", 5)),
         ];
         let mut rows =
             [format!("{:>15} {:>6}", "time", "cpu"), " ".repeat(22), format!("{:-<15} {:-<6}", "", "")];
@@ -121,22 +95,10 @@ impl Page<'_> {
         rows.map(|row| format!("{}\n", row.trim_end())).concat()
     }
 
-    /// `number` counts from the first line of the output.
     #[inline]
-    pub fn write(&self, number: usize, line: &Line, out: &mut Vec<u8>) {
-        if self.options.is_json {
-            self.json(line, out.put(if number == 0 { "\n" } else { ",\n" }));
-        } else {
-            self.text(line, out);
-            out.truncate(out.trim_ascii_end().len());
-            out.push(b'\n');
-        }
-    }
-
-    #[inline]
-    fn text(&self, line: &Line, out: &mut Vec<u8>) {
-        let (task, time) = (self.tasks.label(line.task), line.time.0);
-        out.decimal(time / 1_000_000_000, 8).put(".").zero_padded(time % 1_000_000_000 / 1000, 6);
+    pub fn text(&self, line: &Line, out: &mut Vec<u8>) {
+        let task = self.tasks.label(line.task);
+        out.seconds(line.time, 15);
         match line.content {
             Content::Run(ref run) => {
                 self.run(run, self.lead(line.cpu, if task.tid == Tid(0) { b'i' } else { b's' }, task, out));
@@ -160,7 +122,7 @@ impl Page<'_> {
     #[inline]
     fn lead<'o>(&self, cpu: Cpu, mark: u8, task: &Label, out: &'o mut Vec<u8>) -> &'o mut Vec<u8> {
         out.put(" [").zero_padded(cpu.0.into(), 4).put("]  ");
-        if self.options.columns.visual {
+        if self.flags.cpu_visual {
             let start = out.len();
             pad_from(out.fill(b' ', cpu.0 as usize).put([mark]), start, self.visual_width()).put("  ");
         }
@@ -169,8 +131,7 @@ impl Page<'_> {
 
     #[inline]
     fn run(&self, run: &Run, out: &mut Vec<u8>) {
-        let shown = self.options.columns;
-        if shown.priority {
+        if self.flags.show_prio {
             let ((first, last), start) = (run.priorities, out.put(" ").len());
             if first != last {
                 out.decimal(first, 0).put("->");
@@ -180,57 +141,42 @@ impl Page<'_> {
         for duration in [run.wait.map(|wait| wait.0), run.delay, run.length] {
             milliseconds(out, duration.unwrap_or(0), 6);
         }
-        if shown.pre_migration {
+        if self.flags.pre_migrations {
             milliseconds(out, run.pre_migration, 6);
         }
-        if shown.state {
+        if self.flags.state {
             out.fill(b' ', 5).put([run.state.0, b' ']);
         }
-        if shown.next {
+        if self.flags.next {
             let start = out.put(" ").len();
             out.put("next: ").put(printable(run.next.name()).as_bytes());
             pad_from(out.put("[").decimal(run.next.tid.0, 0).put("]"), start, NAME_WIDTH);
-        } else if self.options.wakeups {
+        } else if self.flags.wakeups {
             out.fill(b' ', NAME_WIDTH + 2);
         }
         out.put("   ").put(&self.callchains.get(run.chain).text);
     }
 
-    fn json(&self, line: &Line, out: &mut Vec<u8>) {
-        fn number(out: &mut Vec<u8>, key: &str, value: Option<impl itoa::Integer>) {
-            out.put(",\"").put(key).put("\":");
-            match value {
-                Some(value) => out.decimal(value, 0),
-                None => out.put("null"),
-            };
-        }
+    pub fn json(&self, line: &Line, out: &mut Vec<u8>) {
         let task = |out: &mut Vec<u8>, key: &str, label: LabelId| {
             let label = self.tasks.label(label);
-            json_string(out.put(",\"").put(key).put("\":{\"comm\":"), &label.comm);
-            number(out, "tid", Some(label.tid.0));
-            number(out, "pid", label.pid.map(|pid| pid.0));
-            out.put("}");
+            json_string(out.key(key).put("{\"comm\":"), &label.comm);
+            out.number("tid", Some(label.tid.0)).number("pid", label.pid.map(|pid| pid.0)).put("}");
         };
-        out.put("{\"time\":")
-            .decimal(line.time.0, 0)
-            .put(",\"cpu\":")
-            .decimal(line.cpu.0, 0)
-            .put(",\"type\":");
+        out.put("{\"time\":").decimal(line.time.0, 0).number("cpu", Some(line.cpu.0)).key("type");
         match line.content {
             Content::Run(ref run) => {
                 task(out.put("\"switch\""), "task", line.task);
-                number(out, "wait", run.wait.map(|wait| wait.0));
-                number(out, "delay", run.delay);
-                number(out, "run", run.length);
-                if self.options.columns.pre_migration {
-                    number(out, "pre_migration", Some(run.pre_migration));
+                out.number("wait", run.wait.map(|wait| wait.0));
+                out.number("delay", run.delay).number("run", run.length);
+                if self.flags.pre_migrations {
+                    out.number("pre_migration", Some(run.pre_migration));
                 }
-                number(out, "first_prio", Some(run.priorities.0));
-                number(out, "prio", Some(run.priorities.1));
-                out.put(",\"state\":\"").put([run.state.0]).put("\",\"next\":{\"comm\":");
-                json_string(out, &printable(run.next.name()));
-                number(out, "tid", Some(run.next.tid.0));
-                out.put("},\"callchain\":").put(&self.callchains.get(run.chain).json_text);
+                out.number("first_prio", Some(run.priorities.0)).number("prio", Some(run.priorities.1));
+                out.key("state").put([b'"', run.state.0, b'"']);
+                json_string(out.key("next").put("{\"comm\":"), &printable(run.next.name()));
+                out.number("tid", Some(run.next.tid.0)).put("}");
+                out.key("callchain").put(&self.callchains.get(run.chain).json_text);
             }
             Content::Wakeup(subject) => {
                 task(out.put("\"wakeup\""), "task", line.task);
@@ -239,10 +185,9 @@ impl Page<'_> {
             Content::Migration { subject, from, to } => {
                 task(out.put("\"migration\""), "task", line.task);
                 task(out, "migrated", subject);
-                number(out, "from", Some(from));
-                number(out, "to", Some(to));
+                out.number("from", Some(from)).number("to", Some(to));
             }
-            Content::Lost(count) => number(out.put("\"lost\""), "count", Some(count)),
+            Content::Lost(count) => _ = out.put("\"lost\"").number("count", Some(count)),
         }
         out.put("}");
     }

@@ -9,18 +9,16 @@ use perfpipe_engine::model::Model;
 use perfpipe_engine::writing::Append;
 use serde_json::{Value, json};
 
-use super::TimehistOptions;
+use super::flags::{Filters, TimehistFlags};
 use super::lines::{NAME_WIDTH, Page, Run, milliseconds};
+use crate::Durations;
 use crate::callchains::{Chain, ChainId};
 use crate::sched::events::State;
 use crate::sched::tasks::{Each, Label, TaskId};
 
 #[derive(Debug, Default)]
 struct Runs {
-    count: u64,
-    total: u64,
-    min: u64,
-    max: u64,
+    lengths: Durations,
     /// The mean and the sum of squared deviations, as Welford's method keeps them.
     mean: f64,
     squares: f64,
@@ -72,12 +70,9 @@ impl Runs {
     #[inline]
     fn add(&mut self, run: &Run) {
         let length = run.length.unwrap_or(0);
-        self.min = if self.count == 0 { length } else { self.min.min(length) };
-        self.max = self.max.max(length);
-        self.count += 1;
-        self.total = self.total.saturating_add(length);
+        self.lengths.add(length);
         let deviation = length as f64 - self.mean;
-        self.mean += deviation / self.count as f64;
+        self.mean += deviation / self.lengths.count as f64;
         self.squares += deviation * (length as f64 - self.mean);
         self.delay = self.delay.saturating_add(run.delay.unwrap_or(0));
         let Some((wait, state)) = run.wait else { return };
@@ -89,16 +84,12 @@ impl Runs {
         *kind = kind.saturating_add(wait);
     }
 
-    fn average(&self) -> u64 {
-        self.total / self.count.max(1)
-    }
-
     /// perf's `stddev`: the standard error of the mean, in percent of the mean.
     fn spread(&self) -> f64 {
-        if self.count < 2 || self.total == 0 {
+        if self.lengths.count < 2 || self.lengths.total == 0 {
             return 0.0;
         }
-        let count = self.count as f64;
+        let count = self.lengths.count as f64;
         100.0 * (self.squares.max(0.0) / (count - 1.0) / count).sqrt() / self.mean
     }
 }
@@ -126,14 +117,14 @@ impl Summary {
         self.tasks.at(task.0).migrations += 1;
     }
 
-    pub fn tables<'a>(&'a self, page: &Page<'a>, model: &Model) -> Tables<'a> {
+    pub fn tables<'a>(&'a self, page: &Page<'a>, filters: &Filters, model: &Model) -> Tables<'a> {
         let row = |(task, runs)| TaskRow {
             label: page.tasks.label_of(TaskId(task)),
             parent: page.tasks.parent(TaskId(task), model),
             runs,
         };
-        let mut tasks: Vec<_> = self.tasks.iter().map(row).filter(|row| row.runs.count > 0).collect();
-        tasks.sort_by_key(|row| (Reverse(row.runs.total), row.label.tid));
+        let mut tasks: Vec<_> = self.tasks.iter().map(row).filter(|row| row.runs.lengths.count > 0).collect();
+        tasks.sort_by_key(|row| (Reverse(row.runs.lengths.total), row.label.tid));
         let row = |cpu| {
             let known = self.cpus.get(cpu).filter(|known| known.has_switches);
             let causes = known
@@ -141,12 +132,13 @@ impl Summary {
                 .flat_map(|known| &known.causes)
                 .map(|(&id, runs)| (page.callchains.get(id), runs));
             let mut causes: Vec<_> = causes.filter(|(chain, _)| !chain.text.is_empty()).collect();
-            causes.sort_by_key(|&(chain, runs)| (Reverse(runs.total), &chain.text));
+            causes.sort_by_key(|&(chain, runs)| (Reverse(runs.lengths.total), &chain.text));
             CpuRow { cpu, idle: known.map(|known| &known.runs), causes }
         };
-        let (filters, cpu_count) = (&page.options.filters, page.cpus.max(self.cpus.iter().count() as u32));
-        let is_shown =
-            |&cpu: &u32| filters.admits_cpu(Cpu(cpu)) && (page.options.idle || !filters.names_tasks());
+        let cpu_count = page.cpus.max(self.cpus.iter().count() as u32);
+        let is_shown = |&cpu: &u32| {
+            filters.cpus.admits(Some(Cpu(cpu))) && (page.flags.idle_hist || !filters.names_tasks())
+        };
         let cpus = (0..cpu_count).filter(is_shown).map(row).collect();
         Tables { tasks, cpus, cpu_count, span: self.span.last.0.saturating_sub(self.span.first.0) }
     }
@@ -155,16 +147,16 @@ impl Summary {
 impl Tables<'_> {
     fn switches(&self) -> u64 {
         let idle = self.cpus.iter().filter_map(|row| row.idle);
-        self.tasks.iter().map(|row| row.runs).chain(idle).map(|runs| runs.count).sum()
+        self.tasks.iter().map(|row| row.runs).chain(idle).map(|runs| runs.lengths.count).sum()
     }
 
     fn run_time(&self) -> u64 {
-        self.tasks.iter().fold(0, |sum, row| sum.saturating_add(row.runs.total))
+        self.tasks.iter().fold(0, |sum, row| sum.saturating_add(row.runs.lengths.total))
     }
 
-    pub fn text(&self, options: &TimehistOptions) -> Vec<u8> {
+    pub fn text(&self, flags: &TimehistFlags) -> Vec<u8> {
         let mut text = Vec::new();
-        self.write_tasks(options, &mut text);
+        self.write_tasks(flags, &mut text);
         self.write_cpus(&mut text);
         text.put(format!("\n{:>32}: {}\n", "Total number of unique tasks", self.tasks.len()));
         text.put(format!("Total number of context switches: {}\n", self.switches()));
@@ -174,9 +166,9 @@ impl Tables<'_> {
         text
     }
 
-    fn write_tasks(&self, options: &TimehistOptions, out: &mut Vec<u8>) {
-        let shows_waits = options.columns.state && !options.idle;
-        let (title, columns, last_unit) = match (options.idle, shows_waits) {
+    fn write_tasks(&self, flags: &TimehistFlags, out: &mut Vec<u8>) {
+        let shows_waits = flags.state && !flags.idle_hist;
+        let (title, columns, last_unit) = match (flags.idle_hist, shows_waits) {
             (true, _) => (
                 "Idle-time",
                 "sched-out    idle-time   min-idle    avg-idle    max-idle  stddev  migrations",
@@ -200,18 +192,16 @@ impl Tables<'_> {
         ));
         out.fill(b'-', 117).put("\n");
         for TaskRow { label, parent, runs } in &self.tasks {
-            out.padded(&label.text, NAME_WIDTH)
-                .put("   ")
-                .decimal(parent.unwrap_or(Tid::NONE).0, 5)
-                .put("  ");
-            milliseconds(out.decimal(runs.count, 9).put(" "), runs.total, 8);
+            out.padded(&label.text, NAME_WIDTH).put("   ");
+            out.decimal(parent.unwrap_or(Tid::NONE).0, 5).put("  ");
+            milliseconds(out.decimal(runs.lengths.count, 9).put(" "), runs.lengths.total, 8);
             if shows_waits {
                 for duration in [runs.sleep, runs.iowait, runs.preempt, runs.delay] {
                     milliseconds(out, duration, 6).put(" ");
                 }
                 out.truncate(out.trim_ascii_end().len());
             } else {
-                for duration in [runs.min, runs.average(), runs.max] {
+                for duration in [runs.lengths.min, runs.lengths.mean(), runs.lengths.max] {
                     milliseconds(out, duration, 6).put(" ");
                 }
                 out.put(format!(" {:5.2}   {:5}", runs.spread() as f32, runs.migrations));
@@ -231,26 +221,22 @@ impl Tables<'_> {
                 out.put(" has no switch in the time window\n");
                 continue;
             };
-            let percent = if self.span == 0 { 0.0 } else { 100.0 * idle.total as f64 / self.span as f64 };
-            milliseconds(out.put(" idle for "), idle.total, 6).put(format!(" msec  ({percent:6.2}%)\n"));
+            let percent =
+                if self.span == 0 { 0.0 } else { 100.0 * idle.lengths.total as f64 / self.span as f64 };
+            milliseconds(out.put(" idle for "), idle.lengths.total, 6)
+                .put(format!(" msec  ({percent:6.2}%)\n"));
         }
         for (number, row) in self.cpus.iter().filter(|row| !row.causes.is_empty()).enumerate() {
             out.put(if number == 0 { "\nIdle stats by callchain:\n" } else { "\n" });
-            milliseconds(
-                out.put("  CPU ").decimal(row.cpu, 2).put(":"),
-                row.idle.map_or(0, |idle| idle.total),
-                6,
-            );
+            let idle = row.idle.map_or(0, |idle| idle.lengths.total);
+            milliseconds(out.put("  CPU ").decimal(row.cpu, 2).put(":"), idle, 6);
             out.put(format!(
                 " msec\n  Idle time (msec)     Count  Callchains\n  {:-<16}  {0:-<8}  {0:-<50}\n",
                 ""
             ));
             for (chain, runs) in &row.causes {
-                milliseconds(out.put("  "), runs.total, 12)
-                    .decimal(runs.count, 9)
-                    .put("  ")
-                    .put(&chain.text)
-                    .put("\n");
+                milliseconds(out.put("  "), runs.lengths.total, 12).decimal(runs.lengths.count, 9);
+                out.put("  ").put(&chain.text).put("\n");
             }
         }
     }
@@ -259,15 +245,15 @@ impl Tables<'_> {
         let task = |TaskRow { label, parent, runs }: &TaskRow<'_>| {
             json!({
                 "comm": label.comm, "tid": label.tid.0, "pid": label.pid.map(|pid| pid.0), "parent": parent.map(|tid| tid.0),
-                "count": runs.count, "total": runs.total, "min": runs.min, "avg": runs.average(), "max": runs.max,
+                "count": runs.lengths.count, "total": runs.lengths.total, "min": runs.lengths.min, "avg": runs.lengths.mean(), "max": runs.lengths.max,
                 "stddev_percent": runs.spread(), "migrations": runs.migrations,
                 "sleep": runs.sleep, "iowait": runs.iowait, "preempt": runs.preempt, "delay": runs.delay,
             })
         };
-        let cause = |(chain, runs): &(&Chain, &Runs)| json!({"callchain": chain.json, "idle": runs.total, "count": runs.count});
+        let cause = |(chain, runs): &(&Chain, &Runs)| json!({"callchain": chain.json, "idle": runs.lengths.total, "count": runs.lengths.count});
         let cpu = |row: &CpuRow<'_>| {
             let causes: Value = row.causes.iter().map(cause).collect();
-            json!({"cpu": row.cpu, "idle": row.idle.map(|idle| idle.total), "callchains": causes})
+            json!({"cpu": row.cpu, "idle": row.idle.map(|idle| idle.lengths.total), "callchains": causes})
         };
         json!({
             "tasks": self.tasks.iter().map(task).collect::<Value>(),
