@@ -1,5 +1,6 @@
 #!/bin/bash
-# Runs one paragraph of the manual, and fails if any of its commands does. It needs a PID namespace of its own.
+# Runs one paragraph of the manual, and fails unless each command exits with 0, or as `fails_with` says.
+# It needs a PID namespace of its own.
 # Usage: manual.sh COMMANDS
 set -eo pipefail
 
@@ -9,8 +10,14 @@ passing_process() { (await_recorder && sleep 0.5 && ./app) >/dev/null & echo $!;
 
 await_recorder() { until grep -qs perf_event /proc/[0-9]*/maps; do sleep 0.05; done; }
 
-# A bad flag would give status 2.
-if_hardware_allows() { "$@" || [ $? = 1 ]; }
+# Usage: fails_with STATUS MESSAGE COMMAND...
+fails_with() {
+  local status=0
+  "${@:3}" 2>messages || status=$?
+  cat messages >&2
+  [ "$status" = "$1" ]
+  grep -qF "$2" messages
+}
 
 go() { shift 2 && "$PERFPIPE_PPROF" "$@"; }
 duckdb() { "$PERFPIPE_DUCKDB" "$@"; }

@@ -1,4 +1,4 @@
-//! The README and the docs: every command works, and every link leads somewhere.
+//! The README and the docs: every command ends as it should, and every link leads somewhere.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -12,6 +12,7 @@ const STAND_INS: &[(&str, &str)] = &[
     // A process of our own takes the place of the whole machine, and its end that of Ctrl-C.
     ("record -a -g --overwrite", "record -p $(lasting_process) -g --overwrite"),
     ("record -a", "record -p $(passing_process)"),
+    ("-m ,16M -a", "-m ,16M ./app"),
     ("top -g -s", "top -p $(passing_process) -g -s"),
     ("record sleep", "record -p $(lasting_process) sleep"),
     ("record -g sleep", "record -g -p $(lasting_process) sleep"),
@@ -23,33 +24,68 @@ const STAND_INS: &[(&str, &str)] = &[
     ("sleep 60", "await_recorder"),
     ("sleep 10", "sleep 0.1"),
     ("sleep 5", "sleep 0.1"),
+    ("i < 1000000", "i < 60000"),
     ("{dummy,syscalls:*}", "{dummy,syscalls:*uname}"),
     // Few machines have these.
-    ("perfpipe record -e cs_etm// -Se -m ,16M -a", "perfpipe record -e cs_etm// -Se -m ,16M ./app"),
-    ("perfpipe record -e cs_etm", "if_hardware_allows perfpipe record -e cs_etm"),
-    ("perfpipe record -e '{cycles", "if_hardware_allows perfpipe record -e '{cycles"),
     ("record -g java", "record --dry-run -g java"),
     ("scp perf.data perf.data.tar.zst other:", "ls perf.data perf.data.tar.zst"),
-    // Either verdict will do.
-    ("--fail-above 2", "--fail-above 2 || [ $? = 1 ]"),
     // perf would wait a second for its BPF thread.
     ("perf record", "perf record --no-bpf-event"),
 ];
 
+/// A command that must fail. Every other one must exit with 0.
+struct Failure {
+    start: &'static str,
+    status: u8,
+    /// The words in which the command gives its reason.
+    reason: &'static str,
+    /// If a source of events in sysfs has one of these files, the command must succeed after all.
+    unless: &'static [&'static str],
+}
+
+const FAILURES: [Failure; 3] = [
+    Failure { start: "perfpipe record -e cs_etm", status: 1, reason: "has no `cs_etm`", unless: &["sinks"] },
+    Failure {
+        start: "perfpipe record -e '{cycles,instructions}",
+        status: 1,
+        reason: "has no counter that can sample",
+        unless: &["events/instructions", "events/inst_retired"],
+    },
+    // The baseline in `PREPARATIONS` lacks `parse`, which has thus grown.
+    Failure { start: "perfpipe diff main.folded", status: 1, reason: "is exceeded", unless: &[] },
+];
+
+impl Failure {
+    fn is_due(&self) -> bool {
+        let sources = fs::read_dir("/sys/bus/event_source/devices").unwrap();
+        let mut sources = sources.map(|entry| entry.unwrap().path());
+        !sources.any(|source| self.unless.iter().any(|file| source.join(file).exists()))
+    }
+}
+
+fn with_its_status(line: &str) -> String {
+    match FAILURES.iter().find(|failure| line.starts_with(failure.start) && failure.is_due()) {
+        Some(Failure { status, reason, .. }) => format!("fails_with {status} '{reason}' {line}\n"),
+        None => format!("{line}\n"),
+    }
+}
+
 /// The starts of commands that other tests run: those of xtask, of its packages, and `clients`.
 const ELSEWHERE: [&str; 4] = ["cargo ", "sudo apt ", "sudo tar ", "PERF=perfpipe cargo flamegraph"];
 /// `slurm` runs its commands.
-const ON_A_CLUSTER: &str = "many-machines.md";
-const OF_TRACE: &str = "coresight.md";
+const ON_A_CLUSTER: &str = "tasks/many-machines.md";
+const OF_HARDWARE_TRACE: &str = "tasks/coresight.md";
 
 /// Makes the files that the commands take for granted.
 const PROPERTIES: &str = "\
     ln app server; mkdir docs; ln -s \"$EXAMPLES\" docs/examples; echo 'all:;./app' >Makefile; echo >app.js
-    perfpipe record -g ./app; perfpipe report -o main.folded
+    perfpipe record -g ./app
     for name in app old new before after monday tuesday killed; do cp perf.data $name.data; done";
 
 /// What single pages need besides.
-const PREPARATIONS: [(&str, &str); 3] = [
+const PREPARATIONS: [(&str, &str); 5] = [
+    ("tutorial.md", "cp docs/examples/latency.c ."),
+    ("diff.md", "echo 'app;main 1000' >main.folded"),
     ("off-cpu.md", "for name in before after; do perfpipe record --off-cpu -g -o $name.data ./app; done"),
     (
         "profiles.md",
@@ -63,11 +99,17 @@ const PREPARATIONS: [(&str, &str); 3] = [
     ),
 ];
 
+fn pages_beneath(path: &Path) -> Vec<PathBuf> {
+    if path.is_dir() {
+        return fs::read_dir(path).unwrap().flat_map(|entry| pages_beneath(&entry.unwrap().path())).collect();
+    }
+    path.extension().filter(|end| *end == "md").map(|_| path.to_owned()).into_iter().collect()
+}
+
 fn pages() -> Vec<(PathBuf, String)> {
-    let docs = fs::read_dir(Path::new(ROOT).join("docs")).unwrap().map(|entry| entry.unwrap().path());
-    let mut paths: Vec<_> = docs.filter(|path| path.extension().is_some_and(|end| end == "md")).collect();
+    let mut paths = pages_beneath(&Path::new(ROOT).join("docs"));
     paths.sort();
-    paths.push(Path::new(ROOT).join("README.md"));
+    paths.extend(["README.md", "CHANGELOG.md"].map(|name| Path::new(ROOT).join(name)));
     paths.into_iter().map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
 }
 
@@ -104,6 +146,7 @@ impl Reader {
         let ours = Tool::perfpipe().path().parent().unwrap().to_owned();
         let path = env::join_paths([ours].into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap())));
         let commands = STAND_INS.iter().fold(commands.to_owned(), |text, (from, to)| text.replace(from, to));
+        let commands: String = commands.lines().map(with_its_status).collect();
         let shell = self.scratch.job(self.tracefs, "unshare").args(self.namespace);
         let shell = shell.arg(format!("{ROOT}/tests/programs/manual.sh")).arg(commands);
         shell.env("PATH", path.unwrap()).env("EXAMPLES", format!("{ROOT}/docs/examples")).succeeds();
@@ -117,7 +160,7 @@ fn follow(first: usize, step: usize) {
     reader.types(PROPERTIES);
     let recording = reader.scratch.read("perf.data");
     for (path, page) in pages().into_iter().skip(first).step_by(step) {
-        if path.ends_with(ON_A_CLUSTER) || path.ends_with(OF_TRACE) {
+        if path.ends_with(ON_A_CLUSTER) || path.ends_with(OF_HARDWARE_TRACE) {
             continue;
         }
         reader.scratch.write("perf.data", &recording);
@@ -140,9 +183,9 @@ fn the_commands_of_odd_pages_work() {
 }
 
 #[test]
-fn the_commands_for_trace_work() {
+fn the_commands_for_hardware_trace_work() {
     let Some((reader, case)) = Reader::new().zip(needs::testdata("coresight/synthetic")) else { return };
-    let page = fs::read_to_string(Path::new(ROOT).join("docs").join(OF_TRACE)).unwrap();
+    let page = fs::read_to_string(Path::new(ROOT).join("docs").join(OF_HARDWARE_TRACE)).unwrap();
     reader.scratch.write("perf.data", fs::read(case.join("threads-raw.data")).unwrap());
     for paragraph in paragraphs(&page) {
         let with_code = format!(" --symfs {} --itrace", case.join("symfs").display());
@@ -151,12 +194,25 @@ fn the_commands_for_trace_work() {
 }
 
 #[test]
-fn every_stand_in_is_still_needed() {
+fn every_stand_in_and_failure_is_still_needed() {
     let mut all: String =
         pages().iter().flat_map(|(_, page)| paragraphs(page)).map(|text| text + "\n").collect();
     for (from, to) in STAND_INS {
         assert!(all.contains(from), "no command has `{from}`");
         all = all.replace(from, to);
+    }
+    for Failure { start, .. } in FAILURES {
+        assert!(all.lines().any(|line| line.starts_with(start)), "no command starts with `{start}`");
+    }
+}
+
+#[test]
+fn the_index_leads_to_every_page() {
+    let docs = Path::new(ROOT).join("docs");
+    let index = fs::read_to_string(docs.join("README.md")).unwrap();
+    for path in pages_beneath(&docs) {
+        let name = path.strip_prefix(&docs).unwrap().to_str().unwrap();
+        assert!(name == "README.md" || index.contains(&format!("]({name})")), "the index lacks {name}");
     }
 }
 

@@ -1,4 +1,4 @@
-//! The commands of docs/many-machines.md, on a real Slurm and a real sshd in namespaces of their own.
+//! The commands of docs/tasks/many-machines.md, on a real Slurm and a real sshd in namespaces of their own.
 
 use std::env;
 use std::ffi::OsString;
@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::batch::{assert_says, in_one_process, install_watched, take_calls};
 
-const MANUAL: &str = include_str!("../../docs/many-machines.md");
+const MANUAL: &str = include_str!("../../docs/tasks/many-machines.md");
 
 /// Daemons that nothing outside can reach, and that end when this is dropped.
 struct Cluster<'a> {

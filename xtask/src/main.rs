@@ -67,7 +67,14 @@ fn main() -> ExitCode {
 
 #[test]
 fn the_manual_names_only_tasks_and_flags_that_exist() {
-    let pages = [include_str!("../../README.md"), include_str!("../../docs/tests-and-benchmark.md")].concat();
+    let pages = [
+        include_str!("../../README.md"),
+        include_str!("../../docs/tasks/install.md"),
+        include_str!("../../docs/contributing/first-change.md"),
+        include_str!("../../docs/contributing/tests.md"),
+        include_str!("../../docs/contributing/benchmark.md"),
+    ]
+    .concat();
     let lines = pages.lines().filter_map(|line| line.strip_prefix("cargo ")?.split('#').next());
     let tasks: Vec<&str> = lines.filter(|line| line.starts_with("xtask ")).collect();
     assert!(!tasks.is_empty());

@@ -92,7 +92,9 @@ fn closing(line: &str, command: &Command) -> Roff {
     if let Some((parent, _)) = line.rsplit_once(' ') {
         roff.text([bold(page_name(parent)), roman("(1)")]).control("PP", []);
     }
-    roff.text([roman(format!("The full manual is in {DOCUMENTS}, where perfpipe is installed."))]);
+    roff.text([roman(format!(
+        "The full manual starts at {DOCUMENTS}/docs/README.md, where perfpipe is installed."
+    ))]);
     roff
 }
 

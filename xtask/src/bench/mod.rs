@@ -154,5 +154,5 @@ impl Outcome {
 
 fn print_line([name, figures @ .., verdict, peer]: [&str; 10]) {
     let figures: String = figures.iter().map(|figure| format!("{figure:>10}")).collect();
-    println!("{name:<15}{figures}  {verdict:<10}{peer}");
+    println!("{name:<17}{figures}  {verdict:<10}{peer}");
 }

@@ -48,12 +48,12 @@ pub const ALL: &[Row] = &[
     row("inlines", 20.0, 50.0, copied_stacks::inlines),
     row("sched-timehist", 5.0, 10.0, sched::timehist),
     row("sched-latency", 5.0, 10.0, sched::latency),
-    row("trace-script", 3.0, 6.0, coresight::script),
-    row("trace-report", 3.0, 6.0, coresight::report),
+    row("coresight-script", 3.0, 6.0, coresight::script),
+    row("coresight-report", 3.0, 6.0, coresight::report),
     row("synth", 2.5, 5.0, synth),
     row("record-true", 10.0, 30.0, record_true),
     row("merge", 0.8, 1.0, |arena| merge(arena, 1)),
-    row("merge-shards", 0.8, 1.0, |arena| merge(arena, 3)),
+    row("merge-parts", 0.8, 1.0, |arena| merge(arena, 3)),
     row("merge-profiles", 10.0, 20.0, fleet::race),
 ];
 
