@@ -70,7 +70,7 @@ impl Gaps {
 
     pub fn warnings(&self, model: &Model) -> Vec<String> {
         let path = |binary: &Option<BinaryId>| {
-            binary.map_or("[unknown]".into(), |id| printable(&model.binaries()[id.0 as usize].path))
+            binary.map_or("[unknown]".into(), |id| printable(&model.binary(id).path))
         };
         let unreadable = self.unreadable.iter().map(|(binary, (gaps, reason))| {
             (*gaps, format!("for want of the code of {}: {reason}", path(binary)))

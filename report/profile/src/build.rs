@@ -49,11 +49,7 @@ pub fn reduce(
         .filter(|name| !name.is_empty() && dimensions.labels);
     let labels: Option<Arc<[_]>> =
         host.map(|name| [(portable::HOST.into(), (*printable(name)).into())].into());
-    let label = |key: &ContextKey| Context {
-        labels: labels.clone(),
-        tracepoint: text_of(key.tracepoint),
-        ..key.label(&index.model)
-    };
+    let label = |key: &ContextKey| Context { tracepoint: text_of(key.tracepoint), ..key.label(&index.model) };
     let mut profile = Profile {
         catalog,
         contexts: take(&mut *lock(&adder.contexts)).values().iter().map(label).collect(),
@@ -71,6 +67,7 @@ pub fn reduce(
         Some(off_cpu) => off_cpu.finish(&mut profile, tables, index),
         None => profile.buckets = StackTable::reduce(tables, adder.workers),
     }
+    profile.contexts.iter_mut().for_each(|context| context.labels.clone_from(&labels));
     profile.recount();
     if dimensions.callchain && !dimensions.branches && adder.max_stack == usize::MAX {
         let events =

@@ -152,7 +152,7 @@ impl<D: Decoder> Visitor for Decoding<D> {
     #[inline(always)]
     fn visit(&self, Found { items, state: too_short }: &mut Self::State, mut visit: Visit<'_, '_>) {
         if !visit.is_sample() {
-            return items.extend(visit.loss().map(Occurrence::from));
+            return items.extend(visit.rarely(|visit| visit.loss()).map(Occurrence::from));
         }
         // The callchain is read apart, so that the rest can stay in registers.
         let mut depth = 0;
@@ -171,14 +171,9 @@ impl<D: Decoder> Visitor for Decoding<D> {
         if depth > 0
             && let Some(last) = items.last_mut()
         {
-            last.stack = stack_of(visit, depth);
+            visit.rarely(|mut visit| {
+                visit.whole_sample(|hit, resolver| last.stack = resolver.stack_id(hit, depth))
+            });
         }
     }
-}
-
-#[inline(never)]
-fn stack_of(mut visit: Visit<'_, '_>, depth: usize) -> StackId {
-    let mut stack = StackId::EMPTY;
-    visit.whole_sample(|hit, resolver| stack = resolver.stack_id(hit, depth));
-    stack
 }

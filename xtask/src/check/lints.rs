@@ -12,8 +12,15 @@ use crate::{circles, web, workspace};
 pub const LINTERS: [Tool; 4] = [SHELLCHECK, PYTHON, FLAKE8, MYPY];
 
 /// The folders with programs and scripts that cargo knows nothing of.
-const LOOSE_PROGRAMS: [&str; 6] =
-    [".ci", "tests/machines", "tests/programs", "tests/released", "xtask", "xtask/workloads"];
+const LOOSE_PROGRAMS: [&str; 7] = [
+    ".ci",
+    "docs/examples",
+    "tests/machines",
+    "tests/programs",
+    "tests/released",
+    "xtask",
+    "xtask/workloads",
+];
 
 pub fn of_rust() -> Result<()> {
     workspace::cargo("fmt --all --check").run()?;

@@ -3,7 +3,7 @@
 //! Chunks are taken oldest first. After each, what is older than the next chunk is complete. So only the items
 //! of a few chunks are held and sorted, however long the recording is.
 
-use std::mem::replace;
+use std::mem::take;
 use std::sync::Mutex;
 
 use anyhow::Result;
@@ -16,6 +16,9 @@ use super::visit::{ChunkNumber, Visitor};
 use crate::index::{Chunk, TimeSpan};
 use crate::model::Moment;
 use crate::workers::{lock, pipeline};
+
+/// In bytes, for a tracepoint without a callchain.
+const SMALL_SAMPLE: usize = 80;
 
 /// A command that needs time order. Its visitor finds items on every core, and it takes them on one.
 pub trait InOrder {
@@ -81,8 +84,10 @@ pub(super) fn in_order<C: InOrder>(
         &jobs,
         |(hand, found), &(position, _)| {
             // A pipe's chunk may come in several batches, each time for other records.
-            let Chunk { window, number, .. } = batch.chunks[position];
+            let Chunk { bytes, window, number, .. } = batch.chunks[position];
             let is_whole = window == TimeSpan::ALL;
+            found.items = lock(&spares).pop().unwrap_or_default();
+            found.items.reserve(bytes.len() / SMALL_SAMPLE);
             hand.walk(
                 position,
                 #[inline(always)]
@@ -93,8 +98,7 @@ pub(super) fn in_order<C: InOrder>(
                 },
             );
             visitor.settle(found, &mut hand.resolver, Some(ChunkNumber(number)))?;
-            let spare = lock(&spares).pop().unwrap_or_else(|| Vec::with_capacity(found.items.len()));
-            anyhow::Ok(Sorted::new(replace(&mut found.items, spare)))
+            anyhow::Ok(Sorted::new(take(&mut found.items)))
         },
         |&(_, horizon), items| {
             held.push(items?);

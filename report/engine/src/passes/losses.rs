@@ -28,7 +28,6 @@ pub struct Loss {
 
 impl Visit<'_, '_> {
     /// What the record says, if it is a LOST.
-    #[inline(never)]
     pub fn loss(self) -> Option<Loss> {
         let record = Some(self.record).filter(|record| record.kind == RecordType::LOST)?;
         let (fields, origin) = self.scene.index.metadata.events.split(record).ok()?;

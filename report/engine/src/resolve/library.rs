@@ -178,7 +178,7 @@ impl Library {
         architecture: Architecture,
     ) -> Option<(&Image, &FrameTables, LinkAddr)> {
         // A perf map may be large, and has no rules.
-        let is_jit = |id: &BinaryId| matches!(model.binaries()[id.0 as usize].kind, BinaryKind::Jit { .. });
+        let is_jit = |id: &BinaryId| matches!(model.binary(id).kind, BinaryKind::Jit { .. });
         let Loaded::Image(program) = self.loaded(model, place.binary.filter(|id| !is_jit(id))?) else {
             return None;
         };
@@ -256,7 +256,7 @@ impl Library {
     }
 
     fn loaded(&self, model: &Model, id: BinaryId) -> &Loaded {
-        let load = || match &model.binaries()[id.0 as usize] {
+        let load = || match model.binary(id) {
             &Binary { kind: BinaryKind::Jit { pid, .. }, .. } => {
                 Loaded::Jit(JitSymbols::of_perf_map(id, pid, model, &self.jits))
             }

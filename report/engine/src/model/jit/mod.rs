@@ -97,7 +97,7 @@ impl Model {
     pub fn code_at(&self, space: SpaceId, address: VirtAddr, is_return: bool) -> Option<Mapping> {
         let mapped = self.mapping(space, address).copied();
         let Some(overlay) = self.spaces.overlay(space) else { return mapped };
-        let binary = mapped.map(|mapping| &self.binaries()[mapping.binary.0 as usize]);
+        let binary = mapped.map(|mapping| self.binary(mapping.binary));
         if !binary.is_none_or(Binary::may_hold_generated_code) {
             return mapped;
         }
@@ -126,7 +126,7 @@ impl Model {
     /// The last jitdump that a process mapped.
     pub(crate) fn jit_dump_of(&self, pid: Pid) -> Option<(&Binary, &SharedDump)> {
         let feed = self.jit.feeds.iter().rfind(|feed| feed.pid == pid)?;
-        Some((&self.binaries()[feed.binary.0 as usize], &feed.dump))
+        Some((self.binary(feed.binary), &feed.dump))
     }
 
     /// Reads what the jitdumps have gained, and works out [`jit_horizon`](Self::jit_horizon) anew.

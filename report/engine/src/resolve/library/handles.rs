@@ -13,20 +13,20 @@ use crate::resolve::jit::JitSymbols;
 impl Library {
     /// A handle for each binary of the model. Only those of binaries that were hit lead anywhere.
     pub fn code(&self, model: &Model) -> Vec<Code> {
-        let binaries = (0..).map(BinaryId).zip(model.binaries());
+        let binaries = model.numbered_binaries();
         binaries.map(|(id, binary)| Code { store: self.store(id, binary), demangle: self.demangle }).collect()
     }
 
     /// A handle for one binary, which is loaded if it has not been hit.
     pub fn code_of(&self, model: &Model, id: BinaryId) -> Code {
         self.loaded(model, id);
-        Code { store: self.store(id, &model.binaries()[id.0 as usize]), demangle: self.demangle }
+        Code { store: self.store(id, model.binary(id)), demangle: self.demangle }
     }
 
     /// For a binary whose file is not ELF, and so has no symbols but may still be its code.
     pub fn plain_code(&self, model: &Model, id: BinaryId) -> Option<Bytes> {
         let is_plain = matches!(self.loaded(model, id), Loaded::Nothing(Some(Missing::NotElf)));
-        is_plain.then(|| self.search.plain_file(&model.binaries()[id.0 as usize].path))?
+        is_plain.then(|| self.search.plain_file(&model.binary(id).path))?
     }
 
     fn store(&self, id: BinaryId, binary: &Binary) -> Store {
