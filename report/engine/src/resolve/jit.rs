@@ -19,7 +19,7 @@ pub enum JitSymbols {
 impl JitSymbols {
     /// A forked child's map lies over those of its ancestors.
     pub fn of_perf_map(id: BinaryId, pid: Pid, model: &Model, search: &JitSearch) -> JitSymbols {
-        let parent = |id: &BinaryId| match model.binary(id).kind {
+        let parent = |&id: &BinaryId| match model.binary(id).kind {
             BinaryKind::Jit { parent, .. } => parent,
             _ => None,
         };

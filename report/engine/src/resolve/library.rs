@@ -178,8 +178,8 @@ impl Library {
         architecture: Architecture,
     ) -> Option<(&Image, &FrameTables, LinkAddr)> {
         // A perf map may be large, and has no rules.
-        let is_jit = |id: &BinaryId| matches!(model.binary(id).kind, BinaryKind::Jit { .. });
-        let Loaded::Image(program) = self.loaded(model, place.binary.filter(|id| !is_jit(id))?) else {
+        let is_jit = |id: BinaryId| matches!(model.binary(id).kind, BinaryKind::Jit { .. });
+        let Loaded::Image(program) = self.loaded(model, place.binary.filter(|&id| !is_jit(id))?) else {
             return None;
         };
         let image = &program.image;

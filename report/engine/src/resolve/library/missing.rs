@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use super::{Library, Loaded};
-use crate::model::{BinaryId, BinaryKind, Model};
+use crate::model::{BinaryKind, Model};
 
 impl Library {
     /// Gives whether one has turned up. Workers must then forget what they know of its addresses.
