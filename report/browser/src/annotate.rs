@@ -42,12 +42,10 @@ impl<'a> Browser<'a, '_> {
         let is_it = |frame: &Frame| frame.is_inlined() && Identity::of_function(frame, profile) == wanted;
         let is_wanted: Vec<bool> = profile.frames.iter().map(is_it).collect();
         let mut hosts: HashMap<u32, Weight> = HashMap::default();
-        for bucket in &profile.buckets {
-            for stack in bucket.stacks.iter().filter(|stack| contexts[stack.context.0 as usize]) {
-                let mut outward = bucket.chain(stack).iter().skip_while(|frame| !is_wanted[frame.0 as usize]);
-                if let Some(host) = outward.find(|&&frame| !profile.frame(frame).is_inlined()) {
-                    *hosts.entry(self.data.functions.of[host.0 as usize]).or_default() += stack.weight;
-                }
+        for (stack, chain) in profile.stacks().filter(|(stack, _)| contexts[stack.context.0 as usize]) {
+            let mut outward = chain.iter().skip_while(|frame| !is_wanted[frame.0 as usize]);
+            if let Some(host) = outward.find(|&&frame| !profile.frame(frame).is_inlined()) {
+                *hosts.entry(self.data.functions.of[host.0 as usize]).or_default() += stack.weight;
             }
         }
         let (host, _) = hosts.into_iter().max_by_key(|&(host, weight)| (weight, host))?;

@@ -1,6 +1,7 @@
 //! The whole picture: the title, the zooms, a view, the warnings and the bottom line.
 
 use perfpipe_profile::{Weight, percent};
+use perfpipe_views::wording::{counted, grouped};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
@@ -9,7 +10,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::app::Browser;
 use super::keys::{FLAME_HINTS, LISTING_HINTS, TABLE_HINTS};
-use super::paint::{self, ACCENT, ALARM, BAR, FAINT, STRONG, counted};
+use super::paint::{self, ACCENT, ALARM, BAR, FAINT, STRONG};
 
 /// A line around the view is left out unless the view keeps so many.
 const FEWEST_LINES: u16 = 3;
@@ -26,14 +27,14 @@ impl Browser<'_, '_> {
             self.draw_zooms(spare(paint::take_top), buffer);
         }
         let warnings = self.warnings();
-        if let Some(first) = warnings.first().filter(|_| self.has_samples()) {
+        if let Some(first) = warnings.first().filter(|_| !self.data.profile.is_empty()) {
             let label = format!(" {} (w): ", counted(warnings.len() as u64, "warning"));
             let line = Line::from(vec![Span::styled(label, ALARM), Span::raw(first)]);
-            paint::two_sided(line, Line::default(), spare(paint::take_bottom), buffer);
+            paint::line(line, spare(paint::take_bottom), buffer);
         }
         let total = self.flame_total();
         if let Some(flame) = self.flame.as_mut().filter(|_| self.state.listings.is_empty()) {
-            paint::two_sided(flame.details(total), Line::default(), spare(paint::take_bottom), buffer);
+            paint::line(flame.details(total), spare(paint::take_bottom), buffer);
         }
 
         match (self.why_empty(), &mut self.flame) {
@@ -61,29 +62,28 @@ impl Browser<'_, '_> {
         self.flame.as_ref().filter(|_| self.state.is_relative).map_or(self.whole(), |flame| flame.shown())
     }
 
-    fn has_samples(&self) -> bool {
-        self.data.profile.buckets.iter().any(|bucket| !bucket.stacks.is_empty())
-    }
-
     fn why_empty(&self) -> Option<String> {
-        let is_empty =
-            self.flame.as_ref().map_or(self.table.cursor.is_none(), |flame| flame.shown().samples == 0);
-        is_empty.then(|| match &self.feed {
-            _ if self.sheet().below_limit > 0 => "Every row is below the limit: L changes it.".to_owned(),
-            _ if self.has_samples() && self.whole().samples == 0 => {
-                "This event has no samples now: Tab shows the next.".to_owned()
+        if !self.flame.as_ref().map_or(self.table.cursor.is_none(), |flame| flame.shown().samples == 0) {
+            return None;
+        }
+        let reason = if self.sheet().below_limit > 0 {
+            "Every row is below the limit: L changes it."
+        } else if self.data.profile.is_empty() {
+            match &self.feed {
+                Some(feed) if feed.ending.is_none() => "Waiting for samples…",
+                Some(_) => "No samples came. w shows what the recorder said.",
+                None => &format!("Nothing to show.\n\n{}", self.warnings().join("\n")),
             }
-            _ if self.has_samples() && self.state.search.is_some() => {
-                "Nothing matches: Esc ends the search.".to_owned()
-            }
-            _ if self.has_samples() && !self.state.zooms.is_empty() => {
-                "No samples are here: Esc zooms out.".to_owned()
-            }
-            _ if self.has_samples() => "No sample of this event passes the filters.".to_owned(),
-            Some(feed) if feed.ending.is_none() => "Waiting for samples…".to_owned(),
-            Some(_) => "No samples came. w shows what the recorder said.".to_owned(),
-            None => format!("Nothing to show.\n\n{}", self.warnings().join("\n")),
-        })
+        } else if self.whole().samples == 0 {
+            "This event has no samples now: Tab shows the next."
+        } else if self.state.search.is_some() {
+            "Nothing matches: Esc ends the search."
+        } else if !self.state.zooms.is_empty() {
+            "No samples are here: Esc zooms out."
+        } else {
+            "No sample of this event passes the filters."
+        };
+        Some(reason.to_owned())
     }
 
     fn draw_title(&self, area: Rect, buffer: &mut Buffer) {
@@ -98,16 +98,13 @@ impl Browser<'_, '_> {
         if sections > 1 {
             left.push(format!(" ({} of {sections}: Tab)", self.state.section + 1).into());
         }
-        let lost = profile.events.iter().fold(0_u64, |sum, event| sum.saturating_add(event.lost));
+        let lost = profile.lost();
         if lost > 0 || self.feed.is_some() {
-            left.push(Span::styled(
-                format!("  {} lost", paint::grouped(lost)),
-                if lost > 0 { STRONG } else { BAR },
-            ));
+            left.push(Span::styled(format!("  {} lost", grouped(lost)), if lost > 0 { STRONG } else { BAR }));
         }
         left.extend(self.feed.as_ref().map(|feed| Span::styled(format!("  [{}]", feed.status()), STRONG)));
         let left = Line::from(left);
-        let right = format!("count {}   {} ", paint::grouped(self.whole().period), self.data.setup.title);
+        let right = format!("count {}   {} ", grouped(self.whole().period), self.data.setup.title);
         let room = usize::from(area.width).saturating_sub(left.width() + 3);
         let right = paint::fitted(&right, right.width().min(room));
         paint::two_sided(left, right.into(), area, buffer);
@@ -145,6 +142,6 @@ impl Browser<'_, '_> {
         });
         let hidden = (hidden > 0).then(|| format!(" {} hidden ", counted(hidden as u64, "row")));
         let line = hidden.into_iter().map(|text| Span::styled(text, ACCENT)).chain(spans).collect();
-        paint::two_sided(line, Line::default(), area, buffer);
+        paint::line(line, area, buffer);
     }
 }

@@ -15,11 +15,10 @@ use super::keys::{FLAME_HELP, LISTING_HELP, LIVE_HELP, SHARED_HELP, TABLE_HELP};
 use super::outline::Kind;
 use super::overlay::{Choice, Overlay};
 use super::paint;
+use super::sheet::{FUNCTION_KEYS, LIBRARY_KEYS};
 use super::state::Identity;
 use super::zoom::Zoom;
 
-const FUNCTION_KEYS: [Key; 2] = [Key::SYMBOL, Key::SYMBOL_TO];
-const LIBRARY_KEYS: [Key; 4] = [Key::SYMBOL, Key::SYMBOL_TO, Key::DSO, Key::DSO_TO];
 /// The narrowest first.
 const TASK_KEYS: [Key; 4] = [Key::TID, Key::PID, Key::TGID, Key::COMM];
 
@@ -32,17 +31,17 @@ impl<'a> Browser<'a, '_> {
     }
 
     pub fn function_at_cursor(&self) -> Option<&'a Frame> {
-        self.frame_at_cursor(&FUNCTION_KEYS).map(|frame| self.data.profile.frame(frame))
+        self.frame_at_cursor(FUNCTION_KEYS).map(|frame| self.data.profile.frame(frame))
     }
 
     pub fn library_zoom(&self) -> Option<Zoom> {
         let profile = self.data.profile;
-        let frame = self.frame_at_cursor(&LIBRARY_KEYS).filter(|_| self.can_zoom_into_code())?;
+        let frame = self.frame_at_cursor(LIBRARY_KEYS).filter(|_| self.can_zoom_into_code())?;
         Some(Zoom::Library(profile.module_name(profile.frame(frame)).to_owned()))
     }
 
     fn can_zoom_into_code(&self) -> bool {
-        self.flame.is_some() || self.data.rows_have_library()
+        self.flame.is_some() || self.data.has_key(LIBRARY_KEYS)
     }
 
     /// The zoom that `t` enters, or the one that it leaves.
@@ -134,7 +133,7 @@ impl<'a> Browser<'a, '_> {
     pub fn open_threads(&mut self) {
         let (profile, event) = (self.data.profile, self.sheet().event);
         let mut periods = vec![0_u64; profile.contexts.len()];
-        for stack in profile.buckets.iter().flat_map(|bucket| &bucket.stacks) {
+        for (stack, _) in profile.stacks() {
             let period = &mut periods[stack.context.0 as usize];
             *period = period.saturating_add(stack.weight.period);
         }
@@ -179,7 +178,7 @@ impl<'a> Browser<'a, '_> {
     }
 
     pub fn open_warnings(&mut self) {
-        let warnings = self.warnings().into_iter().map(|text| ("!".to_owned(), text.clone()));
+        let warnings = self.warnings().into_iter().map(|text| ("!".to_owned(), text));
         let said = self.feed.iter().flat_map(|feed| feed.said()).map(|line| (">".to_owned(), line));
         match warnings.chain(said).collect::<Vec<_>>() {
             none if none.is_empty() => self.say("There are no warnings."),

@@ -56,7 +56,7 @@ impl Feed {
     /// Takes the next profile. `None` is the end of the recording.
     pub fn receive(&mut self, profile: Option<Result<Arc<Profile>>>) -> Result<()> {
         if let Some(profile) = profile.transpose()? {
-            self.has_had_samples |= profile.events.iter().any(|event| event.total.samples > 0);
+            self.has_had_samples |= profile.had_samples();
             self.latest = Some(profile);
             return Ok(());
         }

@@ -1,12 +1,14 @@
 //! The flame view. It hangs from its root, and only frames that are wide enough to see are worked out.
 
 use std::hash::BuildHasher;
+use std::ops::Range;
 
 use foldhash::quality::FixedState;
 use perfpipe_common::abi::CpuMode;
 use perfpipe_engine::{Frame, FrameId};
-use perfpipe_profile::{Weight, percent};
+use perfpipe_profile::{Weight, percent, sum};
 use perfpipe_views::graph::{Order, Path};
+use perfpipe_views::wording::counted;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::style::{Color, Style};
@@ -46,13 +48,10 @@ impl<'a> Flame<'a> {
         let in_zoom: Vec<bool> = profile.frames.iter().map(admits).collect();
         let mut stacks = Vec::with_capacity(profile.buckets.iter().map(|bucket| bucket.stacks.len()).sum());
         let admits_all = !in_zoom.contains(&false);
-        for bucket in &profile.buckets {
-            for stack in bucket.stacks.iter().filter(|stack| contexts[stack.context.0 as usize]) {
-                let chain = bucket.chain(stack);
-                let frames = if chain.is_empty() { std::slice::from_ref(&stack.leaf) } else { chain };
-                if admits_all || frames.iter().any(|frame| in_zoom[frame.0 as usize]) {
-                    stacks.push(Path { frames, weight: stack.weight });
-                }
+        for (stack, chain) in profile.stacks().filter(|(stack, _)| contexts[stack.context.0 as usize]) {
+            let frames = if chain.is_empty() { std::slice::from_ref(&stack.leaf) } else { chain };
+            if admits_all || frames.iter().any(|frame| in_zoom[frame.0 as usize]) {
+                stacks.push(Path { frames, weight: stack.weight });
             }
         }
         let (mut forest, place) = (Forest::new(data), &mut state.flame);
@@ -74,9 +73,9 @@ impl<'a> Flame<'a> {
             let frames = self.data.profile.frames.iter();
             let matches: Vec<bool> =
                 frames.map(|frame| search.matches(&paint::function_name(frame))).collect();
-            let mut weight = Weight::default();
+
             let has_match = |path: &&Path<'_>| path.frames.iter().any(|frame| matches[frame.0 as usize]);
-            self.stacks.iter().filter(has_match).for_each(|path| weight += path.weight);
+            let weight = sum(self.stacks.iter().filter(has_match).map(|path| path.weight));
             (matches, weight)
         });
     }
@@ -106,12 +105,17 @@ impl<'a> Flame<'a> {
             Motion::By(lines) => (self.trail.len() - 1).saturating_add_signed(lines),
         };
         self.trail.truncate(depth.saturating_add(1));
+        self.descend(depth, Range::next);
+        self.remember(place);
+    }
+
+    /// Takes the child that `choose` gives, as long as there is one.
+    fn descend(&mut self, depth: usize, choose: fn(&mut Range<usize>) -> Option<usize>) {
         while self.trail.len() <= depth
-            && let Some(child) = self.forest.children(self.cursor()).next()
+            && let Some(child) = choose(&mut self.forest.children(self.cursor()))
         {
             self.trail.push(child);
         }
-        self.remember(place);
     }
 
     /// Moves to the neighbour at the same depth, or to the deepest frame of the next branch if that is shorter.
@@ -120,18 +124,11 @@ impl<'a> Flame<'a> {
         let highest = if depth == place.zoom { depth } else { place.zoom + 1 };
         for level in (highest.max(1)..=depth).rev() {
             let neighbour = self.trail[level].wrapping_add_signed(distance);
-            if !self.forest.children(self.trail[level - 1]).contains(&neighbour) {
-                continue;
+            if self.forest.children(self.trail[level - 1]).contains(&neighbour) {
+                self.trail.splice(level.., [neighbour]);
+                self.descend(depth, if distance < 0 { Range::next_back } else { Range::next });
+                break;
             }
-            self.trail.splice(level.., [neighbour]);
-            while self.trail.len() <= depth {
-                let mut children = self.forest.children(self.cursor());
-                let Some(child) = (if distance < 0 { children.next_back() } else { children.next() }) else {
-                    break;
-                };
-                self.trail.push(child);
-            }
-            break;
         }
         self.remember(place);
     }
@@ -149,24 +146,15 @@ impl<'a> Flame<'a> {
     /// The cursor's frame in full.
     pub fn details(&mut self, total: Weight) -> Line<'a> {
         let (profile, weight) = (self.data.profile, self.forest.node(self.cursor()).weight);
-        let children = self.forest.children(self.cursor());
-        let own = children
-            .fold(weight.period, |own, child| own.saturating_sub(self.forest.node(child).weight.period));
+        let below = sum(self.forest.children(self.cursor()).map(|child| self.forest.node(child).weight));
         let share = percent(weight.period, total.period);
+        let own = percent(weight.period.saturating_sub(below.period), total.period);
         let frame = self.frame().map(|frame| profile.frame(frame));
         Line::from(vec![
             Span::styled(format!(" {share:.2}%"), paint::heat(share).bold()),
-            format!(
-                "  {:.2}% ends here  {}  ",
-                percent(own, total.period),
-                paint::counted(weight.samples, "sample")
-            )
-            .into(),
+            format!("  {own:.2}% ends here  {}  ", counted(weight.samples, "sample")).into(),
             Span::styled(frame.map_or("all".into(), paint::function_name), STRONG),
-            Span::styled(
-                if frame.is_some_and(|frame| frame.is_inlined()) { " (inlined)  " } else { "  " },
-                FAINT,
-            ),
+            Span::styled(if frame.is_some_and(Frame::is_inlined) { " (inlined)  " } else { "  " }, FAINT),
             Span::styled(frame.map_or("", |frame| profile.module_name(frame)), FAINT),
         ])
     }

@@ -24,6 +24,7 @@ mod tests;
 mod tree;
 mod zoom;
 
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -138,39 +139,35 @@ fn run_from(
         let next = show(&mut browser, &mut screen)?;
         state = browser.state;
         match next {
-            Next::Profile(next) => profile = next,
-            Next::End(ending) => return Ok(ending),
+            Continue(next) => profile = next,
+            Break(ending) => return Ok(ending),
         }
     }
 }
 
-enum Next {
-    Profile(Arc<Profile>),
-    End(Ending),
-}
-
-fn show(browser: &mut Browser<'_, '_>, screen: &mut Screen) -> Result<Next> {
+/// Goes on until the user leaves, or the next profile is due.
+fn show(browser: &mut Browser<'_, '_>, screen: &mut Screen) -> Result<ControlFlow<Ending, Arc<Profile>>> {
     loop {
         if let Some(profile) = browser.feed.as_mut().and_then(|feed| feed.take_due()) {
-            return Ok(Next::Profile(profile));
+            return Ok(Continue(profile));
         }
         // Keys that came faster than they could be shown need no picture each.
         if screen.notices.is_empty() && screen.draw(|frame| browser.draw(frame.buffer_mut())).is_err() {
-            return Ok(Next::End(Ending::Signal(SIGHUP)));
+            return Ok(Break(Ending::Signal(SIGHUP)));
         }
         let profiles = browser.feed.as_ref().map_or_else(never, |feed| feed.profiles());
         let done = select_biased! {
             recv(screen.notices) -> notice => match notice.unwrap_or(Notice::End(SIGHUP)) {
                 Notice::Key(key) => match browser.press(key) {
                     None => Ok(()),
-                    Some(Request::Quit) => return Ok(Next::End(Ending::Quit)),
+                    Some(Request::Quit) => return Ok(Break(Ending::Quit)),
                     Some(Request::Stop) => screen.stop_job(),
                     Some(Request::Redraw) => screen.retake(),
                 },
                 Notice::Resized => Ok(()),
                 Notice::Stop => screen.stop(),
                 Notice::Continued => screen.retake(),
-                Notice::End(signal) => return Ok(Next::End(Ending::Signal(signal))),
+                Notice::End(signal) => return Ok(Break(Ending::Signal(signal))),
             },
             recv(profiles) -> profile => {
                 browser.feed.as_mut().map_or(Ok(()), |feed| feed.receive(profile.ok()))?;

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use perfpipe_profile::{Weight, percent};
 use perfpipe_views::annotate::text::{Column, PercentType, Style};
 use perfpipe_views::annotate::{LineIndex, Listing, Row};
+use perfpipe_views::wording::counted;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
@@ -34,8 +35,7 @@ impl Content {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ListingStyle {
     pub content: Content,
-    /// `None` for percentages.
-    column: Option<Column>,
+    column: Column,
     /// Percentages are of the event, not of the function.
     pub is_global: bool,
     /// Whole addresses, as objdump has them.
@@ -49,7 +49,7 @@ impl From<Style> for ListingStyle {
     fn from(style: Style) -> ListingStyle {
         ListingStyle {
             content: if style.source { Content::Both } else { Content::Instructions },
-            column: Some(style.column).filter(|&column| column != Column::Percent),
+            column: style.column,
             is_global: style.percent_type == PercentType::GlobalPeriod,
             full_paths: style.full_paths,
             ..ListingStyle::default()
@@ -60,9 +60,9 @@ impl From<Style> for ListingStyle {
 impl ListingStyle {
     pub fn next_column(&mut self) {
         self.column = match self.column {
-            None => Some(Column::Period),
-            Some(Column::Period) => Some(Column::Samples),
-            Some(_) => None,
+            Column::Percent => Column::Period,
+            Column::Period => Column::Samples,
+            Column::Samples => Column::Percent,
         };
     }
 }
@@ -173,8 +173,8 @@ impl ListingView {
         buffer: &mut Buffer,
     ) -> usize {
         if area.height > 4 {
-            paint::two_sided(self.title(library, whole), Line::default(), paint::take_top(&mut area), buffer);
-            paint::two_sided(self.summary(style), Line::default(), paint::take_top(&mut area), buffer);
+            paint::line(self.title(library, whole), paint::take_top(&mut area), buffer);
+            paint::line(self.summary(style), paint::take_top(&mut area), buffer);
         }
         let height = usize::from(area.height);
         let top = self.top.unwrap_or(self.cursor.saturating_sub(height / 2));
@@ -205,21 +205,22 @@ impl ListingView {
         let (total, share) = (self.listing.total, percent(self.listing.total.period, whole.period));
         Line::from(vec![
             Span::styled(format!(" {share:.2}%"), paint::heat(share).bold()),
-            format!("  {}  ", paint::counted(total.samples, "sample")).into(),
+            format!("  {}  ", counted(total.samples, "sample")).into(),
             Span::styled(&self.listing.name, STRONG),
             Span::styled(format!("  {library}"), FAINT),
         ])
     }
 
     fn summary(&self, style: ListingStyle) -> Line<'_> {
-        let heading = match style.column {
-            Some(Column::Period) => "Period",
-            Some(Column::Samples) => "Samples",
-            _ if style.is_global => "Global %",
-            _ => "Percent",
+        let heading = if style.is_global && style.column == Column::Percent {
+            "Global %"
+        } else {
+            style.column.heading()
         };
-        let mut spans =
-            vec![Span::styled(format!("{heading:>0$} ", width(style)), STRONG), Span::styled("│ ", FAINT)];
+        let mut spans = vec![
+            Span::styled(format!("{heading:>0$} ", style.column.width()), STRONG),
+            Span::styled("│ ", FAINT),
+        ];
         let lines = self.listing.hottest_lines();
         if let Some(line) = lines.first() {
             let share = |weight: Weight| percent(weight.period, self.listing.total.period);
@@ -255,14 +256,10 @@ impl ListingView {
         whole: Weight,
     ) -> Strip<'t> {
         let (weight, total) = (self.weight(entry), self.listing.total);
-        let figure = match style.column {
-            _ if weight.samples == 0 => String::new(),
-            Some(Column::Period) => weight.period.to_string(),
-            Some(Column::Samples) => weight.samples.to_string(),
-            _ => format!("{:.2}", percent(weight.period, if style.is_global { whole } else { total }.period)),
-        };
+        let share = percent(weight.period, if style.is_global { whole } else { total }.period);
+        let figure = if weight.samples == 0 { String::new() } else { style.column.figure(weight, share) };
         let figure = Span::styled(
-            format!("{figure:>0$} ", width(style)),
+            format!("{figure:>0$} ", style.column.width()),
             paint::heat(percent(weight.period, total.period)),
         );
         Strip {
@@ -278,13 +275,10 @@ impl ListingView {
             Entry::Source(line) => (listing.line(*line), None),
             Entry::Instruction(at) => {
                 let instruction = &listing.instructions[*at];
-                let (label, text) = match instruction.is_jump_target {
-                    _ if style.is_raw => (format!("{:x}:", instruction.address), instruction.text()),
-                    true => (
-                        format!("{:x}:", instruction.address - listing.start),
-                        instruction.short_text(listing.start),
-                    ),
-                    false => (String::new(), instruction.short_text(listing.start)),
+                let (label, text) = if style.is_raw {
+                    (format!("{:x}:", instruction.address), instruction.text())
+                } else {
+                    (instruction.label(listing.start), instruction.short_text(listing.start))
                 };
                 let heat = paint::heat(percent(instruction.weight.period, listing.total.period));
                 let text =
@@ -294,11 +288,7 @@ impl ListingView {
         };
         let number = if style.hides_numbers { String::new() } else { format!("{:>5} ", line.place.number) };
         let text = line.text.as_deref().unwrap_or_default();
-        let mut about = if style.full_paths {
-            format!("  {}:{}", line.place.path, line.place.number)
-        } else {
-            format!("  {}", line.place)
-        };
+        let mut about = format!("  {}", line.location(style.full_paths));
         about.extend(inlined_from.map(|function| format!(", inlined from {function}")));
         let (is_heading, inlined) =
             (matches!(entry, Entry::Heading { .. }), line.with_inlined.period - line.weight.period);
@@ -309,10 +299,6 @@ impl ListingView {
         let text = if is_heading { Span::styled(text.trim_start(), ACCENT) } else { Span::raw(text) };
         vec![Span::styled(number, FAINT), text, Span::styled(about, FAINT)]
     }
-}
-
-fn width(style: ListingStyle) -> usize {
-    if style.column == Some(Column::Period) { 14 } else { 8 }
 }
 
 fn entries(listing: &Listing, content: Content) -> Vec<Entry> {

@@ -7,13 +7,13 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 use perfpipe_engine::FrameId;
-use perfpipe_profile::Weight;
+use perfpipe_profile::{Weight, sum};
 use perfpipe_views::graph::{GraphStyle, Mode, Order, Path};
 use perfpipe_views::keys::Key;
 use perfpipe_views::rows::RowKey;
 use perfpipe_views::text::sections::Line;
 
-use super::sheet::{Data, Sheet};
+use super::sheet::{Data, FUNCTION_KEYS, Sheet};
 use super::state::{Folds, Identity};
 use super::tree::Forest;
 
@@ -101,13 +101,11 @@ impl<'a> Outline<'a> {
     }
 
     pub fn weight(&self, item: usize) -> Weight {
-        let mut weight = Weight::default();
         match self.items[item].kind.clone() {
-            Kind::Row(_) => weight = self.row(item).figures[self.sheet.member].with_children,
-            Kind::Heading(_, node) | Kind::Call(node) => weight = self.forest.node(node).weight,
-            Kind::Rest(nodes) => nodes.for_each(|node| weight += self.forest.node(node).weight),
+            Kind::Row(_) => self.row(item).figures[self.sheet.member].with_children,
+            Kind::Heading(_, node) | Kind::Call(node) => self.forest.node(node).weight,
+            Kind::Rest(nodes) => sum(nodes.map(|node| self.forest.node(node).weight)),
         }
-        weight
     }
 
     pub fn identity(&mut self, item: usize) -> Identity {
@@ -132,10 +130,8 @@ impl<'a> Outline<'a> {
                 // Whole chains may start with the same function.
                 let is_chain =
                     self.graph.is_some_and(|graph| matches!(graph.mode, Mode::Flat | Mode::Folded));
-                above.and((
-                    self.forest.identity(node),
-                    is_chain.then(|| item - self.items[item].siblings.start),
-                ))
+                let position = is_chain.then(|| item - self.items[item].siblings.start);
+                above.and((self.forest.identity(node), position))
             }
             Kind::Rest(_) => above.and(()),
         };
@@ -273,7 +269,7 @@ impl<'a> Outline<'a> {
         let is_tree = matches!(graph.mode, Mode::Graph | Mode::Fractal);
         let children = data.setup.grouping.children;
         let mut trees = Vec::new();
-        if is_tree && data.symbol_key().is_some() && (children || graph.order == Order::Callee) {
+        if is_tree && data.has_key(FUNCTION_KEYS) && (children || graph.order == Order::Callee) {
             // Of a recursive function's frames, the one that leaves the most to see is taken.
             if children {
                 let callees = chains.iter().map(|&Path { frames, weight }| Path {

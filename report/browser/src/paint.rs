@@ -6,12 +6,13 @@ use std::borrow::Cow;
 
 use perfpipe_common::abi::CpuMode;
 use perfpipe_engine::Frame;
+use perfpipe_views::wording::shortened;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::style::{Color, Style};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Paragraph, Widget, Wrap};
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+use unicode_width::UnicodeWidthStr;
 
 pub const PLAIN: Style = Style::new();
 pub const FAINT: Style = Style::new().dim();
@@ -38,28 +39,9 @@ pub fn function_name(frame: &Frame) -> Cow<'_, str> {
     frame.function.as_deref().map_or_else(|| format!("{:#x}", frame.address).into(), Into::into)
 }
 
-/// Such as `1,204,000`.
-pub fn grouped(number: u64) -> String {
-    let digits = number.to_string();
-    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
-    groups.join(",")
-}
-
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
-}
-
 /// Exactly `width` columns: padded, or cut with a mark.
 pub fn fitted(text: &str, width: usize) -> String {
-    let mut fitted = text.to_owned();
-    if text.width() > width {
-        let mut used = 0;
-        let fits = |character: &char| {
-            used += character.width().unwrap_or(0);
-            used < width
-        };
-        fitted = text.chars().take_while(fits).chain((width > 0).then_some('…')).collect();
-    }
+    let fitted = shortened(text, width);
     let padding = width.saturating_sub(fitted.width());
     fitted + &" ".repeat(padding)
 }
@@ -108,12 +90,17 @@ pub fn highlight(line: Rect, buffer: &mut Buffer) {
     buffer.set_style(line, BAR.fg(Color::Reset).not_dim().bold());
 }
 
+/// It is cut with a mark if it does not fit.
+pub fn line(line: Line<'_>, area: Rect, buffer: &mut Buffer) {
+    Strip { fixed: Vec::new(), moving: line.spans }.draw(area, 0, buffer);
+}
+
 /// The right part is left out if both do not fit.
 pub fn two_sided(left: Line<'_>, right: Line<'_>, area: Rect, buffer: &mut Buffer) {
     if left.width() + right.width() < area.width.into() {
         right.right_aligned().render(area, buffer);
     }
-    Strip { fixed: Vec::new(), moving: left.spans }.draw(area, 0, buffer);
+    line(left, area, buffer);
 }
 
 /// What stands in an area that has nothing to show.

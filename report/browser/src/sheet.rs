@@ -5,18 +5,23 @@ use std::cmp::Reverse;
 use foldhash::HashMap;
 use perfpipe_common::EventIndex;
 use perfpipe_engine::FrameId;
-use perfpipe_profile::{Profile, Weight, percent};
+use perfpipe_profile::{Profile, Weight, sum};
 use perfpipe_views::classes::Classes;
 use perfpipe_views::graph::{Path, node_classes};
 use perfpipe_views::keys::{Key, Measure, Subject};
 use perfpipe_views::order::RowOrder;
 use perfpipe_views::rows::{RowKey, Rows};
-use perfpipe_views::text::hierarchy;
+
 use perfpipe_views::text::sections::{self, Line, Section};
 
 use super::Setup;
 use super::state::State;
 use super::zoom::Zoom;
+
+/// With one of these, all frames of a row lie in one function.
+pub const FUNCTION_KEYS: &[Key] = &[Key::SYMBOL, Key::SYMBOL_TO];
+/// With one of these, they lie in one binary.
+pub const LIBRARY_KEYS: &[Key] = &[Key::SYMBOL, Key::SYMBOL_TO, Key::DSO, Key::DSO_TO];
 
 /// What is worked out once for a profile.
 pub struct Data<'a> {
@@ -34,18 +39,9 @@ impl<'a> Data<'a> {
         Data { profile, setup, order: RowOrder::new(&rows, setup.workers), rows, functions }
     }
 
-    /// The first of `wanted` that the table has.
-    pub fn key_among(&self, wanted: &[Key]) -> Option<Key> {
-        wanted.iter().copied().find(|&key| self.setup.grouping.keys().any(|own| own == key))
-    }
-
-    pub fn symbol_key(&self) -> Option<Key> {
-        self.key_among(&[Key::SYMBOL, Key::SYMBOL_TO])
-    }
-
-    /// Whether all frames of a row lie in one binary.
-    pub fn rows_have_library(&self) -> bool {
-        self.key_among(&[Key::SYMBOL, Key::SYMBOL_TO, Key::DSO, Key::DSO_TO]).is_some()
+    /// Whether the table has any of `wanted`.
+    pub fn has_key(&self, wanted: &[Key]) -> bool {
+        self.setup.grouping.keys().any(|key| wanted.contains(&key))
     }
 }
 
@@ -57,14 +53,12 @@ pub struct Tables {
 
 impl Tables {
     pub fn new(data: &Data<'_>, zooms: &[Zoom]) -> Tables {
-        let (rows, workers) = (&data.rows, data.setup.workers);
+        let Data { rows, order, setup, .. } = data;
         let admits = |context| zooms.iter().all(|zoom| zoom.admits_context(context));
         let contexts: Vec<bool> = data.profile.contexts.iter().map(admits).collect();
-        let gathered = rows.gather_within(&contexts, workers);
-        let sorted = data.order.sort(&gathered, workers);
-        let mut sections = sections::split(rows, &data.order, &sorted, &data.setup.style.groups);
+        let mut sections = sections::gather(rows, order, &contexts, &setup.style.groups, setup.workers);
         // The state knows a table by its position, which a refresh must not change.
-        sections.retain(|section| section.has_samples() || data.setup.is_live);
+        sections.retain(|section| section.has_samples() || setup.is_live);
         Tables { sections, contexts }
     }
 }
@@ -84,12 +78,7 @@ pub struct Sheet {
 
 impl Sheet {
     pub fn new(data: &Data<'_>, tables: &Tables, state: &State) -> Sheet {
-        let none = Section {
-            title: String::new(),
-            totals: vec![Weight::default()],
-            events: Vec::new(),
-            lines: Vec::new(),
-        };
+        let none = Section { totals: vec![Weight::default()], ..Section::default() };
         let whole = tables.sections.get(state.section).unwrap_or(&none);
         let (style, member) = (&data.setup.style, state.member.min(whole.totals.len() - 1));
         let lines = whole.lines.iter().filter(|line| passes(line, data, state)).cloned().collect();
@@ -100,11 +89,7 @@ impl Sheet {
             lines,
         };
 
-        let own = |lines: &[Line], member: usize| {
-            let mut sum = Weight::default();
-            lines.iter().for_each(|line| sum += line.figures[member].own);
-            sum
-        };
+        let own = |lines: &[Line], member: usize| sum(lines.iter().map(|line| line.figures[member].own));
         let passed = own(&section.lines, member);
         if state.is_relative && (!state.zooms.is_empty() || state.search.is_some()) {
             for (member, total) in section.totals.iter_mut().enumerate() {
@@ -118,13 +103,7 @@ impl Sheet {
             section.lines.sort_by_key(|line| Reverse(line.figures[member].measure(measure)));
         }
         let (limit, all) = (state.percent_limit.unwrap_or(style.percent_limit), section.lines.len());
-        if style.hierarchy {
-            hierarchy::nest(&mut section, &data.rows, limit);
-        } else {
-            let total = section.totals[member].period;
-            section.lines.retain(|line| percent(line.figures[member].with_children.period, total) >= limit);
-        }
-        section.lines.truncate(style.most_rows);
+        style.arrange(&mut section, &data.rows, member, limit);
 
         Sheet {
             event: whole.events.get(member).copied(),
@@ -184,8 +163,8 @@ impl Sheet {
 fn passes(line: &Line, data: &Data<'_>, state: &State) -> bool {
     let frame = data.profile.frame(data.rows.example(line.key));
     let is_searched =
-        |key: &Key| data.symbol_key().is_none() || (key.subject() != Subject::Context && *key != Key::DSO);
-    state.zooms.iter().all(|zoom| !data.rows_have_library() || zoom.admits_frame(frame, data.profile))
+        |key: &Key| !data.has_key(FUNCTION_KEYS) || (key.subject() != Subject::Context && *key != Key::DSO);
+    state.zooms.iter().all(|zoom| !data.has_key(LIBRARY_KEYS) || zoom.admits_frame(frame, data.profile))
         && state.search.as_ref().is_none_or(|search| {
             let mut keys = data.setup.grouping.keys().filter(is_searched);
             keys.any(|key| search.matches(&data.rows.text(key, line.key)))

@@ -23,13 +23,8 @@ impl Identity {
     }
 
     pub fn of_function(frame: &Frame, profile: &Profile) -> Identity {
-        Identity::default().and((
-            profile.module_name(frame),
-            &frame.function,
-            frame.address,
-            frame.mode,
-            frame.is_inlined(),
-        ))
+        let Frame { function, address, mode, .. } = frame;
+        Identity::default().and((profile.module_name(frame), function, address, mode, frame.is_inlined()))
     }
 }
 
@@ -54,15 +49,10 @@ impl Folds {
         Fold { serial: self.requests, is_open }
     }
 
-    pub fn set(&mut self, line: Identity, is_open: bool) {
+    pub fn set(&mut self, line: Identity, is_open: bool, with_all_beneath: bool) {
         let fold = self.request(is_open);
         self.of_line.insert(line, fold);
-    }
-
-    pub fn set_with_all_beneath(&mut self, line: Identity, is_open: bool) {
-        let fold = self.request(is_open);
-        self.of_line.insert(line, fold);
-        self.beneath_line.insert(line, fold);
+        self.beneath_line.extend(with_all_beneath.then_some((line, fold)));
     }
 
     pub fn set_everything(&mut self, is_open: bool) {

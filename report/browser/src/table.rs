@@ -14,9 +14,9 @@ use ratatui::text::Span;
 use unicode_width::UnicodeWidthStr;
 
 use super::keys::Motion;
-use super::outline::{Kind, Outline};
+use super::outline::{Item, Kind, Outline};
 use super::paint::{self, ACCENT, FAINT, PLAIN, STRONG, Strip};
-use super::sheet::{Data, Sheet};
+use super::sheet::{Data, FUNCTION_KEYS, Sheet};
 use super::state::{Identity, State};
 
 /// A column that another follows is cut here, so that one long name does not push that off the screen.
@@ -30,6 +30,8 @@ pub struct Table<'a> {
     /// `None` if there are no rows.
     pub cursor: Option<usize>,
     columns: Vec<(Column, usize)>,
+    /// In a hierarchy, the key of each level.
+    levels: Vec<Key>,
     /// Whether a line was cut on the right when it was last drawn.
     pub overflows: bool,
 }
@@ -37,12 +39,14 @@ pub struct Table<'a> {
 impl<'a> Table<'a> {
     pub fn new(data: &'a Data<'a>, sheet: Sheet, state: &mut State) -> Table<'a> {
         let columns = measure_columns(data, &sheet);
+        let levels =
+            sheet.section.keys(&data.setup.grouping).filter(|_| data.setup.style.hierarchy).collect();
         let mut outline = Outline::new(data, sheet, state.percent_limit);
         let cursor = outline.follow(&state.place.trail, &state.folds).or(outline.roots().next());
         if state.place.shows_start {
             state.place.height = usize::MAX;
         }
-        Table { data, outline, cursor, columns, overflows: false }
+        Table { data, outline, cursor, columns, levels, overflows: false }
     }
 
     pub fn select(&mut self, item: usize, state: &mut State) {
@@ -81,11 +85,7 @@ impl<'a> Table<'a> {
         }
         let is_open = wanted.unwrap_or_else(|| !self.outline.is_open(item, &state.folds));
         let line = self.outline.identity(item);
-        if with_all_beneath {
-            state.folds.set_with_all_beneath(line, is_open);
-        } else {
-            state.folds.set(line, is_open);
-        }
+        state.folds.set(line, is_open, with_all_beneath);
         self.select(item, state);
         self.make_room_beneath(item, state);
         if is_open && self.outline.shown_children(item, &state.folds).is_empty() {
@@ -120,7 +120,7 @@ impl<'a> Table<'a> {
     pub fn go_to(&mut self, function: Identity, state: &mut State) -> bool {
         let (data, outline) = (self.data, &self.outline);
         let is_wanted = |&item: &usize| {
-            let frame = outline.frame(item, &[Key::SYMBOL, Key::SYMBOL_TO]);
+            let frame = outline.frame(item, FUNCTION_KEYS);
             frame.is_some_and(|frame| {
                 Identity::of_function(data.profile.frame(frame), data.profile) == function
             })
@@ -191,13 +191,7 @@ impl<'a> Table<'a> {
             strip.push(column, Span::styled(text, STRONG));
         }
         if self.data.setup.style.hierarchy {
-            let names: Vec<&str> = self
-                .outline
-                .sheet
-                .section
-                .keys(grouping)
-                .map(|key| Column::Key(key).heading().trim())
-                .collect();
+            let names: Vec<&str> = self.levels.iter().map(|&key| Column::Key(key).heading().trim()).collect();
             strip.moving.push(Span::styled(format!("  {}", names.join(" / ")), STRONG));
         }
         strip
@@ -210,9 +204,8 @@ impl<'a> Table<'a> {
             true => "+",
             false => " ",
         };
-        let (kind, continues) = (self.outline.item(item).kind.clone(), self.outline.item(item).continues);
-        let indent = "  ".repeat(self.outline.item(item).indent);
-        let mut moving = vec![Span::raw(indent), Span::styled(format!("{mark} "), FAINT)];
+        let Item { kind, continues, indent, .. } = self.outline.item(item).clone();
+        let mut moving = vec![Span::raw("  ".repeat(indent)), Span::styled(format!("{mark} "), FAINT)];
         match kind {
             Kind::Row(_) => return self.row(self.outline.row(item), mark),
             Kind::Heading(title, _) => moving.push(Span::styled(title, ACCENT)),
@@ -234,15 +227,8 @@ impl<'a> Table<'a> {
 
     fn row(&self, line: &Line, mark: &'static str) -> Strip<'a> {
         let mut strip = Strip { fixed: vec![Span::styled(mark, FAINT)], moving: Vec::new() };
-        let style = &self.data.setup.style;
-        let level = self
-            .outline
-            .sheet
-            .section
-            .keys(&self.data.setup.grouping)
-            .nth(line.level)
-            .filter(|_| style.hierarchy);
-        for (column, width) in self.columns.iter().copied().chain(level.map(|key| (Column::Key(key), 0))) {
+        let level = self.levels.get(line.level).map(|&key| (Column::Key(key), 0));
+        for (column, width) in self.columns.iter().copied().chain(level) {
             match column {
                 Column::Measure(measure) => {
                     for (figures, total) in line.figures.iter().zip(&self.outline.sheet.section.totals) {

@@ -1,23 +1,19 @@
 //! Call trees that grow as they are looked at. A node holds its stacks until its children are asked for.
 
-use std::cmp::Reverse;
 use std::ops::Range;
 
 use foldhash::HashMap;
 use perfpipe_engine::FrameId;
 use perfpipe_engine::workers::share_out;
-use perfpipe_profile::Weight;
-use perfpipe_views::classes::Classes;
-use perfpipe_views::graph::{Order, Path};
-use prefetch_index::prefetch_index;
+use perfpipe_profile::{Weight, sum};
+
+use perfpipe_views::graph::{Order, Path, TreeBuilder};
 
 use super::sheet::Data;
 use super::state::Identity;
 
 /// Fewer are not worth starting a thread for.
 const PATHS_PER_WORKER: usize = 16_384;
-/// Each path lies elsewhere in memory, so its frames are asked for this many paths early.
-const READ_AHEAD: usize = 16;
 
 pub struct Node<'a> {
     /// `None` for a root.
@@ -29,28 +25,36 @@ pub struct Node<'a> {
     children: Option<Range<usize>>,
 }
 
+impl<'a> Node<'a> {
+    fn new(frame: Option<FrameId>, mut paths: Vec<Path<'a>>, order: Order) -> Node<'a> {
+        let weight = sum(paths.iter().map(|path| path.weight));
+        paths.retain(|path| !path.frames.is_empty());
+        if paths.len() < paths.capacity() / 4 {
+            paths.shrink_to_fit();
+        }
+        Node { frame, weight, order, paths, children: None }
+    }
+}
+
 /// Nodes are known by their position. The children of one are neighbours, heaviest first.
 pub struct Forest<'a> {
     data: &'a Data<'a>,
     nodes: Vec<Node<'a>>,
-    /// For each worker and function, one more than its branch at the fork that is being split, or 0.
-    branches: Vec<Vec<u32>>,
+    /// For each worker, once it has had a fork to split.
+    builders: Vec<Option<TreeBuilder<'a>>>,
 }
 
 impl<'a> Forest<'a> {
     pub fn new(data: &'a Data<'a>) -> Forest<'a> {
-        Forest { data, nodes: Vec::new(), branches: data.setup.workers.states(Vec::new) }
+        Forest { data, nodes: Vec::new(), builders: data.setup.workers.states(|| None) }
     }
 
     pub fn node(&self, node: usize) -> &Node<'a> {
         &self.nodes[node]
     }
 
-    pub fn plant(&mut self, mut paths: Vec<Path<'a>>, order: Order) -> usize {
-        let mut weight = Weight::default();
-        paths.iter().for_each(|path| weight += path.weight);
-        paths.retain(|path| !path.frames.is_empty());
-        self.nodes.push(Node { frame: None, weight, order, paths, children: None });
+    pub fn plant(&mut self, paths: Vec<Path<'a>>, order: Order) -> usize {
+        self.nodes.push(Node::new(None, paths, order));
         self.nodes.len() - 1
     }
 
@@ -83,10 +87,12 @@ impl<'a> Forest<'a> {
         }
         let functions = &self.data.functions;
         let paths: usize = forks.iter().map(|fork| fork.1.len()).sum();
-        let workers = self.branches.len().min(1 + paths / PATHS_PER_WORKER);
-        share_out(&mut self.branches[..workers], &mut forks, |branches, (_, paths, order, children)| {
-            branches.resize(functions.examples.len(), 0);
-            *children = split(std::mem::take(paths), *order, functions, branches);
+        let workers = self.builders.len().min(1 + paths / PATHS_PER_WORKER);
+        share_out(&mut self.builders[..workers], &mut forks, |builder, (_, paths, order, children)| {
+            let branches = builder
+                .get_or_insert_with(|| TreeBuilder::new(functions))
+                .split(std::mem::take(paths), *order);
+            children.extend(branches.into_iter().map(|(frame, paths)| Node::new(Some(frame), paths, *order)));
         });
         for (node, .., children) in forks {
             self.nodes[node].children = Some(self.nodes.len()..self.nodes.len() + children.len());
@@ -106,55 +112,9 @@ impl<'a> Forest<'a> {
         let mut chains = Vec::from_iter(distinct);
         chains.sort_unstable_by(|a, b| (b.1.weight, &a.0).cmp(&(a.1.weight, &b.0)));
         let start = self.nodes.len();
-        self.nodes.extend(chains.into_iter().map(|(_, mut path)| {
-            let frame = path.advance(order);
-            let paths = if path.frames.is_empty() { Vec::new() } else { vec![path] };
-            Node { frame, weight: path.weight, order, paths, children: None }
-        }));
+        self.nodes.extend(
+            chains.into_iter().map(|(_, mut path)| Node::new(path.advance(order), vec![path], order)),
+        );
         self.nodes[root].children = Some(start..self.nodes.len());
     }
-}
-
-fn split<'a>(
-    mut paths: Vec<Path<'a>>,
-    order: Order,
-    functions: &Classes,
-    branches: &mut [u32],
-) -> Vec<Node<'a>> {
-    let (mut children, mut kept): (Vec<(u32, Node<'a>)>, _) = (Vec::new(), 0);
-    for position in 0..paths.len() {
-        if let Some(Path { frames, .. }) = paths.get(position + READ_AHEAD) {
-            prefetch_index(frames, if order == Order::Caller { frames.len().saturating_sub(1) } else { 0 });
-        }
-        let mut path = paths[position];
-        let Some(frame) = path.advance(order) else { continue };
-        let function = functions.of[frame.0 as usize];
-        let branch = &mut branches[function as usize];
-        if *branch == 0 {
-            let (frame, weight) = (Some(FrameId(functions.examples[function as usize])), Weight::default());
-            children.push((function, Node { frame, weight, order, paths: Vec::new(), children: None }));
-            *branch = children.len() as u32;
-        }
-        let child = &mut children[*branch as usize - 1].1;
-        child.weight += path.weight;
-        match *branch {
-            _ if path.frames.is_empty() => {}
-            // The first branch keeps the memory, so a run of calls with no fork needs no more.
-            1 => {
-                paths[kept] = path;
-                kept += 1;
-            }
-            _ => child.paths.push(path),
-        }
-    }
-    paths.truncate(kept);
-    if kept < paths.capacity() / 4 {
-        paths.shrink_to_fit();
-    }
-    if let Some((_, first)) = children.first_mut() {
-        first.paths = paths;
-    }
-    children.iter().for_each(|&(function, _)| branches[function as usize] = 0);
-    children.sort_unstable_by_key(|(function, child)| (Reverse(child.weight), *function));
-    children.into_iter().map(|(_, child)| child).collect()
 }

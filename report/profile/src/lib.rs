@@ -23,7 +23,7 @@ pub use addresses::Addresses;
 pub use contexts::{BranchOutcome, Context, ContextId, ThreadLabel};
 pub use dimensions::{Cell, Dimensions, TracepointKey};
 pub use perfpipe_common::profile::Weight;
-use perfpipe_engine::{Catalog, Diagnostic, Filter, Frame, TimeSpan};
+use perfpipe_engine::{Catalog, Diagnostic, Filter, Frame, FrameId, TimeSpan};
 pub use source::Source;
 pub use stacks::{Bucket, Stack};
 
@@ -66,6 +66,16 @@ impl Profile {
     #[inline]
     pub fn context(&self, id: ContextId) -> &Context {
         &self.contexts[id.0 as usize]
+    }
+
+    /// Every stack with its callchain, in no order.
+    pub fn stacks(&self) -> impl Iterator<Item = (&Stack, &[FrameId])> {
+        self.buckets.iter().flat_map(|bucket| bucket.stacks.iter().map(|stack| (stack, bucket.chain(stack))))
+    }
+
+    /// How many samples were lost, of all events.
+    pub fn lost(&self) -> u64 {
+        self.events.iter().fold(0, |sum, event| sum.saturating_add(event.lost))
     }
 
     /// Whether it has no stacks.
@@ -126,4 +136,11 @@ impl Profile {
 /// `part` as a percentage of `whole`, or 0 if that is.
 pub fn percent(part: u64, whole: u64) -> f64 {
     if whole == 0 { 0.0 } else { 100.0 * part as f64 / whole as f64 }
+}
+
+/// The sum of some weights.
+pub fn sum(weights: impl IntoIterator<Item = Weight>) -> Weight {
+    let mut sum = Weight::default();
+    weights.into_iter().for_each(|weight| sum += weight);
+    sum
 }

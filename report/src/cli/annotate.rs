@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use clap::{Args, ValueEnum};
+use clap::{Args, ColorChoice, ValueEnum};
 use perfpipe_browser as browser;
+use perfpipe_engine::Filter;
 use perfpipe_profile::{Dimensions, Profile, Source};
 use perfpipe_views::annotate::document::{Document, Events};
 use perfpipe_views::annotate::text::{Column, PercentType, Style};
@@ -30,13 +31,6 @@ enum Format {
 enum DisassemblerStyle {
     Att,
     Intel,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-enum When {
-    Auto,
-    Always,
-    Never,
 }
 
 #[derive(Args, Debug)]
@@ -64,7 +58,7 @@ pub struct AnnotateArgs {
     browse: BrowseArgs,
     /// Whether hot lines are coloured
     #[arg(long, value_name = "WHEN", default_value = "auto", num_args = 0..=1, default_missing_value = "always")]
-    stdio_color: When,
+    stdio_color: ColorChoice,
     /// Name the source line of each hot instruction, and list the hottest lines even with --no-source
     #[arg(short = 'l', long)]
     print_line: bool,
@@ -140,8 +134,7 @@ impl AnnotateArgs {
                 let name = &profile.events[event.0 as usize].name;
                 profile.warnings.push(format!("this shows only {name}; --event picks another").into());
             }
-            profile.retain(|context| context.event == *event, |_, _| true);
-            (0..).zip(&mut profile.events).for_each(|(index, summary)| summary.is_hidden = index != event.0);
+            profile.filter(&Filter { event: Some(*event), ..Filter::default() });
         }
         perfpipe_engine::forget_interrupt();
         browser::run_listings(&setup, Arc::new(profile), annotator, listings, self.style(true))?.carry_out()
@@ -217,8 +210,8 @@ impl AnnotateArgs {
             print_line: self.print_line,
             full_paths: self.full_paths,
             encodings: self.asm_raw,
-            colors: self.stdio_color == When::Always
-                || self.stdio_color == When::Auto && is_terminal && !wants_plain,
+            colors: self.stdio_color == ColorChoice::Always
+                || self.stdio_color == ColorChoice::Auto && is_terminal && !wants_plain,
         }
     }
 }

@@ -52,17 +52,13 @@ pub fn load_for_browser(job: Job<'_>, table: &TableArgs) -> Result<(Profile, Set
     let table = table.table(job.source.metadata(), &job.filter, true, false)?;
     job.require(table.dimensions)?;
     let (dimensions, path) = (browser::dimensions(&table), job.input.path());
-    let mut header = Vec::new();
-    match &job.source {
-        Source::Recording(engine) => inspect::header(&engine.recording, path, false, &mut header)?,
-        Source::Stored(..) => header.extend_from_slice(b"A profile has no header."),
-        Source::Folded(..) => header.extend_from_slice(b"Folded stacks have no header."),
-    }
-    let setup = Setup {
-        header: String::from_utf8_lossy(&header).into_owned(),
-        is_relative: job.args.is_relative(),
-        ..Setup::new(table, job.run.workers(), printable_path(path).into_owned())
+    let header = match &job.source {
+        Source::Recording(engine) => inspect::header(&engine.recording, path, false),
+        Source::Stored(..) => "A profile has no header.".to_owned(),
+        Source::Folded(..) => "Folded stacks have no header.".to_owned(),
     };
+    let setup = Setup::new(table, job.run.workers(), printable_path(path).into_owned());
+    let setup = Setup { header, is_relative: job.args.is_relative(), ..setup };
     Ok((job.profile(dimensions)?, setup))
 }
 

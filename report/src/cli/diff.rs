@@ -4,7 +4,7 @@ use std::fmt;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use perfpipe_common::abi::SampleFormat;
 use perfpipe_engine::{EventSummary, Input};
@@ -29,18 +29,6 @@ enum Format {
     Html,
     /// The same as a still picture
     Svg,
-}
-
-impl Format {
-    fn of_path(path: &Path) -> Result<Format> {
-        Ok(match formats::Format::of_path(path)?.name {
-            "text" => Format::Text,
-            "json" => Format::Json,
-            "html" => Format::Html,
-            "svg" => Format::Svg,
-            _ => bail!("that ending is of a format for one profile: name a .txt, .json, .html or .svg file"),
-        })
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -141,11 +129,8 @@ impl DiffArgs {
         let mut warnings = Vec::new();
         let mut load = |source, side: usize| -> Result<Profile> {
             let name = &names[side];
-            let profile = self
-                .load
-                .job(source, &inputs[side], &self.run)
-                .with_context(|| name.clone())?
-                .profile(dimensions)?;
+            let job = self.load.job(source, &inputs[side], &self.run).with_context(|| name.clone())?;
+            let profile = job.profile(dimensions)?;
             ensure!(
                 !profile.is_empty(),
                 "{name} has no samples to compare: record for longer, or loosen the filters"
@@ -210,7 +195,12 @@ impl DiffArgs {
             "-o names the output: for perf's order of rows, write --order {}",
             output.display()
         );
-        self.format.map_or_else(|| Format::of_path(output), Ok)
+        let by_ending = || {
+            Format::from_str(formats::Format::of_path(output)?.name, false)
+                .ok()
+                .context("that ending is of a format for one profile: name a .txt, .json, .html or .svg file")
+        };
+        self.format.map_or_else(by_ending, Ok)
     }
 
     fn method(&self, sources: &[Source; 2], names: &[String; 2]) -> Result<Method> {
@@ -220,11 +210,9 @@ impl DiffArgs {
             "folded stacks name no binaries: sort by comm or sym"
         );
         for (source, name) in sources.iter().zip(names) {
-            let has_callchains = source
-                .metadata()
-                .events
-                .iter()
-                .any(|(_, event)| event.attr.sample_type.contains(SampleFormat::CALLCHAIN));
+            let mut events = source.metadata().events.iter();
+            let has_callchains =
+                events.any(|(_, event)| event.attr.sample_type.contains(SampleFormat::CALLCHAIN));
             ensure!(
                 has_callchains || !self.children,
                 "--children needs callchains, which {name} lacks: record with -g"

@@ -11,8 +11,8 @@ use perfpipe_common::text::printable;
 use perfpipe_engine::Diagnostic;
 use perfpipe_engine::workers::Workers;
 use perfpipe_profile::Dimensions;
-use perfpipe_views::flame::picture::{self, Size};
-use perfpipe_views::flame::{Graph, Style, page};
+
+use perfpipe_views::flame::{Graph, Style, page, picture};
 
 use super::load::{Job, busiest_event};
 
@@ -88,12 +88,12 @@ impl FlameArgs {
         out: &mut dyn Write,
     ) -> io::Result<()> {
         let title = self.title.as_ref().map_or(name, |title| printable(title.as_bytes()).into_owned());
-        let style = Style { title, icicle: self.icicle, reverse: self.reverse };
-        let size = Size { width: self.width, narrowest_box: self.min_width };
+        let FlameArgs { icicle, reverse, width, min_width: narrowest_box, .. } = *self;
+        let style = Style { title, icicle, reverse, width, narrowest_box };
         let mut out = BufWriter::new(out);
         match form {
             FlameForm::Page => page::write(graph, &style, workers, &mut out)?,
-            FlameForm::Picture => picture::write(graph, &style, size, &mut out)?,
+            FlameForm::Picture => picture::write(graph, &style, &mut out)?,
         }
         out.flush()
     }

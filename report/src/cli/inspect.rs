@@ -39,8 +39,7 @@ impl InspectArgs {
     /// Writes nothing unless the header is wanted.
     pub fn write_header(&self, engine: &Engine, out: &mut dyn Write) -> Result<()> {
         if self.wants_header() {
-            inspect::header(&engine.recording, engine.input.path(), self.show_info, out)
-                .context("cannot write the output")?;
+            print(&inspect::header(&engine.recording, engine.input.path(), self.show_info), out)?;
         }
         Ok(())
     }
@@ -63,6 +62,9 @@ impl InspectArgs {
 }
 
 pub fn print_lines(lines: &[String]) -> Result<()> {
-    let text: String = lines.iter().flat_map(|line| [line, "\n"]).collect();
-    io::stdout().write_all(text.as_bytes()).context("cannot write the output")
+    print(&lines.iter().flat_map(|line| [line, "\n"]).collect::<String>(), &mut io::stdout())
+}
+
+pub fn print(text: &str, out: &mut dyn Write) -> Result<()> {
+    out.write_all(text.as_bytes()).context("cannot write the output")
 }

@@ -191,8 +191,7 @@ impl TopArgs {
         let mut table = self.table.table(style, &recording.metadata, &filter)?;
         let usual_rows = if browses { usize::MAX } else { USUAL_PRINTED_ROWS };
         table.style.most_rows = self.entries.map_or(usual_rows, NonZeroUsize::get);
-        let mut header = Vec::new();
-        inspect::header(&recording, Path::new("-"), false, &mut header)?;
+        let header = inspect::header(&recording, Path::new("-"), false);
         let engine = Engine {
             filter,
             ..Engine::new(recording, &Input::of_pipe(), self.names.options(workers, false))
@@ -203,12 +202,8 @@ impl TopArgs {
             live::follow(engine, dimensions, delay, zeroes, publish)
         })?;
         let ending = if browses {
-            let header = String::from_utf8_lossy(&header).into_owned();
-            browser::run(
-                &Setup { header, is_live: true, ..Setup::new(table, workers, title) },
-                Arc::default(),
-                Some(&mut feed),
-            )?
+            let setup = Setup { header, is_live: true, ..Setup::new(table, workers, title) };
+            browser::run(&setup, Arc::default(), Some(&mut feed))?
         } else {
             print_tables(&mut feed, &table, workers)?
         };

@@ -84,7 +84,7 @@ pub fn write(
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let rows = Rows::new(profile, grouping);
-    let gathered = rows.gather(workers);
+    let gathered = rows.gather(&vec![true; profile.contexts.len()], workers);
     let mut events: Vec<Event<'_>> = (profile.events.iter())
         .map(|event| Event {
             name: &event.name,
@@ -103,8 +103,13 @@ pub fn write(
     let mut summaries = profile.events.iter();
     events.retain(|_| summaries.next().is_some_and(|summary| !summary.is_hidden));
 
+    write_line(&Report { events, warnings: &profile.warnings }, out)
+}
+
+/// Writes a whole document, on one line.
+pub(crate) fn write_line(document: &impl Serialize, out: &mut dyn Write) -> io::Result<()> {
     let mut out = BufWriter::with_capacity(1 << 16, out);
-    serde_json::to_writer(&mut out, &Report { events, warnings: &profile.warnings })?;
+    serde_json::to_writer(&mut out, document)?;
     out.write_all(b"\n")?;
     out.flush()
 }

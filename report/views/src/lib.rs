@@ -14,8 +14,10 @@ pub mod keys;
 pub mod order;
 pub mod rows;
 pub mod script;
+mod spelled;
 pub mod table_flags;
 pub mod text;
 mod tracepoint_keys;
+pub mod wording;
 
-pub use rows::{Grouping, Parent};
+pub use rows::Grouping;

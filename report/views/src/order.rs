@@ -67,7 +67,7 @@ impl RowOrder {
 
     /// Those of each event together. As many criteria as fit are packed into one number, so that the
     /// sort seldom has to look at a row.
-    pub fn sort<'r>(&self, rows: &'r [Row], workers: Workers) -> Vec<&'r Row> {
+    pub(crate) fn sort<'r>(&self, rows: &'r [Row], workers: Workers) -> Vec<&'r Row> {
         let unions =
             workers.map(&self.0, |criterion| rows.iter().fold(0, |union, row| union | criterion.value(row)));
         let mut room = u128::BITS;

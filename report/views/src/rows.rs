@@ -16,7 +16,7 @@ use super::keys::{Column, Key, Measure, Subject};
 
 /// How the `parent` key picks a frame of a callchain.
 #[derive(Clone, Debug)]
-pub struct Parent {
+pub(crate) struct Parent {
     pub(crate) pattern: Regex,
     /// The match nearest the root, not the leaf.
     pub(crate) outermost: bool,
@@ -105,7 +105,7 @@ impl Figures {
 
 /// A row of a table, with its figures.
 #[derive(Clone, Copy, Debug)]
-pub struct Row {
+pub(crate) struct Row {
     pub(crate) key: RowKey,
     pub(crate) figures: Figures,
 }
@@ -204,13 +204,8 @@ impl<'a> Rows<'a> {
         self.frames.examples.len()
     }
 
-    /// All rows, in no order.
-    pub(crate) fn gather(&self, workers: Workers) -> Vec<Row> {
-        self.gather_within(&vec![true; self.profile.contexts.len()], workers)
-    }
-
-    /// The rows of the stacks whose context is marked in `contexts`.
-    pub fn gather_within(&self, contexts: &[bool], workers: Workers) -> Vec<Row> {
+    /// The rows of the stacks whose context is marked in `contexts`, in no order.
+    pub(crate) fn gather(&self, contexts: &[bool], workers: Workers) -> Vec<Row> {
         let mut tables = workers.states(|| RowTable::new(self.frame_classes()));
         share_out(&mut tables, &self.profile.buckets, |table, bucket| {
             self.add_bucket(bucket, contexts, table)

@@ -14,9 +14,9 @@ use regex::Regex;
 
 use crate::graph::{GraphOption, GraphStyle, Mode, Order};
 use crate::keys::{Column, Key, Measure};
+use crate::rows::{Grouping, Parent};
 use crate::text::TableStyle;
 use crate::tracepoint_keys::TracepointKeys;
-use crate::{Grouping, Parent};
 
 const USUAL_KEYS: [Key; 3] = [Key::COMM, Key::DSO, Key::SYMBOL];
 const BRANCH_KEYS: [Key; 5] =
@@ -184,9 +184,9 @@ enum Word {
     Other(String),
 }
 
-/// The columns that the flags name, and the default keys, for one recording.
+/// The columns that the flags name, for one recording.
 struct Named {
-    usual: Vec<Column>,
+    /// It starts with the default keys, if those are wanted.
     sort: Vec<Column>,
     fields: Vec<Column>,
     tracepoint: &'static [TracepointKey],
@@ -252,12 +252,8 @@ impl TableArgs {
         let (order, columns) = self.columns(&named, children)?;
         let children = children && (!is_text || columns.contains(&Column::Measure(Measure::Children)));
 
-        let from_callers = self.inverted || !self.no_children;
-        let graph_order = option.order.filter(|_| !self.inverted).unwrap_or(if from_callers {
-            Order::Caller
-        } else {
-            Order::Callee
-        });
+        let usual_order = if self.inverted || !self.no_children { Order::Caller } else { Order::Callee };
+        let graph_order = option.order.filter(|_| !self.inverted).unwrap_or(usual_order);
         let graph = (is_text && has_callchains && !option.is_off).then(|| GraphStyle {
             mode: option.mode.unwrap_or(Mode::Graph),
             order: graph_order,
@@ -303,8 +299,11 @@ impl TableArgs {
 
     /// Whether a key or the call graphs are about lines of source.
     pub fn needs_lines(&self) -> bool {
-        let mut keys = self.sort.iter().chain(&self.fields).flat_map(Columns::known).filter_map(Column::key);
-        keys.any(Key::is_source) || self.call_graph.is_some_and(|graph| graph.by_line)
+        self.known_keys().any(Key::is_source) || self.call_graph.is_some_and(|graph| graph.by_line)
+    }
+
+    fn known_keys(&self) -> impl Iterator<Item = Key> {
+        self.sort.iter().chain(&self.fields).flat_map(Columns::known).filter_map(Column::key)
     }
 
     fn named(&self, metadata: &Metadata, labels: &[String], branches: bool, is_text: bool) -> Result<Named> {
@@ -319,12 +318,13 @@ impl TableArgs {
         };
         let [sort, fields] = [&self.sort, &self.fields]
             .map(|columns| columns.as_ref().map_or(&[][..], |columns| &columns.list));
+        let sort = [&usual[..], sort].concat();
         // `label.KEY` is for a key that is also the name of a column.
         let label = |word: &str| {
             labels.iter().find(|key| [Some(word), word.strip_prefix("label.")].contains(&Some(key)))
         };
         let mut positions = HashMap::new();
-        for word in [&usual[..], sort, fields].into_iter().flatten() {
+        for word in sort.iter().chain(fields) {
             if let Word::Other(word) = word
                 && label(word).is_none()
             {
@@ -344,16 +344,14 @@ impl TableArgs {
                 }
             },
         };
-        let [usual, sort, fields] =
-            [&usual[..], sort, fields].map(|words| words.iter().flat_map(columns).collect());
-        Ok(Named { usual, sort, fields, tracepoint })
+        let [sort, fields] = [&sort[..], fields].map(|words| words.iter().flat_map(columns).collect());
+        Ok(Named { sort, fields, tracepoint })
     }
 
     /// Like perf, it turns to branches by itself for a recording that has them, but not if the user
     /// chose keys that are about samples.
     fn counts_branches(&self, metadata: &Metadata, is_text: bool) -> bool {
-        let mut keys =
-            self.sort.iter().chain(&self.fields).flat_map(Columns::known).filter_map(Column::key).peekable();
+        let mut keys = self.known_keys().peekable();
         let by_default =
             keys.peek().is_none() && is_text && metadata.features.get(FeatureId::BRANCH_STACK).is_some();
         self.branch_stack || keys.any(|key| key.needs().branches) || (by_default && !self.no_branch_stack)
@@ -362,7 +360,7 @@ impl TableArgs {
     /// What orders the rows, and what is shown.
     fn columns(&self, named: &Named, children: bool) -> Result<(Vec<Column>, Vec<Column>)> {
         let exact_fields = self.fields.as_ref().filter(|fields| !fields.adds);
-        let mut sort = [&named.usual[..], &named.sort].concat();
+        let mut sort = named.sort.clone();
         sort.extend((self.parent.is_some() || self.exclude_other).then_some(Column::Key(Key::PARENT)));
 
         let when = |wanted: bool, measure| wanted.then_some(Column::Measure(measure));
@@ -384,9 +382,7 @@ impl TableArgs {
             (order, distinct(overhead.chain(extras.into_iter().flatten()).chain(fields).chain(sort)))
         };
         if !children && shown.contains(&Column::Measure(Measure::Children)) {
-            return Err(anyhow!(
-                "overhead_children needs callchains, and cannot go with --no-children, --hierarchy or -b"
-            ));
+            bail!("overhead_children needs callchains, and cannot go with --no-children, --hierarchy or -b");
         }
         Ok((order, shown))
     }

@@ -10,6 +10,7 @@ use perfpipe_profile::{Cell, TracepointKey};
 use perfpipe_tracepoints::FieldId;
 
 use crate::keys::Column;
+use crate::wording;
 
 /// A message lists no more.
 const MOST_LISTED: usize = 60;
@@ -124,9 +125,5 @@ fn unknown(word: &str, fields: BTreeSet<&str>) -> String {
 }
 
 fn listed(names: BTreeSet<&str>) -> String {
-    let shown: Vec<&str> = names.iter().copied().take(MOST_LISTED).collect();
-    match names.len() - shown.len() {
-        0 => shown.join(", "),
-        more => format!("{} and {more} more", shown.join(", ")),
-    }
+    wording::listed(&Vec::from_iter(names), MOST_LISTED)
 }

@@ -4,15 +4,16 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use perfpipe_common::EventIndex;
 use perfpipe_common::text::printable;
 use perfpipe_engine::ModuleId;
-use perfpipe_profile::{Addresses, Profile, Weight};
+use perfpipe_profile::{Addresses, Profile, Weight, sum};
 use perfpipe_symbols::{ImageOffset, demangle};
 
 use super::Function;
 use super::function::Bounds;
+use crate::wording::listed;
 
 /// So many names are offered in a message.
 const NAMES_OFFERED: usize = 5;
@@ -30,9 +31,7 @@ pub struct Sampled {
 
 impl Sampled {
     pub(super) fn new(function: Function, samples: Vec<(ImageOffset, Weight)>) -> Sampled {
-        let mut total = Weight::default();
-        samples.iter().for_each(|&(_, weight)| total += weight);
-        Sampled { function, total, samples }
+        Sampled { function, total: sum(samples.iter().map(|&(_, weight)| weight)), samples }
     }
 }
 
@@ -50,10 +49,8 @@ pub fn choose(profile: &Profile, wanted: Option<&str>) -> Result<Vec<(EventIndex
             by_function.entry((event, function)).or_default().extend(samples);
         }
     }
-    let mut all: Vec<_> = by_function
-        .into_iter()
-        .map(|((event, function), samples)| (event, Sampled::new(function, samples)))
-        .collect();
+    let sampled = |((event, function), samples)| (event, Sampled::new(function, samples));
+    let mut all: Vec<_> = by_function.into_iter().map(sampled).collect();
     all.sort_by_cached_key(|(event, Sampled { function, total, .. })| {
         // Modules are numbered in the order of the recording, so that is the same for any number of workers.
         (*event, Reverse(*total), function.name(), function.module.0, function.start)
@@ -159,9 +156,9 @@ fn why_none(profile: &Profile, addresses: &Addresses, wanted: &str) -> String {
     let close: Vec<&str> = names.iter().copied().filter(|name| is_close(name)).collect();
     let mut message = format!("no sample hit a function named {wanted}");
     if !close.is_empty() {
-        message += &format!("; close names: {}", offered(&close));
+        message += &format!("; close names: {}", listed(&close, NAMES_OFFERED));
     } else if !names.is_empty() {
-        message += &format!("; the hottest: {}", offered(&names));
+        message += &format!("; the hottest: {}", listed(&names, NAMES_OFFERED));
     }
     // A binary that was rebuilt or removed has no names at all.
     let reason = |module: usize| {
@@ -187,21 +184,16 @@ pub(super) fn hosts<'a>(
             *places.entry((module, sample.offset, host)).or_default() += sample.weight.samples;
         }
     }
-    let modules: HashSet<ModuleId> = places.keys().map(|place| place.0).collect();
-    let images: HashMap<_, _> =
-        modules.into_iter().filter_map(|id| Some((id, addresses.code[id.0 as usize].image()?))).collect();
+    let mut images = HashMap::default();
     let mut hosts = HashMap::<&str, u64>::default();
     for ((module, offset, host), samples) in places {
-        let Some(image) = images.get(&module) else { continue };
+        let code = &addresses.code[module.0 as usize];
+        let Some(image) = images.entry(module).or_insert_with(|| code.image()) else { continue };
         let mut frames =
             image.address_at(offset).map(|address| image.inlined(address, false)).unwrap_or_default();
         frames.pop();
-        let code = &addresses.code[module.0 as usize];
-        if frames
-            .iter()
-            .filter_map(|frame| frame.function.as_ref())
-            .any(|name| is_wanted(&code.spelled(name)))
-        {
+        let mut names = frames.iter().filter_map(|frame| frame.function.as_ref());
+        if names.any(|name| is_wanted(&code.spelled(name))) {
             *hosts.entry(host).or_default() += samples;
         }
     }
@@ -212,7 +204,7 @@ pub(super) fn only_inlined(name: &str, hosts: &[&str]) -> String {
     match hosts {
         [] => format!("{name} was inlined, so it has no code of its own: annotate its caller"),
         [host] => format!("{name} was inlined into {host}: annotate that"),
-        _ => format!("{name} was inlined into {}: annotate one of those", offered(hosts)),
+        _ => format!("{name} was inlined into {}: annotate one of those", listed(hosts, NAMES_OFFERED)),
     }
 }
 
@@ -220,13 +212,6 @@ fn heaviest_first<T: Ord + Copy>(weights: impl IntoIterator<Item = (T, u64)>) ->
     let mut weights = Vec::from_iter(weights);
     weights.sort_by_key(|&(item, weight)| (Reverse(weight), item));
     weights.into_iter().map(|(item, _)| item).collect()
-}
-
-fn offered(names: &[&str]) -> String {
-    match names.split_at_checked(NAMES_OFFERED) {
-        Some((first, rest @ [_, ..])) => format!("{} and {} more", first.join(", "), rest.len()),
-        _ => names.join(", "),
-    }
 }
 
 #[cfg(test)]

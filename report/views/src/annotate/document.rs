@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use perfpipe_common::EventIndex;
 use perfpipe_engine::workers::Workers;
-use perfpipe_engine::{EventSummary, ModuleId};
+use perfpipe_engine::{EventSummary, Interner, ModuleId};
 use perfpipe_profile::Profile;
 
 use super::sources::NOT_FOUND;
@@ -42,8 +42,7 @@ pub struct Document<'a> {
 pub struct Outcome {
     listed: usize,
     /// Those of hotter functions first.
-    notes: Vec<String>,
-    noted: HashSet<String>,
+    notes: Interner<String>,
     /// By binary and cause.
     failures: HashMap<(ModuleId, String), Failure>,
 }
@@ -70,7 +69,8 @@ impl Document<'_> {
                         Ok((text, notes)) => {
                             self.write_separator(event, outcome.listed, listed_before, out)?;
                             out.write_all(&text)?;
-                            outcome.add_listing(notes);
+                            outcome.listed += 1;
+                            notes.into_iter().for_each(|note| _ = outcome.notes.intern(note));
                         }
                         Err(error) => outcome.add_failure(sampled, &error),
                     }
@@ -141,7 +141,7 @@ impl Outcome {
         };
         // The source of system libraries is seldom at hand, and must not crowd out the rest.
         let (absent, others): (Vec<_>, Vec<_>) =
-            self.notes.iter().cloned().partition(|note| note.ends_with(NOT_FOUND));
+            self.notes.values().iter().cloned().partition(|note| note.ends_with(NOT_FOUND));
         let mut notes = shortened(others, "files are missing or in doubt; --format json lists them");
         notes.extend(absent.first().map(|first| match absent.len() - 1 {
             0 => first.clone(),
@@ -149,11 +149,6 @@ impl Outcome {
         }));
         [shortened(failures, "binaries have functions that cannot be annotated; -d picks one"), notes]
             .concat()
-    }
-
-    fn add_listing(&mut self, notes: Vec<String>) {
-        self.listed += 1;
-        self.notes.extend(notes.into_iter().filter(|note| self.noted.insert(note.clone())));
     }
 
     fn add_failure(&mut self, sampled: &Sampled, error: &anyhow::Error) {

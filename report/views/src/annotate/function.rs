@@ -27,7 +27,14 @@ impl Function {
     /// `None` if the frame is in no binary. It must not be inlined.
     pub(super) fn of(frame: &Frame, addresses: &Addresses) -> Option<Function> {
         let module = frame.module?;
-        let (start, bounds) = extent(frame, &addresses.code[module.0 as usize]);
+        let (start, code) = (LinkAddr(frame.address), &addresses.code[module.0 as usize]);
+        let Some(name) = frame.function.clone() else {
+            return Some(Function { module, start: block(frame, code), bounds: Bounds::Unknown });
+        };
+        let bounds = match (!frame.has_real_name()).then(|| code.unnamed_function(start)).flatten() {
+            Some(range) => Bounds::UnwindRules { name, end: range.end },
+            None => Bounds::Symbol(name),
+        };
         Some(Function { module, start, bounds })
     }
 
@@ -56,15 +63,6 @@ impl Function {
     /// How an error about it starts.
     pub(super) fn refusal(&self, profile: &Profile) -> String {
         format!("cannot annotate {} in {}", self.name(), profile.modules[self.module.0 as usize].path)
-    }
-}
-
-fn extent(frame: &Frame, code: &Code) -> (LinkAddr, Bounds) {
-    let Some(name) = frame.function.clone() else { return (block(frame, code), Bounds::Unknown) };
-    let start = LinkAddr(frame.address);
-    match (!frame.has_real_name()).then(|| code.unnamed_function(start)).flatten() {
-        Some(range) => (start, Bounds::UnwindRules { name, end: range.end }),
-        None => (start, Bounds::Symbol(name)),
     }
 }
 

@@ -64,7 +64,7 @@ pub struct Instruction {
     /// Innermost first.
     pub(crate) inlined: Vec<Inlined>,
     /// A jump in this function leads here.
-    pub is_jump_target: bool,
+    pub(crate) is_jump_target: bool,
     /// It starts inside the instruction before, and is shown because it was sampled.
     pub(crate) overlaps: bool,
 }
@@ -138,7 +138,19 @@ impl Listing {
     }
 }
 
+impl Line {
+    /// Its file and its number, as `main.c:12` or with the folders.
+    pub fn location(&self, full_path: bool) -> String {
+        if full_path { format!("{}:{}", self.place.path, self.place.number) } else { self.place.to_string() }
+    }
+}
+
 impl Instruction {
+    /// What the jumps of [`short_text`](Self::short_text) call it, or nothing if none leads here.
+    pub fn label(&self, start: u64) -> String {
+        if self.is_jump_target { format!("{:x}:", self.address - start) } else { String::new() }
+    }
+
     /// As objdump writes it: `jne    1160 <main+0x27>`.
     pub fn text(&self) -> String {
         let Some(Target { usage, address, name, .. }) = &self.target else { return self.stem.clone() };

@@ -1,6 +1,6 @@
 //! A function's source and instructions, with the samples of each.
 //!
-//! It needs a profile that was built with [`Dimensions::addresses`](crate::profile::Dimensions), and reads
+//! It needs a profile that was built with [`Dimensions::addresses`](perfpipe_profile::Dimensions), and reads
 //! code, debug information and source only when a listing is asked for.
 
 mod choice;

@@ -41,26 +41,43 @@ impl PercentType {
         };
         100.0 * part as f64 / whole.max(1) as f64
     }
-
-    fn words(self) -> &'static str {
-        match self {
-            PercentType::LocalPeriod => "local period",
-            PercentType::GlobalPeriod => "global period",
-            PercentType::LocalHits => "local hits",
-            PercentType::GlobalHits => "global hits",
-        }
-    }
 }
 
 /// What the first column holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Column {
     /// Its share.
+    #[default]
     Percent,
     /// Its number of samples.
     Samples,
     /// The sum of their periods.
     Period,
+}
+
+impl Column {
+    /// What stands above it.
+    pub fn heading(self) -> &'static str {
+        match self {
+            Column::Percent => "Percent",
+            Column::Samples => "Samples",
+            Column::Period => "Period",
+        }
+    }
+
+    /// How much room it takes.
+    pub fn width(self) -> usize {
+        if self == Column::Period { 14 } else { 8 }
+    }
+
+    /// What it shows of a weight that has this share.
+    pub fn figure(self, weight: Weight, share: f64) -> String {
+        match self {
+            Column::Percent => format!("{share:.2}"),
+            Column::Samples => weight.samples.to_string(),
+            Column::Period => weight.period.to_string(),
+        }
+    }
 }
 
 /// How a listing is shown.
@@ -124,14 +141,14 @@ impl Page<'_> {
             let counts_calls = line.text.is_some() || !inlined_from.contains_key(&line.place);
             self.local_share(if counts_calls { line.with_inlined } else { line.weight }) >= WARM
         });
-        let Some(width) = lines.iter().map(|line| self.place(line).width()).max() else {
+        let Some(width) = lines.iter().map(|line| line.location(self.style.full_paths).width()).max() else {
             return Ok(());
         };
         let title = format!("Sorted summary for {} in {}", self.listing.name, self.module_name());
         writeln!(out, "{title}\n{}", rule(&title))?;
         let has_inlined = lines.iter().any(|line| line.with_inlined != line.weight);
         if has_inlined {
-            writeln!(out, "{:>1$} {2:>1$}", "Self", self.width(), "+Inlined")?;
+            writeln!(out, "{:>1$} {2:>1$}", "Self", self.style.column.width(), "+Inlined")?;
         }
         for line in lines {
             let both = if has_inlined { format!(" {}", self.cell(line.with_inlined)) } else { String::new() };
@@ -140,7 +157,7 @@ impl Page<'_> {
                     (None, Some(function)) => &format!("// in {function}"),
                     (text, _) => text.unwrap_or_default().trim_start(),
                 };
-            let place = self.place(line);
+            let place = line.location(self.style.full_paths);
             let padding = " ".repeat(width - place.width());
             let row = format!("{}{both} {place}{padding}  {text}", self.cell(line.weight));
             writeln!(out, "{}", row.trim_end())?;
@@ -150,13 +167,11 @@ impl Page<'_> {
 
     fn write_heading(&self, out: &mut impl Write) -> io::Result<()> {
         let (Listing { name, start, total, .. }, event, width) =
-            (self.listing, &self.event.name, self.width());
-        let (samples, percent) = (total.samples, self.style.percent_type.words());
-        let column = match self.style.column {
-            Column::Percent => "Percent",
-            Column::Samples => "Samples",
-            Column::Period => "Period",
-        };
+            (self.listing, &self.event.name, self.style.column.width());
+        let kind = self.style.percent_type.to_possible_value();
+        let (samples, percent) =
+            (total.samples, kind.map(|kind| kind.get_name().replace('-', " ")).unwrap_or_default());
+        let column = self.style.column.heading();
         if self.style.compact {
             let period = total.period;
             writeln!(
@@ -174,13 +189,13 @@ impl Page<'_> {
 
     fn write_source(&self, line: &Line, inlined_from: Option<&str>, out: &mut impl Write) -> io::Result<()> {
         let weight = line.with_inlined;
-        let mut about = self.place(line);
+        let mut about = line.location(self.style.full_paths);
         about.extend(inlined_from.map(|function| format!(", inlined from {function}")));
         if weight.samples > 0 {
             let unit = if self.style.column == Column::Percent { "%" } else { "" };
             about += &format!(", {}{unit} on this line", self.number(weight));
         }
-        let (width, bar) = (self.width(), if self.style.compact { "" } else { " :" });
+        let (width, bar) = (self.style.column.width(), if self.style.compact { "" } else { " :" });
         match &line.text {
             Some(text) => writeln!(out, "{:width$}{bar} {:<5} {text}  // {about}", "", line.place.number),
             None => writeln!(out, "{:width$}{bar} // {about}", ""),
@@ -201,15 +216,10 @@ impl Page<'_> {
         };
         if style.compact {
             let start = self.listing.start;
-            let cell = if weight.samples > 0 { self.cell(*weight) } else { " ".repeat(self.width()) };
-            let label =
-                if instruction.is_jump_target { format!("{:x}:", address - start) } else { String::new() };
-            write!(
-                out,
-                "{cell} {label:>9} {encoding}{} {}",
-                instruction.arrow(),
-                instruction.short_text(start)
-            )?;
+            let cell =
+                if weight.samples > 0 { self.cell(*weight) } else { " ".repeat(self.style.column.width()) };
+            let (label, text) = (instruction.label(start), instruction.short_text(start));
+            write!(out, "{cell} {label:>9} {encoding}{} {text}", instruction.arrow())?;
         } else {
             write!(out, "{} : {address:>8x}:   {encoding}{}", self.cell(*weight), instruction.text())?;
         }
@@ -217,27 +227,18 @@ impl Page<'_> {
             write!(out, "  (starts inside the instruction above)")?;
         }
         match instruction.line.filter(|_| style.print_line && self.local_share(*weight) >= WARM) {
-            Some(line) => writeln!(out, " // {}", self.place(self.listing.line(line))),
+            Some(line) => writeln!(out, " // {}", self.listing.line(line).location(style.full_paths)),
             None => writeln!(out),
         }
     }
 
-    fn width(&self) -> usize {
-        if self.style.column == Column::Period { 14 } else { 8 }
-    }
-
     fn number(&self, weight: Weight) -> String {
-        match self.style.column {
-            Column::Percent => {
-                format!("{:.2}", self.style.percent_type.share(weight, self.listing.total, self.event.total))
-            }
-            Column::Samples => weight.samples.to_string(),
-            Column::Period => weight.period.to_string(),
-        }
+        let share = self.style.percent_type.share(weight, self.listing.total, self.event.total);
+        self.style.column.figure(weight, share)
     }
 
     fn cell(&self, weight: Weight) -> String {
-        let cell = format!("{:>1$}", self.number(weight), self.width());
+        let cell = format!("{:>1$}", self.number(weight), self.style.column.width());
         match self.local_share(weight) {
             HOT.. if self.style.colors => format!("\x1b[31m{cell}\x1b[m"),
             WARM.. if self.style.colors => format!("\x1b[32m{cell}\x1b[m"),
@@ -249,11 +250,6 @@ impl Page<'_> {
         let kind =
             if self.listing.total.period > 0 { PercentType::LocalPeriod } else { PercentType::LocalHits };
         kind.share(weight, self.listing.total, self.event.total)
-    }
-
-    fn place(&self, line: &Line) -> String {
-        let place = &line.place;
-        if self.style.full_paths { format!("{}:{}", place.path, place.number) } else { place.to_string() }
     }
 
     fn module_name(&self) -> &str {

@@ -1,10 +1,12 @@
 //! A comparison as JSON. Keys may be added, never removed.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 
 use perfpipe_engine::EventSummary;
 use perfpipe_profile::diff::{Change, Comparison, Key};
 use serde_json::{Value, json};
+
+use crate::json::write_line;
 
 /// Writes the comparisons, the rows that fail the gate, and the warnings as one object.
 pub fn write(
@@ -19,10 +21,7 @@ pub fn write(
         json!({"name": after.name, "before": totals(before), "after": totals(after), "rows": rows})
     });
     let whole = json!({"events": events.collect::<Vec<_>>(), "failures": failures, "warnings": warnings});
-    let mut out = BufWriter::new(out);
-    serde_json::to_writer(&mut out, &whole)?;
-    out.write_all(b"\n")?;
-    out.flush()
+    write_line(&whole, out)
 }
 
 fn totals(event: &EventSummary) -> Value {

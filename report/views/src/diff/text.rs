@@ -41,16 +41,10 @@ fn write_totals(comparison: &Comparison<'_>, style: &Style<'_>, out: &mut dyn Wr
     let [before, after] = comparison.events.map(|event| event.total);
     let growth = 100.0 * (after.period as f64 / before.period.max(1) as f64 - 1.0);
     writeln!(out, "# Event '{}'", comparison.events[1].name)?;
-    writeln!(
-        out,
-        "# Before: {} samples, event count {}, in {}",
-        before.samples, before.period, style.inputs[0]
-    )?;
-    writeln!(
-        out,
-        "# After:  {} samples, event count {} ({growth:+.1}%), in {}",
-        after.samples, after.period, style.inputs[1]
-    )?;
+    let [old, new] =
+        [before, after].map(|total| format!("{} samples, event count {}", total.samples, total.period));
+    writeln!(out, "# Before: {old}, in {}", style.inputs[0])?;
+    writeln!(out, "# After:  {new} ({growth:+.1}%), in {}", style.inputs[1])?;
     writeln!(
         out,
         "# Delta is the change in share, and {NOISE} marks one within sampling noise. Ratio compares event counts.\n#"

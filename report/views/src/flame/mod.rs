@@ -1,19 +1,17 @@
 //! Flame graphs of one profile, or of the change between two: a page to explore, and a still picture.
 
-mod label;
 mod names;
 pub mod page;
 mod palette;
 pub mod picture;
-mod stacks;
 
 use perfpipe_common::EventIndex;
 use perfpipe_engine::workers::Workers;
 use perfpipe_profile::{Profile, Weight};
 use serde::Serialize;
 
-use self::names::Names;
-use self::stacks::Stacks;
+use self::names::{Names, Numbers};
+use crate::spelled::{self, Part};
 
 /// Indexes of what a graph has one of for each profile. A single profile counts as `AFTER`.
 const AFTER: usize = 0;
@@ -28,6 +26,12 @@ pub struct Style {
     pub icicle: bool,
     /// Stacks merge from their leaves.
     pub reverse: bool,
+    /// That of a picture, in pixels.
+    #[serde(skip)]
+    pub width: u32,
+    /// A picture leaves out narrower ones. In pixels.
+    #[serde(skip)]
+    pub narrowest_box: f64,
 }
 
 /// A profile, and those of its events that the graph shows.
@@ -36,6 +40,19 @@ struct Side<'a> {
     profile: &'a Profile,
     events: &'a [EventIndex],
 }
+
+/// What sets apart stacks that have the same functions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Origin {
+    event: u32,
+    side: u32,
+    thread: u32,
+    /// How many of the innermost functions are inlined into the one that the samples count for.
+    inlined: u32,
+}
+
+/// Its numbers are functions, from the command to the leaf.
+type Row<'a> = spelled::Row<'a, Origin>;
 
 #[derive(Debug)]
 struct Event {
@@ -49,18 +66,15 @@ pub struct Graph {
     is_difference: bool,
     events: Vec<Event>,
     names: Names,
-    stacks: Stacks,
+    stacks: Vec<Part<Origin>>,
     warnings: Vec<String>,
 }
 
 impl Graph {
     /// The graph of these events of a profile.
     pub fn new(profile: &Profile, events: &[EventIndex], workers: Workers) -> Graph {
-        Graph::of_sides(
-            &[Side { profile, events }],
-            profile.warnings.iter().map(ToString::to_string).collect(),
-            workers,
-        )
+        let warnings = profile.warnings.iter().map(ToString::to_string).collect();
+        Graph::of_sides(&[Side { profile, events }], warnings, workers)
     }
 
     /// Each of `pairs` is an event of `before` and the same event of `after`. `notes` are about
@@ -91,10 +105,12 @@ impl Graph {
             }
         };
         let names = Names::new(sides);
+        let stacks = (0..).zip(sides).zip(&names.sides);
+        let stacks = stacks.flat_map(|((number, side), numbers)| side.stacks(number, numbers, workers));
         Graph {
             is_difference: sides.len() > 1,
             events: (0..sides[AFTER].events.len()).map(event).collect(),
-            stacks: Stacks::new(sides, &names, workers),
+            stacks: stacks.collect(),
             names,
             warnings,
         }
@@ -104,6 +120,29 @@ impl Graph {
     fn busiest_event(&self) -> usize {
         let samples = |&number: &usize| self.events[number].totals.map(|total| total.samples);
         (0..self.events.len()).rev().max_by_key(samples).unwrap_or(0)
+    }
+}
+
+impl Side<'_> {
+    fn stacks(&self, side: u32, numbers: &Numbers, workers: Workers) -> Vec<Part<Origin>> {
+        Part::all(self.profile, workers, |part, stack, frames| {
+            let (context, own) = (stack.context.0 as usize, self.profile.context(stack.context).event);
+            for (event, _) in (0..).zip(self.events).filter(|(_, shown)| **shown == own) {
+                let inlined = frames.iter().position(|&id| !self.profile.frame(id).is_inlined()).unwrap_or(0);
+                let origin = Origin {
+                    event,
+                    side,
+                    thread: numbers.thread_of_context[context],
+                    inlined: inlined as u32,
+                };
+                let calls = frames.iter().rev().map(|id| numbers.function_of_frame[id.0 as usize]);
+                part.push(
+                    numbers.function_of_context[context].into_iter().chain(calls),
+                    origin,
+                    stack.weight,
+                );
+            }
+        })
     }
 }
 

@@ -16,8 +16,9 @@ use serde::Serialize;
 
 use super::names::{Function, Thread};
 use super::palette::{self, SCALE, Scale};
-use super::stacks::Row;
-use super::{Graph, Style, label};
+
+use super::{Graph, Row, Style};
+use crate::{spelled, wording};
 
 const STACKS_PER_BLOCK: usize = 1 << 14;
 const MARKUP: &str = include_str!("page/page.html");
@@ -66,7 +67,8 @@ type FunctionEntry<'a> = (&'a str, String, &'a str, &'static str, String);
 
 /// Writes the graph as one HTML page that needs no network.
 pub fn write(graph: &Graph, style: &Style, workers: Workers, out: &mut dyn Write) -> io::Result<()> {
-    let rows = graph.stacks.sorted(workers);
+    let rows =
+        spelled::merged(&graph.stacks, workers, |a, b| (a.numbers, a.origin).cmp(&(b.numbers, b.origin)));
     let events = graph.events.iter().map(|event| {
         let [after, before] = event.totals;
         let totals = [after.period, after.samples, before.period, before.samples];
@@ -82,7 +84,7 @@ pub fn write(graph: &Graph, style: &Style, workers: Workers, out: &mut dyn Write
         threads: &graph.names.threads,
         warnings: &graph.warnings,
         stack_count: rows.len(),
-        frame_count: rows.iter().map(|row| row.functions.len()).sum(),
+        frame_count: rows.iter().map(|row| row.numbers.len()).sum(),
     };
     // Without a `<`, nothing can end a script or begin a comment.
     let description = serde_json::to_string(&description)?.replace('<', "\\u003c");
@@ -100,13 +102,13 @@ pub fn write(graph: &Graph, style: &Style, workers: Workers, out: &mut dyn Write
 fn describe(function: &Function) -> FunctionEntry<'_> {
     let marks = [(function.is_command, 'c'), (function.is_kernel, 'k'), (function.is_inlined, 'i')];
     let letters = marks.into_iter().filter_map(|(holds, letter)| holds.then_some(letter)).collect();
-    let short = label::short_name(&function.name).unwrap_or_default();
+    let short = wording::short_name(&function.name).unwrap_or_default();
     (&function.name, short, &function.binary, palette::colour(function), letters)
 }
 
 fn encode(rows: &[Row<'_>]) -> io::Result<String> {
     let (mut bytes, mut previous) = (Vec::new(), &[][..]);
-    for &Row { functions, origin, weight } in rows {
+    for &Row { numbers: functions, origin, weight } in rows {
         let shared = functions.iter().zip(previous).take_while(|(new, old)| new == old).count();
         let rest = &functions[shared..];
         let head =

@@ -9,8 +9,8 @@ use perfpipe_engine::workers::{Workers, share_out};
 use perfpipe_profile::{Bucket, Profile};
 use prefetch_index::prefetch_index;
 pub use style::{GraphOption, GraphStyle, Mode, Order, Value};
-pub use tree::Path;
-use tree::{LOOKAHEAD, TreeBuilder};
+use tree::LOOKAHEAD;
+pub use tree::{Path, TreeBuilder};
 
 use super::classes::Classes;
 use super::rows::{RowCache, RowKey, Rows};
@@ -57,13 +57,8 @@ impl<'a> Graphs<'a> {
         workers: Workers,
     ) -> Self {
         let numbers: HashMap<RowKey, u32> = wanted.zip(0..).collect();
-        let mut graphs = Graphs {
-            rows,
-            style,
-            functions: node_classes(rows.profile, style.by_line),
-            numbers,
-            found: Vec::new(),
-        };
+        let functions = node_classes(rows.profile, style.by_line);
+        let mut graphs = Graphs { rows, style, functions, numbers, found: Vec::new() };
         let mut finders = workers.states(|| Finder {
             found: vec![Vec::new(); graphs.numbers.len()],
             cache: RowCache::new(rows.frame_classes()),
@@ -104,10 +99,10 @@ impl<'a> Graphs<'a> {
     }
 
     pub(crate) fn builder(&self) -> TreeBuilder<'_> {
-        TreeBuilder::new(&self.functions, self.style)
+        TreeBuilder::new(&self.functions)
     }
 
-    /// Appends the graph of a row whose own column shows `row_period`, of an event with `total` in all.
+    /// Appends the graph of a wanted row whose own column shows `row_period`, of an event with `total` in all.
     pub(crate) fn print(
         &self,
         row: RowKey,
@@ -116,11 +111,8 @@ impl<'a> Graphs<'a> {
         builder: &mut TreeBuilder<'_>,
         text: &mut Vec<u8>,
     ) {
-        let found = self
-            .numbers
-            .get(&row)
-            .into_iter()
-            .flat_map(|&row| self.found.iter().map(move |found| &found[row as usize]));
+        let number = self.numbers[&row] as usize;
+        let found = self.found.iter().map(|found| &found[number]);
         let bucket_of = |occurrence: &Occurrence| &self.rows.profile.buckets[usize::from(occurrence.bucket)];
         let path_of = |occurrence: &Occurrence| {
             let bucket = bucket_of(occurrence);
@@ -141,7 +133,7 @@ impl<'a> Graphs<'a> {
                 paths.push(path_of(occurrence));
             }
         }
-        let tree = builder.build(paths, total);
+        let tree = builder.build(None, paths, &self.style, total);
         print::Printer { profile: self.rows.profile, style: self.style, total, text }
             .print(&tree, row_period);
     }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::io::Write;
 
 use perfpipe_engine::FrameId;
-use perfpipe_profile::{Profile, Weight, percent};
+use perfpipe_profile::{Profile, Weight, percent, sum};
 
 use super::style::Value;
 use super::tree::Node;
@@ -63,13 +63,11 @@ impl Printer<'_> {
         let is_fractal = self.style.mode == Mode::Fractal;
         let whole = if is_fractal { fork.period } else { self.total };
         let shown = &node.children[..node.children.len().min(self.style.limit)];
-        let mut rest = fork;
-        for child in shown {
-            rest = Weight {
-                period: rest.period.saturating_sub(child.total().period),
-                samples: rest.samples - child.total().samples,
-            };
-        }
+        let drawn = sum(shown.iter().map(Node::total));
+        let rest = Weight {
+            period: fork.period.saturating_sub(drawn.period),
+            samples: fork.samples - drawn.samples,
+        };
         let shows_rest = is_fractal && !shown.is_empty() && rest.period > 0;
 
         for (index, child) in shown.iter().enumerate() {

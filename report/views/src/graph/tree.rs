@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 
 use perfpipe_engine::FrameId;
-use perfpipe_profile::Weight;
+use perfpipe_profile::{Weight, sum};
 use prefetch_index::prefetch_index;
 
 use super::{GraphStyle, Mode, Order};
@@ -27,10 +27,8 @@ pub struct Path<'a> {
 impl Path<'_> {
     #[inline]
     fn prefetch(&self, order: Order) {
-        prefetch_index(
-            self.frames,
-            if order == Order::Caller { self.frames.len().saturating_sub(1) } else { 0 },
-        );
+        let next = if order == Order::Caller { self.frames.len().saturating_sub(1) } else { 0 };
+        prefetch_index(self.frames, next);
     }
 
     /// Takes off the frame that comes next in `order`.
@@ -57,9 +55,7 @@ pub struct Node {
 
 impl Node {
     pub fn total(&self) -> Weight {
-        let mut total = self.own;
-        total += self.below;
-        total
+        sum([self.own, self.below])
     }
 }
 
@@ -74,96 +70,102 @@ struct Branch {
 
 /// One worker's room for building trees.
 #[derive(Debug)]
-pub(crate) struct TreeBuilder<'a> {
+pub struct TreeBuilder<'a> {
     functions: &'a Classes,
-    style: GraphStyle,
     /// For each function. All are blank between two forks.
     branches: Vec<Branch>,
+    /// The function that each path goes on into, and the distinct ones among those.
+    taken: Vec<u32>,
+    met: Vec<u32>,
 }
 
 impl<'a> TreeBuilder<'a> {
-    pub(super) fn new(functions: &'a Classes, style: GraphStyle) -> Self {
-        TreeBuilder { functions, style, branches: vec![Branch::default(); functions.examples.len()] }
+    /// The frames of each class of `functions` are one to it.
+    pub fn new(functions: &'a Classes) -> Self {
+        let branches = vec![Branch::default(); functions.examples.len()];
+        TreeBuilder { functions, branches, taken: Vec::new(), met: Vec::new() }
     }
 
-    /// `total` is the period that the threshold is a share of.
-    pub(super) fn build(&mut self, paths: Vec<Path<'_>>, total: u64) -> Node {
-        let mut root = Node::default();
-        self.grow(&mut root, paths, total);
-        root
+    /// Each function that comes next on some of the paths, heaviest first, with what is left of those.
+    pub fn split<'p>(&mut self, mut paths: Vec<Path<'p>>, order: Order) -> Vec<(FrameId, Vec<Path<'p>>)> {
+        self.step(&mut paths, order);
+        self.deal_out(paths, 0)
     }
 
-    fn grow(&mut self, node: &mut Node, mut paths: Vec<Path<'_>>, total: u64) {
-        let (mut met, mut functions) = (Vec::new(), Vec::with_capacity(paths.len()));
+    /// The tree that begins with `first`. `total` is the period that the threshold is a share of.
+    pub(super) fn build(
+        &mut self,
+        first: Option<FrameId>,
+        mut paths: Vec<Path<'_>>,
+        style: &GraphStyle,
+        total: u64,
+    ) -> Node {
+        let mut node = Node { frames: Vec::from_iter(first), ..Node::default() };
         loop {
-            self.step(node, &mut paths, &mut functions, &mut met);
+            node.own = self.step(&mut paths, style.order);
             // While all paths go the same way, they lengthen this node.
-            let (&[only], false, 0) = (met.as_slice(), node.frames.is_empty(), node.own.samples) else {
-                break;
-            };
+            let (&[only], Some(_), 0) = (self.met.as_slice(), first, node.own.samples) else { break };
             node.frames.push(FrameId(self.functions.examples[only as usize]));
             self.branches[only as usize] = Branch::default();
         }
-
-        met.iter().for_each(|&function| node.below += self.branches[function as usize].weight);
-        let whole = if self.style.mode == Mode::Fractal { node.below.period } else { total };
-        let least = self.style.least_period(whole);
-        let mut shown: Vec<u32> = met
-            .iter()
-            .copied()
-            .filter(|&function| self.branches[function as usize].weight.period >= least)
-            .collect();
-        shown.sort_unstable_by_key(|&function| (Reverse(self.branches[function as usize].weight), function));
-        let mut parts = Vec::with_capacity(shown.len());
-        for &function in &shown {
-            let branch = &mut self.branches[function as usize];
-            branch.child = Some(parts.len());
-            parts.push(Vec::with_capacity(branch.paths));
+        node.below = sum(self.met.iter().map(|&function| self.branches[function as usize].weight));
+        let least = style.least_period(if style.mode == Mode::Fractal { node.below.period } else { total });
+        for (frame, paths) in self.deal_out(paths, least) {
+            node.children.push(self.build(Some(frame), paths, style, total));
         }
-        for (path, function) in paths.into_iter().zip(functions) {
-            self.branches[function as usize].child.inspect(|&child| parts[child].push(path));
-        }
-        met.iter().for_each(|&function| self.branches[function as usize] = Branch::default());
-
-        for (function, paths) in shown.into_iter().zip(parts) {
-            let mut child =
-                Node { frames: vec![FrameId(self.functions.examples[function as usize])], ..Node::default() };
-            self.grow(&mut child, paths, total);
-            node.children.push(child);
-        }
+        node
     }
 
-    /// Takes the next frame off every path, and weighs the branches. `functions` gets each path's
-    /// function, and `met` the distinct ones. Paths that have no more frames end in `node`.
-    fn step(
-        &mut self,
-        node: &mut Node,
-        paths: &mut Vec<Path<'_>>,
-        functions: &mut Vec<u32>,
-        met: &mut Vec<u32>,
-    ) {
-        functions.clear();
+    /// Ends the fork that `step` has weighed. Branches with less than `least` period are dropped.
+    fn deal_out<'p>(&mut self, paths: Vec<Path<'p>>, least: u64) -> Vec<(FrameId, Vec<Path<'p>>)> {
+        let TreeBuilder { functions, branches, taken, met } = self;
+        let mut shown = met.clone();
+        shown.retain(|&function| branches[function as usize].weight.period >= least);
+        shown.sort_unstable_by_key(|&function| (Reverse(branches[function as usize].weight), function));
+        let mut parts = Vec::with_capacity(shown.len());
+        if met.len() == 1 {
+            // A run of calls with no fork needs no more memory.
+            parts.push(paths);
+        } else {
+            for &function in &shown {
+                let branch = &mut branches[function as usize];
+                branch.child = Some(parts.len());
+                parts.push(Vec::with_capacity(branch.paths));
+            }
+            for (path, &function) in paths.into_iter().zip(&*taken) {
+                branches[function as usize].child.inspect(|&child| parts[child].push(path));
+            }
+        }
+        met.iter().for_each(|&function| branches[function as usize] = Branch::default());
+        shown.into_iter().map(|function| FrameId(functions.examples[function as usize])).zip(parts).collect()
+    }
+
+    /// Takes the next frame off every path, and weighs the branches. Gives the weight of the paths that had none.
+    fn step(&mut self, paths: &mut Vec<Path<'_>>, order: Order) -> Weight {
+        let TreeBuilder { functions, branches, taken, met } = self;
+        taken.clear();
         met.clear();
-        let mut kept = 0;
+        let (mut kept, mut ended) = (0, Weight::default());
         for position in 0..paths.len() {
-            paths.get(position + LOOKAHEAD).inspect(|later| later.prefetch(self.style.order));
+            paths.get(position + LOOKAHEAD).inspect(|later| later.prefetch(order));
             let mut path = paths[position];
-            let Some(frame) = path.advance(self.style.order) else {
-                node.own += path.weight;
+            let Some(frame) = path.advance(order) else {
+                ended += path.weight;
                 continue;
             };
-            let function = self.functions.of[frame.0 as usize];
-            let branch = &mut self.branches[function as usize];
+            let function = functions.of[frame.0 as usize];
+            let branch = &mut branches[function as usize];
             if branch.paths == 0 {
                 met.push(function);
             }
             branch.paths += 1;
             branch.weight += path.weight;
-            functions.push(function);
+            taken.push(function);
             paths[kept] = path;
             kept += 1;
         }
         paths.truncate(kept);
+        ended
     }
 }
 

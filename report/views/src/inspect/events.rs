@@ -12,23 +12,27 @@ use super::{attr, joined};
 const NAMELESS_GROUP: &[u8] = b"{anon_group}";
 
 /// What to say of each event besides its name.
-#[derive(Clone, Copy, Debug)]
+#[derive(clap::Args, Clone, Copy, Debug)]
 pub struct Details {
-    /// How often each event samples.
-    pub rate: bool,
-    /// Every attribute that is set.
-    pub attr: bool,
-    /// The fields of tracepoints.
-    pub trace_fields: bool,
-    /// A group takes one line, with the details of its leader.
-    pub groups: bool,
+    /// Show how often each event samples
+    #[arg(short = 'F', long)]
+    freq: bool,
+    /// Show each group of events on one line
+    #[arg(short, long)]
+    group: bool,
+    /// Show every attribute that is set
+    #[arg(short, long)]
+    verbose: bool,
+    /// Show the fields of tracepoints
+    #[arg(long)]
+    trace_fields: bool,
 }
 
-/// A line for each event.
+/// A line for each event, or for a group with the details of its leader.
 pub fn list(recording: Recording, details: Details) -> Result<Vec<String>> {
     let attr_size = recording.placement.attr_size;
     let metadata = final_metadata(recording)?;
-    let mut groups = metadata.features.groups().filter(|_| details.groups).unwrap_or_default();
+    let mut groups = metadata.features.groups().filter(|_| details.group).unwrap_or_default();
     groups.retain(|group| group.members > 1);
     let (mut lines, mut next_leader) = (Vec::new(), 0);
     for (index, event) in metadata.events.iter() {
@@ -40,11 +44,11 @@ pub fn list(recording: Recording, details: Details) -> Result<Vec<String>> {
         let name = group
             .map_or_else(|| printable(&event.name()).into(), |group| group_name(group, &metadata.events));
         let mut facts = Vec::new();
-        if details.attr {
+        if details.verbose {
             facts.extend(
                 attr::fields(&event.attr, attr_size).iter().map(|(name, value)| format!("{name}: {value}")),
             );
-        } else if details.rate {
+        } else if details.freq {
             let unit = if event.attr.flags.contains(AttrFlags::FREQ) { "freq" } else { "period" };
             facts.push(format!("sample_{unit}={}", event.attr.sample_period));
         }

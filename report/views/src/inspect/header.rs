@@ -1,6 +1,5 @@
 //! The block of comments that tells where and how a recording was made.
 
-use std::io::{self, Write};
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -20,8 +19,8 @@ const FEATURE_NAMES: &str = "TRACING_DATA BUILD_ID HOSTNAME OSRELEASE VERSION AR
 const CLOCK_NAMES: [(i32, &str); 5] =
     [(0, "realtime"), (1, "monotonic"), (4, "monotonic_raw"), (7, "boottime"), (11, "tai")];
 
-/// Writes the block. `full` adds the topology of the machine.
-pub fn header(recording: &Recording, path: &Path, full: bool, out: &mut dyn Write) -> io::Result<()> {
+/// The text of the block. `full` adds the topology of the machine.
+pub fn header(recording: &Recording, path: &Path, full: bool) -> String {
     let (placement, is_pipe) = (&recording.placement, recording.form == Form::Pipe);
     let offset = if is_pipe { 0 } else { placement.data_offset.0 };
     let mut lines = vec![
@@ -54,7 +53,7 @@ pub fn header(recording: &Recording, path: &Path, full: bool, out: &mut dyn Writ
         lines.push(format!("missing features: {missing}"));
     }
     let comments = |lines: &[String]| lines.iter().map(|line| format!("# {line}\n")).collect::<String>();
-    out.write_all([&comments(&lines), "# ========\n#\n", &comments(&features)].concat().as_bytes())
+    [&comments(&lines), "# ========\n#\n", &comments(&features)].concat()
 }
 
 /// A recording does not store its date.

@@ -5,13 +5,14 @@ pub mod build_ids;
 mod describe;
 mod dump;
 pub mod events;
+pub(crate) mod hardware;
 mod header;
 mod stats;
 mod topology;
 
 use std::fmt;
 
-pub use describe::describe;
+pub(crate) use describe::describe;
 pub use dump::dump;
 pub use header::header;
 pub use stats::stats;
@@ -31,14 +32,10 @@ fn joined(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> St
 
 /// Rising numbers as a list such as `0-3,8`.
 fn ranges(numbers: impl IntoIterator<Item = u64>) -> String {
-    let mut runs: Vec<(u64, u64)> = Vec::new();
-    for number in numbers {
-        match runs.last_mut() {
-            Some((_, last)) if last.checked_add(1) == Some(number) => *last = number,
-            _ => runs.push((number, number)),
-        }
-    }
-    let run =
-        |(first, last): (u64, u64)| if first == last { first.to_string() } else { format!("{first}-{last}") };
-    joined(runs.into_iter().map(run), ",")
+    let numbers = Vec::from_iter(numbers);
+    let runs = numbers.chunk_by(|a, b| a.checked_add(1) == Some(*b)).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    joined(runs, ",")
 }

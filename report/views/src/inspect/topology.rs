@@ -4,6 +4,7 @@ use perfpipe_common::features::{Cache, CpuPlace, CpuTopology, MemoryTopology, Nu
 use perfpipe_common::text::printable;
 use perfpipe_common::{FeatureId as F, Features};
 
+use super::hardware::with_unit;
 use super::ranges;
 
 /// Whether a section is shown only on request.
@@ -25,19 +26,16 @@ pub fn lines(id: F, features: &Features) -> Option<Vec<String>> {
         F::CACHE => {
             lines.push("CPU cache info:".to_owned());
             for Cache { level, kind, size, cpus } in features.caches()? {
-                lines.push(format!(
-                    " L{level} {:<15} {:>8} [{}]",
-                    printable(kind),
-                    printable(size),
-                    printable(cpus)
-                ));
+                let [kind, size, cpus] = [kind, size, cpus].map(printable);
+                lines.push(format!(" L{level} {kind:<15} {size:>8} [{cpus}]"));
             }
         }
         F::MEM_TOPOLOGY => {
             let MemoryTopology { block_size, nodes } = features.memory_topology()?;
             lines.push(format!("memory nodes (nr {}, block size {block_size:#x}):", nodes.len()));
             for node in nodes {
-                let size = with_unit(block_size.saturating_mul(node.blocks().count() as u64));
+                let bytes = block_size.saturating_mul(node.blocks().count() as u64);
+                let size = with_unit(bytes, 2).unwrap_or_else(|| format!("{bytes}B"));
                 lines.push(format!(" {:3} [{size}]: {}", node.number, ranges(node.blocks())));
             }
         }
@@ -65,13 +63,4 @@ fn cpus(topology: &CpuTopology<'_>, lines: &mut Vec<String>) {
         let die = die.map(|die| format!(" Die ID {die},")).unwrap_or_default();
         lines.push(format!("CPU {cpu}: Core ID {core},{die} Socket ID {socket}"));
     }
-}
-
-/// In the largest unit that it has at least two of.
-fn with_unit(bytes: u64) -> String {
-    let (shift, unit) = [(30, 'G'), (20, 'M'), (10, 'K')]
-        .into_iter()
-        .find(|(shift, _)| bytes >> shift > 1)
-        .unwrap_or((0, 'B'));
-    format!("{}{unit}", bytes >> shift)
 }

@@ -17,7 +17,7 @@ const MOST_TEXT: usize = 16 << 20;
 const SHORT: usize = 48;
 
 /// What to say of a place.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Style {
     /// A line of a callchain.
     Frame(Fields),
@@ -28,6 +28,7 @@ pub enum Style {
     /// An object of a callchain, with a comma after it.
     JsonFrame,
     /// Members of a sample's object.
+    #[default]
     JsonMembers,
 }
 
@@ -44,20 +45,22 @@ pub struct CodeTexts(Vec<Store>);
 impl CodeTexts {
     #[inline]
     pub fn in_style(&mut self, style: Style, shared: &Shared<'_>) -> &mut Store {
+        let names_version = shared.scene.names_version;
+        let empty = || Store { style, names_version, ..Store::default() };
         let position = self.0.iter().position(|store| store.style == style).unwrap_or_else(|| {
-            self.0.push(Store::new(style, shared));
+            self.0.push(empty());
             self.0.len() - 1
         });
         let store = &mut self.0[position];
-        if store.bytes.len() > MOST_TEXT || store.names_version != shared.scene.names_version {
-            *store = Store::new(style, shared);
+        if store.bytes.len() > MOST_TEXT || store.names_version != names_version {
+            *store = empty();
         }
         store
     }
 }
 
 /// The texts of one style.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Store {
     style: Style,
     cache: AddressCache,
@@ -73,19 +76,6 @@ pub struct Store {
 }
 
 impl Store {
-    fn new(style: Style, shared: &Shared<'_>) -> Store {
-        Store {
-            style,
-            cache: AddressCache::default(),
-            numbers: HashMap::default(),
-            texts: Vec::new(),
-            bytes: Vec::new(),
-            names_version: shared.scene.names_version,
-            chain: Vec::new(),
-            found: Vec::new(),
-        }
-    }
-
     #[inline]
     pub fn write(&mut self, code: CodeAddress, shared: &Shared<'_>, out: &mut Vec<u8>) -> Text {
         let start = self.find(code, shared);

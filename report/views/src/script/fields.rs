@@ -10,8 +10,8 @@ use perfpipe_common::{EventAttr, EventIndex, FeatureId, Metadata};
 use perfpipe_engine::tracepoints::Printers;
 use perfpipe_itrace::samples_branches;
 
-use super::registers::RegisterNames;
 use super::{Format, Script};
+use crate::inspect::hardware::RegisterNames;
 
 bitflags! {
     /// The names are perf's, in capitals.
@@ -117,11 +117,8 @@ impl FromStr for FieldOption {
         for word in words {
             let name = word.strip_prefix(['+', '-']).unwrap_or(word);
             let field = Fields::from_name(&name.to_ascii_uppercase()).ok_or_else(|| {
-                format!(
-                    "the field `{}` is not supported; choose from {}",
-                    name.escape_debug(),
-                    Fields::all().names()
-                )
+                let (name, all) = (name.escape_debug(), Fields::all().names());
+                format!("the field `{name}` is not supported; choose from {all}")
             })?;
             option.added.set(field, !word.starts_with('-'));
             option.removed.set(field, word.starts_with('-'));
@@ -149,7 +146,7 @@ pub struct Layouts {
 }
 
 impl Layouts {
-    pub fn new(metadata: &Metadata, script: &Script<'_>) -> Result<Layouts> {
+    pub fn new(metadata: &Metadata, script: &Script, format: Format) -> Result<Layouts> {
         let names: Vec<String> =
             metadata.events.iter().map(|(_, event)| printable(&event.name()).into()).collect();
         let width = names.iter().map(String::len).max().unwrap_or(0);
@@ -157,18 +154,14 @@ impl Layouts {
         let has_branches = metadata.events.iter().any(|(_, event)| samples_branches(&event.attr));
         let mut layouts = Layouts { events: Vec::new(), registers };
         for ((_, event), name) in metadata.events.iter().zip(&names) {
-            let has_callchain = script.callchains && event.attr.sample_type.contains(F::CALLCHAIN);
-            let fields = fields_of(&event.attr, has_callchain, has_branches, script.fields, name)?;
-            let name = match script.format {
+            let has_callchain = !script.hide_call_graph && event.attr.sample_type.contains(F::CALLCHAIN);
+            let fields = fields_of(&event.attr, has_callchain, has_branches, &script.fields, name)?;
+            let name = match format {
                 Format::Text => format!("{name:>width$}: ").into_bytes(),
                 Format::Jsonl => serde_json::to_vec(name)?,
             };
-            layouts.events.push(Layout {
-                fields,
-                has_callchain,
-                is_branch: samples_branches(&event.attr),
-                name,
-            });
+            let is_branch = samples_branches(&event.attr);
+            layouts.events.push(Layout { fields, has_callchain, is_branch, name });
         }
         Ok(layouts)
     }

@@ -1,5 +1,7 @@
 //! What a sample says of a memory access. The bit fields are those of `union perf_mem_data_src`.
 
+use crate::inspect::hardware::with_unit;
+
 const NONE: &str = "N/A";
 
 pub fn describe_source(source: u64) -> String {
@@ -73,8 +75,7 @@ fn any_of(bits: u64, names: &[&str]) -> String {
 }
 
 pub fn describe_page(size: u64) -> String {
-    let unit = [(30, "G"), (20, "M"), (10, "K"), (0, "")].into_iter().find(|(shift, _)| size >> shift != 0);
-    unit.map_or(NONE.to_owned(), |(shift, unit)| format!("{}{unit}", size >> shift))
+    with_unit(size, 1).unwrap_or_else(|| if size == 0 { NONE.to_owned() } else { size.to_string() })
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! perf's text for a sample, and for the records between samples.
 
 use perfpipe_common::abi::{CpuMode, Misc, RecordType, SampleFormat, event_type};
-use perfpipe_common::records::{AuxError, Branch, SampleId, SampleTail};
+use perfpipe_common::records::{AuxError, Branch, Registers, SampleId, SampleTail};
 use perfpipe_common::text::printable;
 use perfpipe_common::{EventAttr, Pid, Record, Tid, Timestamp, VirtAddr};
 use perfpipe_engine::model::ThreadName;
@@ -13,6 +13,7 @@ use super::code::{Style, write_binary};
 use super::fields::{Fields, Layout};
 use super::{Shared, Worker, count_leaf, memory};
 use crate::inspect;
+use crate::inspect::hardware::{self, RegisterNames};
 
 /// The software events whose `addr` is worth a name: all page faults, minor ones and major ones.
 const PAGE_FAULTS: [u64; 3] = [2, 5, 6];
@@ -131,12 +132,8 @@ fn start_line(
     if fields.contains(Fields::TIME) {
         let time = origin.time.filter(|time| time.0 != u64::MAX).unwrap_or_default().0.saturating_sub(base.0);
         let (out, fraction) = (out.decimal(time / 1_000_000_000, 5).put("."), time % 1_000_000_000);
-        if shared.script.nanoseconds {
-            out.zero_padded(fraction, 9)
-        } else {
-            out.zero_padded(fraction / 1000, 6)
-        }
-        .put(": ");
+        if shared.script.ns { out.zero_padded(fraction, 9) } else { out.zero_padded(fraction / 1000, 6) }
+            .put(": ");
     }
 }
 
@@ -202,21 +199,18 @@ fn after_code(
     out: &mut Vec<u8>,
 ) {
     if fields.contains(Fields::IREGS) {
-        shared.layouts.registers.write(&tail.interrupt_registers, hit.attr.sample_regs_intr, out);
+        write_registers(shared.layouts.registers, &tail.interrupt_registers, hit.attr.sample_regs_intr, out);
     }
     if fields.contains(Fields::UREGS) {
-        shared.layouts.registers.write(&tail.user_registers, hit.attr.sample_regs_user, out);
+        write_registers(shared.layouts.registers, &tail.user_registers, hit.attr.sample_regs_user, out);
     }
     for branch in tail.branches.iter().filter(|_| fields.intersects(Fields::BRANCHES)) {
         let is_symbolic = fields.contains(Fields::BRSTACKSYM) && !fields.contains(Fields::BRSTACK);
         out.put(if is_symbolic { "" } else { " " });
         for end in [branch.from, branch.to] {
             if is_symbolic {
-                worker.code.in_style(Style::BranchSymbol(fields), shared).write(
-                    hit.anywhere(end),
-                    shared,
-                    out,
-                );
+                let symbols = worker.code.in_style(Style::BranchSymbol(fields), shared);
+                symbols.write(hit.anywhere(end), shared, out);
             } else {
                 write_branch_address(end, hit, fields, shared, out);
             }
@@ -235,6 +229,19 @@ fn after_code(
     }
 }
 
+fn write_registers(names: RegisterNames, registers: &Registers<'_>, mask: u64, out: &mut Vec<u8>) {
+    if !registers.values.is_empty() {
+        out.put(" ABI:").decimal(registers.abi, 0).put(" ");
+    }
+    for (number, value) in hardware::numbered(registers, mask) {
+        match names.own_name(number) {
+            Some(name) => out.padded(name, 5),
+            None => out.padded(&format!("{}{number}", names.prefix), 5),
+        };
+        out.put(":0x").hex(value, 0).put(" ");
+    }
+}
+
 fn write_branch_address(
     address: VirtAddr,
     hit: &Hit<'_>,
@@ -250,35 +257,14 @@ fn write_branch_address(
 }
 
 fn write_branch_flags(branch: &Branch, attr: &EventAttr, out: &mut Vec<u8>) {
-    /// The kernel's `PERF_BR_*` values.
-    const KINDS: [&str; 15] = [
-        "",
-        "COND",
-        "UNCOND",
-        "IND",
-        "CALL",
-        "IND_CALL",
-        "RET",
-        "SYSCALL",
-        "SYSRET",
-        "COND_CALL",
-        "COND_RET",
-        "ERET",
-        "IRQ",
-        "SERROR",
-        "NO_TX",
-    ];
     let prediction = match (branch.predicted, branch.mispredicted) {
         (true, _) => "P/",
         (_, true) => "M/",
         _ => "-/",
     };
-    out.put(prediction).put(if branch.in_transaction { "X/" } else { "-/" }).put(if branch.aborted {
-        "A/"
-    } else {
-        "-/"
-    });
-    out.decimal(branch.cycles, 0).put("/").put(KINDS.get(usize::from(branch.kind)).unwrap_or(&""));
+    out.put(prediction).put(if branch.in_transaction { "X/" } else { "-/" });
+    out.put(if branch.aborted { "A/" } else { "-/" });
+    out.decimal(branch.cycles, 0).put("/").put(hardware::branch_kind(branch));
     // Newer perfs always show this field, and 6.1 never does.
     if branch.speculation != 0 || attr.branch_sample_type == TRACED_BRANCHES {
         const SPECULATION: [&str; 4] = ["-", "SPEC_WRONG_PATH", "NON_SPEC_CORRECT_PATH", "SPEC_CORRECT_PATH"];

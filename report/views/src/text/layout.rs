@@ -6,7 +6,7 @@ use std::io::Write as _;
 
 use foldhash::HashSet;
 use perfpipe_engine::writing::Append;
-use perfpipe_profile::percent;
+use perfpipe_profile::{Weight, percent, sum};
 use unicode_width::UnicodeWidthStr;
 
 use super::TableStyle;
@@ -48,11 +48,8 @@ impl<'a> Layout<'a> {
                 Column::Key(key) => {
                     let measured = if shown().next_back() == Some(column) { FIRST_LINES } else { usize::MAX };
                     let (rank, mut seen) = (order.ranking(key), HashSet::default());
-                    let lines = section
-                        .lines
-                        .iter()
-                        .take(measured)
-                        .filter(|line| rank(line.key).is_none_or(|rank| seen.insert(rank)));
+                    let lines = section.lines.iter().take(measured);
+                    let lines = lines.filter(|line| rank(line.key).is_none_or(|rank| seen.insert(rank)));
                     let cells = lines.map(|line| layout.cell(key, line.key));
                     cells.map(|cell| cell.width()).max().unwrap_or(0).min(WIDEST)
                 }
@@ -67,52 +64,28 @@ impl<'a> Layout<'a> {
         for (key, value) in &self.style.fixed {
             _ = writeln!(text, "# {}: {value}", if *key == Key::SYMBOL { "symbol" } else { key.json_name() });
         }
-        let samples: u64 = section.totals.iter().map(|total| total.samples).sum();
-        let period = section.totals.iter().fold(0_u64, |sum, total| sum.saturating_add(total.period));
-        _ = write!(
-            text,
-            "# Samples: {} of {}\n# Event count (approx.): {period}\n#\n# ",
-            rounded(samples),
-            section.title
-        );
+        let Weight { period, samples } = sum(section.totals.iter().copied());
+        _ = writeln!(text, "# Samples: {} of {}", rounded(samples), section.title);
+        _ = write!(text, "# Event count (approx.): {period}\n#\n# ");
 
         let has_children = self.style.columns.contains(&Column::Measure(Measure::Children));
-        let name = |column: Column| {
-            if has_children && column == Column::Measure(Measure::Overhead) {
-                "Self"
-            } else {
-                column.heading()
-            }
+        let name = |column| match column {
+            Column::Measure(Measure::Overhead) if has_children => "Self",
+            _ => column.heading(),
         };
+        let levels: Vec<&str> = self.levels.iter().map(|&key| Column::Key(key).heading().trim()).collect();
         if let Some(separator) = &self.style.separator {
-            let keys = self.levels.iter().map(|&key| Column::Key(key));
-            let names: Vec<&str> = self
-                .columns
-                .iter()
-                .map(|entry| entry.0)
-                .chain(keys)
-                .map(|column| name(column).trim())
-                .collect();
-            return text + &names.join(separator) + "\n";
+            let names = self.columns.iter().map(|&(column, _)| name(column).trim());
+            return text + &Vec::from_iter(names.chain(levels)).join(separator) + "\n";
         }
-        let mut cells: Vec<String> = (self.columns.iter())
-            .map(|&(column, width)| {
-                if column.key().is_some() {
-                    format!("{:<width$}", name(column))
-                } else {
-                    format!("{:>width$}", name(column))
-                }
-            })
-            .collect();
+        let aligned = |&(column, width): &(Column, usize)| match column {
+            Column::Key(_) => format!("{:<width$}", name(column)),
+            Column::Measure(_) => format!("{:>width$}", name(column)),
+        };
+        let mut cells: Vec<String> = self.columns.iter().map(aligned).collect();
         if self.style.hierarchy {
-            cells = vec![" ".repeat(LEVEL * self.levels.len().saturating_sub(1)) + &cells.join(GAP)];
-            cells.push(
-                self.levels
-                    .iter()
-                    .map(|&key| Column::Key(key).heading().trim())
-                    .collect::<Vec<_>>()
-                    .join(" / "),
-            );
+            let margin = " ".repeat(LEVEL * levels.len().saturating_sub(1));
+            cells = vec![margin + &cells.join(GAP), levels.join(" / ")];
         }
         let dots: Vec<String> = cells.iter().map(|cell| ".".repeat(cell.len())).collect();
         text + cells.join(GAP).trim_end() + "\n# " + &dots.join(GAP) + "\n#\n"
@@ -137,10 +110,8 @@ impl<'a> Layout<'a> {
                     text.fill(b' ', margin).put(tag).put(&*name).fill(b' ', width.saturating_sub(used));
                 }
                 (Column::Key(key), Some(separator)) => {
-                    text.extend_from_slice(separator.repeat(line.level).as_bytes());
-                    text.extend_from_slice(
-                        self.cell(key, line.key).trim_start().replace(separator, ".").as_bytes(),
-                    );
+                    let cell = self.cell(key, line.key).trim_start().replace(separator, ".");
+                    text.put(separator.repeat(line.level)).put(cell);
                 }
             }
             text.extend_from_slice(if number == last { "\n" } else { separator.unwrap_or(GAP) }.as_bytes());

@@ -1,6 +1,6 @@
 //! The table of `perf report --stdio`.
 
-pub mod hierarchy;
+mod hierarchy;
 mod layout;
 pub mod sections;
 
@@ -16,7 +16,7 @@ use super::Grouping;
 use super::graph::{GraphStyle, Graphs, Mode};
 use super::keys::{Column, Key, Measure};
 use super::order::RowOrder;
-use super::rows::{Row, Rows};
+use super::rows::Rows;
 
 /// So many rows without a graph make a job.
 const LINES_PER_JOB: usize = 512;
@@ -44,6 +44,21 @@ pub struct TableStyle {
     pub(crate) bare: bool,
 }
 
+impl TableStyle {
+    /// Nests the rows if it is a hierarchy, and leaves out those beyond the limits. Shares are those of `member`.
+    pub fn arrange(&self, section: &mut Section, rows: &Rows<'_>, member: usize, percent_limit: f64) {
+        if self.hierarchy {
+            hierarchy::nest(section, rows, percent_limit);
+        } else if percent_limit > 0.0 {
+            let total = section.totals[member].period;
+            section
+                .lines
+                .retain(|line| percent(line.figures[member].with_children.period, total) >= percent_limit);
+        }
+        section.lines.truncate(self.most_rows);
+    }
+}
+
 /// Writes a table for each event, or group of events.
 pub fn write(
     profile: &Profile,
@@ -54,20 +69,10 @@ pub fn write(
 ) -> io::Result<()> {
     let rows = Rows::new(profile, grouping);
     let order = RowOrder::new(&rows, workers);
-    let mut sections =
-        sections::split(&rows, &order, &order.sort(&rows.gather(workers), workers), &style.groups);
+    let contexts = vec![true; profile.contexts.len()];
+    let mut sections = sections::gather(&rows, &order, &contexts, &style.groups, workers);
     sections.retain(Section::has_samples);
-    for section in &mut sections {
-        if style.hierarchy {
-            hierarchy::nest(section, &rows, style.percent_limit);
-        } else if style.percent_limit > 0.0 {
-            let total = section.totals[0].period;
-            section.lines.retain(|line| {
-                percent(line.figures[0].measure(Measure::Children), total) >= style.percent_limit
-            });
-        }
-        section.lines.truncate(style.most_rows);
-    }
+    sections.iter_mut().for_each(|section| style.arrange(section, &rows, 0, style.percent_limit));
     let graphs = style.graph.map(|graph| {
         let wanted = sections
             .iter()
@@ -76,8 +81,7 @@ pub fn write(
     });
 
     if !style.bare {
-        let lost = profile.events.iter().fold(0_u64, |sum, event| sum.saturating_add(event.lost));
-        write!(out, "#\n# Total Lost Samples: {lost}\n")?;
+        write!(out, "#\n# Total Lost Samples: {}\n", profile.lost())?;
     }
     let mut builders = workers.states(|| graphs.as_ref().map(Graphs::builder));
     for section in &sections {
@@ -110,11 +114,4 @@ fn has_graph(line: &Line, section: &Section, style: GraphStyle) -> bool {
     let is_heavy_enough =
         style.mode == Mode::Fractal || weight.period >= style.least_period(section.totals[0].period);
     !line.is_heading && weight.samples > 0 && is_heavy_enough
-}
-
-impl Line {
-    /// The row of the first event, which decides the order.
-    fn leading_row(&self) -> Row {
-        Row { key: self.key, figures: self.figures[0] }
-    }
 }

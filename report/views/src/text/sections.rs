@@ -3,6 +3,7 @@
 use foldhash::HashMap;
 use perfpipe_common::EventIndex;
 use perfpipe_common::features::Group;
+use perfpipe_engine::workers::Workers;
 use perfpipe_profile::Weight;
 use smallvec::{SmallVec, smallvec};
 
@@ -25,7 +26,7 @@ pub struct Line {
 }
 
 /// The table of one event, or of a group.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Section {
     /// The names of its events.
     pub title: String,
@@ -54,10 +55,18 @@ impl Section {
     }
 }
 
-/// `gathered` is in order.
-pub fn split(rows: &Rows<'_>, order: &RowOrder, gathered: &[&Row], groups: &[Group]) -> Vec<Section> {
+/// The tables of the stacks whose context is marked in `contexts`.
+pub fn gather(
+    rows: &Rows<'_>,
+    order: &RowOrder,
+    contexts: &[bool],
+    groups: &[Group],
+    workers: Workers,
+) -> Vec<Section> {
+    let gathered = rows.gather(contexts, workers);
+    let sorted = order.sort(&gathered, workers);
     let (events, mut sections) = (&rows.profile.events, Vec::new());
-    let (mut first, mut rest) = (0, gathered);
+    let (mut first, mut rest) = (0, &sorted[..]);
     while first < events.len() {
         let group = groups.iter().find(|group| group.leader.0 as usize == first && group.members > 1);
         let end = group.map_or(first + 1, |group| (first + group.members as usize).min(events.len()));
@@ -101,11 +110,11 @@ fn join(order: &RowOrder, own: &[&Row], members: &[usize]) -> Vec<Line> {
         }
     }
     // Rows that the leader lacks are in the order of the first member that has them.
-    lines.sort_by(|a, b| match (a.figures[0].with_children.samples, b.figures[0].with_children.samples) {
-        (0, 0) => std::cmp::Ordering::Equal,
-        (0, _) => std::cmp::Ordering::Greater,
-        (_, 0) => std::cmp::Ordering::Less,
-        _ => order.compare(&a.leading_row(), &b.leading_row()),
+    let leading = |line: &Line| Row { key: line.key, figures: line.figures[0] };
+    let is_lacking = |line: &Line| line.figures[0].with_children.samples == 0;
+    lines.sort_by(|a, b| match (is_lacking(a), is_lacking(b)) {
+        (false, false) => order.compare(&leading(a), &leading(b)),
+        (a, b) => a.cmp(&b),
     });
     lines
 }

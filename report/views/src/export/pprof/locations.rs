@@ -3,11 +3,12 @@
 use foldhash::{HashMap, HashSet};
 use perfpipe_engine::workers::{Workers, share_out};
 use perfpipe_engine::{Frame, FrameId, Interner};
+use perfpipe_profile::Profile;
 use perfpipe_profile::folded::frame_name;
-use perfpipe_profile::{Bucket, Profile, Stack};
 
 use super::{Strings, proto};
 use crate::classes::Classes;
+use crate::spelled::frames;
 
 /// A location is a real function at one line, with what was inlined there.
 pub struct Locations<'a> {
@@ -25,7 +26,7 @@ impl<'a> Locations<'a> {
         let is_inlined: Vec<bool> = profile.frames.iter().map(|frame| frame.is_inlined()).collect();
         let mut found = workers.states(HashSet::default);
         share_out(&mut found, &profile.buckets, |found, bucket| {
-            bucket.stacks.iter().for_each(|stack| found.extend(split(bucket, stack, &is_inlined)));
+            bucket.stacks.iter().for_each(|stack| found.extend(split(frames(bucket, stack), &is_inlined)));
         });
         let found: Vec<&[FrameId]> = found.into_iter().flatten().collect();
         let key = |frame: &'a Frame| (path_of(profile, frame), frame_name(profile, frame), &frame.line);
@@ -45,8 +46,8 @@ impl<'a> Locations<'a> {
     }
 
     /// From the leaf outward.
-    pub fn ids<'s>(&'s self, bucket: &'s Bucket, stack: &'s Stack) -> impl Iterator<Item = u32> {
-        split(bucket, stack, &self.is_inlined).map(|frames| match frames {
+    pub fn ids<'s>(&'s self, stack: &'s [FrameId]) -> impl Iterator<Item = u32> {
+        split(stack, &self.is_inlined).map(|frames| match frames {
             [only] => self.of_frame[only.0 as usize],
             _ => self.of_several[frames],
         })
@@ -89,7 +90,7 @@ impl<'a> Locations<'a> {
         const LONGEST_COMMAND: usize = 15;
         let profile = self.profile;
         let mut samples = vec![0_u64; profile.modules.len()];
-        for stack in profile.buckets.iter().flat_map(|bucket| &bucket.stacks) {
+        for (stack, _) in profile.stacks() {
             if let Some(module) = profile.frame(stack.leaf).module {
                 samples[module.0 as usize] += stack.weight.samples;
             }
@@ -110,11 +111,6 @@ fn path_of<'a>(profile: &'a Profile, frame: &Frame) -> &'a str {
 }
 
 /// The frames of each location of a stack.
-fn split<'a>(
-    bucket: &'a Bucket,
-    stack: &'a Stack,
-    is_inlined: &[bool],
-) -> impl Iterator<Item = &'a [FrameId]> {
-    let chain = Some(bucket.chain(stack)).filter(|chain| !chain.is_empty());
-    chain.unwrap_or(std::slice::from_ref(&stack.leaf)).split_inclusive(|frame| !is_inlined[frame.0 as usize])
+fn split<'a>(stack: &'a [FrameId], is_inlined: &[bool]) -> impl Iterator<Item = &'a [FrameId]> {
+    stack.split_inclusive(|frame| !is_inlined[frame.0 as usize])
 }

@@ -16,6 +16,7 @@ use prost::Message;
 
 use super::gzip;
 use crate::classes::Classes;
+use crate::spelled::{self, Part, Row};
 
 const STACKS_PER_JOB: usize = 4096;
 
@@ -32,14 +33,6 @@ impl Strings {
     fn of(&mut self, text: &str) -> i64 {
         self.0.intern(text.to_owned()).into()
     }
-}
-
-/// A stack as pprof sees it.
-struct Trace<'a> {
-    /// The class of its context.
-    context: u32,
-    locations: &'a [u32],
-    weight: Weight,
 }
 
 /// `metadata` is that of the input which the profile was made of.
@@ -61,43 +54,23 @@ pub fn write(
         let thread = context.thread.as_ref().map(|thread| (thread.pid, thread.tid, &thread.name));
         (context.event.0, &context.comm, thread, context.labels.as_deref())
     }));
-    let ids = workers.map(&profile.buckets, |bucket| {
-        let mut ids = Vec::new();
-        let add = |stack| {
-            ids.extend(locations.ids(bucket, stack));
-            ids.len()
-        };
-        let ends: Vec<usize> = bucket.stacks.iter().map(add).collect();
-        (ids, ends)
+    let stacks = Part::all(profile, workers, |part, stack, frames| {
+        part.push(locations.ids(frames), contexts.of[stack.context.0 as usize], stack.weight)
     });
-    let mut traces = Vec::new();
-    for (bucket, (ids, ends)) in profile.buckets.iter().zip(&ids) {
-        let spans = [0].iter().chain(ends).zip(ends);
-        traces.extend(bucket.stacks.iter().zip(spans).map(|(stack, (&start, &end))| Trace {
-            context: contexts.of[stack.context.0 as usize],
-            locations: &ids[start..end],
-            weight: stack.weight,
-        }));
-    }
-    workers.sort_by(&mut traces, |a, b| (a.context, a.locations).cmp(&(b.context, b.locations)));
-    traces.dedup_by(|next, kept| {
-        let is_same = (next.context, next.locations) == (kept.context, kept.locations);
-        kept.weight += if is_same { next.weight } else { Weight::default() };
-        is_same
-    });
+    let traces = spelled::merged(&stacks, workers, |a, b| (a.origin, a.numbers).cmp(&(b.origin, b.numbers)));
 
     // Only the contexts that are left: what a filter took out must not stay behind among the strings.
     let mut labelled = vec![(0, Vec::new()); contexts.examples.len()];
-    for class in traces.chunk_by(|a, b| a.context == b.context).map(|alike| alike[0].context as usize) {
+    for class in traces.chunk_by(|a, b| a.origin == b.origin).map(|alike| alike[0].origin as usize) {
         let context = &profile.contexts[contexts.examples[class] as usize];
         labelled[class] = (columns[context.event.0 as usize], labels(context, &mut strings));
     }
     let mut parts = workers.map(traces.chunks(STACKS_PER_JOB), |traces| {
-        let sample = |trace: &Trace<'_>| {
-            let (column, label) = &labelled[trace.context as usize];
+        let sample = |trace: &Row<'_, u32>| {
+            let (column, label) = &labelled[trace.origin as usize];
             let mut value = vec![0; head.sample_type.len()];
             value[*column..][..2].copy_from_slice(&[trace.weight.samples, trace.weight.period].map(signed));
-            let location_id = trace.locations.iter().map(|&id| id.into()).collect();
+            let location_id = trace.numbers.iter().map(|&id| id.into()).collect();
             proto::Sample { location_id, value, label: label.clone() }
         };
         proto::Profile { sample: traces.iter().map(sample).collect(), ..Default::default() }.encode_to_vec()
@@ -115,7 +88,7 @@ fn describe_events(
     head: &mut proto::Profile,
 ) -> Vec<usize> {
     let mut totals = vec![Weight::default(); profile.events.len()];
-    for stack in profile.buckets.iter().flat_map(|bucket| &bucket.stacks) {
+    for (stack, _) in profile.stacks() {
         totals[profile.context(stack.context).event.0 as usize] += stack.weight;
     }
     let mut shown: Vec<usize> = (0..totals.len()).filter(|&event| totals[event].samples > 0).collect();

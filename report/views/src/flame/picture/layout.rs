@@ -3,8 +3,7 @@
 use foldhash::HashMap;
 use perfpipe_profile::Weight;
 
-use crate::flame::stacks::Row;
-use crate::flame::{AFTER, BEFORE};
+use crate::flame::{AFTER, BEFORE, Row};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Content {
@@ -34,16 +33,16 @@ pub struct Layout {
 }
 
 /// Callees stand heaviest first. `narrowest` is the least share of the whole that gets a box.
-pub fn lay_out(rows: Vec<Row<'_>>, reverse: bool, narrowest: f64) -> Layout {
+pub(super) fn lay_out(rows: Vec<Row<'_>>, reverse: bool, narrowest: f64) -> Layout {
     let root = Placed { content: Content::All, depth: 0, offset: 0, weights: weigh(&rows) };
     let least = root.weights[AFTER].period as f64 * narrowest;
     let (mut layout, mut waiting) = (Layout::default(), vec![(root, rows)]);
     while let Some((parent, rows)) = waiting.pop() {
         layout.boxes.push(parent);
         let mut groups: HashMap<u32, Vec<Row<'_>>> = HashMap::default();
-        for row in rows.into_iter().filter(|row| row.functions.len() > parent.depth) {
-            let position = if reverse { row.functions.len() - 1 - parent.depth } else { parent.depth };
-            groups.entry(row.functions[position]).or_default().push(row);
+        for row in rows.into_iter().filter(|row| row.numbers.len() > parent.depth) {
+            let position = if reverse { row.numbers.len() - 1 - parent.depth } else { parent.depth };
+            groups.entry(row.numbers[position]).or_default().push(row);
         }
         let mut groups: Vec<_> =
             groups.into_iter().map(|(function, rows)| (weigh(&rows), function, rows)).collect();

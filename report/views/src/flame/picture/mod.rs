@@ -6,12 +6,13 @@ use std::fmt::Write as _;
 use std::io::{self, Write};
 
 use perfpipe_profile::{Weight, percent};
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+use unicode_width::UnicodeWidthStr;
 
 use self::layout::{Content, Layout, Placed};
 use super::names::Function;
 use super::palette::{self, SCALE};
-use super::{AFTER, BEFORE, Event, Graph, Style, label};
+use super::{AFTER, BEFORE, Event, Graph, Style};
+use crate::{spelled, wording};
 
 const MARGIN: f64 = 12.0;
 const ROW: f64 = 17.0;
@@ -20,15 +21,6 @@ const COLUMN: f64 = 7.0;
 const PLAIN: &str = "#e2e5e9";
 const NARROW: &str = "#f0f1f3";
 const STRIPES: &str = r##"<pattern id="stripes" width="6" height="6" patternUnits="userSpaceOnUse" patternTransform="rotate(45)"><rect width="2" height="6" fill="#fff" fill-opacity=".45"/></pattern>"##;
-
-/// In pixels.
-#[derive(Clone, Copy, Debug)]
-pub struct Size {
-    /// In pixels.
-    pub width: u32,
-    /// Narrower ones are left out. In pixels.
-    pub narrowest_box: f64,
-}
 
 /// How a box or an entry of the legend is painted.
 #[derive(Clone, Copy, Default)]
@@ -47,22 +39,22 @@ struct Sheet {
 }
 
 /// Writes the graph as an SVG.
-pub fn write(graph: &Graph, style: &Style, size: Size, out: &mut dyn Write) -> io::Result<()> {
-    let mut sheet = Sheet { text: String::new(), width: f64::from(size.width) - 2.0 * MARGIN, bottom: 34.0 };
+pub fn write(graph: &Graph, style: &Style, out: &mut dyn Write) -> io::Result<()> {
+    let mut sheet = Sheet { text: String::new(), width: f64::from(style.width) - 2.0 * MARGIN, bottom: 34.0 };
     let shown = graph.busiest_event();
-    let rows = graph.stacks.rows().filter(|row| row.origin.event as usize == shown).collect();
-    let layout = layout::lay_out(rows, style.reverse, size.narrowest_box / sheet.width);
+    let rows = spelled::rows(&graph.stacks).filter(|row| row.origin.event as usize == shown).collect();
+    let layout = layout::lay_out(rows, style.reverse, style.narrowest_box / sheet.width);
     let event = graph.events.get(shown).filter(|_| layout.boxes[0].weights[AFTER].period > 0);
     let absence = || "There are no samples to draw.".to_owned();
     sheet.paragraph("note", &event.map_or_else(absence, |event| summary(graph, event, style)));
     graph.warnings.iter().for_each(|warning| sheet.paragraph("warning", &format!("Warning: {warning}")));
     if let Some(event) = event {
-        omissions(&layout, event, size).for_each(|note| sheet.paragraph("note", &note));
+        omissions(&layout, event, style).for_each(|note| sheet.paragraph("note", &note));
         sheet.legend(graph);
         sheet.boxes(graph, event, &layout, style);
     }
 
-    let (width, height, title) = (size.width, sheet.bottom + MARGIN, escape(&style.title));
+    let (width, height, title) = (style.width, sheet.bottom + MARGIN, escape(&style.title));
     let style_sheet = include_str!("picture.css");
     writeln!(
         out,
@@ -92,19 +84,16 @@ fn summary(graph: &Graph, event: &Event, style: &Style) -> String {
     text
 }
 
-fn omissions(layout: &Layout, event: &Event, size: Size) -> impl Iterator<Item = String> {
+fn omissions(layout: &Layout, event: &Event, style: &Style) -> impl Iterator<Item = String> {
     let some = |samples, side: usize| {
-        format!(
-            "{} ({:.2}%)",
-            label::counted(samples, "sample"),
-            percent(samples, event.totals[side].samples)
-        )
+        let share = percent(samples, event.totals[side].samples);
+        format!("{} ({share:.2}%)", wording::counted(samples, "sample"))
     };
     let narrow = (layout.too_narrow > 0).then(|| {
         format!(
             "The stacks of {} go on in boxes under {} px, too narrow to draw. The HTML page has them all.",
             some(layout.too_narrow, AFTER),
-            size.narrowest_box
+            style.narrowest_box
         )
     });
     let vanished = (layout.vanished > 0).then(|| {
@@ -115,13 +104,13 @@ fn omissions(layout: &Layout, event: &Event, size: Size) -> impl Iterator<Item =
 }
 
 fn amount(weight: Weight, event: &Event) -> String {
-    let samples = label::counted(weight.samples, "sample");
+    let samples = wording::counted(weight.samples, "sample");
     if event.is_time() {
-        format!("{samples}, {}", label::time(weight.period))
+        format!("{samples}, {}", wording::time(weight.period))
     } else if weight.period == weight.samples {
         samples
     } else {
-        format!("{samples}, {}", label::counted(weight.period, "event"))
+        format!("{samples}, {}", wording::counted(weight.period, "event"))
     }
 }
 
@@ -176,7 +165,7 @@ impl Sheet {
                         None => (palette::colour(function), ""),
                     };
                     let is_long = arrow.width() + function.name.width() > columns;
-                    let short = is_long.then(|| label::short_name(&function.name)).flatten();
+                    let short = is_long.then(|| wording::short_name(&function.name)).flatten();
                     let caption = format!("{arrow}{}", short.as_ref().unwrap_or(&function.name));
                     let look =
                         Look { colour, is_kernel: function.is_kernel, is_inlined: function.is_inlined };
@@ -189,14 +178,11 @@ impl Sheet {
                 (true, true) => r#" class="inlined""#,
                 (false, _) => "",
             };
-            _ = write!(
-                self.text,
-                "<g{class}><title>{}</title>",
-                escape(&tooltip(&name, placed, graph, event))
-            );
+            let title = escape(&tooltip(&name, placed, graph, event));
+            _ = write!(self.text, "<g{class}><title>{title}</title>");
             self.rectangle(x, y, width - (width / 4.0).min(1.0), look);
             if columns >= 3 {
-                let caption = escape(&shorten(&caption, columns));
+                let caption = escape(&wording::shortened(&caption, columns));
                 _ = write!(self.text, r#"<text x="{:.1}" y="{}">{caption}</text>"#, x + 3.0, y + 12.0);
             }
             self.text.push_str("</g>\n");
@@ -271,18 +257,6 @@ impl Sheet {
             self.bottom += ROW;
         }
     }
-}
-
-fn shorten(text: &str, columns: usize) -> String {
-    if text.width() <= columns {
-        return text.to_owned();
-    }
-    let mut used = 0;
-    let fits = |character: &char| {
-        used += character.width().unwrap_or(0);
-        used < columns
-    };
-    text.chars().take_while(fits).chain(['…']).collect()
 }
 
 fn escape(text: &str) -> String {

@@ -1,7 +1,7 @@
 //! Every record of a recording, in the order that it is stored: its bytes, then what they mean.
 
 mod recorder;
-mod registers;
+
 mod sample;
 
 use std::collections::BTreeMap;

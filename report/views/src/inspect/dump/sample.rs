@@ -8,27 +8,7 @@ use perfpipe_common::text::printable;
 use perfpipe_common::{EventAttr, FeatureId, Features, Pid, Record, Tid, Words};
 use perfpipe_engine::Hit;
 
-use super::registers;
-use crate::inspect::Hex;
-
-/// By `PERF_BR_*` value.
-const BRANCH_KINDS: [&str; 15] = [
-    "",
-    "COND",
-    "UNCOND",
-    "IND",
-    "CALL",
-    "IND_CALL",
-    "RET",
-    "SYSCALL",
-    "SYSRET",
-    "COND_CALL",
-    "COND_RET",
-    "ERET",
-    "IRQ",
-    "SERROR",
-    "NO_TX",
-];
+use crate::inspect::{Hex, hardware};
 
 /// Appends the rest of the record's first line, and the lines of its other fields.
 pub fn fields(
@@ -61,17 +41,17 @@ pub fn place(hit: &Hit<'_>, out: &mut Vec<u8>) {
     let (model, leaf) = (&hit.index.model, hit.leaf());
     let binary = model.mapping(leaf.space, leaf.address).map(|map| &model.binaries()[map.binary.0 as usize]);
     let binary = binary.map_or("<not found>".into(), |binary| printable(&binary.path));
-    _ = writeln!(
-        out,
-        " ... thread: {}:{}\n ...... dso: {binary}",
-        model.name(hit.thread.name),
-        hit.thread.tid
-    );
+    _ = writeln!(out, " ... thread: {}:{}", model.name(hit.thread.name), hit.thread.tid);
+    _ = writeln!(out, " ...... dso: {binary}");
 }
 
 pub fn callchain(words: Words<'_>, out: &mut Vec<u8>) {
-    _ = writeln!(out, "... FP chain: nr:{}", words.len());
-    words.iter().enumerate().for_each(|(number, word)| _ = writeln!(out, "..... {number:2}: {word:016x}"));
+    frames("FP chain", &Vec::from_iter(words.iter()), out);
+}
+
+fn frames(title: &str, addresses: &[u64], out: &mut Vec<u8>) {
+    _ = writeln!(out, "... {title}: nr:{}", addresses.len());
+    (0..).zip(addresses).for_each(|(number, address)| _ = writeln!(out, "..... {number:2}: {address:016x}"));
 }
 
 fn tail(tail: &SampleTail<'_>, record: &Record<'_>, attr: &EventAttr, arch: &[u8], out: &mut Vec<u8>) {
@@ -98,11 +78,7 @@ fn tail(tail: &SampleTail<'_>, record: &Record<'_>, attr: &EventAttr, arch: &[u8
         Some(weight) => _ = writeln!(out, "... weight: {weight}"),
         None => {}
     }
-    let page_size =
-        |bytes: u64| match [(30, 'G'), (20, 'M'), (10, 'K')].iter().find(|unit| bytes >> unit.0 > 0) {
-            Some((shift, unit)) => format!("{}{unit}", bytes >> shift),
-            None => "N/A".to_owned(),
-        };
+    let page_size = |bytes| hardware::with_unit(bytes, 1).unwrap_or("N/A".to_owned());
     let lines = [
         tail.data_source.map(|source| format!(" . data_src: {source:#x}")),
         tail.physical_address.map(|address| format!(" .. phys_addr: {address:#x}")),
@@ -116,14 +92,9 @@ fn tail(tail: &SampleTail<'_>, record: &Record<'_>, attr: &EventAttr, arch: &[u8
 fn branches(stack: &BranchStack<'_>, is_call_stack: bool, out: &mut Vec<u8>) {
     if is_call_stack {
         // Each entry is a call that has not returned, so the frames are the last target and every source.
-        let leaf = stack.iter().next().map(|branch| branch.to);
-        let frames: Vec<_> = leaf.into_iter().chain(stack.iter().map(|branch| branch.from)).collect();
-        _ = writeln!(out, "... branch callstack: nr:{}", frames.len());
-        frames
-            .iter()
-            .enumerate()
-            .for_each(|(number, frame)| _ = writeln!(out, "..... {number:2}: {:016x}", frame.0));
-        return;
+        let leaf = stack.iter().take(1).map(|branch| branch.to.0);
+        let addresses: Vec<u64> = leaf.chain(stack.iter().map(|branch| branch.from.0)).collect();
+        return frames("branch callstack", &addresses, out);
     }
     _ = writeln!(out, "... branch stack: nr:{}", stack.entries.len() / 3);
     for (number, branch) in stack.iter().enumerate() {
@@ -134,7 +105,7 @@ fn branches(stack: &BranchStack<'_>, is_call_stack: bool, out: &mut Vec<u8>) {
             (branch.in_transaction, 'T'),
         ];
         let flags: String = flags.iter().map(|&(is_set, letter)| if is_set { letter } else { ' ' }).collect();
-        let kind = BRANCH_KINDS.get(usize::from(branch.kind)).unwrap_or(&"");
+        let kind = hardware::branch_kind(&branch);
         let (from, to, cycles) = (branch.from.0, branch.to.0, branch.cycles);
         _ = writeln!(out, "..... {number:2}: {from:016x} -> {to:016x} {cycles} cycles {flags} 0 {kind}");
     }
@@ -146,8 +117,8 @@ fn register_set(which: &str, set: &Registers<'_>, mask: u64, arch: &[u8], out: &
     }
     let abi = ["none", "32-bit", "64-bit"].get(set.abi as usize).unwrap_or(&"unknown");
     _ = writeln!(out, "... {which} regs: mask {mask:#x} ABI {abi}");
-    for (number, value) in (0..64).filter(|bit| mask >> bit & 1 != 0).zip(set.values.iter()) {
-        _ = writeln!(out, ".... {:<5} {value:#018x}", registers::name(arch, number));
+    for (number, value) in hardware::numbered(set, mask) {
+        _ = writeln!(out, ".... {:<5} {value:#018x}", hardware::register_in_dump(arch, number));
     }
 }
 
@@ -162,11 +133,7 @@ fn reading(reading: &Reading<'_>, format: ReadFormat, out: &mut Vec<u8>) {
     }
     for counter in reading.counters() {
         let lost = counter.lost.map(|lost| format!(", lost {lost}")).unwrap_or_default();
-        _ = writeln!(
-            out,
-            "..... id {:016x}, value {:016x}{lost}",
-            counter.id.unwrap_or_default().0,
-            counter.value
-        );
+        let id = counter.id.unwrap_or_default().0;
+        _ = writeln!(out, "..... id {id:016x}, value {:016x}{lost}", counter.value);
     }
 }
