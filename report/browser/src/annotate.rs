@@ -2,11 +2,11 @@
 
 use std::io::Write;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use foldhash::HashMap;
 use perfpipe_engine::{Frame, FrameId};
 use perfpipe_profile::Weight;
-use perfpipe_views::annotate::{Function, Listing, Target, function_of};
+use perfpipe_views::annotate::{Function, Listing, Row, Target, function_of};
 use ratatui::buffer::Buffer;
 use ratatui::crossterm::event::{KeyCode, KeyEvent};
 use ratatui::layout::Rect;
@@ -14,7 +14,7 @@ use ratatui::layout::Rect;
 use super::app::{Browser, SCROLL_STEP};
 use super::commands::print_to_new_file;
 use super::keys::Motion;
-use super::listing::{Entry, ListingView};
+use super::listing::ListingView;
 use super::overlay::Overlay;
 use super::paint;
 use super::search::Search;
@@ -37,7 +37,7 @@ impl<'a> Browser<'a, '_> {
 
     /// The real function that holds the most of an inlined one.
     fn heaviest_host(&self, inlined: &Frame) -> Option<&'a Frame> {
-        let (profile, contexts) = (self.data.profile, self.sheet().shown_contexts(self.data.profile));
+        let (profile, contexts) = (self.data.profile, &self.sheet().contexts);
         let wanted = Identity::of_function(inlined, profile);
         let is_it = |frame: &Frame| frame.is_inlined() && Identity::of_function(frame, profile) == wanted;
         let is_wanted: Vec<bool> = profile.frames.iter().map(is_it).collect();
@@ -53,9 +53,8 @@ impl<'a> Browser<'a, '_> {
     }
 
     fn listing(&self, function: &Function) -> Result<Listing> {
-        let (sheet, annotator) = (self.sheet(), &self.state.annotator);
-        let event = sheet.event.context("no samples are shown")?;
-        annotator.listing(self.data.profile, function, event, |context| sheet.contexts[context.0 as usize])
+        ensure!(self.sheet().event.is_some(), "no samples are shown");
+        self.state.annotator.listing(self.data.profile, function, &self.sheet().contexts)
     }
 
     fn open_listing(&mut self, function: Result<Function>) {
@@ -133,12 +132,12 @@ impl<'a> Browser<'a, '_> {
 
     fn follow_instruction(&mut self) {
         let Some(view) = self.state.listings.last_mut() else { return };
-        let Some(&Entry::Instruction(at)) = view.entry() else {
+        let Some(&Row::Instruction(at)) = view.entry() else {
             return self.say("Enter follows a jump or a call.");
         };
         let instruction = &view.listing.instructions[at];
         match instruction.target.clone() {
-            Some(Target { instruction: Some(to), .. }) => view.go_to(Entry::Instruction(to)),
+            Some(Target { instruction: Some(to), .. }) => view.go_to(Row::Instruction(to)),
             Some(Target { function: Some(function), .. }) => self.open_listing(Ok(function)),
             None if instruction.text().starts_with("ret") => self.close_listing(),
             _ => self.say("This leads to no code that is known in this binary."),

@@ -43,7 +43,7 @@ pub struct Flame<'a> {
 
 impl<'a> Flame<'a> {
     pub fn new(data: &'a Data<'a>, sheet: &Sheet, state: &mut State) -> Flame<'a> {
-        let (profile, contexts) = (data.profile, sheet.shown_contexts(data.profile));
+        let (profile, contexts) = (data.profile, &sheet.contexts);
         let admits = |frame| state.zooms.iter().all(|zoom| zoom.admits_frame(frame, profile));
         let in_zoom: Vec<bool> = profile.frames.iter().map(admits).collect();
         let mut stacks = Vec::with_capacity(profile.buckets.iter().map(|bucket| bucket.stacks.len()).sum());

@@ -67,22 +67,10 @@ impl ListingStyle {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Entry {
-    /// It heads the instructions that come from it.
-    Heading {
-        line: LineIndex,
-        inlined_from: Option<String>,
-    },
-    /// It stands for them.
-    Source(LineIndex),
-    Instruction(usize),
-}
-
 #[derive(Debug)]
 pub struct ListingView {
     pub listing: Listing,
-    entries: Vec<Entry>,
+    entries: Vec<Row>,
     cursor: usize,
     /// The first line in view. `None` puts the cursor in the middle.
     top: Option<usize>,
@@ -109,7 +97,7 @@ impl ListingView {
     /// The cursor stays on its instruction, or goes to the hottest place if that is not shown.
     pub fn arrange(&mut self, style: ListingStyle) {
         let before =
-            self.entries.drain(..).skip(self.cursor).find(|entry| matches!(entry, Entry::Instruction(_)));
+            self.entries.drain(..).skip(self.cursor).find(|entry| matches!(entry, Row::Instruction(_)));
         (self.entries, self.cursor, self.top) = (entries(&self.listing, style.content), 0, None);
         match before.filter(|entry| self.entries.contains(entry)) {
             Some(entry) => self.go_to(entry),
@@ -117,7 +105,7 @@ impl ListingView {
         }
     }
 
-    pub fn entry(&self) -> Option<&Entry> {
+    pub fn entry(&self) -> Option<&Row> {
         self.entries.get(self.cursor)
     }
 
@@ -128,7 +116,7 @@ impl ListingView {
         }
     }
 
-    pub fn go_to(&mut self, wanted: Entry) {
+    pub fn go_to(&mut self, wanted: Row) {
         if let Some(position) = self.entries.iter().position(|entry| *entry == wanted) {
             (self.cursor, self.top) = (position, None);
         }
@@ -196,8 +184,8 @@ impl ListingView {
     }
 
     fn jump_target(&self) -> Option<usize> {
-        let &Entry::Instruction(at) = self.entry()? else { return None };
-        let target = Entry::Instruction(self.listing.instructions[at].target.as_ref()?.instruction?);
+        let &Row::Instruction(at) = self.entry()? else { return None };
+        let target = Row::Instruction(self.listing.instructions[at].target.as_ref()?.instruction?);
         self.entries.iter().position(|entry| *entry == target)
     }
 
@@ -240,21 +228,20 @@ impl ListingView {
         spans.into()
     }
 
-    fn weight(&self, entry: &Entry) -> Weight {
+    /// Then each line stands for its instructions. Otherwise it only heads them.
+    fn is_source_only(&self) -> bool {
+        matches!(self.entries.last(), Some(Row::Source { .. }))
+    }
+
+    fn weight(&self, entry: &Row) -> Weight {
         match *entry {
-            Entry::Heading { .. } => Weight::default(),
-            Entry::Source(line) => self.listing.line(line).weight,
-            Entry::Instruction(at) => self.listing.instructions[at].weight,
+            Row::Source { line, .. } if self.is_source_only() => self.listing.line(line).weight,
+            Row::Source { .. } => Weight::default(),
+            Row::Instruction(at) => self.listing.instructions[at].weight,
         }
     }
 
-    fn strip<'t>(
-        &'t self,
-        entry: &'t Entry,
-        arrow: &'t str,
-        style: ListingStyle,
-        whole: Weight,
-    ) -> Strip<'t> {
+    fn strip<'t>(&'t self, entry: &'t Row, arrow: &'t str, style: ListingStyle, whole: Weight) -> Strip<'t> {
         let (weight, total) = (self.weight(entry), self.listing.total);
         let share = percent(weight.period, if style.is_global { whole } else { total }.period);
         let figure = if weight.samples == 0 { String::new() } else { style.column.figure(weight, share) };
@@ -268,12 +255,11 @@ impl ListingView {
         }
     }
 
-    fn words<'t>(&'t self, entry: &'t Entry, style: ListingStyle) -> Vec<Span<'t>> {
+    fn words<'t>(&'t self, entry: &'t Row, style: ListingStyle) -> Vec<Span<'t>> {
         let listing = &self.listing;
         let (line, inlined_from) = match entry {
-            Entry::Heading { line, inlined_from } => (listing.line(*line), inlined_from.as_ref()),
-            Entry::Source(line) => (listing.line(*line), None),
-            Entry::Instruction(at) => {
+            Row::Source { line, inlined_from } => (listing.line(*line), inlined_from.as_ref()),
+            Row::Instruction(at) => {
                 let instruction = &listing.instructions[*at];
                 let (label, text) = if style.is_raw {
                     (format!("{:x}:", instruction.address), instruction.text())
@@ -290,8 +276,7 @@ impl ListingView {
         let text = line.text.as_deref().unwrap_or_default();
         let mut about = format!("  {}", line.location(style.full_paths));
         about.extend(inlined_from.map(|function| format!(", inlined from {function}")));
-        let (is_heading, inlined) =
-            (matches!(entry, Entry::Heading { .. }), line.with_inlined.period - line.weight.period);
+        let (is_heading, inlined) = (!self.is_source_only(), line.with_inlined.period - line.weight.period);
         if !is_heading && inlined > 0 {
             about +=
                 &format!(", {:.2}% more in what is inlined here", percent(inlined, listing.total.period));
@@ -301,22 +286,16 @@ impl ListingView {
     }
 }
 
-fn entries(listing: &Listing, content: Content) -> Vec<Entry> {
+fn entries(listing: &Listing, content: Content) -> Vec<Row> {
     if content == Content::Source && !listing.lines.is_empty() {
         // The function's own file comes first.
         let own = listing.instructions.iter().find_map(|instruction| instruction.outermost_line());
         let own = own.map(|line| &listing.line(line).place.path);
         let mut lines: Vec<LineIndex> = (0..listing.lines.len()).map(LineIndex).collect();
         lines.sort_by_key(|&line| (Some(&listing.line(line).place.path) != own, &listing.line(line).place));
-        return lines.into_iter().map(Entry::Source).collect();
+        return lines.into_iter().map(|line| Row::Source { line, inlined_from: None }).collect();
     }
-    let entry = |row| match row {
-        Row::Source { line, inlined_from } => {
-            Entry::Heading { line, inlined_from: inlined_from.map(str::to_owned) }
-        }
-        Row::Instruction(at) => Entry::Instruction(at),
-    };
-    listing.rows(content == Content::Both).into_iter().map(entry).collect()
+    listing.rows(content == Content::Both)
 }
 
 /// One line's part of the arrow from a jump to its target.

@@ -70,6 +70,7 @@ pub struct Sheet {
     /// The event whose call trees are shown, and its position in the section.
     pub event: Option<EventIndex>,
     pub member: usize,
+    /// For each context, whether its samples are shown.
     pub contexts: Vec<bool>,
     /// What the rows that pass the zooms and the search hit themselves.
     pub passed: Weight,
@@ -105,24 +106,15 @@ impl Sheet {
         let (limit, all) = (state.percent_limit.unwrap_or(style.percent_limit), section.lines.len());
         style.arrange(&mut section, &data.rows, member, limit);
 
-        Sheet {
-            event: whole.events.get(member).copied(),
-            member,
-            contexts: tables.contexts.clone(),
-            passed,
-            below_limit: all - section.lines.iter().filter(|line| !line.is_heading).count(),
-            section,
-        }
+        let event = whole.events.get(member).copied();
+        let contexts = data.profile.contexts.iter().zip(&tables.contexts);
+        let contexts = contexts.map(|(context, &passes)| passes && Some(context.event) == event).collect();
+        let below_limit = all - section.lines.iter().filter(|line| !line.is_heading).count();
+        Sheet { section, event, member, contexts, passed, below_limit }
     }
 
     pub fn total(&self) -> Weight {
         self.section.totals[self.member]
-    }
-
-    /// For each context, whether its samples are shown.
-    pub fn shown_contexts(&self, profile: &Profile) -> Vec<bool> {
-        let contexts = profile.contexts.iter().zip(&self.contexts);
-        contexts.map(|(context, &passes)| passes && Some(context.event) == self.event).collect()
     }
 
     /// The callchains that each of the `wanted` rows counts, from one pass over the profile.
@@ -136,15 +128,13 @@ impl Sheet {
         }
         let frames = (0..profile.frames.len() as u32).map(FrameId);
         let is_wanted: Vec<bool> = frames.map(|frame| classes[rows.class_of(frame) as usize]).collect();
-        let contexts = self.shown_contexts(profile);
+
         let parts = data.setup.workers.map(&profile.buckets, |bucket| {
             let (mut found, mut last_stacks) = (vec![Vec::new(); wanted.len()], vec![None; wanted.len()]);
-            for (index, stack) in bucket.stacks.iter().enumerate() {
+            let stacks = bucket.stacks.iter().filter(|stack| self.contexts[stack.context.0 as usize]);
+            for (index, stack) in stacks.enumerate() {
                 let chain = bucket.chain(stack);
-                let Some(scope) = rows.scope(stack, chain).filter(|_| contexts[stack.context.0 as usize])
-                else {
-                    continue;
-                };
+                let Some(scope) = rows.scope(stack, chain) else { continue };
                 let callers = if rows.grouping.children { chain } else { &[] };
                 let counted = callers.iter().chain([&stack.leaf]).filter(|frame| is_wanted[frame.0 as usize]);
                 for &number in counted.filter_map(|&frame| numbers.get(&rows.key(scope, frame))) {

@@ -4,14 +4,14 @@ use std::io::{BufWriter, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use clap::{Args, ColorChoice, ValueEnum};
 use perfpipe_browser as browser;
 use perfpipe_engine::Filter;
 use perfpipe_profile::{Dimensions, Profile, Source};
 use perfpipe_views::annotate::document::{Document, Events};
 use perfpipe_views::annotate::text::{Column, PercentType, Style};
-use perfpipe_views::annotate::{self, Annotator, Relocation, Syntax};
+use perfpipe_views::annotate::{self, Annotator, Syntax};
 use perfpipe_views::table_flags::TableArgs;
 
 use super::browse::{BrowseArgs, load_for_browser};
@@ -153,13 +153,9 @@ impl AnnotateArgs {
             skips_missing: self.skip_missing,
             workers: self.run.workers(),
         };
-        let written = document.write(&events, &mut BufWriter::new(destination.file()));
-        let outcome = written.context("cannot write the output")?;
-        if let Some(error) = outcome.total_failure().filter(|_| !self.skip_missing) {
-            bail!("{error}");
-        }
+        let warnings = document.write(&events, &mut BufWriter::new(destination.file()))?;
         self.run.warn(&profile.warnings);
-        self.run.warn(&outcome.warnings(!self.skip_missing));
+        self.run.warn(&warnings);
         if too_light > 0 && events.is_empty() {
             self.run.warn(&["no function reaches --percent-limit"]);
         }
@@ -186,8 +182,7 @@ impl AnnotateArgs {
             DisassemblerStyle::Att => Syntax::Att,
             DisassemblerStyle::Intel => Syntax::Intel,
         };
-        let strip = self.prefix_strip.unwrap_or(0);
-        Annotator::new(syntax, self.prefix.clone().map(|prefix| Relocation { strip, prefix }))
+        Annotator::new(syntax, self.prefix.clone(), self.prefix_strip.unwrap_or(0))
     }
 
     fn is_json(&self) -> bool {

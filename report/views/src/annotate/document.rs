@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
+use anyhow::{Context, Result, bail};
 use foldhash::HashMap;
 use perfpipe_common::EventIndex;
 use perfpipe_engine::workers::Workers;
@@ -39,7 +40,7 @@ pub struct Document<'a> {
 
 /// What went wrong while the listings were made.
 #[derive(Debug, Default)]
-pub struct Outcome {
+struct Outcome {
     listed: usize,
     /// Those of hotter functions first.
     notes: Interner<String>,
@@ -56,8 +57,17 @@ struct Failure {
 }
 
 impl Document<'_> {
-    /// Writes a listing for each function.
-    pub fn write(&self, events: &Events, out: &mut impl Write) -> io::Result<Outcome> {
+    /// Writes a listing for each function, and gives the warnings. It fails if nothing could be listed.
+    pub fn write(&self, events: &Events, out: &mut impl Write) -> Result<Vec<String>> {
+        let outcome = self.write_listings(events, out).context("cannot write the output")?;
+        let failures = if self.skips_missing { Vec::new() } else { outcome.failure_lines() };
+        if let (0, [first, ..]) = (outcome.listed, &failures[..]) {
+            bail!("{first}");
+        }
+        Ok(outcome.warnings(failures))
+    }
+
+    fn write_listings(&self, events: &Events, out: &mut impl Write) -> io::Result<Outcome> {
         let mut outcome = Outcome::default();
         // Nothing is written before the first listing, so that a run that fails has no output.
         for (event, functions) in events {
@@ -67,7 +77,11 @@ impl Document<'_> {
                 for (sampled, page) in batch.iter().zip(pages) {
                     match page {
                         Ok((text, notes)) => {
-                            self.write_separator(event, outcome.listed, listed_before, out)?;
+                            if self.is_json {
+                                out.write_all(
+                                    json::before_function(event, outcome.listed, listed_before).as_bytes(),
+                                )?;
+                            }
                             out.write_all(&text)?;
                             outcome.listed += 1;
                             notes.into_iter().for_each(|note| _ = outcome.notes.intern(note));
@@ -87,7 +101,7 @@ impl Document<'_> {
         out.flush().map(|()| outcome)
     }
 
-    fn page(&self, event: &EventSummary, sampled: &Sampled) -> anyhow::Result<(Vec<u8>, Vec<String>)> {
+    fn page(&self, event: &EventSummary, sampled: &Sampled) -> Result<(Vec<u8>, Vec<String>)> {
         let mut listing = self.annotator.listing_of(self.profile, sampled)?;
         let module = &self.profile.modules[listing.function.module.0 as usize];
         if self.style.source {
@@ -101,39 +115,10 @@ impl Document<'_> {
         }
         Ok((text, listing.notes))
     }
-
-    fn write_separator(
-        &self,
-        event: &EventSummary,
-        listed: usize,
-        in_other_events: usize,
-        out: &mut impl Write,
-    ) -> io::Result<()> {
-        if !self.is_json {
-            return Ok(());
-        }
-        if listed > in_other_events {
-            return writeln!(out, ",");
-        }
-        let (name, total) = (serde_json::Value::from(&event.name[..]), event.total);
-        write!(out, "{}", if listed == 0 { r#"{"events":["# } else { "]},\n" })?;
-        writeln!(
-            out,
-            r#"{{"name":{name},"samples":{},"period":{},"functions":["#,
-            total.samples, total.period
-        )
-    }
 }
 
 impl Outcome {
-    /// Why nothing could be listed, if something should have been.
-    pub fn total_failure(&self) -> Option<String> {
-        self.failure_lines().into_iter().next().filter(|_| self.listed == 0)
-    }
-
-    /// What the user should know. `with_failures` adds the functions that could not be listed.
-    pub fn warnings(&self, with_failures: bool) -> Vec<String> {
-        let failures = if with_failures { self.failure_lines() } else { Vec::new() };
+    fn warnings(&self, failures: Vec<String>) -> Vec<String> {
         let shortened = |mut lines: Vec<String>, what: &str| {
             let rest = lines.split_off(lines.len().min(WARNINGS_LISTED)).len();
             lines.extend((rest > 0).then(|| format!("{rest} more {what}")));

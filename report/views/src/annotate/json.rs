@@ -1,9 +1,21 @@
 //! A listing as JSON. Addresses are strings of hex, because the kernel's do not fit a reader's numbers.
 
+use perfpipe_engine::EventSummary;
+use perfpipe_profile::Weight;
 use serde_json::{Value, json};
 
 use super::text::Page;
 use super::{Inlined, Instruction, Line, LineIndex, Use};
+
+/// What stands between the functions that have been `listed` and the next.
+pub fn before_function(event: &EventSummary, listed: usize, in_other_events: usize) -> String {
+    if listed > in_other_events {
+        return ",\n".to_owned();
+    }
+    let (name, Weight { period, samples }) = (json!(event.name), event.total);
+    let start = if listed == 0 { r#"{"events":["# } else { "]},\n" };
+    format!(r#"{start}{{"name":{name},"samples":{samples},"period":{period},"functions":["#) + "\n"
+}
 
 pub fn function(page: &Page<'_>) -> Value {
     let Page { listing, module, event, style } = page;

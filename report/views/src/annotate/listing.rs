@@ -90,14 +90,14 @@ pub struct Target {
 }
 
 /// A line of the display.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Row<'a> {
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Row {
     /// A line of source, above its instructions.
     Source {
         /// Which line.
         line: LineIndex,
         /// The function that it was inlined from.
-        inlined_from: Option<&'a str>,
+        inlined_from: Option<String>,
     },
     /// A position in [`Listing::instructions`].
     Instruction(usize),
@@ -111,7 +111,7 @@ impl Listing {
 
     /// The instructions. `with_source`, each change of line comes before them, from the function's own line
     /// down to that of the inlined code. Of the calls in between, only those with source are shown.
-    pub fn rows(&self, with_source: bool) -> Vec<Row<'_>> {
+    pub fn rows(&self, with_source: bool) -> Vec<Row> {
         let (mut rows, mut last) = (Vec::new(), Vec::new());
         for (position, instruction) in self.instructions.iter().enumerate() {
             let mut chain = Vec::from_iter(instruction.lines().filter(|_| with_source));
@@ -121,8 +121,9 @@ impl Listing {
             chain.reverse();
             if !chain.is_empty() && chain != last {
                 let same = chain.iter().zip(&last).take_while(|(now, before)| now == before).count();
-                let changed = &chain[same.min(chain.len() - 1)..];
-                rows.extend(changed.iter().map(|&(line, inlined_from)| Row::Source { line, inlined_from }));
+                for &(line, function) in &chain[same.min(chain.len() - 1)..] {
+                    rows.push(Row::Source { line, inlined_from: function.map(str::to_owned) });
+                }
                 last = chain;
             }
             rows.push(Row::Instruction(position));

@@ -12,15 +12,17 @@ mod make;
 mod sources;
 pub mod text;
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result, bail};
 pub use choice::{Sampled, choose};
 pub use function::Function;
 pub use listing::{Inlined, Instruction, Line, LineIndex, Listing, Row, Target};
-use perfpipe_common::EventIndex;
+
 pub use perfpipe_disassembly::{Syntax, Use};
 use perfpipe_engine::Frame;
-use perfpipe_profile::{Addresses, ContextId, Profile};
-pub use sources::Relocation;
+use perfpipe_profile::{Addresses, Profile};
+
 use sources::Sources;
 
 /// Makes listings. It remembers the source files that it has read, and belongs to no one profile.
@@ -31,27 +33,19 @@ pub struct Annotator {
 }
 
 impl Annotator {
-    /// `relocation` says where the source files are now.
-    pub fn new(syntax: Syntax, relocation: Option<Relocation>) -> Annotator {
-        Annotator { syntax, sources: Sources::new(relocation) }
+    /// Source files are looked for beneath `prefix`, without the first `strip` folders of their paths.
+    pub fn new(syntax: Syntax, prefix: Option<PathBuf>, strip: usize) -> Annotator {
+        Annotator { syntax, sources: Sources::new(prefix, strip) }
     }
 
-    /// The listing of a function, with its samples of `event` in the contexts that `admits` passes. An
-    /// error, shown with `{:#}`, is a sentence for the user.
-    pub fn listing(
-        &self,
-        profile: &Profile,
-        function: &Function,
-        event: EventIndex,
-        admits: impl Fn(ContextId) -> bool,
-    ) -> Result<Listing> {
+    /// The listing of a function, with its samples whose context is marked in `contexts`. An error, shown
+    /// with `{:#}`, is a sentence for the user.
+    pub fn listing(&self, profile: &Profile, function: &Function, contexts: &[bool]) -> Result<Listing> {
         let addresses = addresses(profile)?;
         let code = function.code(addresses);
         code.check().with_context(|| function.refusal(profile))?;
         let samples = addresses.sampled.iter().filter(|sample| {
-            profile.context(sample.context).event == event
-                && function.holds(profile.frame(sample.leaf), code)
-                && admits(sample.context)
+            contexts[sample.context.0 as usize] && function.holds(profile.frame(sample.leaf), code)
         });
         let samples = samples.map(|sample| (sample.offset, sample.weight)).collect();
         self.listing_of(profile, &Sampled::new(function.clone(), samples))

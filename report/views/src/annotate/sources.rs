@@ -21,18 +21,11 @@ const TAB_STOP: usize = 8;
 /// How the note on a missing file ends.
 pub const NOT_FOUND: &str = "was not found; if it has moved, use --prefix and --prefix-strip";
 
-/// Where source has moved since it was compiled.
-#[derive(Clone, Debug)]
-pub struct Relocation {
-    /// How many folders to drop from the start of a path.
-    pub strip: usize,
-    /// What to put in their place.
-    pub prefix: PathBuf,
-}
-
 #[derive(Debug, Default)]
 pub struct Sources {
-    relocation: Option<Relocation>,
+    /// Where source has moved since it was compiled. It takes the place of the first `strip` folders of a path.
+    prefix: Option<PathBuf>,
+    strip: usize,
     files: Mutex<HashMap<PathBuf, Arc<io::Result<SourceFile>>>>,
 }
 
@@ -45,8 +38,8 @@ struct SourceFile {
 }
 
 impl Sources {
-    pub fn new(relocation: Option<Relocation>) -> Sources {
-        Sources { relocation, files: Mutex::default() }
+    pub fn new(prefix: Option<PathBuf>, strip: usize) -> Sources {
+        Sources { prefix, strip, files: Mutex::default() }
     }
 
     /// The text of a line, and a sentence on what is wrong with its file.
@@ -73,12 +66,12 @@ impl Sources {
     }
 
     fn moved(&self, path: &Path) -> PathBuf {
-        let Some(Relocation { strip, prefix }) = &self.relocation else { return path.to_owned() };
+        let Some(prefix) = &self.prefix else { return path.to_owned() };
         let parts: Vec<_> = path
             .components()
             .filter(|part| !matches!(part, Component::RootDir | Component::CurDir))
             .collect();
-        prefix.join(PathBuf::from_iter(&parts[parts.len().saturating_sub(1).min(*strip)..]))
+        prefix.join(PathBuf::from_iter(&parts[parts.len().saturating_sub(1).min(self.strip)..]))
     }
 }
 

@@ -121,7 +121,7 @@ impl Page<'_> {
         for row in listing.rows(style.source) {
             match row {
                 Row::Source { line, inlined_from } => {
-                    self.write_source(listing.line(line), inlined_from, out)
+                    self.write_source(listing.line(line), inlined_from.as_deref(), out)
                 }
                 Row::Instruction(at) => {
                     self.write_instruction(&listing.instructions[at], encoding_width, out)

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use perfpipe_common::text::printable;
 use perfpipe_common::{BuildId, FeatureId, Form};
 use perfpipe_engine::model::BinaryId;
-use perfpipe_engine::{Engine, Naming, Needs, Outcome, Visit, Visitor};
+use perfpipe_engine::{Engine, Interner, Naming, Needs, Outcome, Visit, Visitor};
 
 /// A line for each binary in the recording's table. If `only_hit`, or if there is no table, a line for
 /// each binary that a sample hit.
@@ -20,7 +20,7 @@ pub fn of_recording(engine: Engine, only_hit: bool) -> Result<Vec<String>> {
     // Hardware trace is not decoded, so there is no telling what it hit.
     let only_hit = only_hit && features.get(FeatureId::AUXTRACE).is_none();
     let mut table: Vec<_> = features.build_ids().collect();
-    let mut lines: Vec<String> = Vec::new();
+    let mut lines = Interner::default();
     if only_hit || table.is_empty() || engine.recording.form == Form::Pipe {
         let Outcome { index, harvest, .. } = engine.fold(Needs::naming(Naming::Nothing), &HitBinaries)?;
         let hit: BTreeSet<BinaryId> = harvest.states.into_iter().flatten().collect();
@@ -31,18 +31,14 @@ pub fn of_recording(engine: Engine, only_hit: bool) -> Result<Vec<String>> {
             binaries.sort_by_cached_key(|binary| row_of(&binary.path).unwrap_or(usize::MAX));
             // In a pipe, the id of a binary may come after its map.
             let id_in_table = |path| row_of(path).map(|row| table[row].id);
-            lines.extend(
-                binaries
-                    .iter()
-                    .map(|binary| line(binary.build_id.or_else(|| id_in_table(&binary.path)), &binary.path)),
-            );
-            table.clear();
+            for binary in binaries {
+                lines.intern(line(binary.build_id.or_else(|| id_in_table(&binary.path)), &binary.path));
+            }
+            return Ok(lines.into_values());
         }
     }
-    lines.extend(table.iter().map(|row| line(Some(row.id), &row.path)));
-    let mut seen = BTreeSet::new();
-    lines.retain(|line| seen.insert(line.clone()));
-    Ok(lines)
+    table.iter().for_each(|row| _ = lines.intern(line(Some(row.id), &row.path)));
+    Ok(lines.into_values())
 }
 
 struct HitBinaries;

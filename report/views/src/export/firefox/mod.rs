@@ -121,14 +121,8 @@ impl Sampled {
         let seen: Vec<_> = units.zip(totals).filter(|(_, (total, _))| total.samples > 0).collect();
         let best =
             seen.iter().min_by_key(|((_, unit), (total, _))| (*unit == Unit::Events, Reverse(total.samples)));
-        let Some(&((event, unit), (total, longest))) = best else {
-            return Sampled {
-                event: EventIndex(0),
-                unit: Unit::Events,
-                mean_period: 1.0,
-                periods_differ: false,
-            };
-        };
+        let without_samples = ((EventIndex(0), Unit::Events), (Weight { period: 1, samples: 1 }, 1));
+        let ((event, unit), (total, longest)) = best.copied().unwrap_or(without_samples);
         if seen.len() > 1 {
             warnings.push(Diagnostic::Remark(format!(
                 "of {} events, {} is shown as samples and the rest as markers; --event picks another",
@@ -137,12 +131,8 @@ impl Sampled {
             )));
         }
         let mean_period = total.period as f64 / total.samples as f64;
-        Sampled {
-            event,
-            unit,
-            mean_period,
-            periods_differ: longest.saturating_mul(total.samples) != total.period,
-        }
+        let periods_differ = longest.saturating_mul(total.samples) != total.period;
+        Sampled { event, unit, mean_period, periods_differ }
     }
 
     /// The weights add up to the number of samples, and their shares are those of the periods.

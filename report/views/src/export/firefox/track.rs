@@ -161,12 +161,8 @@ impl<'a> Track<'a> {
                 Kind::Lost { event, count } => {
                     let label =
                         if summary(event).is_hidden { Label::LostRecords } else { Label::LostSamples };
-                    markers.add(
-                        label as usize,
-                        time,
-                        None,
-                        Some(Details::Lost { count, event: &summary(event).name }),
-                    );
+                    let details = Details::Lost { count, event: &summary(event).name };
+                    markers.add(label as usize, time, None, Some(details));
                 }
                 Kind::Renamed { by_exec } if incident.time != Timestamp(0) => {
                     let label = if by_exec { Label::Exec } else { Label::Renamed };
