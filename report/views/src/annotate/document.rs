@@ -3,10 +3,11 @@
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
-use foldhash::{HashMap, HashSet};
+use anyhow::{Context, Result, bail};
+use foldhash::HashMap;
 use perfpipe_common::EventIndex;
 use perfpipe_engine::workers::Workers;
-use perfpipe_engine::{EventSummary, ModuleId};
+use perfpipe_engine::{EventSummary, Interner, ModuleId};
 use perfpipe_profile::Profile;
 
 use super::sources::NOT_FOUND;
@@ -39,11 +40,10 @@ pub struct Document<'a> {
 
 /// What went wrong while the listings were made.
 #[derive(Debug, Default)]
-pub struct Outcome {
+struct Outcome {
     listed: usize,
     /// Those of hotter functions first.
-    notes: Vec<String>,
-    noted: HashSet<String>,
+    notes: Interner<String>,
     /// By binary and cause.
     failures: HashMap<(ModuleId, String), Failure>,
 }
@@ -57,8 +57,17 @@ struct Failure {
 }
 
 impl Document<'_> {
-    /// Writes a listing for each function.
-    pub fn write(&self, events: &Events, out: &mut impl Write) -> io::Result<Outcome> {
+    /// Writes a listing for each function, and gives the warnings. It fails if nothing could be listed.
+    pub fn write(&self, events: &Events, out: &mut impl Write) -> Result<Vec<String>> {
+        let outcome = self.write_listings(events, out).context("cannot write the output")?;
+        let failures = if self.skips_missing { Vec::new() } else { outcome.failure_lines() };
+        if let (0, [first, ..]) = (outcome.listed, &failures[..]) {
+            bail!("{first}");
+        }
+        Ok(outcome.warnings(failures))
+    }
+
+    fn write_listings(&self, events: &Events, out: &mut impl Write) -> io::Result<Outcome> {
         let mut outcome = Outcome::default();
         // Nothing is written before the first listing, so that a run that fails has no output.
         for (event, functions) in events {
@@ -68,9 +77,14 @@ impl Document<'_> {
                 for (sampled, page) in batch.iter().zip(pages) {
                     match page {
                         Ok((text, notes)) => {
-                            self.write_separator(event, outcome.listed, listed_before, out)?;
+                            if self.is_json {
+                                out.write_all(
+                                    json::before_function(event, outcome.listed, listed_before).as_bytes(),
+                                )?;
+                            }
                             out.write_all(&text)?;
-                            outcome.add_listing(notes);
+                            outcome.listed += 1;
+                            notes.into_iter().for_each(|note| _ = outcome.notes.intern(note));
                         }
                         Err(error) => outcome.add_failure(sampled, &error),
                     }
@@ -87,7 +101,7 @@ impl Document<'_> {
         out.flush().map(|()| outcome)
     }
 
-    fn page(&self, event: &EventSummary, sampled: &Sampled) -> anyhow::Result<(Vec<u8>, Vec<String>)> {
+    fn page(&self, event: &EventSummary, sampled: &Sampled) -> Result<(Vec<u8>, Vec<String>)> {
         let mut listing = self.annotator.listing_of(self.profile, sampled)?;
         let module = &self.profile.modules[listing.function.module.0 as usize];
         if self.style.source {
@@ -101,39 +115,10 @@ impl Document<'_> {
         }
         Ok((text, listing.notes))
     }
-
-    fn write_separator(
-        &self,
-        event: &EventSummary,
-        listed: usize,
-        in_other_events: usize,
-        out: &mut impl Write,
-    ) -> io::Result<()> {
-        if !self.is_json {
-            return Ok(());
-        }
-        if listed > in_other_events {
-            return writeln!(out, ",");
-        }
-        let (name, total) = (serde_json::Value::from(&event.name[..]), event.total);
-        write!(out, "{}", if listed == 0 { r#"{"events":["# } else { "]},\n" })?;
-        writeln!(
-            out,
-            r#"{{"name":{name},"samples":{},"period":{},"functions":["#,
-            total.samples, total.period
-        )
-    }
 }
 
 impl Outcome {
-    /// Why nothing could be listed, if something should have been.
-    pub fn total_failure(&self) -> Option<String> {
-        self.failure_lines().into_iter().next().filter(|_| self.listed == 0)
-    }
-
-    /// What the user should know. `with_failures` adds the functions that could not be listed.
-    pub fn warnings(&self, with_failures: bool) -> Vec<String> {
-        let failures = if with_failures { self.failure_lines() } else { Vec::new() };
+    fn warnings(&self, failures: Vec<String>) -> Vec<String> {
         let shortened = |mut lines: Vec<String>, what: &str| {
             let rest = lines.split_off(lines.len().min(WARNINGS_LISTED)).len();
             lines.extend((rest > 0).then(|| format!("{rest} more {what}")));
@@ -141,7 +126,7 @@ impl Outcome {
         };
         // The source of system libraries is seldom at hand, and must not crowd out the rest.
         let (absent, others): (Vec<_>, Vec<_>) =
-            self.notes.iter().cloned().partition(|note| note.ends_with(NOT_FOUND));
+            self.notes.values().iter().cloned().partition(|note| note.ends_with(NOT_FOUND));
         let mut notes = shortened(others, "files are missing or in doubt; --format json lists them");
         notes.extend(absent.first().map(|first| match absent.len() - 1 {
             0 => first.clone(),
@@ -149,11 +134,6 @@ impl Outcome {
         }));
         [shortened(failures, "binaries have functions that cannot be annotated; -d picks one"), notes]
             .concat()
-    }
-
-    fn add_listing(&mut self, notes: Vec<String>) {
-        self.listed += 1;
-        self.notes.extend(notes.into_iter().filter(|note| self.noted.insert(note.clone())));
     }
 
     fn add_failure(&mut self, sampled: &Sampled, error: &anyhow::Error) {
