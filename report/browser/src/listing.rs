@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use perfpipe_profile::{Weight, percent};
 use perfpipe_views::annotate::text::{Column, PercentType, Style};
 use perfpipe_views::annotate::{LineIndex, Listing, Row};
+use perfpipe_views::wording::counted;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
@@ -34,8 +35,7 @@ impl Content {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ListingStyle {
     pub content: Content,
-    /// `None` for percentages.
-    column: Option<Column>,
+    column: Column,
     /// Percentages are of the event, not of the function.
     pub is_global: bool,
     /// Whole addresses, as objdump has them.
@@ -49,7 +49,7 @@ impl From<Style> for ListingStyle {
     fn from(style: Style) -> ListingStyle {
         ListingStyle {
             content: if style.source { Content::Both } else { Content::Instructions },
-            column: Some(style.column).filter(|&column| column != Column::Percent),
+            column: style.column,
             is_global: style.percent_type == PercentType::GlobalPeriod,
             full_paths: style.full_paths,
             ..ListingStyle::default()
@@ -60,29 +60,17 @@ impl From<Style> for ListingStyle {
 impl ListingStyle {
     pub fn next_column(&mut self) {
         self.column = match self.column {
-            None => Some(Column::Period),
-            Some(Column::Period) => Some(Column::Samples),
-            Some(_) => None,
+            Column::Percent => Column::Period,
+            Column::Period => Column::Samples,
+            Column::Samples => Column::Percent,
         };
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Entry {
-    /// It heads the instructions that come from it.
-    Heading {
-        line: LineIndex,
-        inlined_from: Option<String>,
-    },
-    /// It stands for them.
-    Source(LineIndex),
-    Instruction(usize),
 }
 
 #[derive(Debug)]
 pub struct ListingView {
     pub listing: Listing,
-    entries: Vec<Entry>,
+    entries: Vec<Row>,
     cursor: usize,
     /// The first line in view. `None` puts the cursor in the middle.
     top: Option<usize>,
@@ -109,7 +97,7 @@ impl ListingView {
     /// The cursor stays on its instruction, or goes to the hottest place if that is not shown.
     pub fn arrange(&mut self, style: ListingStyle) {
         let before =
-            self.entries.drain(..).skip(self.cursor).find(|entry| matches!(entry, Entry::Instruction(_)));
+            self.entries.drain(..).skip(self.cursor).find(|entry| matches!(entry, Row::Instruction(_)));
         (self.entries, self.cursor, self.top) = (entries(&self.listing, style.content), 0, None);
         match before.filter(|entry| self.entries.contains(entry)) {
             Some(entry) => self.go_to(entry),
@@ -117,7 +105,7 @@ impl ListingView {
         }
     }
 
-    pub fn entry(&self) -> Option<&Entry> {
+    pub fn entry(&self) -> Option<&Row> {
         self.entries.get(self.cursor)
     }
 
@@ -128,7 +116,7 @@ impl ListingView {
         }
     }
 
-    pub fn go_to(&mut self, wanted: Entry) {
+    pub fn go_to(&mut self, wanted: Row) {
         if let Some(position) = self.entries.iter().position(|entry| *entry == wanted) {
             (self.cursor, self.top) = (position, None);
         }
@@ -173,8 +161,8 @@ impl ListingView {
         buffer: &mut Buffer,
     ) -> usize {
         if area.height > 4 {
-            paint::two_sided(self.title(library, whole), Line::default(), paint::take_top(&mut area), buffer);
-            paint::two_sided(self.summary(style), Line::default(), paint::take_top(&mut area), buffer);
+            paint::line(self.title(library, whole), paint::take_top(&mut area), buffer);
+            paint::line(self.summary(style), paint::take_top(&mut area), buffer);
         }
         let height = usize::from(area.height);
         let top = self.top.unwrap_or(self.cursor.saturating_sub(height / 2));
@@ -196,8 +184,8 @@ impl ListingView {
     }
 
     fn jump_target(&self) -> Option<usize> {
-        let &Entry::Instruction(at) = self.entry()? else { return None };
-        let target = Entry::Instruction(self.listing.instructions[at].target.as_ref()?.instruction?);
+        let &Row::Instruction(at) = self.entry()? else { return None };
+        let target = Row::Instruction(self.listing.instructions[at].target.as_ref()?.instruction?);
         self.entries.iter().position(|entry| *entry == target)
     }
 
@@ -205,21 +193,22 @@ impl ListingView {
         let (total, share) = (self.listing.total, percent(self.listing.total.period, whole.period));
         Line::from(vec![
             Span::styled(format!(" {share:.2}%"), paint::heat(share).bold()),
-            format!("  {}  ", paint::counted(total.samples, "sample")).into(),
+            format!("  {}  ", counted(total.samples, "sample")).into(),
             Span::styled(&self.listing.name, STRONG),
             Span::styled(format!("  {library}"), FAINT),
         ])
     }
 
     fn summary(&self, style: ListingStyle) -> Line<'_> {
-        let heading = match style.column {
-            Some(Column::Period) => "Period",
-            Some(Column::Samples) => "Samples",
-            _ if style.is_global => "Global %",
-            _ => "Percent",
+        let heading = if style.is_global && style.column == Column::Percent {
+            "Global %"
+        } else {
+            style.column.heading()
         };
-        let mut spans =
-            vec![Span::styled(format!("{heading:>0$} ", width(style)), STRONG), Span::styled("│ ", FAINT)];
+        let mut spans = vec![
+            Span::styled(format!("{heading:>0$} ", style.column.width()), STRONG),
+            Span::styled("│ ", FAINT),
+        ];
         let lines = self.listing.hottest_lines();
         if let Some(line) = lines.first() {
             let share = |weight: Weight| percent(weight.period, self.listing.total.period);
@@ -239,30 +228,25 @@ impl ListingView {
         spans.into()
     }
 
-    fn weight(&self, entry: &Entry) -> Weight {
+    /// Then each line stands for its instructions. Otherwise it only heads them.
+    fn is_source_only(&self) -> bool {
+        matches!(self.entries.last(), Some(Row::Source { .. }))
+    }
+
+    fn weight(&self, entry: &Row) -> Weight {
         match *entry {
-            Entry::Heading { .. } => Weight::default(),
-            Entry::Source(line) => self.listing.line(line).weight,
-            Entry::Instruction(at) => self.listing.instructions[at].weight,
+            Row::Source { line, .. } if self.is_source_only() => self.listing.line(line).weight,
+            Row::Source { .. } => Weight::default(),
+            Row::Instruction(at) => self.listing.instructions[at].weight,
         }
     }
 
-    fn strip<'t>(
-        &'t self,
-        entry: &'t Entry,
-        arrow: &'t str,
-        style: ListingStyle,
-        whole: Weight,
-    ) -> Strip<'t> {
+    fn strip<'t>(&'t self, entry: &'t Row, arrow: &'t str, style: ListingStyle, whole: Weight) -> Strip<'t> {
         let (weight, total) = (self.weight(entry), self.listing.total);
-        let figure = match style.column {
-            _ if weight.samples == 0 => String::new(),
-            Some(Column::Period) => weight.period.to_string(),
-            Some(Column::Samples) => weight.samples.to_string(),
-            _ => format!("{:.2}", percent(weight.period, if style.is_global { whole } else { total }.period)),
-        };
+        let share = percent(weight.period, if style.is_global { whole } else { total }.period);
+        let figure = if weight.samples == 0 { String::new() } else { style.column.figure(weight, share) };
         let figure = Span::styled(
-            format!("{figure:>0$} ", width(style)),
+            format!("{figure:>0$} ", style.column.width()),
             paint::heat(percent(weight.period, total.period)),
         );
         Strip {
@@ -271,20 +255,16 @@ impl ListingView {
         }
     }
 
-    fn words<'t>(&'t self, entry: &'t Entry, style: ListingStyle) -> Vec<Span<'t>> {
+    fn words<'t>(&'t self, entry: &'t Row, style: ListingStyle) -> Vec<Span<'t>> {
         let listing = &self.listing;
         let (line, inlined_from) = match entry {
-            Entry::Heading { line, inlined_from } => (listing.line(*line), inlined_from.as_ref()),
-            Entry::Source(line) => (listing.line(*line), None),
-            Entry::Instruction(at) => {
+            Row::Source { line, inlined_from } => (listing.line(*line), inlined_from.as_ref()),
+            Row::Instruction(at) => {
                 let instruction = &listing.instructions[*at];
-                let (label, text) = match instruction.is_jump_target {
-                    _ if style.is_raw => (format!("{:x}:", instruction.address), instruction.text()),
-                    true => (
-                        format!("{:x}:", instruction.address - listing.start),
-                        instruction.short_text(listing.start),
-                    ),
-                    false => (String::new(), instruction.short_text(listing.start)),
+                let (label, text) = if style.is_raw {
+                    (format!("{:x}:", instruction.address), instruction.text())
+                } else {
+                    (instruction.label(listing.start), instruction.short_text(listing.start))
                 };
                 let heat = paint::heat(percent(instruction.weight.period, listing.total.period));
                 let text =
@@ -294,14 +274,9 @@ impl ListingView {
         };
         let number = if style.hides_numbers { String::new() } else { format!("{:>5} ", line.place.number) };
         let text = line.text.as_deref().unwrap_or_default();
-        let mut about = if style.full_paths {
-            format!("  {}:{}", line.place.path, line.place.number)
-        } else {
-            format!("  {}", line.place)
-        };
+        let mut about = format!("  {}", line.location(style.full_paths));
         about.extend(inlined_from.map(|function| format!(", inlined from {function}")));
-        let (is_heading, inlined) =
-            (matches!(entry, Entry::Heading { .. }), line.with_inlined.period - line.weight.period);
+        let (is_heading, inlined) = (!self.is_source_only(), line.with_inlined.period - line.weight.period);
         if !is_heading && inlined > 0 {
             about +=
                 &format!(", {:.2}% more in what is inlined here", percent(inlined, listing.total.period));
@@ -311,26 +286,16 @@ impl ListingView {
     }
 }
 
-fn width(style: ListingStyle) -> usize {
-    if style.column == Some(Column::Period) { 14 } else { 8 }
-}
-
-fn entries(listing: &Listing, content: Content) -> Vec<Entry> {
+fn entries(listing: &Listing, content: Content) -> Vec<Row> {
     if content == Content::Source && !listing.lines.is_empty() {
         // The function's own file comes first.
         let own = listing.instructions.iter().find_map(|instruction| instruction.outermost_line());
         let own = own.map(|line| &listing.line(line).place.path);
         let mut lines: Vec<LineIndex> = (0..listing.lines.len()).map(LineIndex).collect();
         lines.sort_by_key(|&line| (Some(&listing.line(line).place.path) != own, &listing.line(line).place));
-        return lines.into_iter().map(Entry::Source).collect();
+        return lines.into_iter().map(|line| Row::Source { line, inlined_from: None }).collect();
     }
-    let entry = |row| match row {
-        Row::Source { line, inlined_from } => {
-            Entry::Heading { line, inlined_from: inlined_from.map(str::to_owned) }
-        }
-        Row::Instruction(at) => Entry::Instruction(at),
-    };
-    listing.rows(content == Content::Both).into_iter().map(entry).collect()
+    listing.rows(content == Content::Both)
 }
 
 /// One line's part of the arrow from a jump to its target.

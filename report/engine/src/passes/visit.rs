@@ -144,6 +144,17 @@ impl<'v, 'a> Visit<'v, 'a> {
         self.hand.reader.read_other(self.record, self.chunk)
     }
 
+    /// Does `work` in a function of its own, with a copy of the record, which can so stay in registers otherwise.
+    #[inline(always)]
+    pub fn rarely<R>(self, work: impl FnOnce(Visit<'_, 'a>) -> R) -> R {
+        #[inline(never)]
+        fn apart<R>(record: Record<'_>, work: impl FnOnce(&Record<'_>) -> R) -> R {
+            work(&record)
+        }
+        let Visit { record, position, chunk, hand, .. } = self;
+        apart(*record, move |record| work(hand.visit(record, chunk, position)))
+    }
+
     /// Which file of a folder has the record.
     pub fn section(&self) -> usize {
         self.chunk.section

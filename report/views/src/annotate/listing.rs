@@ -64,7 +64,7 @@ pub struct Instruction {
     /// Innermost first.
     pub(crate) inlined: Vec<Inlined>,
     /// A jump in this function leads here.
-    pub is_jump_target: bool,
+    pub(crate) is_jump_target: bool,
     /// It starts inside the instruction before, and is shown because it was sampled.
     pub(crate) overlaps: bool,
 }
@@ -90,14 +90,14 @@ pub struct Target {
 }
 
 /// A line of the display.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Row<'a> {
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Row {
     /// A line of source, above its instructions.
     Source {
         /// Which line.
         line: LineIndex,
         /// The function that it was inlined from.
-        inlined_from: Option<&'a str>,
+        inlined_from: Option<String>,
     },
     /// A position in [`Listing::instructions`].
     Instruction(usize),
@@ -111,7 +111,7 @@ impl Listing {
 
     /// The instructions. `with_source`, each change of line comes before them, from the function's own line
     /// down to that of the inlined code. Of the calls in between, only those with source are shown.
-    pub fn rows(&self, with_source: bool) -> Vec<Row<'_>> {
+    pub fn rows(&self, with_source: bool) -> Vec<Row> {
         let (mut rows, mut last) = (Vec::new(), Vec::new());
         for (position, instruction) in self.instructions.iter().enumerate() {
             let mut chain = Vec::from_iter(instruction.lines().filter(|_| with_source));
@@ -121,8 +121,9 @@ impl Listing {
             chain.reverse();
             if !chain.is_empty() && chain != last {
                 let same = chain.iter().zip(&last).take_while(|(now, before)| now == before).count();
-                let changed = &chain[same.min(chain.len() - 1)..];
-                rows.extend(changed.iter().map(|&(line, inlined_from)| Row::Source { line, inlined_from }));
+                for &(line, function) in &chain[same.min(chain.len() - 1)..] {
+                    rows.push(Row::Source { line, inlined_from: function.map(str::to_owned) });
+                }
                 last = chain;
             }
             rows.push(Row::Instruction(position));
@@ -138,7 +139,19 @@ impl Listing {
     }
 }
 
+impl Line {
+    /// Its file and its number, as `main.c:12` or with the folders.
+    pub fn location(&self, full_path: bool) -> String {
+        if full_path { format!("{}:{}", self.place.path, self.place.number) } else { self.place.to_string() }
+    }
+}
+
 impl Instruction {
+    /// What the jumps of [`short_text`](Self::short_text) call it, or nothing if none leads here.
+    pub fn label(&self, start: u64) -> String {
+        if self.is_jump_target { format!("{:x}:", self.address - start) } else { String::new() }
+    }
+
     /// As objdump writes it: `jne    1160 <main+0x27>`.
     pub fn text(&self) -> String {
         let Some(Target { usage, address, name, .. }) = &self.target else { return self.stem.clone() };
