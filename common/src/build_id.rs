@@ -2,12 +2,16 @@
 
 use std::fmt;
 use std::fs::File;
+use std::os::unix::fs::FileExt;
 
 use object::elf::{ELF_NOTE_GNU, FileHeader32, FileHeader64, NT_GNU_BUILD_ID};
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader};
 use object::{Endianness, ReadCache, ReadRef};
+use twox_hash::XxHash3_128;
 
 pub(crate) const MAX_LENGTH: usize = 20;
+/// Ends the id that stands in for one that the linker did not make. A hash of the whole file comes before it.
+const CONTENT_MARK: [u8; 4] = [0xf1, 0x1e, 0x1d, 0x01];
 
 /// The hash that a linker gives to one build of a binary. perf.data keeps its first 20 bytes.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -28,6 +32,53 @@ impl BuildId {
     /// The id of an ELF program or library. Only its headers and notes are read.
     pub fn of_elf(file: &File) -> Option<BuildId> {
         BuildId::of_data(&ReadCache::new(file))
+    }
+
+    /// Whether a file starts as a program or a library does.
+    pub fn is_elf(file: &File) -> bool {
+        let mut magic = [0; 4];
+        file.read_exact_at(&mut magic, 0).is_ok() && magic == object::elf::ELFMAG
+    }
+
+    /// The linker's id, or else one that is made of the file's content.
+    pub fn of_file(file: &File) -> Option<BuildId> {
+        BuildId::of_elf(file).filter(|id| !id.is_blank()).or_else(|| BuildId::of_content_in(file))
+    }
+
+    /// What stands in for the id of a binary that has none.
+    pub fn of_content(bytes: &[u8]) -> BuildId {
+        BuildId::of_hash(XxHash3_128::oneshot(bytes))
+    }
+
+    fn of_content_in(file: &File) -> Option<BuildId> {
+        let (mut hasher, mut piece, mut offset) = (XxHash3_128::new(), vec![0; 256 << 10], 0);
+        while let length @ 1.. = file.read_at(&mut piece, offset).ok()? {
+            hasher.write(&piece[..length]);
+            offset += length as u64;
+        }
+        Some(BuildId::of_hash(hasher.finish_128()))
+    }
+
+    fn of_hash(hash: u128) -> BuildId {
+        BuildId::new(&[&hash.to_be_bytes()[..], &CONTENT_MARK].concat())
+    }
+
+    /// Whether it was made of a file's content. Only perfpipe knows such ids.
+    pub fn is_of_content(&self) -> bool {
+        self.bytes.ends_with(&CONTENT_MARK)
+    }
+
+    /// Whether the file is this build.
+    pub fn is_of(&self, file: &File) -> bool {
+        let found = if self.is_of_content() { BuildId::of_content_in(file) } else { BuildId::of_elf(file) };
+        found.is_some_and(|found| found.matches(self))
+    }
+
+    /// From its digits, as it is shown.
+    pub fn from_hex(digits: &str) -> Option<BuildId> {
+        let byte =
+            |pair: &[u8]| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok().filter(|_| pair.len() == 2);
+        Some(BuildId::new(&digits.as_bytes().chunks(2).map(byte).collect::<Option<Vec<u8>>>()?))
     }
 
     /// The id of an ELF file that is in memory.

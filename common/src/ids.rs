@@ -66,3 +66,13 @@ impl FileOffset {
         FileOffset(self.0.saturating_add(bytes as u64))
     }
 }
+
+/// The numeric id of a user.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Uid(pub u32);
+
+impl fmt::Display for Uid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

@@ -28,7 +28,7 @@ pub use build_id::BuildId;
 pub use error::{Fault, FormatError, ReadError};
 pub use events::{Event, EventIndex, EventTable};
 pub use features::{FeatureId, Features};
-pub use ids::{Cpu, EventId, FileOffset, Pid, Tid, Timestamp, VirtAddr};
+pub use ids::{Cpu, EventId, FileOffset, Pid, Tid, Timestamp, Uid, VirtAddr};
 pub use metadata::Metadata;
 pub use read::{
     Block, BlockReader, Body, Contents, Form, PIPE_HEADER_SIZE, Placement, Recording, Section, is_recording,

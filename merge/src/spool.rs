@@ -2,7 +2,7 @@
 //! of files that there are no descriptors left for.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Read, Seek, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -11,6 +11,9 @@ use perfpipe_common::text::printable_path;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::part::PartFile;
+
+/// Far more than the description of any machine's processes.
+const MOST_IN_MEMORY: u64 = 1 << 30;
 
 /// One file without a name, made when it is first needed.
 #[derive(Debug)]
@@ -36,19 +39,31 @@ impl Spool {
         })
     }
 
+    /// Memory serves where the folder cannot be written or is full, as in a container, but only for a small part.
     fn try_append(&mut self, records: &[u8]) -> io::Result<()> {
-        let file = match &mut self.file {
-            Some(file) => file,
-            none => none.insert(
-                // Memory serves where no folder can be written, as in a read-only container.
-                tempfile::tempfile_in(&self.folder).or_else(|error| {
-                    memfd_create("perfpipe-merge", MemfdFlags::CLOEXEC).map(File::from).map_err(|_| error)
-                })?,
-            ),
-        };
-        file.write_all(records)?;
+        if let Err(error) = self.write(records) {
+            if self.length + records.len() as u64 > MOST_IN_MEMORY {
+                return Err(error);
+            }
+            let mut memory =
+                File::from(memfd_create("perfpipe-merge", MemfdFlags::CLOEXEC).map_err(|_| error)?);
+            if let Some(mut file) = self.file.as_ref() {
+                file.rewind()?;
+                io::copy(&mut file.take(self.length), &mut memory)?;
+            }
+            self.file = Some(memory);
+            self.write(records)?;
+        }
         self.length += records.len() as u64;
         Ok(())
+    }
+
+    fn write(&mut self, records: &[u8]) -> io::Result<()> {
+        match &mut self.file {
+            Some(file) => file,
+            none => none.insert(tempfile::tempfile_in(&self.folder)?),
+        }
+        .write_all(records)
     }
 
     /// The file that holds the records of `file`: its own, or this one.

@@ -1,24 +1,18 @@
 //! The build-id table, gathered from map records so that no pass over the samples is needed.
 
 use std::collections::BTreeSet;
-use std::ffi::OsStr;
-use std::fs::{self, File};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 
 use perfpipe_common::abi::{CpuMode, RecordType};
 use perfpipe_common::records::{FileIdentity, Mmap};
 use perfpipe_common::{BuildId, BuildIdEntry, ByteOrder, FileOffset, Pid, Records};
-use perfpipe_system::{cache, host};
+use perfpipe_system::{cache, vdso};
 
 #[derive(Debug, Default)]
 pub struct BuildIds {
     known: BTreeSet<BuildIdEntry>,
-    /// The paths and inodes of files that came without an id: kernels before 5.12 never give one, and
-    /// later ones only if the note is in memory.
-    unread: BTreeSet<(Vec<u8>, u64)>,
     /// Whether a 64-bit process mapped the vdso, which is then the same as this process has.
     has_vdso: bool,
+    pub has_vdso_32: bool,
 }
 
 impl BuildIds {
@@ -29,11 +23,12 @@ impl BuildIds {
         for map in maps.filter_map(|record| Mmap::decode(&record, record.body())) {
             match map.identity {
                 _ if !map.is_executable() => {}
-                _ if map.path == cache::VDSO => self.has_vdso |= map.start.0 > u32::MAX.into(),
-                FileIdentity::BuildId(id) => self.insert(user_entry(map.path.to_vec(), id)),
-                FileIdentity::Inode { inode, .. } if inode != 0 => {
-                    _ = self.unread.insert((map.path.to_vec(), inode))
+                _ if map.path == cache::VDSO => {
+                    *if map.start.0 > u32::MAX.into() { &mut self.has_vdso } else { &mut self.has_vdso_32 } =
+                        true;
                 }
+                FileIdentity::BuildId(id) => self.insert(user_entry(map.path.to_vec(), id)),
+                // The finder reads the ids of these.
                 FileIdentity::Inode { .. } | FileIdentity::None => {}
             }
         }
@@ -47,20 +42,23 @@ impl BuildIds {
 
     pub fn add(&mut self, other: BuildIds) {
         self.known.extend(other.known);
-        self.unread.extend(other.unread);
+        self.has_vdso_32 |= other.has_vdso_32;
         self.has_vdso |= other.has_vdso;
     }
 
-    /// The rows of the table. Missing ids are read now, from files that are still the ones that were mapped.
+    /// The rows of the table.
     pub fn table(&mut self) -> &BTreeSet<BuildIdEntry> {
-        for (path, inode) in std::mem::take(&mut self.unread) {
-            if let Some(id) = read_if_unchanged(OsStr::from_bytes(&path), inode) {
-                self.insert(user_entry(path, id));
+        let images = [
+            (cache::VDSO, self.has_vdso, vdso::own as fn() -> _),
+            (cache::VDSO_32, self.has_vdso_32, vdso::of_32_bit_programs),
+        ];
+        for (name, is_mapped, read) in images {
+            let is_lacking = is_mapped && !self.known.iter().any(|entry| entry.path == name);
+            if let Some(id) =
+                is_lacking.then(read).flatten().and_then(|bytes: Vec<u8>| BuildId::of_image(&bytes))
+            {
+                self.insert(user_entry(name.to_vec(), id));
             }
-        }
-        if let Some(id) = self.has_vdso.then(host::vdso).flatten().and_then(|bytes| BuildId::of_image(&bytes))
-        {
-            self.insert(user_entry(cache::VDSO.to_vec(), id));
         }
         &self.known
     }
@@ -68,11 +66,6 @@ impl BuildIds {
 
 pub fn user_entry(path: Vec<u8>, id: BuildId) -> BuildIdEntry {
     BuildIdEntry { mode: CpuMode::User, machine: Pid::NONE, path, id }
-}
-
-fn read_if_unchanged(path: &OsStr, inode: u64) -> Option<BuildId> {
-    fs::metadata(path).ok().filter(|file| file.is_file() && file.ino() == inode)?;
-    BuildId::of_elf(&File::open(path).ok()?)
 }
 
 #[cfg(test)]
@@ -101,13 +94,5 @@ mod tests {
         let id = BuildId::new(&[7; 16]);
         let map = (&b"/app"[..], FileIdentity::BuildId(id));
         assert_eq!(table(&[map, (b"//anon", inode(0)), map]), [(b"/app".to_vec(), id)]);
-    }
-
-    #[test]
-    fn a_missing_id_is_read_only_from_the_file_that_was_mapped() {
-        let file = File::open("/bin/sh").unwrap();
-        let (number, id) = (file.metadata().unwrap().ino(), BuildId::of_elf(&file).unwrap());
-        assert_eq!(table(&[(b"/bin/sh", inode(number))]), [(b"/bin/sh".to_vec(), id)]);
-        assert_eq!(table(&[(b"/bin/sh", inode(number + 1))]), []);
     }
 }

@@ -25,7 +25,14 @@ pub const COMMANDS: &[(&str, &str, &str)] = &[
     ("archive", "report", "Bundle the binaries and symbols that a recording needs elsewhere"),
     ("evlist", "report", "List the events of a recording"),
     ("buildid-list", "report", "List the build ids of a recording"),
+    ("buildid-cache", "record", "Show and change the cache that keeps the binaries of recordings"),
     ("synth", "synth", "Describe running tasks, their maps and the kernel as a recording"),
     ("merge", "merge", "Join the parts of a recording"),
     ("batch", "merge", "Turn a folder of recordings into one profile, as Slurm jobs or on local cores"),
 ];
+
+/// The first argument with which a stage is asked for one of its subcommands. To the recorder, a plain word would
+/// be a command to record.
+pub fn subcommand(name: &str, stage: &str) -> Option<String> {
+    (name != stage).then(|| if stage == "record" { format!("--{name}") } else { name.to_owned() })
+}

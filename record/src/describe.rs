@@ -3,23 +3,26 @@
 use std::fmt::Display;
 use std::fs::File;
 use std::io;
-use std::num::NonZeroUsize;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use crossbeam::channel::Sender;
 use perfpipe_common::abi::{AttrFlags, RecordType};
+use perfpipe_common::records::{SampleId, Trailer, encode_record};
 use perfpipe_common::{
-    BuildIdEntry, ByteOrder, Encoder, Event, FileOffset, Metadata, Record, Recording, Records, Writer,
+    BuildIdEntry, ByteOrder, Encoder, Event, FileOffset, Metadata, Pid, Record, Recording, Records, Tid,
+    Timestamp, Writer,
 };
 use perfpipe_events::Target;
 use perfpipe_system::siblings;
 use rustix::io::{FdFlags, fcntl_setfd};
 
-use crate::cache::Inbox;
+use crate::cache::{Inbox, Request};
 use crate::output::Sink;
+use crate::plan::Plan;
 use crate::stage::{Stage, scratch_file};
 
 /// The pipeline `synth | merge`, ready to run.
@@ -33,6 +36,8 @@ pub struct Describer {
     pub unwinder: Option<Sender<Vec<u8>>>,
     /// Whether tasks are described for the unwind stage alone.
     pub withholds_tasks: bool,
+    /// From when the description holds, unless that is from the start.
+    pub time: Option<Timestamp>,
 }
 
 /// What the pipeline gave besides its records.
@@ -43,6 +48,7 @@ pub struct Description {
     pub remarks: Vec<u8>,
     /// A copy of the records, if one was asked for.
     pub records: Vec<u8>,
+    pub took: Duration,
 }
 
 impl Describer {
@@ -50,10 +56,17 @@ impl Describer {
     pub fn prepare(
         tasks: Option<&Target>,
         with_kernel: bool,
-        workers: Option<NonZeroUsize>,
+        plan: &Plan,
         metadata: &Metadata,
     ) -> Result<Option<Describer>> {
-        let Some(mut synth_args) = synth_args(tasks, with_kernel, workers) else { return Ok(None) };
+        let Some(mut synth_args) = synth_args(tasks, with_kernel) else { return Ok(None) };
+        let contents = plan.request.contents;
+        synth_args
+            .extend((contents.no_descendants || contents.no_inherit).then(|| "--no-descendants".to_owned()));
+        synth_args
+            .extend(plan.synth_workers.into_iter().flat_map(|count| ["-j".to_owned(), count.to_string()]));
+        // The recorder's own finder does that.
+        synth_args.push("--no-identify".to_owned());
         let tracks_data =
             metadata.events.iter().any(|(_, event)| event.attr.flags.contains(AttrFlags::MMAP_DATA));
         synth_args.extend(tracks_data.then(|| "--data".to_owned()));
@@ -63,7 +76,15 @@ impl Describer {
             |event: &Event| Event { ids: event.ids.iter().copied().take(1).collect(), ..event.clone() };
         let events = metadata.events.as_slice().iter().map(with_one_id).collect();
         let metadata = Metadata { events, features: metadata.features.clone() };
-        Ok(Some(Describer { synth, synth_args, merge, metadata, unwinder: None, withholds_tasks: false }))
+        Ok(Some(Describer {
+            synth,
+            synth_args,
+            merge,
+            metadata,
+            unwinder: None,
+            withholds_tasks: false,
+            time: None,
+        }))
     }
 
     /// Runs the pipeline to its end, and appends its records to `sink`. A pipe has no table at its end,
@@ -72,10 +93,10 @@ impl Describer {
         &self,
         sink: &mut Sink,
         inline_build_ids: bool,
-        collector: Option<&Inbox>,
+        collector: &Inbox,
         remembers: bool,
     ) -> Result<Description> {
-        let events = scratch_file("events")?;
+        let (started, events) = (Instant::now(), scratch_file("events")?);
         Writer::file(&events, &self.metadata)?.finish(&self.metadata)?;
         let (mut synth, tasks) = start(&self.synth, &self.synth_args, Stdio::null())?;
         // Only merge inherits this: the workload and synth are running already.
@@ -85,11 +106,13 @@ impl Describer {
 
         let mut copy = Vec::new();
         let copied = copy_records(merged, |records| {
+            let timed = self.time.map(|time| self.with_time(records, time));
+            let records = timed.as_deref().unwrap_or(records);
             self.unwinder.iter().for_each(|unwinder| _ = unwinder.send(records.to_vec()));
             let of_kernel = self.withholds_tasks.then(|| without_tasks(records));
             let records = of_kernel.as_deref().unwrap_or(records);
             sink.append(&[records]);
-            collector.inspect(|collector| _ = collector.send(Some(records.to_vec())));
+            _ = collector.send(Request::Records(records.to_vec(), None));
             copy.extend_from_slice(if remembers { records } else { &[] });
         });
         if sink.has_failed() {
@@ -105,15 +128,30 @@ impl Describer {
             build_ids.iter().for_each(|entry| _ = entry.encode(&mut Encoder::native(&mut records)));
             sink.append(&[&records]);
         }
-        Ok(Description { build_ids, remarks, records: copy })
+        Ok(Description { build_ids, remarks, records: copy, took: started.elapsed() })
+    }
+
+    /// The names and maps as records of the tracking event. A fork would make each process a new one.
+    fn with_time(&self, records: &[u8], time: Timestamp) -> Vec<u8> {
+        let (events, mut timed) = (&self.metadata.events, Vec::new());
+        let Some(tracking) = events.as_slice().last() else { return timed };
+        let records = Records::new(records, FileOffset(0), ByteOrder::NATIVE).flatten();
+        for record in records.filter(|record| matches!(record.kind, RecordType::COMM | RecordType::MMAP2)) {
+            let Ok((fields, _)) = events.split(&record) else { continue };
+            // Both kinds start with the ids of their task.
+            let mut ids = fields;
+            let task = ids.i32().map(Pid).zip(ids.i32().map(Tid));
+            let origin =
+                SampleId { task, time: Some(time), id: tracking.ids.first().copied(), ..SampleId::default() };
+            _ = encode_record(&mut Encoder::native(&mut timed), record.kind, record.misc, |out| {
+                Trailer::Of(&tracking.attr, origin).encode(out.bytes(fields.rest()));
+            });
+        }
+        timed
     }
 }
 
-fn synth_args(
-    tasks: Option<&Target>,
-    with_kernel: bool,
-    workers: Option<NonZeroUsize>,
-) -> Option<Vec<String>> {
+fn synth_args(tasks: Option<&Target>, with_kernel: bool) -> Option<Vec<String>> {
     fn list(ids: &[impl Display]) -> String {
         ids.iter().map(ToString::to_string).collect::<Vec<_>>().join(",")
     }
@@ -126,7 +164,6 @@ fn synth_args(
         Some(Target::Cpus(_)) => vec!["-a".to_owned()],
     };
     args.extend((!with_kernel).then(|| "--no-kernel".to_owned()));
-    args.extend(workers.into_iter().flat_map(|count| ["-j".to_owned(), count.to_string()]));
     args.extend(["-o", "-"].map(String::from));
     Some(args)
 }
@@ -165,23 +202,16 @@ fn start(program: &Path, args: &[String], stdin: Stdio) -> Result<(Stage, File)>
 
 #[cfg(test)]
 mod tests {
-    use perfpipe_common::{Pid, Tid};
-
     use super::*;
 
     #[test]
     fn synth_is_asked_only_for_what_the_samples_can_hit() {
-        let line = |target, kernel, workers| {
-            synth_args(Some(&target), kernel, NonZeroUsize::new(workers)).map(|a| a.join(" "))
-        };
-        assert_eq!(line(Target::Launched(Pid(5)), false, 0), None);
-        assert_eq!(line(Target::Launched(Pid(5)), true, 0).unwrap(), "--kernel-only -o -");
-        assert_eq!(
-            line(Target::Processes(vec![Pid(5), Pid(6)]), false, 0).unwrap(),
-            "-p 5,6 --no-kernel -o -"
-        );
-        assert_eq!(line(Target::Threads(vec![Tid(7)]), true, 0).unwrap(), "-t 7 -o -");
-        assert_eq!(line(Target::Cpus(None), true, 3).unwrap(), "-a -j 3 -o -");
-        assert_eq!(synth_args(None, true, None).unwrap(), ["--kernel-only", "-o", "-"]);
+        let line = |target, kernel| synth_args(Some(&target), kernel).map(|a| a.join(" "));
+        assert_eq!(line(Target::Launched(Pid(5)), false), None);
+        assert_eq!(line(Target::Launched(Pid(5)), true).unwrap(), "--kernel-only -o -");
+        assert_eq!(line(Target::Processes(vec![Pid(5), Pid(6)]), false).unwrap(), "-p 5,6 --no-kernel -o -");
+        assert_eq!(line(Target::Threads(vec![Tid(7)]), true).unwrap(), "-t 7 -o -");
+        assert_eq!(line(Target::Cpus(None), true).unwrap(), "-a -o -");
+        assert_eq!(synth_args(None, true).unwrap(), ["--kernel-only", "-o", "-"]);
     }
 }

@@ -1,11 +1,12 @@
 //! The records of tasks and maps that the rest of a recording still needs.
 //!
-//! The unwind stage starts over from them, which keeps its memory flat. And each file starts with a copy of them, and so stands alone. A new look at `/proc` would not do: it would
-//! miss a process that ends just after the switch, and misname one that calls exec.
+//! The unwind stage starts over from them, which keeps its memory flat. And each file starts with a copy of them, and
+//! so stands alone. A new look at `/proc` would not do: it would miss a process that ends just after the switch, and
+//! misname one that calls exec.
 
 use foldhash::{HashMap, HashSet};
 use perfpipe_common::abi::{CpuMode, RecordType};
-use perfpipe_common::records::{Comm, Ksymbol, Mmap, Task};
+use perfpipe_common::records::{Comm, Identification, Ksymbol, Mmap, Owner, Task};
 use perfpipe_common::{ByteOrder, EventTable, FileOffset, Pid, Record, Records, Tid, Timestamp, VirtAddr};
 
 /// A thread is still sampled for a moment after the record of its exit.
@@ -44,8 +45,9 @@ impl History {
 
     /// Drops what no sample from now on can need, so that memory follows what runs and not what has run.
     pub fn prune(&mut self, events: &EventTable) {
-        let records = Records::new(&self.records, FileOffset(0), ByteOrder::NATIVE).flatten();
-        let mut timed: Vec<_> = records
+        let records = || Records::new(&self.records, FileOffset(0), ByteOrder::NATIVE).flatten();
+        let mut timed: Vec<_> = records()
+            .filter(|record| record.kind.is_from_kernel())
             .filter_map(|record| Some((events.split(&record).ok()?.1.time.unwrap_or_default(), record)))
             .collect();
         timed.sort_by_key(|(time, _)| *time);
@@ -58,6 +60,7 @@ impl History {
 
         // Newest first, so that a map is met after the one that replaced it.
         let (mut kept, mut maps, mut symbols) = (Vec::new(), HashSet::default(), HashSet::default());
+        let mut paths = HashSet::default();
         for ((time, record), subject) in timed.iter().zip(subjects).rev() {
             let is_recent = time.0 >= horizon;
             let is_needed = match subject {
@@ -71,8 +74,16 @@ impl History {
                 Some(Subject::Machine) => true,
             };
             kept.extend(is_needed.then_some(record.bytes));
+            if is_needed && record.kind == RecordType::MMAP2 {
+                paths.extend(Mmap::decode(record, record.body()).map(|map| map.path));
+            }
         }
         kept.reverse();
+        let is_about_kept = |record: &Record<'_>| {
+            Identification::of(record).is_some_and(|file| paths.contains(file.path))
+                || Owner::of(record).is_some_and(|owner| processes.contains(&owner.pid))
+        };
+        kept.extend(records().filter(is_about_kept).map(|record| record.bytes));
         self.records = kept.concat();
     }
 }

@@ -37,6 +37,7 @@ mod workload;
 
 use perfpipe_events::catalog::Catalog;
 
+pub use cache::command as buildid_cache;
 pub use cli::Cli;
 pub use messages::print_error;
 pub use signals::Ending;
@@ -48,5 +49,6 @@ pub fn run(cli: Cli) -> anyhow::Result<Ending> {
         return Ok(Ending::Exit(0));
     }
     plan.output = output::pattern::resolve(plan.output, plan.verbosity)?;
+    plan.request.is_rank = output::pattern::is_rank();
     session::record(&plan)
 }

@@ -11,9 +11,6 @@ use perfpipe_common::text::printable;
 use perfpipe_events::catalog::{Catalog, generic, quoted, suggestion};
 use perfpipe_events::{Linux, is_offered};
 
-/// The first argument with which the launcher asks for this. A plain word would be a command to record.
-pub const FLAG: &str = "--list";
-
 /// List the events that `perfpipe record -e` takes on this machine
 #[derive(Debug, Parser)]
 #[command(name = "perfpipe-record", bin_name = "perfpipe list")]

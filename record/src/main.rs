@@ -5,13 +5,20 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
-use perfpipe_record::{Cli, Ending, list, print_error, run};
+use perfpipe_record::{Cli, Ending, buildid_cache, list, print_error, run};
 
 fn main() -> ExitCode {
-    if env::args_os().nth(1).is_some_and(|first| first == list::FLAG) {
-        let listed = list::run(&list::Cli::parse_from(env::args_os().skip(1)));
-        return listed.map(|()| ExitCode::SUCCESS).unwrap_or_else(|error| {
-            _ = writeln!(io::stderr(), "perfpipe list: {error:#}");
+    let rest = || env::args_os().skip(1);
+    let first = rest().next().unwrap_or_default();
+    let name = first.to_str().and_then(|first| first.strip_prefix("--")).unwrap_or_default();
+    let outcome = match name {
+        "list" => Some(list::run(&list::Cli::parse_from(rest()))),
+        "buildid-cache" => Some(buildid_cache::run(&buildid_cache::Cli::parse_from(rest()))),
+        _ => None,
+    };
+    if let Some(outcome) = outcome {
+        return outcome.map(|()| ExitCode::SUCCESS).unwrap_or_else(|error| {
+            _ = writeln!(io::stderr(), "perfpipe {name}: {error:#}");
             ExitCode::FAILURE
         });
     }

@@ -35,7 +35,7 @@ pub struct Ring {
 
 /// The whole records between tail and head, in two parts where they wrap around the end of the ring.
 #[derive(Clone, Copy, Debug)]
-pub struct Batch<'a>(pub [&'a [u8]; 2]);
+pub struct Unread<'a>(pub [&'a [u8]; 2]);
 
 impl Ring {
     pub fn map(event: &impl AsFd, size: usize) -> io::Result<Ring> {
@@ -91,7 +91,7 @@ impl Ring {
     }
 
     /// Hands any waiting records to `consume`, and then gives their room back to the kernel.
-    pub fn drain(&mut self, consume: impl FnOnce(Batch<'_>)) {
+    pub fn drain(&mut self, consume: impl FnOnce(Unread<'_>)) {
         self.drain_part(|batch| {
             if batch.len() > 0 {
                 consume(batch);
@@ -101,7 +101,7 @@ impl Ring {
     }
 
     /// As [`drain`](Self::drain), but `consume` gets an empty batch too, and says how many bytes to give back.
-    pub fn drain_part(&mut self, consume: impl FnOnce(Batch<'_>) -> usize) {
+    pub fn drain_part(&mut self, consume: impl FnOnce(Unread<'_>) -> usize) {
         // Acquire: the records are complete up to this head.
         let head = self.position(HEAD).load(Ordering::Acquire);
         let tail = self.position(TAIL).load(Ordering::Relaxed);
@@ -110,7 +110,7 @@ impl Ring {
         let before_end = length.min(self.size - start);
         // SAFETY: both ranges lie within the data area, and the kernel leaves the bytes from tail to
         // head alone until the tail moves, which is after `consume` has returned.
-        let used = consume(Batch(unsafe {
+        let used = consume(Unread(unsafe {
             [
                 slice::from_raw_parts(self.data().add(start), before_end),
                 slice::from_raw_parts(self.data(), length - before_end),
@@ -163,11 +163,11 @@ impl Ring {
     }
 }
 
-/// The records of a [`Batch`], each in one piece.
+/// The records of a [`Unread`], each in one piece.
 pub type Unwrapped<'a> = Peekable<Flatten<Flatten<array::IntoIter<Records<'a>, 3>>>>;
 
-impl<'a> Batch<'a> {
-    pub const EMPTY: Batch<'a> = Batch([&[], &[]]);
+impl<'a> Unread<'a> {
+    pub const EMPTY: Unread<'a> = Unread([&[], &[]]);
 
     /// The one record that lies across the end of the ring is copied to `spare`.
     pub fn unwrapped(self, spare: &'a mut Vec<u8>) -> Unwrapped<'a> {
@@ -317,7 +317,7 @@ mod tests {
 
     #[test]
     fn a_record_of_no_size_ends_the_walk() {
-        assert_eq!(Batch([&record(9, 16), &[0; 16]]).headers().count(), 1);
+        assert_eq!(Unread([&record(9, 16), &[0; 16]]).headers().count(), 1);
     }
 
     #[test]

@@ -6,7 +6,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use foldhash::HashMap;
 use perfpipe_common::abi::CpuMode;
-use perfpipe_common::{BuildId, BuildIdEntry, Pid};
+use perfpipe_common::records::Identification;
+use perfpipe_common::{BuildId, BuildIdEntry, Encoder, Pid, Timestamp};
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, Stat};
 
 use crate::maps::{FileId, Mapping};
@@ -14,6 +15,8 @@ use crate::maps::{FileId, Mapping};
 #[derive(Clone, Copy, Debug)]
 struct Binary {
     id: Option<BuildId>,
+    /// What stands in for it.
+    content: Option<BuildId>,
     /// Its path leads to another file from here, or to none: it is in a container, or was deleted.
     is_foreign: bool,
 }
@@ -35,16 +38,40 @@ impl Index {
 }
 
 /// What all workers have found.
-#[derive(Debug, Default)]
-pub struct Binaries(Mutex<Index>);
+#[derive(Debug)]
+pub struct Binaries {
+    index: Mutex<Index>,
+    /// Whether a file without a build id gets one that is made of its content.
+    identifies: bool,
+}
 
 impl Binaries {
+    pub fn new(identifies: bool) -> Binaries {
+        Binaries { index: Mutex::default(), identifies }
+    }
+
+    /// The records that say which builds the files without an id are.
+    pub fn identifications(&self) -> Vec<u8> {
+        let (index, mut records) = (self.lock(), Vec::new());
+        let files = index
+            .0
+            .iter()
+            .flat_map(|(file, paths)| paths.iter().map(|(path, binary)| (path, file.inode, binary.content)));
+        let mut files = Vec::from_iter(files.filter(|(.., id)| id.is_some()));
+        files.sort_unstable();
+        for (path, inode, id) in files {
+            let identification = Identification { path, inode, generation: 0, from: Timestamp(0), id };
+            _ = identification.encode(&mut Encoder::native(&mut records));
+        }
+        records
+    }
+
     pub fn cache(&self) -> BinaryCache<'_> {
         BinaryCache { shared: self, own: Index::default() }
     }
 
     fn lock(&self) -> MutexGuard<'_, Index> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.index.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The rows of the build-id table, sorted by path.
@@ -86,7 +113,7 @@ impl BinaryCache<'_> {
     fn learn(&mut self, mapping: &Mapping<'_>, task: BorrowedFd<'_>) -> Option<Binary> {
         let known = self.shared.lock().get(mapping);
         let binary = known.or_else(|| {
-            let binary = examine(mapping, task)?;
+            let binary = examine(mapping, task, self.shared.identifies)?;
             self.shared.lock().insert(mapping, binary);
             Some(binary)
         })?;
@@ -95,12 +122,17 @@ impl BinaryCache<'_> {
     }
 }
 
-fn examine(mapping: &Mapping<'_>, task: BorrowedFd<'_>) -> Option<Binary> {
+fn examine(mapping: &Mapping<'_>, task: BorrowedFd<'_>, identifies: bool) -> Option<Binary> {
+    let read = |file: File| {
+        let id = BuildId::of_elf(&file);
+        let content = (identifies && id.is_none() && BuildId::is_elf(&file)).then(|| BuildId::of_file(&file));
+        Binary { id, content: content.flatten(), is_foreign: false }
+    };
     let FileId { major, minor, inode } = mapping.file;
     let has_inode = |stat: &Stat| stat.st_ino == inode;
     let is_mapped = |stat: &Stat| has_inode(stat) && stat.st_dev == rustix::fs::makedev(major, minor);
     if let Some(file) = open_regular(CWD, mapping.name, is_mapped) {
-        return Some(Binary { id: BuildId::of_elf(&file), is_foreign: false });
+        return Some(read(file));
     }
     // `map_files` is exact but needs privilege. For the rest the device is no guide, because overlayfs
     // and btrfs show another one in `maps` than in `stat`.
@@ -108,10 +140,9 @@ fn examine(mapping: &Mapping<'_>, task: BorrowedFd<'_>) -> Option<Binary> {
         .or_else(|| open_regular(task, &[b"root", mapping.name].concat(), has_inode))
         .or_else(|| open_regular(task, b"exe", has_inode))
         .or_else(|| open_regular(CWD, mapping.name, has_inode))?;
-    let id = BuildId::of_elf(&file);
-    drop(file);
+    let binary = read(file);
     let id_from_here = open_regular(CWD, mapping.name, |_| true).and_then(|file| BuildId::of_elf(&file));
-    Some(Binary { id, is_foreign: id != id_from_here })
+    Some(Binary { is_foreign: binary.id != id_from_here, ..binary })
 }
 
 /// Looks before it opens, because opening a FIFO can block and opening a device can set it off.

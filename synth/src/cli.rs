@@ -29,9 +29,16 @@ pub struct Cli {
     #[arg(short, long, group = "target")]
     all_cpus: bool,
 
-    /// Describe these processes, with all their threads
+    /// Describe these processes, with their threads and descendants
     #[arg(short, long, group = "target", value_delimiter = ',', value_parser = value_parser!(i32).range(1..))]
     pid: Vec<i32>,
+
+    /// Leave out the descendants of the processes of -p
+    #[arg(long)]
+    no_descendants: bool,
+
+    #[arg(long, hide = true)]
+    no_identify: bool,
 
     /// Describe the processes that hold these threads
     #[arg(short, long, group = "target", value_delimiter = ',', value_parser = value_parser!(i32).range(1..))]
@@ -110,6 +117,8 @@ impl Cli {
         };
         Options {
             target,
+            descendants: !self.no_descendants,
+            identifies: !self.no_identify,
             kernel: !self.no_kernel,
             data: self.data,
             jobs: self.jobs.or_else(|| thread::available_parallelism().ok()).unwrap_or(NonZeroUsize::MIN),

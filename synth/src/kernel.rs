@@ -9,9 +9,10 @@ use foldhash::HashMap;
 use perfpipe_common::abi::CpuMode;
 use perfpipe_common::records::{Mmap, Trailer};
 use perfpipe_common::{BuildId, BuildIdEntry, Encoder, Pid, VirtAddr};
+use perfpipe_system::modules::{self, Module};
 
-use crate::Roots;
-use crate::procfs::{decimal, hexadecimal};
+use crate::procfs::hexadecimal;
+use crate::{Roots, generated};
 
 const IMAGE_NAME: &str = "[kernel.kallsyms]";
 /// More than the code of any kernel in use. It stands in where the true size is hidden.
@@ -41,7 +42,8 @@ struct Region {
 impl Kernel {
     pub fn describe(roots: &Roots) -> Kernel {
         let mut kernel = Kernel::default();
-        kernel.add_build_id(IMAGE_NAME.as_bytes(), &roots.sys.join("kernel/notes"));
+        let notes = fs::read(roots.sys.join("kernel/notes")).unwrap_or_default();
+        kernel.add_build_id(IMAGE_NAME.as_bytes(), BuildId::of_notes(&notes));
         let (symbol, start) = match first_symbol(&roots.proc.join("kallsyms")) {
             Ok((_, VirtAddr(0))) => {
                 return kernel.without_maps(
@@ -57,6 +59,7 @@ impl Kernel {
         let mut regions = vec![Region { name, start, size, file_offset: start.0 }];
         regions.extend(kernel.modules(roots));
         kernel.add_maps(&regions);
+        generated::describe(&roots.proc, &mut kernel.records);
         kernel
     }
 
@@ -64,22 +67,20 @@ impl Kernel {
         Kernel { warning: Some(format!("samples in the kernel will lack symbols: {reason}")), ..self }
     }
 
-    fn add_build_id(&mut self, path: &[u8], notes: &Path) {
-        if let Some(id) = fs::read(notes).ok().and_then(|notes| BuildId::of_notes(&notes)) {
+    fn add_build_id(&mut self, path: &[u8], id: Option<BuildId>) {
+        if let Some(id) = id {
             let path = path.to_vec();
             self.build_ids.push(BuildIdEntry { mode: CpuMode::Kernel, machine: Pid::NONE, path, id });
         }
     }
 
-    /// A kernel that cannot load modules has no list of them.
     fn modules(&mut self, roots: &Roots) -> Vec<Region> {
-        let list = fs::read_to_string(roots.proc.join("modules")).unwrap_or_default();
-        let loaded: Vec<_> = list.lines().filter_map(parse_module).collect();
+        let loaded = modules::loaded(&roots.proc, &roots.sys);
         let mut files = if loaded.is_empty() { HashMap::default() } else { module_files(roots) };
         let mut regions = Vec::new();
-        for (module, start, size) in loaded {
-            let name = files.remove(module).unwrap_or_else(|| format!("[{module}]").into_bytes());
-            self.add_build_id(&name, &roots.sys.join(format!("module/{module}/notes/.note.gnu.build-id")));
+        for Module { name, start, size, id } in loaded {
+            let name = files.remove(&name).unwrap_or_else(|| format!("[{name}]").into_bytes());
+            self.add_build_id(&name, id);
             regions.push(Region { name, start, size, file_offset: 0 });
         }
         regions
@@ -131,14 +132,6 @@ fn image_size(iomem: &Path) -> Option<u64> {
     };
     let (code, data) = (range_of(": Kernel code")?, range_of(": Kernel data")?);
     code.1.max(data.1).checked_sub(code.0).filter(|&span| span > 0)?.checked_add(1)
-}
-
-/// A line is `NAME SIZE USERS DEPENDENTS STATE ADDRESS`, and perhaps taint flags.
-fn parse_module(line: &str) -> Option<(&str, VirtAddr, u64)> {
-    let mut fields = line.split(' ');
-    let (name, size) = (fields.next()?, decimal(fields.next()?.as_bytes())?);
-    let start = hexadecimal(fields.nth(3)?.strip_prefix("0x")?.as_bytes())?;
-    (start != 0).then_some((name, VirtAddr(start), size))
 }
 
 /// The file of each installed module, from depmod's index, which is quicker than walking the folders.

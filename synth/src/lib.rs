@@ -6,6 +6,7 @@
 
 mod binaries;
 mod cli;
+mod generated;
 mod kernel;
 mod maps;
 mod process;
@@ -18,7 +19,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use perfpipe_common::{Event, EventAttr, Metadata, Pid, Tid};
-use perfpipe_system::{Destination, host};
+use perfpipe_system::{Destination, family, host};
 
 use crate::binaries::Binaries;
 pub use crate::cli::Cli;
@@ -61,6 +62,10 @@ impl Default for Roots {
 pub struct Options {
     /// Whose tasks and maps.
     pub target: Target,
+    /// Whether named processes come with those that they have started.
+    pub descendants: bool,
+    /// Whether to read the whole of each binary that has no build id, to tell it from other builds.
+    pub identifies: bool,
     /// Whether to describe the kernel and its modules too.
     pub kernel: bool,
     /// Whether to describe the mapped files that are not executable too.
@@ -89,7 +94,10 @@ pub struct Summary {
 /// Writes the description to `destination`, which the caller then publishes.
 pub fn synthesize(options: &Options, destination: &Destination) -> Result<Summary> {
     let procfs = Procfs::open(&options.roots.proc)?;
-    let (pids, absent) = procfs.select(&options.target)?;
+    let (mut pids, absent) = procfs.select(&options.target)?;
+    if options.descendants && matches!(options.target, Target::Processes(_)) {
+        pids.extend(family::descendants(&options.roots.proc, &pids));
+    }
     let kernel = if options.kernel { Kernel::describe(&options.roots) } else { Kernel::default() };
     let tally = write(&procfs, &pids, &kernel, options, destination).context("cannot write the output")?;
     Ok(Summary {
@@ -116,13 +124,15 @@ fn write(
 
     // A pipe starts with the build ids, so nothing can be sent until every map has been seen.
     let mut early_writer = if destination.is_stream() { None } else { Some(start(&metadata)?) };
-    let binaries = Binaries::default();
+    let binaries = Binaries::new(options.identifies);
     let (spools, tally) = workers::describe(procfs, pids, &binaries, options, early_writer.as_mut())?;
+    let identifications = binaries.identifications();
     for entry in kernel.build_ids.iter().chain(&binaries.into_table()) {
         metadata.features.add_build_id(entry);
     }
 
     let mut writer = early_writer.map_or_else(|| start(&metadata), Ok)?;
+    writer.write(&identifications)?;
     spools.into_iter().try_for_each(|spool| spool.copy_to(&mut writer))?;
     writer.finish(&metadata)?;
     Ok(tally)

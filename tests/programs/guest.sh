@@ -59,6 +59,11 @@ check kprobe : "-a -m 64 -e kprobe:__x64_sys_getppid flood 500"
 check own-kprobe : "-m 64 -e kprobe:__x64_sys_getppid flood 500"
 check no-such-kprobe : "-e kprobe:no_such_function flood 500"
 
+bpf_loop &
+until [ -e /tmp/loaded ]; do sleep 0.1; done
+check bpf : "-F 200 -e cpu-clock -p $! -- sleep 1"
+kill $!
+
 # New cgroups get the perf_event controller only once some controller has been turned on.
 echo +cpuset >$CGROUPS/cgroup.subtree_control
 mkdir -p $CGROUPS/inside/below $CGROUPS/outside

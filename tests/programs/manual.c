@@ -3,7 +3,7 @@
 
 #include "spin.h"
 
-NAMED void parse(void) { spin(10); }
+NAMED void parse(void) { spin(25); }
 
 NAMED void parse_line(void) {
   parse();

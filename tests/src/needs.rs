@@ -38,6 +38,13 @@ pub fn inferno() -> Option<PathBuf> {
     path
 }
 
+/// A Go that has profile-guided builds, which `cargo xtask test` fetches.
+pub fn new_go() -> Option<PathBuf> {
+    let path = path_in("PERFPIPE_NEW_GO");
+    holds(path.is_some(), "PERFPIPE_NEW_GO to name the `go` of Go 1.21 or later");
+    path
+}
+
 /// `samply`, which `cargo xtask test` installs.
 pub fn samply() -> Option<PathBuf> {
     let path = path_in("PERFPIPE_SAMPLY");

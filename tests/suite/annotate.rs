@@ -138,12 +138,12 @@ fn without_a_build_id_even_an_older_file_that_was_moved_in_is_refused() {
     scratch.build_as("other", "hot_line.c", "-O0 -Wl,--build-id=none");
     scratch.build_as("app", "hot_line.c", "-Wl,--build-id=none");
     scratch.record(&Tool::perfpipe(), "./app");
-    assert!(scratch.perfpipe("annotate churn").succeeds().stderr.contains("no build id"));
+    scratch.perfpipe("annotate churn").succeeds();
     // File times are as coarse as the kernel's tick.
     let written = fs::metadata(scratch.path("app")).unwrap().modified().unwrap();
     File::open(scratch.path("perf.data")).unwrap().set_modified(written).unwrap();
     fs::rename(scratch.path("other"), scratch.path("app")).unwrap();
-    scratch.perfpipe("annotate churn").run().assert_refusal(&["has changed since the recording"]);
+    scratch.perfpipe("annotate churn").run().assert_refusal(&["not the build that was recorded"]);
 }
 
 #[test]

@@ -44,9 +44,11 @@ fn copied_stacks_and_split_dwarf() {
 
 #[test]
 fn a_binary_and_its_debug_file_without_a_build_id() {
-    let scratch = recorded("-Wl,--build-id=none", "-e cpu-clock:u -g");
+    let scratch = Scratch::new();
+    scratch.build_as("app", "app.c", "-Wl,--build-id=none");
     scratch.job("objcopy", "--only-keep-debug app app.debug").succeeds();
     scratch.job("objcopy", "--strip-all --add-gnu-debuglink=app.debug app").succeeds();
+    scratch.perfpipe("record -N -F 500 -e cpu-clock:u -g ./app").succeeds();
     assert!(assert_same_from_archive(&scratch).contains("spin.h"));
 }
 

@@ -105,7 +105,7 @@ fn a_deleted_program_without_an_id_is_not_mistaken_for_its_successor() {
         .succeeds();
     assert_named(&scratch);
     drop(app);
-    assert_unnamed(&scratch, "the file was deleted");
+    assert_named(&scratch);
 }
 
 #[test]
@@ -126,15 +126,32 @@ fn a_container_that_has_ended_keeps_its_names_though_the_host_has_another_file_t
 }
 
 #[test]
-fn a_binary_without_a_build_id_that_is_newer_than_the_recording_gets_a_warning() {
-    for (options, is_unsure) in [("-Wl,--build-id=none", true), ("-Wl,--build-id", false)] {
+fn a_binary_without_a_build_id_is_never_mistaken_for_its_successor() {
+    for (tool, flags, is_kept) in
+        [(Tool::perfpipe(), "", true), (Tool::perfpipe(), "-N", false), (Tool::perf(), "-N", false)]
+    {
         let scratch = Scratch::new();
-        scratch.build_as("app", "app.c", options);
-        scratch.perfpipe(RECORD).arg("./app").succeeds();
-        let warns =
-            || scratch.perfpipe("report").succeeds().stderr.contains("app is newer than the recording");
-        assert!(!warns());
-        scratch.job("touch", "-d tomorrow app").succeeds();
-        assert_eq!(warns(), is_unsure);
+        scratch.build_as("app", "app.c", "-Wl,--build-id=none");
+        scratch.tool(&tool, RECORD).args(flags).args("--no-bpf-event ./app").succeeds();
+        assert_named(&scratch);
+        scratch.build_as("other", "app.c", "-Wl,--build-id=none -Dleaf=renamed_leaf");
+        scratch.write("app", scratch.read("other"));
+        let stacks = scratch.perfpipe("report --format folded").succeeds();
+        assert!(!stacks.text().contains("renamed") && stacks.text().contains(CHAIN) == is_kept, "{stacks}");
+        assert_eq!(stacks.stderr.contains("/app"), !is_kept, "{stacks}");
     }
+}
+
+#[test]
+fn each_build_that_had_one_path_during_a_recording_keeps_its_own_names() {
+    let scratch = Scratch::new();
+    for name in ["first", "second"] {
+        scratch.build_as(name, "app.c", &format!("-Wl,--build-id=none -Dleaf={name}_leaf"));
+    }
+    let script =
+        "for build in first second; do cat $build >app; chmod +x app; sleep 0.1; ./app; done; rm app";
+    scratch.perfpipe(RECORD).args("sh -c").arg(script).succeeds();
+    let names = scratch.perfpipe("script -G -F ip,sym").text();
+    let last_of_first = names.rfind("first_leaf").unwrap();
+    assert!(names.find("second_leaf").unwrap() > last_of_first);
 }

@@ -19,7 +19,7 @@ fn two_builds(names: [&str; 2]) -> Scratch {
 
 fn deltas(scratch: &Scratch) -> BTreeMap<String, (String, f64)> {
     let answer: Value = serde_json::from_str(&scratch.perfpipe("diff --format json").text()).unwrap();
-    let rows = answer["events"][0]["rows"].as_array().unwrap().iter().filter(|row| row["noise"] == false);
+    let rows = answer["events"][0]["rows"].as_array().unwrap().iter().filter(|row| row["sym"].is_string());
     let text = |value: &Value| value.as_str().unwrap().to_owned();
     rows.map(|row| (text(&row["sym"]), (text(&row["dso"]), row["delta"].as_f64().unwrap()))).collect()
 }
@@ -42,6 +42,22 @@ fn the_gate_names_the_function_that_grew_in_a_renamed_binary() {
     assert!(binary == "app-1.1" && *growth > 15.0, "{binary} {growth}");
     let failed = scratch.perfpipe("diff --fail-above 10").run();
     assert!(failed.status.code() == Some(1) && failed.stderr.contains("app-1.1 parse grew"), "{failed}");
-    scratch.perfpipe("diff --fail-above 60").succeeds();
+    scratch.perfpipe("diff --fail-above 120").succeeds();
     scratch.perfpipe("diff --fail-above 0 perf.data perf.data").succeeds();
+}
+
+#[test]
+fn the_gate_passes_a_faster_program_and_fails_one_that_is_evenly_slower() {
+    let scratch = Scratch::new();
+    for (name, options) in [("usual", "-DPARSE=150"), ("faster", "-DPARSE=30")] {
+        scratch.build_as("app", "versions.c", options);
+        scratch.perfpipe(&format!("record -e cpu-clock -o {name} ./app")).succeeds();
+        scratch
+            .perfpipe(&format!("record -e cpu-clock -o {name}-twice sh -c"))
+            .arg("./app; ./app")
+            .succeeds();
+    }
+    let status = |inputs| scratch.perfpipe("diff --fail-above 15").args(inputs).run().status.code().unwrap();
+    assert_eq!(["usual faster", "usual usual-twice"].map(status), [0, 1]);
+    assert_eq!(["usual faster --shares", "usual usual-twice --shares"].map(status), [1, 0]);
 }

@@ -1,6 +1,8 @@
 //! The stacks of a stripped Go program, which are whole, or else marked as cut at a switch of stacks.
 
-use perfpipe_tests::{Counts, Scratch, Tool, parse_folded};
+use std::time::Duration;
+
+use perfpipe_tests::{Counts, Scratch, Tool, needs, parse_folded};
 
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/programs/go");
 const CACHE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/go");
@@ -65,4 +67,33 @@ fn stacks_go_through_cgo() {
     assert_callers(&stacks, "main.calledBack", |callers| {
         callers.contains(";crosscall2;runtime.cgocallback;runtime.cgocallbackg;")
     });
+}
+
+#[test]
+fn a_rebuild_in_place_leaves_the_old_names() {
+    let scratch = Scratch::new();
+    let build = |name: &str| {
+        scratch.write("sum.go", include_str!("../programs/go/sum.go").replace("checksum", name));
+        scratch.job("go", "build -o app sum.go").env("GOCACHE", CACHE).succeeds();
+    };
+    build("checksum");
+    scratch.perfpipe("record -e cpu-clock:u -g ./app").succeeds();
+    build("renamed");
+    let stacks = scratch.perfpipe("report --format folded").text();
+    assert!(stacks.contains("main.main;main.checksum") && !stacks.contains("renamed"), "{stacks}");
+}
+
+#[test]
+fn the_profile_guided_build_takes_our_pprof() {
+    let Some(go) = needs::new_go() else { return };
+    let scratch = Scratch::new();
+    scratch.write("sum.go", include_str!("../programs/go/sum.go"));
+    let build = |flags: &str| {
+        let build = scratch.job(&go, "build -gcflags=-m -o app").args(flags).arg("sum.go");
+        build.env("GOCACHE", CACHE).patience(Duration::from_secs(600)).succeeds().stderr
+    };
+    assert!(!build("-pgo=off -ldflags=-s").contains("inlining call to checksum"));
+    scratch.record(&Tool::perfpipe(), "--all-user -g ./app");
+    scratch.perfpipe("report --format pprof -o default.pgo").succeeds();
+    assert!(build("-pgo=default.pgo").contains("inlining call to checksum"));
 }

@@ -1,9 +1,9 @@
 //! What needs a whole machine: a guest with 8 CPUs, two to a core and four to a package and a node. It
 //! boots once and runs `programs/guest.sh`, and these tests judge what that leaves behind.
 
-use perfpipe_tests::{Counts, Scratch, guest};
+use perfpipe_tests::{Counts, Scratch, Tool, guest};
 
-pub static GUEST: guest::Guest = guest::Guest::new("guest.sh", &["app.c", "flood.c"]);
+pub static GUEST: guest::Guest = guest::Guest::new("guest.sh", &["app.c", "flood.c", "bpf_loop.c"]);
 
 const ALL_CPUS: &[u32] = &[0, 1, 2, 3, 4, 5, 6, 7];
 
@@ -152,11 +152,21 @@ fn readers_stay_within_a_cpuset() {
 fn a_kprobe_samples_each_call() {
     let Some(guest) = guest() else { return };
     assert_eq!(guest.run("kprobe").calls(), 1000);
-    // The kernel cannot pass a probe on to the second thread, which must start all the same.
-    let own = guest.run("own-kprobe");
-    assert_eq!(own.calls(), 500);
-    own.assert_says(&["probes miss the threads"]);
+    assert_eq!(guest.run("own-kprobe").calls(), 1000, "half of them are in a later thread");
     guest.run("no-such-kprobe").assert_refusal(&["no_such_function"]);
+}
+
+#[test]
+fn a_bpf_program_that_was_loaded_before_the_recording_has_its_name() {
+    let Some(guest) = guest() else { return };
+    let scratch = guest.run("bpf").scratch;
+    for tool in [Tool::perfpipe(), Tool::perf()] {
+        let text = scratch.tool(&tool, "script -F ip,sym").text();
+        assert!(
+            text.lines().any(|line| line.contains(" bpf_prog_") && line.ends_with("_counting")),
+            "{text}"
+        );
+    }
 }
 
 /// 800 calls are made outside it, 400 in it, and 200 in a cgroup below it.

@@ -150,7 +150,7 @@ fn branches_go_beneath_the_kernels_frames_and_a_full_stack_of_them_is_cut() {
     let mut recording = run.of_branches();
     let chain = [context::KERNEL, KERNEL, context::USER, step.ip, 0x1234];
     add_with_branches(&mut recording, KERNEL, &chain, &step.calls[..2]);
-    add_with_branches(&mut recording, step.ip, &chain[2..], &step.calls[..3]);
+    (0..2).for_each(|_| add_with_branches(&mut recording, step.ip, &chain[2..], &step.calls[..3]));
     add_with_branches(&mut recording, step.ip, &chain[2..], &[]);
     let capabilities = FeatureId::CPU_PMU_CAPS;
     recording
@@ -161,8 +161,8 @@ fn branches_go_beneath_the_kernels_frames_and_a_full_stack_of_them_is_cut() {
     let report = run.scratch.perfpipe("report --format folded").succeeds();
     let stacks = parse_folded(&report.text()).regroup(|stack| Some(stack[1..].join(";")));
     let right = ["direct;framed;bare;[unknown]", "[cut stack];outer;direct;framed;bare", "bare"];
-    stacks.assert_equals(&right.map(|stack| (stack.to_owned(), 1)).into_iter().collect());
-    assert!(report.stderr.contains("33% of stacks (1) fill the processor's branch stack"), "{report}");
+    stacks.assert_equals(&right.map(str::to_owned).into_iter().zip([1, 2, 1]).collect());
+    assert!(report.stderr.contains("50% of stacks (2) fill the processor's branch stack"), "{report}");
 }
 
 fn precise_samples_end_in_their_exact_leaf(perf: &Tool) {

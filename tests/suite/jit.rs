@@ -71,3 +71,57 @@ fn stacks_that_end_in_generated_code_get_advice_for_a_jit() {
     let unwound = scratch.perfpipe("unwind -i perf.data -o unwound.data").succeeds();
     assert!(!unwound.stderr.contains("left no such file"), "{unwound}");
 }
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_jitdump_gives_lines_and_unwind_rules_whether_or_not_perf_has_injected_it() {
+    let scratch = Scratch::new();
+    scratch.build_as("jit", "jit.c", "-fomit-frame-pointer");
+    let check = |file: &str| {
+        let stacks = scratch.perfpipe("report --format folded --no-inline -i").arg(file).text();
+        let in_work = Vec::from_iter(stacks.lines().filter(|line| line.contains(";work")));
+        let is_whole =
+            |line: &&str| line.contains(";_start;") && line.contains(";main;with_dump;made_up;work");
+        assert!(!in_work.is_empty() && in_work.iter().all(is_whole), "{file}\n{stacks}");
+    };
+    scratch.record(&Tool::perf(), "-F 499 -k mono --call-graph dwarf,8192 ./jit dump");
+    scratch.perf("inject --jit -i perf.data -o injected.data").succeeds();
+    scratch.record(&Tool::perfpipe(), "-k mono -g -o whole.data ./jit dump");
+    ["perf.data", "injected.data", "whole.data"].into_iter().for_each(check);
+    assert!(scratch.perfpipe("script -F ip,sym,srcline").text().contains("rule.py:11"));
+}
+
+#[cfg(target_arch = "x86_64")]
+fn remove_map(said: &str) {
+    std::fs::remove_file(said.lines().find_map(|line| line.strip_prefix("map ")).unwrap()).unwrap();
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_live_report_has_every_name_of_a_buffered_map() {
+    let scratch = Scratch::new();
+    scratch.build("jit.c");
+    let pipeline = r#""$0" record -N -e cpu-clock:u -g -o - ./jit map | tee copy.data | "$0" report -i - --format folded"#;
+    let live = scratch.job("sh", "-c").arg(pipeline).arg(Tool::perfpipe().path()).succeeds();
+    let later = scratch.perfpipe("report -i copy.data --format folded").text();
+    remove_map(&live.stderr);
+    assert!(later.contains("made_up_299;") && later == live.text(), "{live}");
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_map_may_belong_to_the_sampled_user_but_to_no_third() {
+    if !needs::root() {
+        return;
+    }
+    let scratch = Scratch::new();
+    scratch.build("jit.c");
+    let said = scratch.perfpipe("record -N -e cpu-clock:u -g ./jit map 4321").succeeds().stderr;
+    let has_names = || scratch.perfpipe("report --format folded").text().contains("made_up_1");
+    let of_its_user = has_names();
+    let map = said.lines().find_map(|line| line.strip_prefix("map ")).unwrap();
+    std::os::unix::fs::chown(map, Some(1234), None).unwrap();
+    let of_a_third = has_names();
+    remove_map(&said);
+    assert!(of_its_user && !of_a_third);
+}

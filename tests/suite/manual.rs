@@ -85,7 +85,7 @@ const PROPERTIES: &str = "\
 /// What single pages need besides.
 const PREPARATIONS: [(&str, &str); 5] = [
     ("tutorial.md", "cp docs/examples/latency.c ."),
-    ("diff.md", "echo 'app;main 1000' >main.folded"),
+    ("diff.md", "echo 'app;main 1' >main.folded"),
     ("off-cpu.md", "for name in before after; do perfpipe record --off-cpu -g -o $name.data ./app; done"),
     (
         "profiles.md",

@@ -73,10 +73,16 @@ fn perfs_recordings_are_mended_from_the_code(perf: &Tool) {
     record("recursive");
     assert_stacks(&scratch, "", &OF_RECURSIVE);
     record("bare");
+    assert_stacks(&scratch, "", &OF_BARE_BY_CODE);
+    let event = breakpoint(&scratch, "bare");
+    scratch
+        .tool(perf, &format!("record -N --no-bpf-event -g -c 1 -e {event} sh -c"))
+        .arg("./calls; ./calls")
+        .succeeds();
     scratch.perfpipe("report -o stored.profile").succeeds();
     for input in ["", "-i stored.profile"] {
-        let warnings = assert_stacks(&scratch, input, &OF_BARE_BY_CODE);
-        assert!(warnings.contains("33% of stacks (1) lack the caller of the probed function"), "{warnings}");
+        let warnings = scratch.perfpipe("report").args(input).succeeds().stderr;
+        assert!(warnings.contains("33% of stacks (2) lack the caller of the probed function"), "{warnings}");
     }
 }
 

@@ -143,3 +143,29 @@ fn branch_stacks() {
     scratch.write("perf.data", std::fs::read(recording).unwrap());
     agreed_report(&scratch, &Tool::perf(), "-b -n --symfs . --sort comm,dso_from,dso_to,mispredict");
 }
+
+#[test]
+fn source_files_of_one_name_stay_apart() {
+    let scratch = Scratch::new();
+    for folder in ["x", "y"] {
+        std::fs::create_dir(scratch.path(folder)).unwrap();
+        let source =
+            format!("static volatile long sink;\nvoid {folder}(void) {{ while (sink < 30000000) sink++; }}");
+        scratch.write(&format!("{folder}/util.c"), source);
+    }
+    scratch.write("main.c", "void x(void), y(void); int main(void) { x(), y(); }");
+    scratch.job("cc", "-g main.c x/util.c y/util.c -o twins").succeeds();
+    scratch.record(&Tool::perfpipe(), "--all-user ./twins");
+    let rows = |flags: &str| {
+        let table = scratch.perfpipe("report -q -t ,").args(flags).text();
+        let mut rows =
+            Vec::from_iter(table.lines().filter_map(|row| Some(row.split_once(',')?.1.to_owned())));
+        rows.retain(|row| row.contains("util.c"));
+        rows.sort();
+        rows
+    };
+    assert_eq!(rows("-s srcline"), ["x/util.c:2", "y/util.c:2"]);
+    assert_eq!(rows("-s srcfile"), ["x/util.c", "y/util.c"]);
+    let whole = ["x", "y"].map(|folder| format!("{}/{folder}/util.c", scratch.folder().display()));
+    assert_eq!(rows("-s srcfile --full-source-path"), whole);
+}

@@ -153,7 +153,10 @@ fn cut_stacks_are_counted_and_the_advice_makes_them_whole() {
         report.stderr.split_once("were cut at 8 KB: record with ").unwrap_or_else(|| panic!("{report}"));
     assert!(advice.0.contains("% of stacks"), "{report}");
 
-    scratch.record(&Tool::perfpipe(), &format!("-F 999 {} ./places deep", advice.1.lines().next().unwrap()));
+    scratch.record(
+        &Tool::perfpipe(),
+        &format!("-F 999 {} ./places deep", advice.1.split_once(", or ").unwrap().0),
+    );
     let (stacks, report) = folded(&scratch);
     assert_whole(&stacks, "leaf", &[&["main"][..], &["descend"; 20], &["leaf"]].concat());
     assert!(!report.stderr.contains("cut at"), "{report}");

@@ -1,4 +1,4 @@
-//! Fetches the newer perf and the guests' kernels, with the scripts in `tests/machines`.
+//! Fetches the newer perf and Go, and the guests' kernels, with the scripts in `tests/machines`.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -11,9 +11,18 @@ use crate::workspace;
 
 /// perf 7.2 or later: the one that `PERFPIPE_NEW_PERF` names, or else that of Debian's unstable release.
 pub fn new_perf() -> Result<Option<PathBuf>> {
-    match env::var_os("PERFPIPE_NEW_PERF") {
+    newer("PERFPIPE_NEW_PERF", "get-new-perf")
+}
+
+/// The same for Go 1.21 or later.
+pub fn new_go() -> Result<Option<PathBuf>> {
+    newer("PERFPIPE_NEW_GO", "get-new-go")
+}
+
+fn newer(variable: &str, fetcher: &str) -> Result<Option<PathBuf>> {
+    match env::var_os(variable) {
         Some(path) => Ok(Some(std::path::absolute(path)?)),
-        None if is_debian() => Ok(Some(script("get-new-perf").read()?.trim().into())),
+        None if is_debian() => Ok(Some(script(fetcher).read()?.trim().into())),
         None => Ok(None),
     }
 }

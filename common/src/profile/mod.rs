@@ -12,7 +12,7 @@ use std::ops::{AddAssign, Deref};
 
 pub use chains::Chains;
 pub use file::{Packed, ProfileError, is_profile};
-pub use origins::{Fingerprint, Ledger, Origin, Slice};
+pub use origins::{Fingerprint, Ledger, Origin, Shard};
 use serde::{Deserialize, Deserializer, Serialize};
 pub use sum::Sum;
 
@@ -90,8 +90,9 @@ pub struct Frame {
     pub module: Option<u32>,
     /// `None` if the code has no name.
     pub function: Option<Text>,
-    /// For code in a file that has no name for it, the offset there. Otherwise 0.
-    pub offset: u64,
+    /// For code that has no name, its offset in its file. For a function with a `line`, its first line. 0 if
+    /// that is not known.
+    pub start: u64,
     /// The number of a [`CpuMode`](crate::abi::CpuMode).
     pub mode: u8,
     /// The compiler put its code into the frame of its caller.
@@ -143,6 +144,15 @@ impl AddAssign for Weight {
     fn add_assign(&mut self, other: Weight) {
         self.period = self.period.saturating_add(other.period);
         self.samples = self.samples.saturating_add(other.samples);
+    }
+}
+
+impl Frame {
+    /// Makes it a frame of its whole function.
+    pub fn forget_line(&mut self) {
+        if self.line.take().is_some() && self.function.is_some() {
+            self.start = 0;
+        }
     }
 }
 

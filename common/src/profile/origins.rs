@@ -47,18 +47,18 @@ impl Fingerprint {
 
 /// The samples whose own fingerprints begin with 32 bits in this range.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Slice {
+pub struct Shard {
     start: u64,
     end: u64,
 }
 
-impl Default for Slice {
-    fn default() -> Slice {
-        Slice { start: 0, end: WHOLE }
+impl Default for Shard {
+    fn default() -> Shard {
+        Shard { start: 0, end: WHOLE }
     }
 }
 
-impl Slice {
+impl Shard {
     /// Whether the sample with this fingerprint falls to the slice.
     #[inline]
     pub fn holds(&self, sample: Fingerprint) -> bool {
@@ -72,7 +72,7 @@ impl Slice {
 
     /// Whether it holds every sample.
     pub fn is_whole(&self) -> bool {
-        *self == Slice::default()
+        *self == Shard::default()
     }
 
     pub(super) fn is_sound(&self) -> bool {
@@ -80,15 +80,15 @@ impl Slice {
     }
 }
 
-impl FromStr for Slice {
+impl FromStr for Shard {
     type Err = String;
 
-    fn from_str(text: &str) -> Result<Slice, String> {
+    fn from_str(text: &str) -> Result<Shard, String> {
         let parse = || {
             let (number, count) = text.split_once('/')?;
             let (number, count): (u64, u64) = (number.trim().parse().ok()?, count.trim().parse().ok()?);
             ((1..=count).contains(&number) && count <= MOST_SLICES)
-                .then(|| Slice { start: (number - 1) * WHOLE / count, end: number * WHOLE / count })
+                .then(|| Shard { start: (number - 1) * WHOLE / count, end: number * WHOLE / count })
         };
         parse().ok_or_else(|| format!("write K/N, with K from 1 to N and N up to {MOST_SLICES}"))
     }
@@ -100,7 +100,7 @@ pub struct Origin {
     /// Tells the recording from others, whatever its name.
     pub recording: Fingerprint,
     /// Which of its samples were taken.
-    pub slice: Slice,
+    pub slice: Shard,
 }
 
 impl Origin {
@@ -118,7 +118,7 @@ impl Origin {
     pub fn warnings(origins: &[Origin]) -> Vec<String> {
         let recordings = origins.chunk_by(|one, other| one.recording.0 >> 64 == other.recording.0 >> 64);
         let overlap = |alike: &&[Origin]| {
-            let mut slices: Vec<Slice> = alike.iter().map(|origin| origin.slice).collect();
+            let mut slices: Vec<Shard> = alike.iter().map(|origin| origin.slice).collect();
             slices.sort_unstable();
             slices.windows(2).any(|pair| pair[1].start < pair[0].end)
         };

@@ -19,6 +19,16 @@ pub struct BuildIdEntry {
 }
 
 impl BuildIdEntry {
+    /// Whether it is for the host's kernel, and names the file that perf found that in.
+    pub fn is_of_kernel_file(&self) -> bool {
+        let name = self.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+        let is_module = name.split(|&byte| byte == b'.').skip(1).any(|ending| ending == b"ko");
+        self.mode == CpuMode::Kernel
+            && !is_module
+            && !self.path.starts_with(b"[")
+            && self.path.windows(7).any(|word| word == b"vmlinux")
+    }
+
     /// `None` if the record is too short for its id.
     pub fn decode(record: &Record<'_>) -> Option<BuildIdEntry> {
         let mut fields = record.body();

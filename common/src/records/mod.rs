@@ -12,6 +12,7 @@ mod sideband;
 pub mod spare_chain;
 mod stack_end;
 mod stream_mark;
+mod tagged;
 
 pub use auxtrace::{Aux, AuxError, AuxTrace, TimeConversion};
 pub use branch::{Branch, BranchStack};
@@ -25,3 +26,4 @@ pub use sample_tail::{Registers, SampleTail, UserStack};
 pub use sideband::{Cgroup, Comm, DeferredCallchain, Ksymbol, Lost, Switch, Task, Throttle};
 pub use stack_end::StackEnd;
 pub use stream_mark::StreamMark;
+pub use tagged::{Identification, Owner};

@@ -1,7 +1,7 @@
 //! The layout of perf's build-id cache.
 //!
 //! A build's files are in `CACHE/ORIGINAL/PATH/ID/`, and readers find that through the link
-//! `CACHE/.build-id/XX/REST`.
+//! `CACHE/.build-id/XX/REST`. Those that perfpipe has put there have a second link, `CACHE/.perfpipe/builds/ID`.
 
 use std::env;
 use std::ffi::OsStr;
@@ -16,6 +16,10 @@ pub const FOLDER_NAME: &str = ".debug";
 pub const KERNEL: &[u8] = b"[kernel.kallsyms]";
 /// The path under which the kernel's library for user space is kept.
 pub const VDSO: &[u8] = b"[vdso]";
+/// The same for 32-bit programs on a 64-bit kernel.
+pub const VDSO_32: &[u8] = b"[vdso32]";
+/// The part of the cache that perf does not know.
+pub const OWN_FOLDER: &str = ".perfpipe";
 
 /// Where this user's cache is.
 pub fn folder() -> Option<PathBuf> {
@@ -28,6 +32,16 @@ pub fn link(id: BuildId) -> PathBuf {
     let hex = id.to_string();
     let (folder, rest) = hex.split_at(hex.len().min(2));
     [".build-id", folder, rest].iter().collect()
+}
+
+/// The link that marks a build as perfpipe's. It also leads to one that perf's link has no sound copy of.
+pub fn own_link(id: BuildId) -> PathBuf {
+    [OWN_FOLDER, "builds", &id.to_string()].iter().collect()
+}
+
+/// Where a build's file of this name may be, from the cache, in the order to try.
+pub fn places(id: BuildId, name: &str) -> [PathBuf; 2] {
+    [own_link(id).join(name), link(id).join(name)]
 }
 
 /// The folder of a build, from the cache. Whatever `path` says, it lies within the cache.
@@ -45,7 +59,7 @@ pub fn link_target(entry: &Path) -> PathBuf {
 pub fn file_name(path: &[u8]) -> &'static str {
     match path {
         KERNEL => "kallsyms",
-        VDSO => "vdso",
+        VDSO | VDSO_32 => "vdso",
         _ => "elf",
     }
 }

@@ -1,11 +1,12 @@
 //! An output that appears whole or not at all.
 
 use std::fs::{self, File, OpenOptions, Permissions};
-use std::io::{self, IsTerminal};
-use std::os::fd::{AsFd, AsRawFd};
+use std::io::{self, IsTerminal, Write};
+use std::os::fd::{AsFd, AsRawFd, IntoRawFd};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use perfpipe_common::text::printable_path;
 use perfpipe_common::{Metadata, Writer};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use tempfile::TempPath;
@@ -20,6 +21,8 @@ const TEMPORARY_PREFIX: &str = ".perfpipe-";
 pub struct Destination {
     file: File,
     staging: Staging,
+    /// For messages.
+    name: String,
 }
 
 #[derive(Debug)]
@@ -44,7 +47,9 @@ impl Destination {
 
     /// Prepares to write `path`, where `-` is standard output.
     pub fn create(path: &Path, mode: u32) -> io::Result<Destination> {
-        let stream = |file| Ok(Destination { file, staging: Staging::Stream });
+        let name = if path == Path::new("-") { "standard output".into() } else { printable_path(path) };
+        let made = |file, staging| Ok(Destination { file, staging, name: name.to_string() });
+        let stream = |file| made(file, Staging::Stream);
         if path == Path::new("-") {
             return stream(io::stdout().as_fd().try_clone_to_owned()?.into());
         }
@@ -62,13 +67,13 @@ impl Destination {
         // An unnamed file can be given its name through /proc only.
         let unnamed = rustix::fs::open(folder, flags, Mode::from_raw_mode(mode)).map(File::from);
         if let Some(file) = unnamed.ok().filter(|file| descriptor_path(file).exists()) {
-            return Ok(Destination { file, staging: Staging::Unnamed { target } });
+            return made(file, Staging::Unnamed { target });
         }
         fs::metadata(folder)?;
         let mut builder = tempfile::Builder::new();
         builder.prefix(TEMPORARY_PREFIX).permissions(Permissions::from_mode(mode));
         let (file, temporary) = builder.tempfile_in(folder)?.into_parts();
-        Ok(Destination { file, staging: Staging::Named { temporary, target } })
+        made(file, Staging::Named { temporary, target })
     }
 
     /// For an output that would garble one.
@@ -104,6 +109,12 @@ impl Destination {
 
     /// Gives the file its name, in place of any older file. It stays open for further writing.
     pub fn publish(self) -> io::Result<File> {
+        let name = self.name.clone();
+        self.link().map_err(|error| naming(&name, error))
+    }
+
+    fn link(self) -> io::Result<File> {
+        check_close(&self.file)?;
         match self.staging {
             Staging::Stream => {}
             Staging::Named { temporary, target } => temporary.persist(target)?,
@@ -125,6 +136,29 @@ impl Destination {
         }
         Ok(self.file)
     }
+}
+
+/// Its errors name the file.
+impl Write for &Destination {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        (&self.file).write(bytes).map_err(|error| naming(&self.name, error))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn naming(name: &str, error: io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("{name}: {error}"))
+}
+
+/// NFS and FUSE report a failed write only when a descriptor is closed, which dropping a file ignores. The file
+/// stays open.
+pub fn check_close(file: &File) -> io::Result<()> {
+    // SAFETY: the descriptor is a duplicate that nothing else owns.
+    let result = unsafe { libc::close(file.try_clone()?.into_raw_fd()) };
+    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
 fn descriptor_path(file: &File) -> PathBuf {

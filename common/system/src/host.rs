@@ -1,7 +1,6 @@
 //! The feature sections that say which machine, and which boot of it, a part was made on.
 
 use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::FileExt;
 use std::{env, fs};
 
 use perfpipe_common::{BuildId, FeatureId, Features};
@@ -37,16 +36,4 @@ pub fn features() -> Features {
 /// The build id of the running kernel.
 pub fn kernel_build_id() -> Option<BuildId> {
     BuildId::of_notes(&fs::read("/sys/kernel/notes").ok()?)
-}
-
-/// The library that the kernel maps into every process of this one's word size.
-pub fn vdso() -> Option<Vec<u8>> {
-    let maps = fs::read("/proc/self/maps").ok()?;
-    let line = maps.split(|&byte| byte == b'\n').find(|line| line.ends_with(b" [vdso]"))?;
-    let mut bounds =
-        str::from_utf8(line).ok()?.split(['-', ' ']).map(|hex| u64::from_str_radix(hex, 16).ok());
-    let (start, end) = (bounds.next()??, bounds.next()??);
-    let mut bytes = vec![0; usize::try_from(end.checked_sub(start)?).ok()?];
-    fs::File::open("/proc/self/mem").ok()?.read_exact_at(&mut bytes, start).ok()?;
-    Some(bytes)
 }

@@ -4,8 +4,12 @@
 pub mod cache;
 mod destination;
 pub mod exit;
+pub mod family;
 pub mod host;
+pub mod inode;
+pub mod modules;
 pub mod siblings;
 pub mod trust;
+pub mod vdso;
 
-pub use destination::Destination;
+pub use destination::{Destination, check_close};

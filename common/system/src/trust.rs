@@ -6,6 +6,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use perfpipe_common::text::printable_path;
+use perfpipe_common::{Pid, Uid};
 
 const WRITABLE_BY_ALL: u32 = 0o002;
 const WRITABLE_BY_OTHERS: u32 = 0o022;
@@ -13,6 +14,13 @@ const WRITABLE_BY_OTHERS: u32 = 0o022;
 /// Whether it belongs neither to this user nor to root.
 pub fn is_foreign(file: &Metadata) -> bool {
     ![0, rustix::process::geteuid().as_raw()].contains(&file.uid())
+}
+
+/// Who owns the files that a running process creates.
+pub fn user_of(pid: Pid) -> Option<Uid> {
+    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    let users = status.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(b"Uid:"))?;
+    str::from_utf8(users).ok()?.split_whitespace().next_back()?.parse().ok().map(Uid)
 }
 
 /// Whether another user decides what an input holds. One that does not exist is nobody's.

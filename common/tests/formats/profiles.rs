@@ -15,7 +15,7 @@ fn profile(number: u32, stacks: &[Stack]) -> Profile {
         Frame {
             module: (function > 0).then_some(function % 2),
             function: (function != 5).then(|| format!("f{function}").as_str().into()),
-            offset: if function == 5 { 0x1139 } else { 0 },
+            start: if function == 5 { 0x1139 } else { 0 },
             mode: 2,
             is_inlined: function == 3,
             line: (function == 4).then(|| ("a.c".into(), 7)),
@@ -163,5 +163,5 @@ fn slices_that_overlap_are_noticed_whatever_their_number() {
         ["1/4", "2/2", "1/1", "3/8", "2/4", "4/8"].map(|slice| ledger.enter(&origin(slice), slice)),
         [Ok(()), Ok(()), Err("2/2"), Ok(()), Err("3/8"), Ok(())]
     );
-    assert!(["0/2", "3/2", "1", "1/0"].iter().all(|slice| slice.parse::<Slice>().is_err()));
+    assert!(["0/2", "3/2", "1", "1/0"].iter().all(|slice| slice.parse::<Shard>().is_err()));
 }

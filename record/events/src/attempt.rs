@@ -4,10 +4,12 @@ use std::io;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
+use perfpipe_common::abi::{AttrFlags, event_type};
 use perfpipe_common::text::{counted, printable};
-use perfpipe_common::{Cpu, Event, EventId, EventIndex, Pid, Tid};
+use perfpipe_common::{Cpu, Event, EventAttr, EventId, EventIndex, Pid, Tid, Uid};
 
 use crate::cgroups;
+use crate::defined_probes::DefinedProbes;
 use crate::keepers::{Instance, Instances};
 use crate::kernel::{Handle, Kernel, Scope, Site};
 use crate::layout::Layout;
@@ -15,7 +17,7 @@ use crate::reading::Reading;
 use crate::refusal::Refusal;
 use crate::selection::Selection;
 use crate::set::EventSet;
-use crate::target::{Target, Uid};
+use crate::target::Target;
 
 /// A process that keeps starting threads never gives the same list twice. But a thread is missed only
 /// if its creator had no events yet, so each listing covers one more generation.
@@ -46,8 +48,13 @@ struct Attempt<'a, K: Kernel> {
     /// Whether the thread that is being opened may have these events already.
     is_late: bool,
     late_ids: HashSet<EventId>,
-    /// How many of a user's threads may not be sampled, and the refusal for the last of them.
+    /// Whether the user did not name the threads that are being opened, so that some may be left out.
+    are_unnamed: bool,
+    /// How many of those may not be sampled, and the refusal for the last of them.
     denied: (u64, Option<Refusal>),
+    /// The tracepoint that stands for each probe which is inherited, by its selected event.
+    tracepoints: HashMap<EventIndex, u64>,
+    probes: DefinedProbes,
 }
 
 /// A group that is being opened on one thread and CPU.
@@ -79,16 +86,20 @@ pub fn open<K: Kernel>(
         adopt: &mut adopt,
         is_late: false,
         late_ids: HashSet::default(),
+        are_unnamed: false,
         denied: (0, None),
+        tracepoints: HashMap::default(),
+        probes: DefinedProbes::for_at_most(selection.specs.iter().filter(|spec| spec.is_probe()).count()),
     };
+    attempt.define_probes()?;
     match selection.target {
         Target::Cpus(_) => _ = attempt.open_thread(None)?,
         Target::Launched(pid) => attempt.open_named_thread(pid.main_thread())?,
         Target::Threads(tids) => tids.iter().try_for_each(|&tid| attempt.open_named_thread(tid))?,
-        Target::Processes(pids) => pids.iter().try_for_each(|&pid| attempt.open_process(pid))?,
+        Target::Processes(pids) => attempt.open_processes(pids)?,
         Target::User(uid) => attempt.open_user(*uid)?,
     }
-    let Attempt { events, mut instances, late_ids, denied: (denied, _), .. } = attempt;
+    let Attempt { events, mut instances, late_ids, denied: (denied, _), probes, .. } = attempt;
     if instances.count_in_main_table() + room.plenty > free {
         instances.make_room();
     }
@@ -107,6 +118,7 @@ pub fn open<K: Kernel>(
         hooks: layout.count_hooks(),
         instances,
         members: layout.members(),
+        _probes: probes,
     })
 }
 
@@ -123,12 +135,53 @@ impl<K: Kernel> Attempt<'_, K> {
         self.open_thread(Some(tid))?.then_some(()).ok_or(Refusal::NoThread(tid))
     }
 
-    fn open_process(&mut self, pid: Pid) -> Result<(), Refusal> {
-        self.open_listed(|kernel| kernel.threads_of(pid))?.then_some(()).ok_or(Refusal::NoProcess(pid))
+    fn define_probes(&mut self) -> Result<(), Refusal> {
+        for (event, spec) in (0..).map(EventIndex).zip(&self.selection.specs) {
+            if !spec.is_probe() || !self.events[event.0 as usize].attr.flags.contains(AttrFlags::INHERIT) {
+                continue;
+            }
+            let id = self.kernel.define_probe(&spec.counter, &mut self.probes).map_err(|error| {
+                if error.raw_os_error().is_some() {
+                    return Refusal::Open {
+                        spec: Some(event),
+                        thread: None,
+                        cpu: self.layout.cpus[0].0,
+                        error,
+                    };
+                }
+                let cause =
+                    format!("{error}: run as root on Linux 5.2 or later, or do without it by -a or -i");
+                Refusal::Other(
+                    "use tracefs, which a probe needs to follow new threads",
+                    io::Error::other(cause),
+                )
+            })?;
+            self.tracepoints.insert(event, id);
+        }
+        Ok(())
+    }
+
+    fn open_processes(&mut self, pids: &[Pid]) -> Result<(), Refusal> {
+        let of_descendants = |kernel: &K| {
+            let threads = kernel.descendants_of(pids).into_iter().map(|pid| kernel.threads_of(pid));
+            Ok(threads.collect::<io::Result<Vec<_>>>()?.concat())
+        };
+        let earlier =
+            self.selection.follows_descendants().then(|| of_descendants(self.kernel).unwrap_or_default());
+        for &pid in pids {
+            self.open_listed(|kernel| kernel.threads_of(pid), None)?
+                .then_some(())
+                .ok_or(Refusal::NoProcess(pid))?;
+        }
+        self.are_unnamed = true;
+        earlier.map_or(Ok(()), |earlier| {
+            self.open_listed(of_descendants, Some(HashSet::from_iter(earlier))).map(drop)
+        })
     }
 
     fn open_user(&mut self, uid: Uid) -> Result<(), Refusal> {
-        if self.open_listed(|kernel| kernel.threads_of_user(uid))? {
+        self.are_unnamed = true;
+        if self.open_listed(|kernel| kernel.threads_of_user(uid), None)? {
             return Ok(());
         }
         Err(self.denied.1.take().unwrap_or_else(|| {
@@ -139,8 +192,12 @@ impl<K: Kernel> Attempt<'_, K> {
 
     /// A thread that is born during this has inherited all, some or none of the events, and the kernel
     /// does not tell which. So it gets events of its own, and the caller is told their ids.
-    /// Gives `false` if no thread was there to open.
-    fn open_listed(&mut self, list: impl Fn(&K) -> io::Result<Vec<Tid>>) -> Result<bool, Refusal> {
+    /// `earlier` is a listing from before their ancestors got events. Gives `false` if no thread was there to open.
+    fn open_listed(
+        &mut self,
+        list: impl Fn(&K) -> io::Result<Vec<Tid>>,
+        earlier: Option<HashSet<Tid>>,
+    ) -> Result<bool, Refusal> {
         let (mut seen, mut any_alive, mut quiet) = (HashSet::default(), false, 0);
         for listing in 0..MAX_LISTINGS {
             let threads = with_room(&mut self.instances, || list(self.kernel))?;
@@ -153,7 +210,7 @@ impl<K: Kernel> Attempt<'_, K> {
             quiet += 1;
             for tid in threads.into_iter().filter(|&tid| seen.insert(tid)) {
                 quiet = 0;
-                self.is_late = listing > 0;
+                self.is_late = earlier.as_ref().map_or(listing > 0, |earlier| !earlier.contains(&tid));
                 match self.open_thread(Some(tid)) {
                     Err(refusal) if self.may_pass_over(&refusal) => {
                         self.denied = (self.denied.0 + 1, Some(refusal));
@@ -175,7 +232,7 @@ impl<K: Kernel> Attempt<'_, K> {
         let is_threads_first = self.layout.cpus.first().is_some_and(|(first, events)| {
             first == cpu && events.first().is_some_and(|&event| self.layout.placement(event).spec == *spec)
         });
-        matches!(self.selection.target, Target::User(_)) && is_threads_first && is_errno(error, libc::EACCES)
+        self.are_unnamed && is_threads_first && is_errno(error, libc::EACCES)
     }
 
     /// Opens every event on every CPU. Gives `false` if the thread is gone.
@@ -209,7 +266,8 @@ impl<K: Kernel> Attempt<'_, K> {
     fn open_on_cpu(&mut self, thread: Option<Tid>, cpu: Cpu, events: &[EventIndex]) -> Result<(), Refusal> {
         let mut groups: HashMap<EventIndex, Group<K::Handle>> = HashMap::default();
         for &event in events {
-            let (placement, attr) = (self.layout.placement(event), &self.events[event.0 as usize].attr);
+            let placement = self.layout.placement(event);
+            let (attr, is_defined) = self.attr_to_open(event, cpu);
             let group = placement.leader.and_then(|leader| groups.get_mut(&leader));
             let spec = placement.spec;
             let scope = match (thread, spec.and_then(|spec| self.selection.cgroups.get(spec.0 as usize))) {
@@ -218,8 +276,8 @@ impl<K: Kernel> Attempt<'_, K> {
                 (None, _) => Scope::Everything,
             };
             let leader = group.as_ref().map(|group| &*group.leader);
-            let site = Site { scope, cpu, leader, probe: placement.probe.as_deref() };
-            let handle = with_room(&mut self.instances, || self.kernel.open(attr, &site))?;
+            let site = Site { scope, cpu, leader, probe: placement.probe.as_deref().filter(|_| !is_defined) };
+            let handle = with_room(&mut self.instances, || self.kernel.open(&attr, &site))?;
             // A thread can be traced by one event only, and this one has inherited it.
             if self.is_late
                 && self.is_hardware_trace(event)
@@ -251,6 +309,19 @@ impl<K: Kernel> Attempt<'_, K> {
             self.instances.push(instance, is_fixed);
         }
         Ok(())
+    }
+
+    /// It differs from the stored one only in how the kernel is to go about it. Also says if it is a defined probe.
+    fn attr_to_open(&self, event: EventIndex, cpu: Cpu) -> (EventAttr, bool) {
+        let mut attr = self.events[event.0 as usize].attr.clone();
+        if self.selection.spare_cpus.binary_search(&cpu).is_ok() {
+            attr.wakeup = 0;
+        }
+        let tracepoint = self.layout.placement(event).spec.and_then(|spec| self.tracepoints.get(&spec));
+        if let Some(&id) = tracepoint {
+            (attr.kind, attr.config, attr.config1, attr.config2) = (event_type::TRACEPOINT, id, 0, 0);
+        }
+        (attr, tracepoint.is_some())
     }
 
     fn is_hardware_trace(&self, event: EventIndex) -> bool {

@@ -9,12 +9,15 @@ use std::path::Path;
 use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, PERF_FLAG_PID_CGROUP};
 use perf_event_open_sys::{ioctls, perf_event_open};
 use perfpipe_common::text::parse_cpu_list;
-use perfpipe_common::{Cpu, Encoder, EventAttr, EventId, Pid, Tid};
+use perfpipe_common::{Cpu, Encoder, EventAttr, EventId, Pid, Tid, Uid};
+use perfpipe_system::family;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use crate::defined_probes::DefinedProbes;
 use crate::own_table;
 use crate::reading::{Count, Reading};
-use crate::target::{self, Uid};
+use crate::spec::Counter;
+use crate::target;
 
 /// In place of a CPU, for events that follow their thread. The kernel reads it as -1.
 pub const ANY_CPU: Cpu = Cpu(u32::MAX);
@@ -50,6 +53,12 @@ pub trait Kernel {
 
     /// `perf_event_open`.
     fn open(&self, attr: &EventAttr, site: &Site<'_, Self::Handle>) -> io::Result<Self::Handle>;
+    /// Adds a probe to `defined`, and gives the id of the tracepoint that it then is.
+    fn define_probe(&self, probe: &Counter, defined: &mut DefinedProbes) -> io::Result<u64>;
+    /// Those that a thread may run on now, sorted. None if it is gone.
+    fn allowed_cpus(&self, thread: Tid) -> Vec<Cpu>;
+    /// The processes that these have started, and so on, but not this one.
+    fn descendants_of(&self, pids: &[Pid]) -> Vec<Pid>;
     /// Sorted.
     fn online_cpus(&self) -> io::Result<Vec<Cpu>>;
     /// None if the process is gone.
@@ -122,6 +131,18 @@ impl Kernel for Linux {
             check(unsafe { perf_event_open(pointer, subject, site.cpu.0 as i32, leader, flags.into()) })?;
         // SAFETY: the descriptor is new, so nothing else owns it.
         Ok(Descriptor(unsafe { File::from_raw_fd(fd) }))
+    }
+
+    fn define_probe(&self, probe: &Counter, defined: &mut DefinedProbes) -> io::Result<u64> {
+        defined.add(probe)
+    }
+
+    fn allowed_cpus(&self, thread: Tid) -> Vec<Cpu> {
+        target::allowed_cpus(thread)
+    }
+
+    fn descendants_of(&self, pids: &[Pid]) -> Vec<Pid> {
+        family::descendants(Path::new("/proc"), pids)
     }
 
     fn online_cpus(&self) -> io::Result<Vec<Cpu>> {

@@ -7,7 +7,7 @@ use perfpipe_common::abi::event_type;
 use perfpipe_common::text::printable;
 use perfpipe_common::{Cpu, Event, EventIndex};
 
-use crate::optional::REMOVALS;
+use crate::optional;
 use crate::refusal::Refusal;
 use crate::selection::{Placement, Selection};
 
@@ -28,7 +28,7 @@ impl Layout {
     pub fn new(selection: &Selection<'_>, events: impl IntoIterator<Item = (Event, Placement)>) -> Layout {
         let (mut events, placements): (Vec<Event>, Vec<Placement>) = events.into_iter().unzip();
         for Event { attr, .. } in &mut events {
-            REMOVALS[..selection.dropped].iter().for_each(|remove| remove(attr));
+            *attr = optional::without(selection.dropped, attr);
         }
         let placed = || (0..).map(EventIndex).zip(&placements);
         let chosen: HashSet<Cpu> = selection.chosen_cpus.iter().copied().collect();

@@ -4,15 +4,17 @@ use perfpipe_common::EventAttr;
 use perfpipe_common::abi::{AttrFlags, BranchFormat, ReadFormat, SampleFormat};
 
 /// Each takes one feature out of an attr. The newest come first, with the version that added them.
-pub const REMOVALS: [fn(&mut EventAttr); 8] = [
+pub const REMOVALS: [fn(&mut EventAttr); 9] = [
     // 6.12
     |attr| {
         if attr.sample_type.contains(SampleFormat::READ) {
-            attr.flags -= AttrFlags::INHERIT;
+            attr.flags -= AttrFlags::INHERIT | AttrFlags::INHERIT_THREAD;
         }
     },
     // 6.0
     |attr| attr.read_format -= ReadFormat::LOST,
+    // 5.13
+    |attr| attr.flags -= AttrFlags::INHERIT_THREAD,
     // 5.12
     |attr| attr.flags -= AttrFlags::BUILD_ID,
     // 5.12
@@ -30,3 +32,14 @@ pub const REMOVALS: [fn(&mut EventAttr); 8] = [
     // 3.2
     |attr| attr.flags -= AttrFlags::EXCLUDE_GUEST,
 ];
+
+/// `attr` without the features that are `dropped`.
+pub fn without(dropped: [bool; REMOVALS.len()], attr: &EventAttr) -> EventAttr {
+    let mut attr = attr.clone();
+    REMOVALS
+        .iter()
+        .zip(dropped)
+        .filter(|(_, is_dropped)| *is_dropped)
+        .for_each(|(remove, _)| remove(&mut attr));
+    attr
+}

@@ -12,10 +12,19 @@ use rustix::process::{Resource, getrlimit};
 /// # Safety
 /// From now on, the thread must neither use nor drop a descriptor that was opened before, except `kept`.
 pub unsafe fn keep_only(kept: &[RawFd]) -> io::Result<()> {
-    block_signals();
-    let mut kept: Vec<c_uint> = kept.iter().map(|&fd| fd as c_uint).collect();
+    let mut kept = kept.to_vec();
     kept.sort_unstable();
-    let end = kept.last().map_or(0, |last| last + 1);
+    // SAFETY: the caller answers for it.
+    unsafe { keep_only_sorted(&kept) }
+}
+
+/// It makes only system calls, so the child of a fork may call it.
+///
+/// # Safety
+/// As for [`keep_only`].
+pub unsafe fn keep_only_sorted(kept: &[RawFd]) -> io::Result<()> {
+    block_signals();
+    let end = kept.last().map_or(0, |&last| last as c_uint + 1);
     // SAFETY: nothing is closed before the table is this thread's own, and the caller answers for the rest.
     unsafe {
         // From Linux 5.9 on, one call unshares and closes. Containers allow it more often than `unshare`.
@@ -29,7 +38,7 @@ pub unsafe fn keep_only(kept: &[RawFd]) -> io::Result<()> {
             }
         };
         let mut next = 0;
-        for fd in kept {
+        for fd in kept.iter().map(|&fd| fd as c_uint) {
             close(next, fd);
             next = fd + 1;
         }

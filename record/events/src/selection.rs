@@ -8,6 +8,7 @@ use perfpipe_common::abi::AttrFlags;
 use perfpipe_common::{Cpu, Event, EventAttr, EventIndex};
 
 use crate::kernel::{ANY_CPU, Kernel};
+use crate::optional::REMOVALS;
 use crate::spec::{EventSpec, Membership, Origin};
 use crate::target::Target;
 
@@ -24,12 +25,16 @@ pub struct Selection<'a> {
     pub chosen_cpus: Vec<Cpu>,
     /// Leaves out the threads and children that start later, unless an event's terms ask for them.
     pub no_inherit: bool,
+    /// Leaves out the processes that the target has started or will start, but not its threads.
+    pub no_descendants: bool,
+    /// Sorted. Events on these take the kernel's own point of waking, which suits a ring of any size.
+    pub spare_cpus: Vec<Cpu>,
     /// For the first events, in order: the folder of the only cgroup in which each counts.
     pub cgroups: &'a [Option<PathBuf>],
     /// What has been given up so far, for the user.
     pub notes: Vec<String>,
-    /// How many of the optional features are given up.
-    pub(crate) dropped: usize,
+    /// Which of the optional features are given up.
+    pub(crate) dropped: [bool; REMOVALS.len()],
 }
 
 /// How to open an event, besides its attr.
@@ -58,9 +63,11 @@ impl<'a> Selection<'a> {
             online_cpus,
             chosen_cpus,
             no_inherit: false,
+            no_descendants: false,
+            spare_cpus: Vec::new(),
             cgroups: &[],
             notes,
-            dropped: 0,
+            dropped: Default::default(),
         })
     }
 
@@ -93,7 +100,8 @@ impl<'a> Selection<'a> {
         if let Origin::Breakpoint(access) = spec.counter.origin {
             attr.bp_type = access;
         }
-        attr.flags.set(AttrFlags::INHERIT, self.inherits(spec));
+        // A group is inherited as a whole.
+        self.set_inheritance(&mut attr.flags, self.should_inherit(&self.group_of(spec)[0]));
         if spec.leader().is_some() {
             attr.flags -= AttrFlags::DISABLED | AttrFlags::ENABLE_ON_EXEC;
         }
@@ -103,9 +111,9 @@ impl<'a> Selection<'a> {
     /// An event that counts nothing, and is in every thread that any selected event should reach.
     pub fn dummy_attr(&self) -> EventAttr {
         let mut flags = self.target_flags();
-        if self.specs.iter().any(|spec| self.should_inherit(spec)) {
-            flags |= AttrFlags::INHERIT;
-        }
+        let inherits =
+            flags.contains(AttrFlags::INHERIT) || self.specs.iter().any(|spec| self.should_inherit(spec));
+        self.set_inheritance(&mut flags, inherits);
         EventAttr { flags, ..EventAttr::dummy() }
     }
 
@@ -143,15 +151,23 @@ impl<'a> Selection<'a> {
         let is_denied = |(spec, event): &(&EventSpec, &Event)| {
             self.should_inherit(spec) && !event.attr.flags.contains(AttrFlags::INHERIT)
         };
-        let (spec, _) = self.specs.iter().zip(events).find(is_denied)?;
-        let what = if self.group_of(spec).iter().any(EventSpec::is_probe) {
-            "probes"
-        } else if spec.has('S') {
-            "events with :S before Linux 6.12"
-        } else {
-            return None;
-        };
-        Some(format!("{what} miss the threads and children that start later: use -a to see those too"))
+        let note = "events with :S before Linux 6.12 miss the threads and children that start later: use -a to see those too";
+        self.specs
+            .iter()
+            .zip(events)
+            .filter(is_denied)
+            .any(|(spec, _)| spec.has('S'))
+            .then(|| note.to_owned())
+    }
+
+    /// Whether the processes that the target has started already belong to it.
+    pub(crate) fn follows_descendants(&self) -> bool {
+        !(self.no_inherit || self.no_descendants)
+    }
+
+    fn set_inheritance(&self, flags: &mut AttrFlags, inherits: bool) {
+        flags.set(AttrFlags::INHERIT, inherits);
+        flags.set(AttrFlags::INHERIT_THREAD, inherits && self.no_descendants);
     }
 
     fn target_flags(&self) -> AttrFlags {
@@ -169,13 +185,6 @@ impl<'a> Selection<'a> {
         !matches!(self.target, Target::Cpus(_))
             && !self.follows_threads()
             && spec.overrides.inherit.unwrap_or(self.target_flags().contains(AttrFlags::INHERIT))
-    }
-
-    /// A group is inherited as a whole. To copy a probe, the kernel would look for its name in the memory
-    /// of the task that forks, and fail that fork.
-    fn inherits(&self, spec: &EventSpec) -> bool {
-        let group = self.group_of(spec);
-        self.should_inherit(&group[0]) && !group.iter().any(EventSpec::is_probe)
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 use perfpipe_common::{Event, EventId, EventIndex};
 
+use crate::defined_probes::DefinedProbes;
 use crate::keepers::{Action, Instances, Measurement, Order};
 use crate::kernel::Handle;
 
@@ -23,6 +24,8 @@ pub struct EventSet<H> {
     pub(crate) instances: Instances<H>,
     /// The events that follow a leader.
     pub(crate) members: HashSet<EventIndex>,
+    /// It comes last, because the kernel removes no probe that has events.
+    pub(crate) _probes: DefinedProbes,
 }
 
 impl<H: Handle> EventSet<H> {

@@ -269,15 +269,36 @@ impl EventSpec {
         is_open
     }
 
-    /// Turns cycles into the timer that stands in for them. Says whether this was cycles.
-    pub fn replace_cycles_with_timer(&mut self) -> bool {
-        let is_cycles =
-            (self.counter.kind, self.counter.configs[0]) == (event_type::HARDWARE, HARDWARE_CYCLES);
-        if is_cycles {
-            SOFTWARE[SOFTWARE_CPU_CLOCK as usize][0].clone_into(&mut self.base_name);
-            self.counter = Counter::new(event_type::SOFTWARE, SOFTWARE_CPU_CLOCK, Origin::Software);
+    /// Takes the PMU out of a generic event's config. Says whether it had one.
+    pub(crate) fn leave_pmu_to_cpu(&mut self) -> bool {
+        let is_generic = matches!(self.counter.kind, event_type::HARDWARE | event_type::HW_CACHE);
+        let has_pmu = is_generic && self.counter.configs[0] >> 32 != 0 && self.counter.cpus.is_some();
+        if has_pmu {
+            self.counter.configs[0] &= u64::from(u32::MAX);
         }
-        is_cycles
+        has_pmu
+    }
+
+    /// Whether it counts cycles, on any kind of core.
+    pub fn is_cycles(&self) -> bool {
+        self.counter.kind == event_type::HARDWARE
+            && u64::from(self.counter.configs[0] as u32) == HARDWARE_CYCLES
+    }
+
+    /// Whether it advances whenever its target runs: cycles, or one of the two clocks.
+    pub fn measures_time(&self) -> bool {
+        self.is_cycles()
+            || self.counter.kind == event_type::SOFTWARE && self.counter.configs[0] <= SOFTWARE_CPU_CLOCK + 1
+    }
+
+    /// Turns cycles into the timer that stands in for them. That of one kind of core keeps to its CPUs.
+    pub fn replace_cycles_with_timer(&mut self) {
+        let timer = SOFTWARE[SOFTWARE_CPU_CLOCK as usize][0];
+        let pmu = self.base_name.split_once('/').filter(|_| self.counter.cpus.is_some());
+        self.base_name = pmu.map_or_else(|| timer.to_owned(), |(pmu, _)| format!("{pmu}/{timer}/"));
+        let cpus = self.counter.cpus.take();
+        self.counter =
+            Counter { cpus, ..Counter::new(event_type::SOFTWARE, SOFTWARE_CPU_CLOCK, Origin::Software) };
     }
 }
 

@@ -2,16 +2,17 @@
 
 use std::ffi::CString;
 use std::os::unix::fs::MetadataExt;
-use std::{fmt, fs, io, mem, ptr};
+use std::{fs, io, mem, ptr};
 
-use perfpipe_common::{Cpu, Pid, Tid};
+use perfpipe_common::text::parse_cpu_list;
+use perfpipe_common::{Cpu, Pid, Tid, Uid};
 
 /// The tasks or the CPUs that events are opened on.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
     /// A child that is held back from its exec, and all that it will start.
     Launched(Pid),
-    /// Every thread of these processes, and all that they will start.
+    /// Every thread of these processes, with all that they have started and will start.
     Processes(Vec<Pid>),
     /// These threads alone, as with perf's `-t`.
     Threads(Vec<Tid>),
@@ -21,28 +22,16 @@ pub enum Target {
     Cpus(Option<Vec<Cpu>>),
 }
 
-/// The numeric id of a user.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Uid(pub u32);
-
-impl Uid {
-    /// The user with this name, or else with this number, which needs no account.
-    pub fn find(text: &str) -> Option<Uid> {
-        let (name, mut strings, mut found) = (CString::new(text).ok()?, vec![0; 64 << 10], ptr::null_mut());
-        // SAFETY: all zeros are a valid `passwd`, and each pointer is to a live value of the stated size.
-        let entry = unsafe {
-            let mut entry: libc::passwd = mem::zeroed();
-            libc::getpwnam_r(name.as_ptr(), &mut entry, strings.as_mut_ptr(), strings.len(), &mut found);
-            entry
-        };
-        if found.is_null() { text.parse().ok().map(Uid) } else { Some(Uid(entry.pw_uid)) }
-    }
-}
-
-impl fmt::Display for Uid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
+/// The user with this name, or else with this number, which needs no account.
+pub fn find_user(text: &str) -> Option<Uid> {
+    let (name, mut strings, mut found) = (CString::new(text).ok()?, vec![0; 64 << 10], ptr::null_mut());
+    // SAFETY: all zeros are a valid `passwd`, and each pointer is to a live value of the stated size.
+    let entry = unsafe {
+        let mut entry: libc::passwd = mem::zeroed();
+        libc::getpwnam_r(name.as_ptr(), &mut entry, strings.as_mut_ptr(), strings.len(), &mut found);
+        entry
+    };
+    if found.is_null() { text.parse().ok().map(Uid) } else { Some(Uid(entry.pw_uid)) }
 }
 
 impl Target {
@@ -87,6 +76,10 @@ pub(crate) fn processes_of(uid: Uid) -> io::Result<Vec<Pid>> {
 /// The process that holds a thread, while the thread exists.
 pub fn process_of(tid: Tid) -> Option<Pid> {
     status_field(tid, "Tgid:")?.parse().ok().map(Pid)
+}
+
+pub(crate) fn allowed_cpus(tid: Tid) -> Vec<Cpu> {
+    status_field(tid, "Cpus_allowed_list:").and_then(|list| parse_cpu_list(&list).ok()).unwrap_or_default()
 }
 
 /// Whether it waits for something other than a CPU.

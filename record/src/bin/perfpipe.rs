@@ -8,8 +8,7 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
 use perfpipe_common::text::{printable, printable_path};
-use perfpipe_record::commands::{ABOUT, COMMANDS, FIRST_STEP};
-use perfpipe_record::list;
+use perfpipe_record::commands::{ABOUT, COMMANDS, FIRST_STEP, subcommand};
 use perfpipe_system::siblings;
 
 const VERSION: &str = concat!("perfpipe ", env!("CARGO_PKG_VERSION"), "\n");
@@ -47,8 +46,7 @@ fn launch(command: &OsStr, args: &[OsString]) -> Result<()> {
         format!("`{}` is not a command: `perfpipe --help` lists them", printable(command.as_bytes()))
     })?;
     let program = siblings::find(stage)?;
-    let subcommand = if name == "list" { list::FLAG } else { name };
-    let error = Command::new(&program).args((name != stage).then_some(subcommand)).args(args).exec();
+    let error = Command::new(&program).args(subcommand(name, stage)).args(args).exec();
     Err(error).with_context(|| format!("cannot run {}", printable_path(&program)))
 }
 

@@ -20,6 +20,7 @@ use perfpipe_events::{EventSpec, Target};
 use presets::Preset;
 use sampling::SamplingArgs;
 use target::TargetArgs;
+pub use values::parse_size;
 
 use crate::messages::Verbosity;
 use crate::plan::{Flow, Plan};

@@ -55,9 +55,12 @@ pub struct SamplingArgs {
     /// Give rings to each thread, and not to each CPU. It implies -i
     #[arg(long, help_heading = "How to sample")]
     per_thread: bool,
-    /// Leave out the threads and children that start later
+    /// Leave out the threads and children that start later, and with -p the children that run already
     #[arg(short = 'i', long, help_heading = "How to sample")]
     no_inherit: bool,
+    /// Sample the command or the processes of -p alone, with all their threads
+    #[arg(long, help_heading = "What to sample", conflicts_with_all = ["all_cpus", "cpu", "uid"])]
+    no_descendants: bool,
     /// Sample all events in user space only
     #[arg(long, conflicts_with = "all_kernel", help_heading = "How to sample")]
     all_user: bool,
@@ -235,6 +238,7 @@ impl SamplingArgs {
             chain_side: side(self.user_callchains, self.kernel_callchains),
             context_switches: self.switch_events,
             no_inherit: self.no_inherit || self.per_thread,
+            no_descendants: self.no_descendants,
         }
     }
 }

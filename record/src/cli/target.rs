@@ -3,15 +3,15 @@
 use anyhow::{Result, ensure};
 use clap::Args;
 use perfpipe_common::text::parse_cpu_list;
-use perfpipe_common::{Pid, Tid};
+use perfpipe_common::{Pid, Tid, Uid};
 use perfpipe_events::Target;
-use perfpipe_events::target::{Uid, process_of};
+use perfpipe_events::target::{find_user, process_of};
 
 use super::values;
 
 #[derive(Args, Debug)]
 pub struct TargetArgs {
-    /// Sample these running processes, with the threads and children that they start
+    /// Sample these running processes, with their descendants
     #[arg(short, long, value_name = "PID,...", value_delimiter = ',', value_parser = values::task_id)]
     #[arg(conflicts_with_all = ["tid", "all_cpus", "cpu", "cgroup"], help_heading = "What to sample")]
     pid: Vec<i32>,
@@ -53,7 +53,7 @@ impl TargetArgs {
 }
 
 fn user(text: &str) -> Result<Uid, &'static str> {
-    Uid::find(text).ok_or("there is no such user: write a name that `id` knows, or a number")
+    find_user(text).ok_or("there is no such user: write a name that `id` knows, or a number")
 }
 
 fn distinct<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {

@@ -102,14 +102,23 @@ fn ring_size(text: &str) -> Parsed<usize> {
 }
 
 fn bytes(text: &str, plain_unit: usize) -> Parsed<usize> {
+    let bytes = with_unit(text, plain_unit as u64).filter(|&bytes| bytes > 0);
+    let bytes = bytes.ok_or("write a number of pages above 0, or a size such as 8M")?;
+    usize::try_from(bytes).ok().filter(|&bytes| bytes <= MAX_RING_SIZE).ok_or("a ring holds 2G at most")
+}
+
+/// A number of bytes, or a size such as 8M.
+pub fn parse_size(text: &str) -> Option<u64> {
+    with_unit(text.trim(), 1)
+}
+
+fn with_unit(text: &str, plain_unit: u64) -> Option<u64> {
     let units = [('B', 1), ('K', 1 << 10), ('M', 1 << 20), ('G', 1 << 30)];
-    let with_unit = |&(letter, unit): &(char, usize)| {
+    let split = |&(letter, unit): &(char, u64)| {
         Some((text.strip_suffix([letter, letter.to_ascii_lowercase()])?, unit))
     };
-    let (number, unit) = units.iter().find_map(with_unit).unwrap_or((text, plain_unit));
-    let number = number.parse::<usize>().ok().filter(|&number| number > 0);
-    let bytes = number.ok_or("write a number of pages above 0, or a size such as 8M")?.checked_mul(unit);
-    bytes.filter(|&bytes| bytes <= MAX_RING_SIZE).ok_or("a ring holds 2G at most")
+    let (number, unit) = units.iter().find_map(split).unwrap_or((text, plain_unit));
+    Some(number.parse::<u64>().ok()?.saturating_mul(unit))
 }
 
 #[cfg(test)]

@@ -11,14 +11,16 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::thread::{self, ThreadId};
 
-use perfpipe_common::{Cpu, EventAttr, EventId, Pid, Tid};
-use perfpipe_events::target::Uid;
-use perfpipe_events::{ANY_CPU, Count, Handle, Kernel, Reading, Scope, Site};
+use perfpipe_common::{Cpu, EventAttr, EventId, Pid, Tid, Uid};
+use perfpipe_events::{ANY_CPU, Count, Counter, DefinedProbes, Handle, Kernel, Reading, Scope, Site};
 use rustix::event::{EventfdFlags, eventfd};
 
 use crate::aux_ring::AuxRing;
 use crate::ring::Ring;
 use crate::sampling::Mappable;
+
+/// The id of the tracepoint that any probe becomes.
+pub const DEFINED_PROBE: u64 = 4321;
 
 /// Gives the errno with which to refuse an event.
 type Rule = fn(&EventAttr, Option<Tid>) -> Option<i32>;
@@ -27,6 +29,8 @@ type Rule = fn(&EventAttr, Option<Tid>) -> Option<i32>;
 pub struct FakeKernel {
     pub refuse: Rule,
     pub cpus: Vec<Cpu>,
+    /// Those that every thread is bound to, if any.
+    pub allowed_cpus: Vec<Cpu>,
     pub paranoid: i64,
     pub max_sample_rate: i64,
     pub descriptor_limit: usize,
@@ -86,6 +90,7 @@ impl FakeKernel {
         FakeKernel {
             refuse,
             cpus: vec![Cpu(0), Cpu(1)],
+            allowed_cpus: Vec::new(),
             paranoid: 2,
             max_sample_rate: 100_000,
             descriptor_limit: 1024,
@@ -151,6 +156,18 @@ impl Kernel for FakeKernel {
             state,
             pollable: OnceLock::new(),
         })
+    }
+
+    fn define_probe(&self, _: &Counter, _: &mut DefinedProbes) -> io::Result<u64> {
+        Ok(DEFINED_PROBE)
+    }
+
+    fn allowed_cpus(&self, _: Tid) -> Vec<Cpu> {
+        self.allowed_cpus.clone()
+    }
+
+    fn descendants_of(&self, _: &[Pid]) -> Vec<Pid> {
+        Vec::new()
     }
 
     fn online_cpus(&self) -> io::Result<Vec<Cpu>> {

@@ -5,5 +5,5 @@ mod kernel;
 mod machine;
 
 pub use coresight::Moment;
-pub use kernel::{FakeHandle, FakeKernel};
+pub use kernel::{DEFINED_PROBE, FakeEvent, FakeHandle, FakeKernel};
 pub use machine::Machine;

@@ -14,14 +14,14 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-pub use names::{remove_recording, stamp};
+pub use names::{older_name, remove_recording, stamp};
 use perfpipe_common::abi::RecordType;
 use perfpipe_common::records::{AuxTrace, StreamMark, finished_round};
 use perfpipe_common::text::printable_path;
 use perfpipe_common::{
     Block, ByteOrder, FeatureId, Features, FileLayout, Metadata, Recording, Standby, pipe_prologue,
 };
-use perfpipe_system::{Destination, trust};
+use perfpipe_system::{Destination, check_close, trust};
 pub use sink::Sink;
 use sink::{Store, write_to_stream};
 use tempfile::TempDir;
@@ -272,6 +272,19 @@ impl Output {
         if let Some(layout) = self.layout.clone() {
             self.finish_file(&layout, metadata).unwrap_or_else(|error| self.store.fail(error));
             bytes = size_of_file(self.store.file()).unwrap_or(bytes);
+            // NFS, quotas and thin disks report a failed write only now.
+            for store in self.stores() {
+                store
+                    .file()
+                    .sync_data()
+                    .and(check_close(store.file()))
+                    .unwrap_or_else(|error| store.fail(error));
+            }
+        } else {
+            // Standard output may be such a file too. A pipe cannot be synced, and need not be.
+            let is_file = self.store.file().metadata().is_ok_and(|file| file.is_file());
+            let synced = if is_file { self.store.file().sync_data() } else { Ok(()) };
+            synced.and(check_close(self.store.file())).unwrap_or_else(|error| self.store.fail(error));
         }
         bytes += self.reader_files.iter().map(|file| file.written()).sum::<u64>();
         let kept = if self.is_stream() { "" } else { "; what was recorded until then can be read" };

@@ -7,10 +7,15 @@ use std::{fs, io, thread};
 use anyhow::{Context, Result, anyhow};
 use perfpipe_common::text::printable_path;
 
+/// `NAME.old`.
+pub fn older_name(path: &Path) -> PathBuf {
+    with_ending(path, "old")
+}
+
 /// Moves what is at `path` to `NAME.old`.
 pub fn keep_older(path: &Path) -> Result<()> {
     let Ok(older) = fs::symlink_metadata(path) else { return Ok(()) };
-    let (shown, old) = (printable_path(path), with_ending(path, "old"));
+    let (shown, old) = (printable_path(path), older_name(path));
     // An empty file is not worth the recording that it would push out.
     let moved = if older.len() == 0 && older.is_file() {
         fs::remove_file(path)

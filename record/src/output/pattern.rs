@@ -17,6 +17,11 @@ const RANK_VARIABLES: &[&str] =
 const JOB_VARIABLES: &[&str] = &["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"];
 const FIELDS: &[u8] = b"hrjp%";
 
+/// Whether a launcher of parallel jobs has started this process.
+pub fn is_rank() -> bool {
+    RANK_VARIABLES.iter().any(|name| std::env::var_os(name).is_some_and(|value| !value.is_empty()))
+}
+
 /// The path that `name` stands for in this process. The folders that a pattern leads through are made.
 pub fn resolve(name: PathBuf, verbosity: Verbosity) -> Result<PathBuf> {
     // A folder that exists is meant as it is spelled: `$PWD` may well hold a `%`.

@@ -2,19 +2,20 @@
 
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::SystemTime;
 
 use crossbeam::channel::Sender;
 use perfpipe_common::Cpu;
 use perfpipe_common::records::AuxTrace;
 
 use super::shadows::Copies;
-use super::{DuplicateFilter, Held, Holder, PIECE_SIZE, Recent, SpareChains, Tally, auxtrace};
+use super::{DuplicateFilter, Held, Holder, PIECE_SIZE, Recent, SpareChains, Tally, TrackingState, auxtrace};
 use crate::aux_ring::Stretch;
 use crate::build_ids::BuildIds;
-use crate::cache::Inbox;
+use crate::cache::{Inbox, Request};
 use crate::output::Sink;
 use crate::reader_groups::Group;
-use crate::ring::{Batch, Ring, Role};
+use crate::ring::{Ring, Role, Unread};
 use crate::sampling::Source;
 
 /// What readers learned while they wrote one file.
@@ -71,6 +72,9 @@ pub struct Delivery {
     duplicates: Option<Arc<Mutex<DuplicateFilter>>>,
     pub spare_chains: Option<SpareChains>,
     pub collector: Option<Inbox>,
+    pub tracking: Arc<TrackingState>,
+    /// When the drain before this one began, and this one.
+    drained_at: [SystemTime; 2],
     pub unwinder: Option<Sender<Vec<u8>>>,
     pub recent: Option<Recent>,
     pub remembers: bool,
@@ -94,6 +98,8 @@ impl<H: AsFd> Drainer<H> {
             duplicates,
             spare_chains: None,
             collector: None,
+            tracking: Arc::default(),
+            drained_at: [SystemTime::now(); 2],
             unwinder: None,
             recent: None,
             remembers: false,
@@ -135,12 +141,12 @@ impl<H: AsFd> Drainer<H> {
 
     pub fn snapshot(&mut self) {
         for records in self.delivery.recent.as_mut().map(Recent::take).unwrap_or_default() {
-            self.delivery.write(Role::Samples, Batch([&records, &[]]));
+            self.delivery.write(Role::Samples, Unread([&records, &[]]));
         }
         for Source { cpu, role, ring, owner, .. } in
             self.sources.iter_mut().filter(|source| source.ring.overwrites())
         {
-            self.delivery.take(*role, *cpu, Batch([&ring.snapshot(owner.as_fd()), &[]]));
+            self.delivery.take(*role, *cpu, Unread([&ring.snapshot(owner.as_fd()), &[]]));
         }
     }
 
@@ -155,6 +161,7 @@ impl<H: AsFd> Drainer<H> {
 
     fn drain_up_to(&mut self, last: Role) -> usize {
         let before = self.bytes_moved();
+        self.delivery.drained_at = [self.delivery.drained_at[1], SystemTime::now()];
         let sources =
             self.sources.iter_mut().take_while(|source| source.role <= last).zip(&mut self.has_stale_copies);
         for (Source { cpu, role, ring, aux, copies, .. }, is_stale) in
@@ -162,7 +169,15 @@ impl<H: AsFd> Drainer<H> {
         {
             let truncations = self.delivery.findings.tally.aux_truncations;
             match self.holder.as_mut().filter(|_| *role == Role::Samples && aux.is_none()) {
-                None => ring.drain(|batch| self.delivery.take(*role, *cpu, batch)),
+                None => {
+                    let size = ring.size();
+                    ring.drain(|batch| {
+                        self.delivery.take(*role, *cpu, batch);
+                        if *role == Role::Tracking {
+                            self.delivery.tracking.note_fill(batch.len(), size);
+                        }
+                    });
+                }
                 Some(holder) => {
                     let copies =
                         copies.as_mut().and_then(|(ring, _)| usable(ring, is_stale, holder.is_full()));
@@ -207,22 +222,22 @@ impl Delivery {
         self.totals.bytes += stretch.len() as u64;
     }
 
-    fn take(&mut self, role: Role, cpu: Cpu, batch: Batch<'_>) {
+    fn take(&mut self, role: Role, cpu: Cpu, batch: Unread<'_>) {
         let Some(filter) = &self.duplicates else { return self.write(role, batch) };
         let kept = filter.lock().unwrap_or_else(PoisonError::into_inner).filter(cpu, &batch.0.concat());
-        self.write(role, Batch([&kept, &[]]));
+        self.write(role, Unread([&kept, &[]]));
     }
 
     /// The ring of copies is looked at after that of the samples, so it has all of theirs.
     fn sift(
         &mut self,
         cpu: Cpu,
-        (batch, copies): (Batch<'_>, Option<&mut Ring>),
+        (batch, copies): (Unread<'_>, Option<&mut Ring>),
         holder: &mut Holder,
         [stored, wrapped_sample, wrapped_copy]: &mut [Vec<u8>; 3],
     ) {
         let (forms, duplicates) = (holder.forms(), self.duplicates.clone());
-        let sift = |copies: Batch<'_>| {
+        let sift = |copies: Unread<'_>| {
             let mut copies = Copies::new(copies.unwrapped(wrapped_copy));
             for record in batch.unwrapped(wrapped_sample) {
                 let filter =
@@ -238,7 +253,7 @@ impl Delivery {
         };
         match copies {
             Some(ring) => ring.drain_part(sift),
-            None => _ = { sift }(Batch::EMPTY),
+            None => _ = { sift }(Unread::EMPTY),
         }
         self.take_stored(cpu, stored, holder);
     }
@@ -251,13 +266,13 @@ impl Delivery {
             Some(recent) => recent.add(cpu, records),
             None => {
                 self.findings.tally.not_unwound += not_unwound;
-                self.write(Role::Samples, Batch([records, &[]]));
+                self.write(Role::Samples, Unread([records, &[]]));
             }
         }
         records.clear();
     }
 
-    fn write(&mut self, role: Role, batch: Batch<'_>) {
+    fn write(&mut self, role: Role, batch: Unread<'_>) {
         let sink = &mut self.sinks[role as usize];
         match self.spare_chains.as_mut().filter(|_| role == Role::Samples) {
             Some(chains) => chains.set_aside(batch, |piece| sink.append(&[piece])),
@@ -265,6 +280,7 @@ impl Delivery {
         }
         let mut tally = Tally::default();
         tally.count(role, batch);
+        self.tracking.note(role, batch, &tally);
         self.findings.tally.add(&tally);
         self.totals.samples += tally.samples;
         self.totals.lost += tally.lost_samples + tally.lost_tracking;
@@ -276,7 +292,10 @@ impl Delivery {
                 self.findings.tracking.extend_from_slice(&records);
             }
             self.unwinder.iter().for_each(|unwinder| _ = unwinder.send(records.clone()));
-            self.collector.iter().for_each(|collector| _ = collector.send(Some(records.clone())));
+            _ = self
+                .collector
+                .as_ref()
+                .map(|inbox| inbox.send(Request::Records(records, Some(self.drained_at[0]))));
         }
     }
 }

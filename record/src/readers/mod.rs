@@ -10,6 +10,7 @@ mod spare_chains;
 mod tally;
 #[cfg(test)]
 mod tests;
+mod tracking;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -30,6 +31,7 @@ use rustix::event::{EventfdFlags, Timespec, epoll, eventfd};
 use rustix::io::Errno;
 pub use spare_chains::SpareChains;
 pub use tally::Tally;
+pub use tracking::TrackingState;
 
 use crate::cache::Inbox;
 use crate::notice::Notice;
@@ -69,6 +71,7 @@ pub struct Duties {
     pub duplicates: Option<DuplicateFilter>,
     pub spare_chains: Option<SpareChains>,
     pub collector: Option<Inbox>,
+    pub tracking: Arc<TrackingState>,
     /// Keep a copy of the tracking records, for later files.
     pub remembers: bool,
     /// A size that the main thread must not notice much too late.
@@ -89,7 +92,10 @@ pub struct Unwinding {
 
 /// All readers of a recording. Dropping it ends them.
 #[derive(Debug)]
-pub struct Readers(Vec<Reader>);
+pub struct Readers {
+    all: Vec<Reader>,
+    pub tracking: Arc<TrackingState>,
+}
 
 /// The main thread's end of one reader.
 #[derive(Debug)]
@@ -131,7 +137,7 @@ impl Readers {
         let mut by_cpu: BTreeMap<Cpu, Vec<Source<H>>> = BTreeMap::new();
         sources.into_iter().for_each(|source| by_cpu.entry(source.cpu).or_default().push(source));
 
-        let mut readers = Readers(Vec::new());
+        let mut readers = Readers { all: Vec::new(), tracking: Arc::clone(&duties.tracking) };
         for (number, group) in groups.into_iter().enumerate() {
             let poll_set = epoll::create(epoll::CreateFlags::CLOEXEC)?;
             let bell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?);
@@ -146,6 +152,7 @@ impl Readers {
             let mut drainer = Drainer::new(sources, sinks, duplicates.clone());
             drainer.delivery.spare_chains = duties.spare_chains.clone();
             drainer.delivery.collector = duties.collector.clone();
+            drainer.delivery.tracking = Arc::clone(&duties.tracking);
             drainer.delivery.remembers = duties.remembers;
             if let Some(Unwinding { forms, pool, inbox, recent_size }) = &duties.unwinding {
                 drainer.holder = Some(Holder::new(Arc::clone(forms), Arc::clone(pool)));
@@ -167,13 +174,13 @@ impl Readers {
                 worker.drainer.holder.iter().for_each(|_| _ = priority::raise(None));
                 worker.run()
             })?;
-            readers.0.push(Reader { commands, acknowledgements, bell, thread });
+            readers.all.push(Reader { commands, acknowledgements, bell, thread });
         }
         Ok(readers)
     }
 
     pub fn count(&self) -> usize {
-        self.0.len()
+        self.all.len()
     }
 
     /// Returns once all that was in any ring has been written. Gives `false` if a reader has failed.
@@ -212,11 +219,11 @@ impl Readers {
     }
 
     fn ask_each(&self, mut make: impl FnMut(usize) -> Command) -> Option<Vec<Findings>> {
-        for (number, reader) in self.0.iter().enumerate() {
+        for (number, reader) in self.all.iter().enumerate() {
             _ = reader.commands.send(make(number));
             ring_bell(&reader.bell);
         }
-        self.0
+        self.all
             .iter()
             .map(|reader| reader.acknowledgements.recv().ok().map(Option::unwrap_or_default))
             .collect()
@@ -230,7 +237,7 @@ impl Readers {
             ring_bell(&bell);
             (thread, bell)
         };
-        let threads: Vec<_> = self.0.drain(..).map(hang_up).collect();
+        let threads: Vec<_> = self.all.drain(..).map(hang_up).collect();
         let results: Vec<_> = threads.into_iter().map(|(thread, _bell)| thread.join()).collect();
         let (mut all, mut totals) = (Findings::default(), Vec::new());
         for result in results {

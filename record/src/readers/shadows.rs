@@ -96,7 +96,7 @@ mod tests {
     use perfpipe_common::{ByteOrder, Encoder, Event, EventAttr, EventId, Pid, Tid, Words};
 
     use super::*;
-    use crate::ring::Batch;
+    use crate::ring::Unread;
 
     /// A time, a thread, and the value of both registers.
     type Occurrence = (u64, i32, u8);
@@ -126,7 +126,7 @@ mod tests {
             sample.encode(&tail, &forms.opened[EventIndex(1)].attr, &mut Encoder::native(&mut ring)).unwrap();
         }
         let (mut copies, mut found) =
-            (Copies::new(Batch([&ring[..16], &ring[16..]]).unwrapped(spare)), Vec::new());
+            (Copies::new(Unread([&ring[..16], &ring[16..]]).unwrapped(spare)), Vec::new());
         for sample in samples {
             let Some(sample) = *sample else {
                 copies.notice(RecordType::LOST);

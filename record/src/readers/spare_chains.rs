@@ -7,7 +7,7 @@ use perfpipe_common::records::spare_chain::{self, Patch};
 use perfpipe_common::{ByteOrder, EventAttr, EventTable, FileOffset, Records};
 
 use super::PIECE_SIZE;
-use crate::ring::Batch;
+use crate::ring::Unread;
 
 /// Rings are read-only, so records are changed in a copy.
 #[derive(Clone, Debug)]
@@ -28,7 +28,7 @@ impl SpareChains {
     }
 
     /// Gives the changed records to `write`, in pieces of whole records.
-    pub fn set_aside(&mut self, batch: Batch<'_>, mut write: impl FnMut(&[u8])) {
+    pub fn set_aside(&mut self, batch: Unread<'_>, mut write: impl FnMut(&[u8])) {
         let [front, back] = batch.0;
         let mut start = 0;
         for end in batch.headers().map(|(_, offset)| offset).chain([batch.len()]) {
@@ -96,7 +96,7 @@ mod tests {
         for seam in [24, 300_000, bytes.len()] {
             let events = [Event { attr: attr.clone(), ids: Vec::new(), name: None }].into_iter().collect();
             let (mut chains, mut out) = (SpareChains::if_needed(&events).unwrap(), Vec::new());
-            chains.set_aside(Batch([&bytes[..seam], &bytes[seam..]]), |piece| out.extend_from_slice(piece));
+            chains.set_aside(Unread([&bytes[..seam], &bytes[seam..]]), |piece| out.extend_from_slice(piece));
             assert_eq!(out.len(), bytes.len());
             for (record, (_, kept, moved)) in
                 Records::new(&out, FileOffset(0), ByteOrder::NATIVE).zip(cases.iter().cycle())

@@ -4,7 +4,7 @@ use perfpipe_common::Timestamp;
 use perfpipe_common::abi::RecordType;
 use perfpipe_common::records::{Aux, HEADER_SIZE};
 
-use crate::ring::{Batch, Role};
+use crate::ring::{Role, Unread};
 use crate::sampling::SAMPLE_TIME_OFFSET;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,7 +30,7 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn count(&mut self, role: Role, batch: Batch<'_>) {
+    pub fn count(&mut self, role: Role, batch: Unread<'_>) {
         let word = |offset| batch.word(offset).map_or(0, u64::from_ne_bytes);
         for (kind, offset) in batch.headers() {
             match kind {

@@ -22,7 +22,7 @@ use perfpipe_events::{
 pub use request::{CallGraph, Method, Request, SampleContents, Snapshot};
 use rings::Rings;
 pub use rings::{Mappable, Source};
-pub use setup::{PAIRING_REGISTERS, SAMPLE_TIME_OFFSET, Setup, flight_recorder_size};
+pub use setup::{PAIRING_REGISTERS, SAMPLE_TIME_OFFSET, Setup, flight_recorder_size, usable_cpus};
 
 use crate::ring::Role;
 

@@ -20,6 +20,8 @@ pub struct Request {
     pub clock: Option<libc::clockid_t>,
     /// Bytes in each ring of samples: a power of two of pages.
     pub ring_size: Option<usize>,
+    /// The command is one of many ranks that a launcher starts on this machine.
+    pub is_rank: bool,
     /// Each thread has rings of its own, in place of each CPU.
     pub per_thread: bool,
     pub hardware_trace: Option<HardwareTrace>,
@@ -68,6 +70,7 @@ pub struct SampleContents {
     pub chain_side: Option<Side>,
     pub context_switches: bool,
     pub no_inherit: bool,
+    pub no_descendants: bool,
 }
 
 /// The value of `-S`: the newest trace overwrites the oldest, and rings are read only on demand.

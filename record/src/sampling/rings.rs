@@ -102,13 +102,16 @@ impl<H: Mappable> Rings<H> {
             Refusal::Worded(explain(setup, &error))
         };
         if let Some(source) = self.sources.get_mut(&key) {
-            let ring = handle.map_ring(setup.copy_ring, false).map_err(|error| refusal(error, not_mapped))?;
+            let ring = handle
+                .map_ring(setup.ring_size_on(cpu, None), false)
+                .map_err(|error| refusal(error, not_mapped))?;
             source.copies = Some((ring, Arc::clone(handle)));
             return Ok(true);
         }
         let overwrites = role == Role::Samples && setup.request.overwrites_rings();
-        let ring =
-            handle.map_ring(setup.ring_size(role), overwrites).map_err(|error| refusal(error, not_mapped))?;
+        let ring = handle
+            .map_ring(setup.ring_size_on(cpu, Some(role)), overwrites)
+            .map_err(|error| refusal(error, not_mapped))?;
         let snapshot_size = setup.request.snapshot.map(|it| it.size.unwrap_or(setup.aux_ring));
         let aux = has_aux.then(|| handle.map_aux_ring(&ring, setup.aux_ring, snapshot_size)).transpose();
         let aux =
@@ -153,8 +156,17 @@ fn aux_not_mapped(setup: &Setup<'_>, error: &io::Error) -> Error {
 }
 
 fn not_mapped(setup: &Setup<'_>, error: &io::Error) -> Error {
-    let rings =
-        format!("rings of {} for {}", size(setup.ring_size(Role::Samples) as u64), ring_owners(setup));
+    let rings = format!(
+        "rings of {} for {}",
+        size(
+            setup
+                .request
+                .ring_size
+                .filter(|_| setup.ring_size_is_fixed)
+                .unwrap_or(setup.ring_size(Role::Samples)) as u64
+        ),
+        ring_owners(setup)
+    );
     let first_fix = if setup.ring_size_is_fixed { "lower -m" } else { "stop your other recordings" };
     match error.raw_os_error() {
         Some(libc::EPERM) => anyhow!(

@@ -13,6 +13,7 @@ use perfpipe_events::Handle;
 
 use super::summary;
 use crate::build_ids::BuildIds;
+use crate::cache::{Answer, Collector};
 use crate::history::History;
 use crate::output::{self, Closed, Output};
 use crate::plan::Plan;
@@ -63,6 +64,18 @@ impl<'a> Files<'a> {
         Ok(Files { output, ledger, opened: Instant::now(), inherited: 0 })
     }
 
+    /// Stores what has been found out about a mapped file.
+    pub fn take(&mut self, answer: Answer) {
+        match answer {
+            Answer::Record(record) => {
+                self.output.append(&record);
+                self.ledger.plan.flow.rotation.iter().for_each(|_| self.ledger.history.add(&record));
+            }
+            Answer::Row(entry) => self.ledger.build_ids.insert(entry),
+            Answer::Pong => {}
+        }
+    }
+
     pub fn total_size(&self) -> u64 {
         self.ledger.finished_bytes + self.output.size()
     }
@@ -77,10 +90,16 @@ impl<'a> Files<'a> {
     }
 
     /// Starts the next file. The events run on meanwhile, and each record goes to one file or the other.
-    pub fn switch(&mut self, readers: &Readers, events: &SampledEvents<impl Handle>) -> Result<()> {
+    pub fn switch(
+        &mut self,
+        readers: &Readers,
+        events: &SampledEvents<impl Handle>,
+        collector: &mut Collector,
+    ) -> Result<()> {
         let Ledger { plan, metadata, .. } = &self.ledger;
         let next = Output::create(&plan.output, metadata, &plan.flow, readers.count())?;
         let findings = readers.switch(&next).context("a reader failed")?;
+        collector.catch_up(|answer| self.take(answer));
         self.ledger.history.add(&findings.tracking);
         self.ledger.history.prune(&self.ledger.metadata.events);
         let previous = std::mem::replace(&mut self.output, next);

@@ -8,8 +8,8 @@ use perfpipe_common::abi::RecordType;
 use perfpipe_common::event_names::OFF_CPU_SWITCHES;
 use perfpipe_common::records::{SampleId, Throttle, Trailer};
 use perfpipe_common::{Encoder, Event, EventIndex, EventTable, Pid, Tid, Timestamp};
-use perfpipe_events::Target;
 use perfpipe_events::target::{is_asleep, process_of, threads_of};
+use perfpipe_events::{Kernel, Linux, Target};
 
 use crate::clock;
 use crate::sampling::Request;
@@ -22,6 +22,7 @@ pub struct Marks {
     clock: libc::clockid_t,
     /// The target, if all of its threads are sure to have the event.
     watched: Option<Target>,
+    has_descendants: bool,
     is_on: bool,
 }
 
@@ -34,6 +35,7 @@ impl Marks {
             clock: request.clock?,
             watched: (!request.contents.no_inherit || matches!(target, Target::Threads(_)))
                 .then(|| target.clone()),
+            has_descendants: !request.contents.no_descendants,
             // The exec turns these on, and nothing waits from before it.
             is_on: matches!(target, Target::Launched(_)) && !request.starts_off,
         })
@@ -64,8 +66,8 @@ impl Marks {
         let of_process =
             |&pid: &Pid| threads_of(pid).unwrap_or_default().into_iter().map(move |tid| (pid, tid));
         let mut tasks: Vec<_> = match &self.watched {
-            Some(Target::Launched(pid)) => of_process(pid).collect(),
-            Some(Target::Processes(pids)) => pids.iter().flat_map(of_process).collect(),
+            Some(Target::Launched(pid)) => self.family(&[*pid]).iter().flat_map(of_process).collect(),
+            Some(Target::Processes(pids)) => self.family(pids).iter().flat_map(of_process).collect(),
             Some(Target::Threads(tids)) => {
                 tids.iter().filter_map(|&tid| Some((process_of(tid)?, tid))).collect()
             }
@@ -74,6 +76,11 @@ impl Marks {
         };
         tasks.retain(|&(_, tid)| is_asleep(tid));
         tasks
+    }
+
+    fn family(&self, pids: &[Pid]) -> Vec<Pid> {
+        let descendants = self.has_descendants.then(|| Linux.descendants_of(pids));
+        [pids, &descendants.unwrap_or_default()].concat()
     }
 
     fn encode(&self, kind: RecordType, task: (Pid, Tid), time: Timestamp, bytes: &mut Vec<u8>) {

@@ -1,6 +1,7 @@
 //! One recording from start to end, as the main thread directs it.
 
 mod commands;
+mod describing;
 mod files;
 mod hardware_trace;
 #[cfg(test)]
@@ -10,18 +11,17 @@ mod start;
 mod summary;
 mod unwinding;
 
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use crossbeam::channel::{Receiver, Sender};
+use describing::Describing;
 use files::Files;
 use marks::Marks;
 use perfpipe_events::{Handle, Linux, Target};
 
-use crate::cache::{Collected, Collector};
+use crate::cache::{ClaimName, Collector};
 use crate::control::{Command, Control};
-use crate::describe::Description;
 use crate::messages::size;
 use crate::notice::Notice;
 use crate::output::{self, Closed};
@@ -46,10 +46,12 @@ struct Session<'a, H> {
     marks: Option<Marks>,
     /// Whether the user wants hardware trace at this moment.
     is_aux_on: bool,
-    describing: Option<JoinHandle<Result<Description>>>,
-    /// How that went, once it is over.
+    describing: Option<Describing>,
+    /// How the first one went, once it is over.
     described: Result<()>,
-    collector: Option<Collector>,
+    /// The earliest time for another.
+    next_description: Instant,
+    collector: Collector,
     unwinder: Option<Unwinder>,
     control: Option<Control>,
     schedule: Schedule,
@@ -129,8 +131,11 @@ impl<H: Handle> Session<'_, H> {
     fn flush(&mut self) -> Result<()> {
         self.drain()?;
         self.resume_aux()?;
+        self.describe_again_if_needed();
+        // A pipe's reader looks at a map one round later, and must know its file by then.
+        let are_files_known = self.collector.poll(|answer| self.files.take(answer));
         // A flight recorder's samples are older than the records that were written meanwhile.
-        if !self.plan.flow.overwrite {
+        if are_files_known && !self.plan.flow.overwrite {
             self.end_round();
         }
         self.files.output.commit();
@@ -139,7 +144,7 @@ impl<H: Handle> Session<'_, H> {
 
     /// A marker lets consumers resolve the samples before it, which they cannot do without the maps.
     fn end_round(&mut self) {
-        if self.describing.as_ref().is_none_or(JoinHandle::is_finished) {
+        if !self.is_describing() {
             self.files.output.end_round();
         }
     }
@@ -156,26 +161,17 @@ impl<H: Handle> Session<'_, H> {
         if self.plan.flow.overwrite {
             ensure!(self.readers.snapshot(), "a reader failed");
             self.await_description();
+            self.collector.catch_up(|answer| self.files.take(answer));
             self.end_round();
             self.files.output.commit();
         }
         if self.plan.flow.rotation.is_some() {
             self.await_description();
-            self.files.switch(&self.readers, &self.events)?;
+            self.files.switch(&self.readers, &self.events, &mut self.collector)?;
         } else if self.plan.flow.overwrite {
             self.plan.verbosity.note(format_args!("wrote a snapshot to {}", self.files.output.name()));
         }
         Ok(())
-    }
-
-    fn await_description(&mut self) {
-        let Some(thread) = self.describing.take() else { return };
-        let description;
-        (description, self.described) =
-            or_default(thread.join().unwrap_or_else(|_| Err(anyhow!("its thread panicked"))));
-        self.plan.verbosity.relay(&description.remarks);
-        self.files.ledger.history.add(&description.records);
-        description.build_ids.into_iter().for_each(|entry| self.files.ledger.build_ids.insert(entry));
     }
 
     /// Stops the events and completes the output. Whatever failed, the output keeps all that it can.
@@ -191,13 +187,11 @@ impl<H: Handle> Session<'_, H> {
         let ((findings, totals), read) = or_default(self.readers.stop().context("a reader failed"));
         self.files.output.commit();
         self.await_description();
-        // Copying may take a while, and a kill meanwhile must not cost the description.
+        self.collector.catch_up(|answer| self.files.take(answer));
         self.files.output.commit();
 
         let Session { plan, target, events, files, described, collector, control, notices, .. } = self;
         let Files { output, mut ledger, .. } = files;
-        let collected = collector.map_or_else(Collected::default, Collector::finish);
-        collected.build_ids.into_iter().for_each(|entry| ledger.build_ids.insert(entry));
         totals
             .iter()
             .enumerate()
@@ -205,10 +199,12 @@ impl<H: Handle> Session<'_, H> {
         let name = output.name();
         let closed = ledger.close(output, findings, &events, read.is_ok() && unwound.is_ok());
         control.iter().filter(|_| was_told_to).for_each(Control::acknowledge);
+        // Rotated files have other names, and any of them may need the builds.
+        let recording = ClaimName::of(&plan.output).filter(|_| !plan.flow.stamps_names);
+        collector.finish(recording, ledger.build_ids.has_vdso_32, plan.verbosity);
         let closed = closed?;
         disabled.and(read).and(unwound)?;
 
-        collected.note.iter().for_each(|note| plan.verbosity.note(note));
         match described
             .with_context(|| format!("{name} lacks the names and maps of what was already running"))
         {

@@ -2,11 +2,10 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::thread;
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use crossbeam::channel::{Receiver, unbounded};
+use crossbeam::channel::unbounded;
 use perfpipe_common::abi::SampleFormat;
 use perfpipe_common::records::{Comm, Trailer};
 use perfpipe_common::text::printable_path;
@@ -14,19 +13,18 @@ use perfpipe_common::{Encoder, Metadata, Pid};
 use perfpipe_events::{Kernel, Target};
 use perfpipe_system::{cache, host};
 
+use super::describing::{self, Describing};
 use super::files::Files;
 use super::marks::Marks;
 use super::{Session, hardware_trace, or_default, summary, unwinding};
-use crate::cache::{Collector, Inbox};
+use crate::cache::{Cache, ClaimName, Collector};
 use crate::control::Control;
-use crate::describe::Describer;
 use crate::notice::Notice;
 use crate::plan::Plan;
-use crate::readers::{DuplicateFilter, Duties, Readers, SpareChains, Unwinding};
+use crate::readers::{DuplicateFilter, Duties, Readers, SpareChains, TrackingState, Unwinding};
 use crate::sampling::{self, Mappable};
-use crate::unwinding::Unwinder;
 use crate::workload::Workload;
-use crate::{priority, signals};
+use crate::{output, priority, signals};
 
 impl<'a, H: Mappable> Session<'a, H> {
     /// Does all that can fail before it releases the workload, and touches an older output only after that.
@@ -39,7 +37,7 @@ impl<'a, H: Mappable> Session<'a, H> {
         let launched = workload.as_ref().map(|workload| Target::Launched(workload.pid()));
         let target = plan.target.clone().or(launched).context("there is nothing to record")?;
         let mut request = plan.request.clone();
-        let (unwinder, found_unwinder) = or_default(unwinding::start(&mut request, plan));
+        let (unwinder, found_unwinder) = or_default(unwinding::start(&mut request, plan, &target));
         let (events, sources) = sampling::open(kernel, &request, &target)?;
         let mut metadata = Metadata { events: events.table.clone(), features: host::features() };
         plan.request.describe(&mut metadata);
@@ -55,7 +53,7 @@ impl<'a, H: Mappable> Session<'a, H> {
              carry all that was counted before it: leave one out"
         );
         let describer =
-            prepare_describer(plan, &target, events.samples_kernel(), &metadata, unwinder.as_ref())?;
+            describing::prepare(plan, &target, events.samples_kernel(), &metadata, unwinder.as_ref())?;
 
         let mut cpus: Vec<_> = sources.iter().map(|source| source.cpu).collect();
         cpus.dedup();
@@ -75,7 +73,8 @@ impl<'a, H: Mappable> Session<'a, H> {
         let duties = Duties {
             duplicates: DuplicateFilter::if_needed(&events.table, &events.set.late_ids),
             spare_chains: SpareChains::if_needed(&events.table),
-            collector: plan.keep_binaries.then(|| inbox.clone()),
+            collector: Some(inbox.clone()),
+            tracking: Arc::new(TrackingState::new(matches!(target, Target::Cpus(_)))),
             remembers,
             watched_size: sizes.into_iter().flatten().min().map(u64::from),
             unwinding: unwinder.as_ref().map(|unwinder| Unwinding {
@@ -111,17 +110,16 @@ impl<'a, H: Mappable> Session<'a, H> {
         }
         let started = Instant::now();
         files.output.commit();
+        let old = ClaimName::of(&output::older_name(&plan.output));
         files.output.publish()?;
+        let replaced =
+            old.filter(|old| ClaimName::of(&output::older_name(&plan.output)).as_ref() != Some(old));
 
-        let collector = start_collector(plan, events.samples_kernel(), (inbox, maps));
-        let describe = |describer: Describer| {
-            let (mut sink, inline_build_ids) =
-                (files.output.sink(), plan.build_id_table && files.output.is_stream());
-            let inbox = collector.as_ref().map(Collector::inbox);
-            let run = move || describer.run(&mut sink, inline_build_ids, inbox.as_ref(), remembers);
-            thread::Builder::new().name("perfpipe-tasks".to_owned()).spawn(run)
-        };
-        let describing = describer.map(describe).transpose().context("cannot start a thread")?;
+        let cache = open_cache(plan, events.samples_kernel(), replaced);
+        let collector = Collector::start(events.table.clone(), cache, (inbox, maps))?;
+        let describing = describer
+            .map(|describer| Describing::start(describer, plan, &files.output, &collector))
+            .transpose()?;
         // Only now, because threads and children inherit it.
         unwinder.iter().for_each(|_| _ = priority::raise(None));
         found_unwinder.unwrap_or_else(|error| plan.verbosity.note(format_args!("{error:#}")));
@@ -141,6 +139,7 @@ impl<'a, H: Mappable> Session<'a, H> {
             is_aux_on: !plan.request.starts_off,
             describing,
             described: Ok(()),
+            next_description: started,
             collector,
             unwinder,
             control,
@@ -152,45 +151,16 @@ impl<'a, H: Mappable> Session<'a, H> {
     }
 }
 
-fn prepare_describer(
-    plan: &Plan,
-    target: &Target,
-    with_kernel: bool,
-    metadata: &Metadata,
-    unwinder: Option<&Unwinder>,
-) -> Result<Option<Describer>> {
-    let tasks = (plan.describe_tasks || unwinder.is_some()).then_some(target);
-    match Describer::prepare(tasks, with_kernel, plan.synth_workers, metadata) {
-        Err(error) if plan.describe_tasks => Err(anyhow!("{error}, or record with --synth=no")),
-        // With --synth=no, the recorder must work on a machine that has no other stage.
-        Err(error) => {
-            plan.verbosity.note(format_args!("kernel samples will lack names, because {error}"));
-            Ok(None)
-        }
-        Ok(mut describer) => {
-            if let (Some(describer), Some(unwinder)) = (&mut describer, unwinder) {
-                (describer.unwinder, describer.withholds_tasks) =
-                    (Some(unwinder.inbox.clone()), !plan.describe_tasks);
-            }
-            Ok(describer)
-        }
-    }
-}
-
 /// A recording is worth making without the cache too.
-fn start_collector(
-    plan: &Plan,
-    with_kernel: bool,
-    channel: (Inbox, Receiver<Option<Vec<u8>>>),
-) -> Option<Collector> {
+fn open_cache(plan: &Plan, with_kernel: bool, replaced: Option<ClaimName>) -> Option<Cache> {
     let folder = cache::folder().filter(|_| plan.keep_binaries)?;
-    let explain = |error: &std::io::Error| {
+    let explain = |error: &anyhow::Error| {
         let folder = printable_path(&folder);
         plan.verbosity.note(format_args!(
             "cannot keep the binaries in {folder}: {error}: name another folder in PERF_BUILDID_DIR, or use -N"
         ));
     };
-    Collector::start(&folder, with_kernel, channel).inspect_err(explain).ok()
+    Cache::open(&folder, with_kernel, replaced).inspect_err(explain).ok()
 }
 
 /// The events start in the middle of the exec, so a sample can precede the new name. This is perf's

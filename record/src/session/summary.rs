@@ -1,7 +1,7 @@
 //! The words that open and close a recording.
 
 use perfpipe_common::text::{counted, format_cpu_list};
-use perfpipe_events::{ANY_CPU, Target};
+use perfpipe_events::{ANY_CPU, EventSpec, Target};
 
 use crate::messages::size;
 use crate::readers::{Tally, Totals};
@@ -68,10 +68,7 @@ pub fn lines(tally: &Tally, events: &[String], request: &Request, output: &str, 
     if request.hardware_trace.is_some() {
         lines.extend(aux_losses(tally, request.snapshot));
     } else if tally.samples == 0 {
-        lines.push(
-            "the events were off or never occurred, or the target ran too briefly, or is a set-user-ID program, which needs root"
-                .to_owned(),
-        );
+        lines.extend((tally.lost_samples == 0).then(|| why_empty(request).to_owned()));
     }
     if tally.lost_samples > 0 && request.hardware_trace.is_some() {
         let lost = counted(tally.lost_samples, "record");
@@ -96,7 +93,7 @@ pub fn lines(tally: &Tally, events: &[String], request: &Request, output: &str, 
     if tally.lost_tracking > 0 {
         let lost = counted(tally.lost_tracking, "record");
         lines.push(format!(
-            "lost {lost} of tasks and maps, so some samples may lack names: write to a faster output"
+            "lost {lost} of tasks and maps, so samples of that moment may lack names: raise `ulimit -l` or -m"
         ));
     }
     if tally.dropped_samples > 0 {
@@ -110,6 +107,17 @@ pub fn lines(tally: &Tally, events: &[String], request: &Request, output: &str, 
         ));
     }
     lines
+}
+
+fn why_empty(request: &Request) -> &'static str {
+    if request.starts_off {
+        "the events started off, and were not on for long enough"
+    } else if request.events.iter().any(EventSpec::measures_time) {
+        "the target used next to no CPU time, or is a set-user-ID program, which needs root: if it was waiting, use \
+         --off-cpu, and if it is short, a higher -F"
+    } else {
+        "the events hardly occurred in the target, or that is a set-user-ID program, which needs root"
+    }
 }
 
 fn aux_losses(tally: &Tally, snapshot: Option<Snapshot>) -> impl Iterator<Item = String> {

@@ -1,6 +1,5 @@
 //! The main thread's part in unwinding: when samples are handed to the stage, and how long they wait for it.
 
-use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -22,13 +21,13 @@ const PATIENCE_FOR_SYNTH: Duration = Duration::from_secs(3);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 
 /// Gives the stage if the request needs it. Where it is missing, the request is changed to do without.
-pub fn start(request: &mut Request, plan: &Plan) -> Result<Option<Unwinder>> {
+pub fn start(request: &mut Request, plan: &Plan, target: &Target) -> Result<Option<Unwinder>> {
     let start = || {
         // The stage needs the maps of what runs already, even if the recording is not to hold them.
         if plan.target.is_some() && !plan.describe_tasks {
             siblings::find("synth").and(siblings::find("merge"))?;
         }
-        Unwinder::start()
+        Unwinder::start(target)
     };
     let started = request.needs_unwinder().then(start).transpose();
     request.lacks_unwinder = started.is_err();
@@ -55,7 +54,10 @@ impl<H: Handle> Session<'_, H> {
     /// The kernel itself reports the maps of a command.
     fn lacks_maps(&self) -> bool {
         !matches!(self.target, Target::Launched(_))
-            && !self.describing.as_ref().is_none_or(JoinHandle::is_finished)
+            && self
+                .describing
+                .as_ref()
+                .is_some_and(|describing| describing.is_first && !describing.is_finished())
     }
 
     pub(super) fn time_to_unwind(&self) -> Option<Duration> {

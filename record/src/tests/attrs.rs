@@ -156,12 +156,15 @@ fn branches_and_registers() {
 }
 
 #[test]
-fn a_probe_keeps_its_whole_group_from_being_inherited() {
-    let (events, _) = opened("-e {cs,kprobe:f},faults", |_, _| None).unwrap();
-    let inherited: Vec<_> =
-        events.table.iter().map(|(_, event)| event.attr.flags.contains(F::INHERIT)).collect();
-    assert_eq!(inherited, [false, false, true, true]);
-    assert!(events.set.notes[0].starts_with("probes miss the threads"));
+fn a_probe_that_is_to_be_inherited_is_opened_as_a_tracepoint() {
+    for (flags, config) in [("", crate::fake::DEFINED_PROBE), ("-i", 0), ("-a", 0)] {
+        let kernel = FakeKernel::willing();
+        let (events, _) = try_open(&kernel, &format!("-e {{cs,kprobe:f}} {flags}")).unwrap();
+        let stored = &events.table[EventIndex(1)];
+        assert_eq!((stored.attr.kind, stored.attr.flags.contains(F::INHERIT)), (6, config != 0), "{flags}");
+        assert_eq!(kernel.state().open[&stored.ids[0]].attr.config, config, "{flags}");
+        assert!(events.set.notes.is_empty());
+    }
 }
 
 #[test]

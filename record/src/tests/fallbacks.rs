@@ -87,10 +87,11 @@ fn the_frequency_yields_to_the_kernels_limit_unless_it_is_strict() {
 
 #[test]
 fn default_rings_shrink_to_fit_but_chosen_ones_do_not() {
-    let kernel = FakeKernel { lockable_bytes: 400 << 10, ..FakeKernel::willing() };
+    let kernel = FakeKernel { lockable_bytes: 700 << 10, ..FakeKernel::willing() };
     assert_refused(&kernel, "-m 1M", "locked memory: lower -m");
     let (events, sources) = try_open(&kernel, "").unwrap();
-    assert!(sources.iter().any(|source| source.role == Role::Samples && source.ring.size() == 128 << 10));
+    let sizes = Vec::from_iter(sources.iter().map(|source| (source.role, source.ring.size() >> 10)));
+    assert_eq!(sizes[..2], [(Role::Tracking, 256), (Role::Samples, 64)]);
     assert!(events.set.notes[0].contains("ulimit -l"));
 }
 
@@ -142,7 +143,7 @@ fn copies_shrink_with_their_ring_and_the_ring_of_maps_gives_way_last() {
     assert_eq!(sizes(1 << 20, "-g"), (256, 16 << 10, 65528));
     assert_eq!(sizes(9224, "-g"), (256, 4 << 10, 65528));
     assert_eq!(sizes(9224, "-g -F 4000"), (256, 4 << 10, 33552));
-    assert_eq!(sizes(1000, "-g"), (128, 256, 16384));
+    assert_eq!(sizes(1000, "-g"), (256, 128, 8192));
 }
 
 #[test]
@@ -156,4 +157,50 @@ fn only_an_event_that_samples_every_occurrence_has_a_shadow() {
 
     events.set_sampling(true, Some(EventIndex(0))).unwrap();
     assert_eq!(kernel.state().open.values().filter(|event| event.is_on).count(), 4, "the two on each CPU");
+}
+
+fn on_hybrid(kernel: &FakeKernel, flags: &str) -> SampledEvents<FakeHandle> {
+    open_on(kernel, &Machine::hybrid(), flags).unwrap().0
+}
+
+#[test]
+fn a_kernel_that_takes_no_pmu_in_a_generic_event_still_samples_every_kind_of_core() {
+    let kernel = FakeKernel::refusing(|attr, _| (attr.config >> 32 != 0).then_some(ENOENT));
+    let events = on_hybrid(&kernel, "");
+    assert_eq!(events.sampled_names(), ["cpu_atom/cycles/", "cpu_core/cycles/"]);
+    assert!(events.set.notes.is_empty());
+    let on_cores = |event: &&crate::fake::FakeEvent| event.attr.kind == event_type::HARDWARE;
+    assert_eq!(kernel.state().open.values().filter(on_cores).map(|event| event.cpu).sum::<u32>(), 1);
+}
+
+#[test]
+fn the_timer_stands_in_on_all_kinds_of_core_if_one_cannot_count() {
+    let kernel = FakeKernel::refusing(|attr, _| (attr.config >> 32 == 4).then_some(EOPNOTSUPP));
+    assert_eq!(on_hybrid(&kernel, "").sampled_names(), ["cpu_atom/cpu-clock/", "cpu_core/cpu-clock/"]);
+    assert_eq!(on_hybrid(&FakeKernel::refusing(no_counters), "").table.len(), 3);
+}
+
+/// AMD's precise cycles are those of IBS, which cannot leave out guests.
+#[test]
+fn a_refusal_of_precision_costs_no_unrelated_feature() {
+    let kernel = FakeKernel::refusing(|attr, _| {
+        (attr.precise_ip > 0 && attr.flags.contains(AttrFlags::EXCLUDE_GUEST)).then_some(EINVAL)
+    });
+    let events = opened(&kernel, "");
+    assert!(first_attr(&events).read_format.contains(ReadFormat::LOST));
+    assert!(events.table[EventIndex(1)].attr.flags.contains(AttrFlags::BUILD_ID | AttrFlags::KSYMBOL));
+}
+
+#[test]
+fn the_rings_of_a_rank_follow_the_cpus_that_it_can_use() {
+    let locked = |allowed: u32, is_rank| {
+        let cpus = Vec::from_iter((0..128).map(Cpu));
+        let kernel =
+            FakeKernel { allowed_cpus: cpus[..allowed as usize].to_vec(), cpus, ..FakeKernel::willing() };
+        let (_, sources) =
+            open(&kernel, &Request { is_rank, ..request("").unwrap() }, &Target::Launched(Pid(7))).unwrap();
+        assert_eq!(sources.len(), 2 * 128, "a program that moves is still sampled");
+        kernel.state().locked_bytes >> 20
+    };
+    assert_eq!([locked(128, true), locked(1, false), locked(1, true)], [160, 21, 5]);
 }

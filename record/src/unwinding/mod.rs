@@ -18,12 +18,13 @@ use child::Child;
 use crossbeam::channel::{Receiver, Sender, unbounded};
 use perfpipe_common::unwinding::{Answer, Question};
 use perfpipe_common::{EventTable, Metadata, PIPE_HEADER_SIZE, pipe_prologue};
-use perfpipe_events::{Kernel, Linux};
+use perfpipe_events::{Kernel, Linux, Target};
 use watches::Watches;
 
 use crate::history::History;
 use crate::pool::{Block, Pool};
 use crate::readers::{Held, Readers};
+use crate::sampling::usable_cpus;
 
 /// The stage starts over, without what has ended, once the records of tasks have doubled and exceed this.
 const SMALL_HISTORY: usize = 2 << 20;
@@ -57,8 +58,8 @@ pub struct Unwinder {
 }
 
 impl Unwinder {
-    pub fn start() -> Result<Unwinder> {
-        let cpus = Linux.online_cpus().map_or(1, |cpus| cpus.len());
+    pub fn start(target: &Target) -> Result<Unwinder> {
+        let cpus = Linux.online_cpus().map_or(1, |online| usable_cpus(&Linux, target, &online).len());
         let ((pool, shared), (inbox, arrivals)) = (Pool::new(cpus)?, unbounded());
         let child = Child::start(&shared)?;
         if !child.is_favoured {

@@ -140,7 +140,11 @@ fn run_from(
         state = browser.state;
         match next {
             Continue(next) => profile = next,
-            Break(ending) => return Ok(ending),
+            Break(ending) => {
+                // Before the profile, which may take a while to free.
+                drop(screen);
+                return Ok(ending);
+            }
         }
     }
 }

@@ -274,7 +274,7 @@ impl<'a> Table<'a> {
         loop {
             let frame = profile.frame(self.outline.forest.node(node).frame.unwrap_or(FrameId(0)));
             spans.push(Span::styled(paint::function_name(frame), paint::code_style(frame)));
-            let line = frame.line.as_ref().filter(|_| graph.by_line).map(|line| format!(" {line}"));
+            let line = profile.source_line(frame).filter(|_| graph.by_line).map(|line| format!(" {line}"));
             let inlined = frame.is_inlined().then(|| " (inlined)".to_owned());
             let names_library = state.names_libraries || frame.function.is_none();
             let library = names_library.then(|| format!("  {}", profile.module_name(frame)));

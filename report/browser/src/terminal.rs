@@ -13,9 +13,9 @@ use ratatui::{Frame, Terminal};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 use rustix::process::{Signal, kill_current_process_group};
-use signal_hook::consts::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP};
+use signal_hook::consts::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGWINCH};
 use signal_hook::iterator::Signals;
-use signal_hook::low_level::emulate_default_handler;
+use signal_hook::low_level::{emulate_default_handler, raise};
 
 /// The panic hook has to know too.
 static IS_TAKEN: AtomicBool = AtomicBool::new(false);
@@ -89,6 +89,10 @@ impl Screen {
 
 impl Drop for Screen {
     fn drop(&mut self) {
+        // What is typed from now on is the shell's. The reader of keys wakes up for a resize, and ends when
+        // nobody takes its notice.
+        self.notices = channel::never();
+        _ = raise(SIGWINCH);
         give_back();
     }
 }

@@ -13,7 +13,7 @@ pub mod frames;
 #[cfg(feature = "opencsd")]
 mod opencsd;
 #[cfg(feature = "opencsd")]
-mod scene;
+mod situation;
 mod step;
 mod stopwatch;
 

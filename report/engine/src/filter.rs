@@ -5,11 +5,13 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, bail};
 use foldhash::HashSet;
-use perfpipe_common::profile::{Slice, Text};
+use perfpipe_common::profile::{Shard, Text};
 use perfpipe_common::{Cpu, EventIndex, Pid, Tid, Timestamp};
 
+use crate::core_kinds::JoinedEvents;
 use crate::frames::{Frame, Module};
 use crate::index::{Batch, TimeSpan};
+use crate::model::KERNEL_NAMES;
 
 /// Names to keep. An empty list keeps all.
 #[derive(Clone, Debug, Default)]
@@ -60,6 +62,8 @@ pub struct Filter {
     pub cpus: Vec<Cpu>,
     /// `--event`.
     pub event: Option<EventIndex>,
+    /// The events that count as one.
+    pub joined: JoinedEvents,
     /// `--comms`.
     pub comms: Names,
     /// `--pid`.
@@ -77,7 +81,7 @@ pub struct Filter {
     /// The keys that the input has.
     pub label_keys: Vec<String>,
     /// `--shard`. Only a profile is sliced.
-    pub slice: Slice,
+    pub slice: Shard,
 }
 
 impl Filter {
@@ -105,7 +109,7 @@ impl Filter {
             (self.pids.is_empty() || self.pids.contains(&pid))
                 && (self.tids.is_empty() || self.tids.contains(&tid))
         };
-        self.event.is_none_or(|wanted| wanted == event)
+        self.event.is_none_or(|wanted| wanted == self.joined.leader(event))
             && task.is_none_or(admits_task)
             && self.comms.admits(comm)
     }
@@ -116,7 +120,9 @@ impl Filter {
         let function = frame.function.as_deref();
         // A stored profile gives that name to all addresses in no map.
         let is_resolved = frame.has_real_name() && function != Some(Module::UNKNOWN);
-        (self.dsos.admits(name) || self.dsos.admits(path))
+        let admits_kernel =
+            KERNEL_NAMES.contains(&name) && KERNEL_NAMES.iter().any(|name| self.dsos.admits(name));
+        (self.dsos.admits(name) || self.dsos.admits(path) || admits_kernel)
             && function.map_or(self.symbols.is_empty(), |function| self.symbols.admits(function))
             && (is_resolved || !self.hides_unresolved)
     }

@@ -4,6 +4,7 @@
 //! records in any order on every core, and [`Engine::in_order`] hands them on by time. Either gives an
 //! [`Outcome`], with the [`Catalog`] of all frames and the [`Diagnostic`]s for the user.
 
+mod core_kinds;
 mod diagnostics;
 mod filter;
 mod frames;
@@ -12,6 +13,7 @@ mod input;
 mod interner;
 pub mod model;
 mod options;
+pub mod padding;
 mod passes;
 mod progress;
 mod recorder;
@@ -19,9 +21,9 @@ mod resolve;
 pub mod timings;
 pub mod tracepoints;
 pub mod workers;
-pub mod writing;
 
-pub use diagnostics::{Diagnostic, Findings, StackFlaw, Unnamed, WhyUnnamed, share};
+pub use core_kinds::{JoinedEvents, without_kind_of_core};
+pub use diagnostics::{Diagnostic, Findings, StackFlaw, Unnamed, WhyEmpty, WhyUnnamed, matters, share};
 pub use filter::{Filter, Names, TimeRanges, Window};
 pub use frames::{
     Catalog, Detail, EventSummary, Exact, Frame, FrameId, FrameKind, Module, ModuleId, StackId, Unit,

@@ -29,6 +29,8 @@ pub struct Options {
     pub demangles: bool,
     /// Whether inlined functions are frames of their own.
     pub inlines: bool,
+    /// Whether source files are shown with all their folders.
+    pub full_source_paths: bool,
     /// A stack has at most this many real frames, from the leaf.
     pub max_stack: usize,
     /// The threads that do the work.
@@ -47,6 +49,7 @@ impl Default for Options {
             guest_vmlinux: None,
             demangles: true,
             inlines: true,
+            full_source_paths: false,
             max_stack: usize::MAX,
             workers: Workers::new(None),
             shows_progress: false,
@@ -76,13 +79,13 @@ impl Options {
             kallsyms: self.kallsyms.clone().or(kept_by_perf),
             vmlinux: self.vmlinux.clone(),
             kernel_release: metadata.features.string(FeatureId::OSRELEASE).unwrap_or_default().to_vec(),
-            same_kernel: false,
-            is_recording: false,
             recorded_at: input.written_at(),
             debuginfod: Debuginfod::from_environment(),
+            ..Search::default()
         };
         let mut library = Library::new(search, self.guest_kallsyms.clone(), self.demangles, metadata);
         (library.inlines, library.guest_vmlinux) = (self.inlines, self.guest_vmlinux.clone());
+        library.full_source_paths = self.full_source_paths;
         library.jits.any_owner = input.trusts_any_owner;
         Ok(library)
     }

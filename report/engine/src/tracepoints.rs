@@ -8,8 +8,8 @@ use perfpipe_common::{EventIndex, FeatureId, Metadata, VirtAddr};
 use perfpipe_tracepoints::{Kernel, Printer, Value};
 
 use crate::model::{Model, SpaceId};
+use crate::padding::{Append, json_string};
 use crate::resolve::{CodeAddress, Hit, Library, Place};
-use crate::writing::{Append, json_string};
 
 /// The printer of each tracepoint of a recording.
 #[derive(Debug, Default)]

@@ -3,6 +3,7 @@
 //! `survey` finds the unbroken stretches of each CPU's trace. `schedule` has workers decode them, through the
 //! code that `memory` reads, and follows them in order. `samples` and `stream` write the result.
 
+mod copies;
 mod gaps;
 mod memory;
 mod options;

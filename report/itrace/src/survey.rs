@@ -2,6 +2,7 @@
 //!
 //! An AUX record says which part of a ring is one fragment, and AUXTRACE records hold copies of the rings.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
@@ -17,6 +18,7 @@ use perfpipe_engine::model::Moment;
 use perfpipe_engine::workers::Workers;
 
 use super::Itrace;
+use super::copies::{self, RingCopy};
 use super::memory::{Memory, Span};
 
 /// A ring follows a CPU or a thread.
@@ -73,7 +75,7 @@ struct Findings<'a> {
     /// When tracing began on each CPU or thread.
     starts: Vec<(SampleId, Moment)>,
     /// By their offsets in the ring.
-    copies: BTreeMap<Ring, Vec<(u64, &'a [u8])>>,
+    copies: BTreeMap<Ring, Vec<RingCopy<'a>>>,
     /// The thread that the recorder followed with each ring.
     targets: BTreeMap<Ring, Tid>,
     ids: Vec<(HardwareId, Cpu)>,
@@ -188,7 +190,7 @@ impl Survey {
         if self.has_own_times {
             fragments.sort_by_key(|fragment| fragment.3.start);
         }
-        let parts = workers.map(&fragments, |&(aux, .., bytes)| match aux.has(Aux::RAW) {
+        let parts = workers.map(&fragments, |(aux, .., bytes)| match aux.has(Aux::RAW) {
             true => vec![(None, bytes.to_vec())],
             false => frames::split(bytes).into_iter().map(|(id, bytes)| (Some(id), bytes)).collect(),
         });
@@ -290,27 +292,8 @@ impl<'a> Findings<'a> {
         origin.cpu.map(Ring::Cpu).filter(|ring| self.copies.contains_key(ring)).unwrap_or(of_thread)
     }
 
-    /// As much of a fragment's start as was copied, or in a snapshot of its end.
-    fn bytes_of(&self, aux: Aux, ring: Ring) -> &'a [u8] {
-        let copies = self.copies.get(&ring).map_or(&[][..], Vec::as_slice);
-        let find = || {
-            if aux.has(Aux::OVERWRITE) {
-                let first = copies.partition_point(|(offset, bytes)| {
-                    offset.saturating_add(bytes.len() as u64) < aux.offset
-                });
-                let &(offset, bytes) = copies.get(first)?;
-                let end = usize::try_from(aux.offset.checked_sub(offset)?).ok()?;
-                // Its start may have been overwritten. Frames are then counted from its end.
-                let kept = aux.size.min(end as u64) as usize;
-                let partial_frame =
-                    if aux.has(Aux::RAW) || kept as u64 == aux.size { 0 } else { kept % frames::FRAME_SIZE };
-                return bytes.get(end - kept + partial_frame..end);
-            }
-            let &(offset, bytes) = copies[..copies.partition_point(|copy| copy.0 <= aux.offset)].last()?;
-            let rest = bytes.get(usize::try_from(aux.offset - offset).ok()?..)?;
-            Some(&rest[..aux.size.min(rest.len() as u64) as usize])
-        };
-        find().unwrap_or_default()
+    fn bytes_of(&self, aux: Aux, ring: Ring) -> Cow<'a, [u8]> {
+        self.copies.get(&ring).map_or(Cow::Borrowed(&[]), |copies| copies::fragment(copies, aux))
     }
 }
 

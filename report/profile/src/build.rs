@@ -1,5 +1,6 @@
 //! From a recording to a [`Profile`].
 
+use std::collections::BTreeMap;
 use std::mem::take;
 use std::sync::Arc;
 
@@ -8,9 +9,12 @@ use perfpipe_common::FeatureId;
 use perfpipe_common::abi::CpuMode;
 use perfpipe_common::profile::Fingerprint;
 use perfpipe_common::text::printable;
+use perfpipe_engine::model::BinaryId;
 use perfpipe_engine::timings::Step;
 use perfpipe_engine::workers::{Workers, lock, share_out};
-use perfpipe_engine::{Engine, FrameKind, Harvest, Index, Library, Outcome, TimeSpan, Unnamed, Walker};
+use perfpipe_engine::{
+    Engine, Frame, FrameKind, Harvest, Index, Library, Outcome, TimeSpan, Unnamed, Walker,
+};
 
 use crate::contexts::{Context, ContextKey};
 use crate::off_cpu::{OffCpu, Roles};
@@ -58,6 +62,7 @@ pub fn reduce(
             code: library.code(&index.model),
         }),
         sample_times: index.tally.sample_times,
+        full_source_paths: library.full_source_paths,
         ..Profile::default()
     };
     let mut of_samples = Fingerprint::default();
@@ -75,6 +80,7 @@ pub fn reduce(
         findings.without_callers = count_without_callers(&profile, &Vec::from_iter(events), adder.workers);
     }
     findings.unnamed = count_unnamed(&profile, adder.workers);
+    findings.through_missing = Some(count_through_missing(&profile, library, adder.workers));
     profile.provenance = dimensions.portable.then(|| Provenance {
         recording: identify(index, of_samples.with(host.unwrap_or_default())),
         notes: portable::notes(&findings, index, library, &profile.warnings),
@@ -108,6 +114,27 @@ fn count_unnamed(profile: &Profile, workers: Workers) -> Unnamed {
     all
 }
 
+/// For each binary that could not be loaded, the samples that have it in their stacks.
+fn count_through_missing(profile: &Profile, library: &Library, workers: Workers) -> BTreeMap<BinaryId, u64> {
+    let missing = |frame: &Frame| frame.binary().filter(|&binary| library.missing(binary).is_some());
+    let missing = Vec::from_iter(profile.frames.iter().map(missing));
+    let buckets = if missing.iter().any(Option::is_some) { &profile.buckets[..] } else { &[] };
+    let mut states = workers.states(<(BTreeMap<BinaryId, u64>, Vec<BinaryId>)>::default);
+    share_out(&mut states, buckets, |(counts, met), bucket| {
+        for stack in &bucket.stacks {
+            met.extend(
+                bucket.chain(stack).iter().chain([&stack.leaf]).filter_map(|id| missing[id.0 as usize]),
+            );
+            met.sort_unstable();
+            met.dedup();
+            met.drain(..).for_each(|binary| *counts.entry(binary).or_default() += stack.weight.samples);
+        }
+    });
+    let mut all = BTreeMap::new();
+    states.into_iter().flat_map(|state| state.0).for_each(|(id, count)| *all.entry(id).or_default() += count);
+    all
+}
+
 /// Of the samples of these `events` that have frames in user space: how many have no caller there that lies
 /// in mapped code, and how many there are.
 fn count_without_callers(profile: &Profile, events: &[bool], workers: Workers) -> (u64, u64) {
@@ -125,7 +152,10 @@ fn count_without_callers(profile: &Profile, events: &[bool], workers: Workers) -
             {
                 continue;
             }
-            let mut user = frames.filter(|frame| frame.mode == CpuMode::User && !frame.is_inlined());
+            // The reason for a wait is no frame of code, and a wait may have no other.
+            let is_reason = |frame: &Frame| frame.kind == FrameKind::Marker && frame.module.is_some();
+            let mut user = frames
+                .filter(|frame| frame.mode == CpuMode::User && !frame.is_inlined() && !is_reason(frame));
             if user.next().is_some_and(|first| first.module.is_some()) {
                 all += stack.weight.samples;
                 orphans += stack.weight.samples

@@ -40,9 +40,23 @@ pub struct Dimensions {
 impl Dimensions {
     /// Whether only the event and the command tell the contexts of samples apart.
     pub(crate) fn has_plain_contexts(&self) -> bool {
-        !(self.thread || self.cpu || self.cgroup || self.branches)
-            && self.time.is_none()
-            && self.tracepoint.is_empty()
+        // Each is named, so that the compiler asks about a new one.
+        let Dimensions {
+            thread,
+            cpu,
+            time,
+            cgroup,
+            branches,
+            tracepoint,
+            callchain: _,
+            skid: _,
+            lines: _,
+            addresses: _,
+            wall_clock: _,
+            labels: _,
+            portable: _,
+        } = *self;
+        !(thread || cpu || cgroup || branches) && time.is_none() && tracepoint.is_empty()
     }
 
     pub(crate) fn keeps_addresses(self) -> bool {

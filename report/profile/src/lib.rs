@@ -13,11 +13,13 @@ pub mod live;
 pub mod off_cpu;
 pub mod portable;
 mod source;
+mod source_names;
 mod stacks;
 mod tracepoint_texts;
 mod worker;
 
 use std::ops::{Deref, DerefMut};
+use std::sync::OnceLock;
 
 pub use addresses::Addresses;
 pub use contexts::{BranchOutcome, Context, ContextId, ThreadLabel};
@@ -25,6 +27,7 @@ pub use dimensions::{Cell, Dimensions, TracepointKey};
 pub use perfpipe_common::profile::Weight;
 use perfpipe_engine::{Catalog, Diagnostic, Filter, Frame, FrameId, TimeSpan};
 pub use source::Source;
+use source_names::SourceNames;
 pub use stacks::{Bucket, Stack};
 
 /// The weight of each distinct stack. It dereferences to the [`Catalog`] of its events, binaries and frames.
@@ -44,6 +47,9 @@ pub struct Profile {
     pub warnings: Vec<Diagnostic>,
     /// Only with [`Dimensions::portable`].
     pub(crate) provenance: Option<portable::Provenance>,
+    /// `--full-source-path`.
+    pub(crate) full_source_paths: bool,
+    source_names: OnceLock<SourceNames>,
 }
 
 impl Deref for Profile {
@@ -73,9 +79,22 @@ impl Profile {
         self.buckets.iter().flat_map(|bucket| bucket.stacks.iter().map(|stack| (stack, bucket.chain(stack))))
     }
 
+    /// The name of a frame's source file, with as many folders as tell it from the profile's others.
+    pub fn source_file(&self, frame: &Frame) -> Option<&str> {
+        self.source_names.get_or_init(|| SourceNames::new(self, self.full_source_paths)).of(frame)
+    }
+
+    /// That name and the line, as `NAME:NUMBER`.
+    pub fn source_line(&self, frame: &Frame) -> Option<String> {
+        Some(format!("{}:{}", self.source_file(frame)?, frame.line.as_ref()?.number))
+    }
+
     /// How many samples were lost, of all events.
     pub fn lost(&self) -> u64 {
-        self.events.iter().fold(0, |sum, event| sum.saturating_add(event.lost))
+        self.events
+            .iter()
+            .filter(|event| !event.is_hidden)
+            .fold(0, |sum, event| sum.saturating_add(event.lost))
     }
 
     /// Whether it has no stacks.
@@ -89,7 +108,10 @@ impl Profile {
     }
 
     /// Keeps the stacks that the filter admits, and hides the events that it does not. The totals stay as they are.
+    /// Events that it counts as one become one.
     pub fn filter(&mut self, filter: &Filter) {
+        self.contexts.iter_mut().for_each(|context| context.event = filter.joined.leader(context.event));
+        filter.joined.add_up(&mut self.events);
         let admits = |context: &Context| {
             let task = context.thread.as_ref().map(|thread| (thread.pid, thread.tid));
             filter.admits_thread(context.event, task, &context.comm)

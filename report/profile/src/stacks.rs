@@ -53,19 +53,19 @@ struct Slot {
 
 /// A bucket and its hash table, which is our own because no library's lets a lookup be prefetched.
 #[derive(Debug)]
-struct GrowingShard {
+struct GrowingBucket {
     bucket: Bucket,
     /// A power of two, at most half full.
     slots: Vec<Slot>,
 }
 
-impl Default for GrowingShard {
-    fn default() -> GrowingShard {
-        GrowingShard { bucket: Bucket::default(), slots: vec![Slot::default(); 16] }
+impl Default for GrowingBucket {
+    fn default() -> GrowingBucket {
+        GrowingBucket { bucket: Bucket::default(), slots: vec![Slot::default(); 16] }
     }
 }
 
-impl GrowingShard {
+impl GrowingBucket {
     #[inline]
     fn home(&self, hash: u32) -> usize {
         hash as usize & (self.slots.len() - 1)
@@ -126,7 +126,7 @@ impl GrowingShard {
 /// One worker's stacks.
 #[derive(Debug)]
 pub struct StackTable {
-    buckets: Vec<GrowingShard>,
+    buckets: Vec<GrowingBucket>,
     /// The next batch, and the bucket that each of its stacks belongs in.
     waiting: Bucket,
     targets: Vec<usize>,
@@ -136,7 +136,7 @@ pub struct StackTable {
 
 impl Default for StackTable {
     fn default() -> StackTable {
-        let buckets = (0..1 << BUCKET_BITS).map(|_| GrowingShard::default()).collect();
+        let buckets = (0..1 << BUCKET_BITS).map(|_| GrowingBucket::default()).collect();
         StackTable { buckets, waiting: Bucket::default(), targets: Vec::new(), bare: Vec::new() }
     }
 }
@@ -214,14 +214,14 @@ impl StackTable {
             }
             table.flush();
         });
-        let mut alike: Vec<Vec<GrowingShard>> = (0..1 << BUCKET_BITS).map(|_| Vec::new()).collect();
+        let mut alike: Vec<Vec<GrowingBucket>> = (0..1 << BUCKET_BITS).map(|_| Vec::new()).collect();
         for table in tables {
             alike.iter_mut().zip(table.buckets).for_each(|(alike, bucket)| alike.push(bucket));
         }
         workers.map(alike, |mut parts| {
             parts.sort_by_key(|part| part.bucket.stacks.len());
             let mut largest = parts.pop().unwrap_or_default();
-            for GrowingShard { bucket, .. } in parts {
+            for GrowingBucket { bucket, .. } in parts {
                 bucket.stacks.iter().for_each(|stack| largest.add(stack, bucket.chain(stack)));
             }
             largest.bucket

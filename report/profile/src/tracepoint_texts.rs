@@ -37,7 +37,7 @@ impl TextTable {
     #[inline(never)]
     pub fn id(&self, hit: &Hit<'_>, resolver: &mut Resolver<'_>, cache: &mut TextCache) -> TextId {
         let TextCache { known, text } = cache;
-        let Some(TracepointSample { printer, raw, mut kernel }) = resolver.traced(hit) else {
+        let Some(TracepointSample { printer, raw, mut kernel }) = resolver.tracepoint(hit) else {
             return TextId::default();
         };
         text.clear();

@@ -70,6 +70,6 @@ pub fn publish(
     is_json: bool,
 ) -> Result<()> {
     let destination = run.destination(input)?;
-    run.warn(&analyse(engine, analysis, &mut destination.file(), is_json)?);
+    run.warn(&analyse(engine, analysis, &mut &destination, is_json)?);
     destination.publish().map(drop).context("cannot write the output")
 }

@@ -153,7 +153,7 @@ impl AnnotateArgs {
             skips_missing: self.skip_missing,
             workers: self.run.workers(),
         };
-        let warnings = document.write(&events, &mut BufWriter::new(destination.file()))?;
+        let warnings = document.write(&events, &mut BufWriter::new(&destination))?;
         self.run.warn(&profile.warnings);
         self.run.warn(&warnings);
         if too_light > 0 && events.is_empty() {

@@ -1,16 +1,15 @@
 //! `perfpipe diff`.
 
-use std::fmt;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueEnum};
 use perfpipe_common::abi::SampleFormat;
-use perfpipe_engine::{EventSummary, Input};
-use perfpipe_profile::diff::{self, Change, Comparison, Key, Method};
+use perfpipe_engine::Input;
+use perfpipe_profile::diff::{self, Change, Key, Measure, Method, Pairing};
 use perfpipe_profile::{Dimensions, Profile, Source};
-use perfpipe_views::diff::{json, text};
+use perfpipe_views::diff::{Gate, json, text};
 use perfpipe_views::flame::Graph;
 use perfpipe_views::table_flags::parse_percent;
 
@@ -33,6 +32,8 @@ enum Format {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 enum Order {
+    /// The change in event count, up or down
+    Cost,
     /// The change in share, up or down
     DeltaAbs,
     /// The growth in share
@@ -59,9 +60,12 @@ pub struct DiffArgs {
     /// What to write [default: by the ending of the output's name, else text]
     #[arg(long, ignore_case = true)]
     format: Option<Format>,
-    /// Exit with 1 if a row's share grew by more than so many points of percent, and beyond noise
-    #[arg(long, value_name = "PCT", value_parser = parse_percent)]
-    fail_above: Option<f64>,
+    /// Exit with 1 if a row or the total grew by more than this percentage of the baseline's total, and beyond noise
+    #[arg(long, value_name = "PCT")]
+    fail_above: Option<Gate>,
+    /// Judge each row by its share and not by its cost, for runs that did unequal work
+    #[arg(long)]
+    shares: bool,
     /// What makes a row [default: dso,sym; with folded stacks, sym]
     #[arg(short, long, value_name = "KEY,…", value_delimiter = ',', ignore_case = true)]
     sort: Vec<Key>,
@@ -70,9 +74,9 @@ pub struct DiffArgs {
     children: bool,
     #[arg(long, hide = true)]
     no_children: bool,
-    /// What orders the rows
-    #[arg(short, long, value_name = "MEASURE", default_value = "delta-abs", ignore_case = true)]
-    compute: Order,
+    /// What orders the rows [default: cost; with --shares, delta-abs]
+    #[arg(short, long, value_name = "MEASURE", ignore_case = true)]
+    compute: Option<Order>,
     /// With 0, order the rows by their share of the baseline
     #[arg(long, value_name = "0|1", default_value_t = 1, value_parser = clap::value_parser!(u8).range(0..=1))]
     order: u8,
@@ -94,18 +98,6 @@ pub struct DiffArgs {
     flame: FlameArgs,
 }
 
-/// The gate's verdict, which has an exit status of its own.
-#[derive(Debug)]
-pub struct Regression(Vec<String>);
-
-impl fmt::Display for Regression {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "--fail-above is exceeded:\n  {}", self.0.join("\n  "))
-    }
-}
-
-impl std::error::Error for Regression {}
-
 impl DiffArgs {
     pub fn run(&self) -> Result<()> {
         let format = self.format()?;
@@ -119,7 +111,7 @@ impl DiffArgs {
         self.run.spare(&inputs[1])?;
         let destination = self.run.destination(&inputs[0])?;
 
-        let method = self.method(&sources, &names)?;
+        let mut method = self.method(&sources, &names)?;
         let is_picture = matches!(format, Format::Html | Format::Svg);
         let dimensions = if is_picture {
             FlameArgs::dimensions()
@@ -131,10 +123,9 @@ impl DiffArgs {
             let name = &names[side];
             let job = self.load.job(source, &inputs[side], &self.run).with_context(|| name.clone())?;
             let profile = job.profile(dimensions)?;
-            ensure!(
-                !profile.is_empty(),
-                "{name} has no samples to compare: record for longer, or loosen the filters"
-            );
+            if let Some(reason) = profile.warnings.last().filter(|_| profile.is_empty()) {
+                bail!("{name} has no samples to compare: {reason}");
+            }
             warnings.extend(profile.warnings.iter().map(|warning| format!("{name}: {warning}")));
             Ok(profile)
         };
@@ -145,8 +136,18 @@ impl DiffArgs {
             diff::spell_as_folded(after);
         }
         let renamed = diff::align(before, after)?;
-        let (pairs, mut notes) = diff::pair_events([before, after], &names)?;
-        notes.extend(pairs.iter().flat_map(|&pair| diff::units::notes([before, after], pair, &names)));
+        let Pairing { pairs, mut notes, unlike } = diff::pair_events([before, after], &names)?;
+        if let Some([was, is]) = unlike {
+            ensure!(
+                self.shares || self.fail_above.is_none(),
+                "{was} and {is} are different events, so their costs cannot be compared: record the same one, or pass --shares"
+            );
+            notes.push(format!("{was} and {is} are different events, so only their shares are compared"));
+            method.measure = Measure::Share;
+        }
+        for &pair in &pairs {
+            notes.extend(diff::units::complete([before, after], pair, &names));
+        }
         notes.extend(renamed);
         warnings.extend_from_slice(&notes);
 
@@ -154,15 +155,17 @@ impl DiffArgs {
         let mut comparisons: Vec<_> =
             pairs.iter().map(|&pair| diff::compare([before, after], pair, &method, workers)).collect();
         comparisons.iter_mut().for_each(|comparison| self.sort_rows(&mut comparison.rows));
-        let failures = self.failures(&comparisons, &mut warnings);
+        let verdict =
+            self.fail_above.map(|gate| gate.judge(&comparisons, method.measure)).unwrap_or_default();
+        warnings.extend(verdict.doubt());
         comparisons.iter_mut().for_each(|comparison| comparison.rows.retain(|change| self.shows(change)));
 
-        let out: &mut (dyn Write + Send) = &mut destination.file();
+        let out: &mut (dyn Write + Send) = &mut &destination;
         let written = match format {
             Format::Text => {
                 let separator = self.field_separator.as_deref();
                 let style = text::Style {
-                    keys: &method.keys,
+                    method: &method,
                     inputs: &names,
                     periods: self.period,
                     separator,
@@ -170,20 +173,20 @@ impl DiffArgs {
                 };
                 text::write(&comparisons, &style, out)
             }
-            Format::Json => json::write(&comparisons, &method.keys, &failures, &warnings, out),
+            Format::Json => json::write(&comparisons, &method, &verdict.failures, &warnings, out),
             Format::Html | Format::Svg => {
                 let form = if format == Format::Html { FlameForm::Page } else { FlameForm::Picture };
-                let graph = Graph::difference([before, after], &pairs, notes, workers);
+                let graph = Graph::difference([before, after], &pairs, method.measure, notes, workers);
                 self.flame.write(form, &graph, names.join(" → "), workers, out)
             }
         };
         self.run.warn(&warnings);
         let written = written.and_then(|()| destination.publish().map(drop));
         // A reader that closed the pipe must not turn a failed gate into a success.
-        if !failures.is_empty()
+        if !verdict.failures.is_empty()
             && written.as_ref().err().is_none_or(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
         {
-            return Err(Regression(failures).into());
+            return Err(verdict.into());
         }
         written.context("cannot write the output")
     }
@@ -220,15 +223,18 @@ impl DiffArgs {
         }
         let usual = if has_folded { vec![Key::Sym] } else { vec![Key::Dso, Key::Sym] };
         let keys = if self.sort.is_empty() { usual } else { self.sort.clone() };
-        Ok(Method { keys, children: self.children, innermost: has_folded })
+        let measure = if self.shares { Measure::Share } else { Measure::Cost };
+        Ok(Method { keys, children: self.children, innermost: has_folded, measure })
     }
 
     fn sort_rows(&self, rows: &mut [Change]) {
         let measure = |change: &Change| match self.compute {
             _ if self.order == 0 => change.shares[0],
-            Order::DeltaAbs => change.delta().abs(),
-            Order::Delta => change.delta(),
-            Order::Ratio => change.ratio().unwrap_or(f64::INFINITY),
+            None => change.growth.points.abs(),
+            Some(Order::Cost) => change.weights[0].period.abs_diff(change.weights[1].period) as f64,
+            Some(Order::DeltaAbs) => change.delta().abs(),
+            Some(Order::Delta) => change.delta(),
+            Some(Order::Ratio) => change.ratio().unwrap_or(f64::INFINITY),
         };
         rows.sort_by(|a, b| measure(b).total_cmp(&measure(a)));
     }
@@ -236,25 +242,5 @@ impl DiffArgs {
     fn shows(&self, change: &Change) -> bool {
         change.shares.iter().any(|&share| share >= self.percent_limit.unwrap_or(0.0))
             && (change.weights[0].samples > 0 || !self.baseline_only)
-    }
-
-    /// A sentence for each row that fails the gate. Growth that too few samples leave in doubt gets a warning.
-    fn failures(&self, comparisons: &[Comparison<'_>], warnings: &mut Vec<String>) -> Vec<String> {
-        let Some(limit) = self.fail_above else { return Vec::new() };
-        // Shares are fractions, and one that is exactly at the limit must not pass it by rounding.
-        let grown = comparisons
-            .iter()
-            .flat_map(|comparison| comparison.rows.iter().map(|change| (change, comparison.events[1])))
-            .filter(|(change, _)| change.delta() > limit + 1e-9);
-        let (doubtful, certain): (Vec<_>, Vec<_>) = grown.partition(|(change, _)| change.is_noise());
-        if !doubtful.is_empty() {
-            warnings.push(format!("{} rows grew beyond --fail-above, but within sampling noise, so they pass: record more samples to tell", doubtful.len()));
-        }
-        let sentence = |(change, event): (&Change, &EventSummary)| {
-            let [before, after] = change.shares;
-            let of_event = if comparisons.len() > 1 { format!(" of {}", event.name) } else { String::new() };
-            format!("{} grew from {before:.2}% to {after:.2}%{of_event}", change.names.join(" "))
-        };
-        certain.into_iter().map(sentence).collect()
     }
 }

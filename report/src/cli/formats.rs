@@ -73,7 +73,7 @@ const FORMATS: &[Format] = &[
         endings: &[".profile"],
         write: |job, flags, out| {
             refuse_terminal(&job, "a profile", "app.profile")?;
-            portable::write(job, flags.labels, flags.table.needs_lines(), out)
+            portable::write(job.with_recorded_events(), flags.labels, flags.table.needs_lines(), out)
         },
     },
 ];
@@ -140,7 +140,7 @@ fn write_text(job: Job<'_>, flags: &Flags<'_>, out: Out<'_>) -> Result<Vec<Diagn
 
 fn write_json(job: Job<'_>, flags: &Flags<'_>, out: Out<'_>) -> Result<Vec<Diagnostic>> {
     let (table, workers) = (table(&job, flags, false)?, job.run.workers());
-    let profile = job.profile(Dimensions { skid: true, ..table.dimensions })?;
+    let profile = job.with_recorded_events().profile(Dimensions { skid: true, ..table.dimensions })?;
     json::write(&profile, &table.grouping, table.style.percent_limit, workers, out).context(CANNOT_WRITE)?;
     Ok(profile.into_warnings())
 }

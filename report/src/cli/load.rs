@@ -1,11 +1,11 @@
 //! From an input to a filtered [`Profile`], for every command that shows one.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use perfpipe_common::event_names::{OFF_CPU_SWITCHES, OFF_CPU_TIME};
 use perfpipe_common::text::printable;
 use perfpipe_common::{EventIndex, Metadata};
-use perfpipe_engine::{Diagnostic, Filter, Input, Options};
+use perfpipe_engine::{Diagnostic, Filter, Input, JoinedEvents, Options, WhyEmpty};
 use perfpipe_profile::off_cpu::WALL_CLOCK;
 use perfpipe_profile::{Dimensions, Profile, Source};
 
@@ -28,6 +28,12 @@ pub struct LoadArgs {
     /// Add the time that threads waited to their CPU time. It needs `record --off-cpu`
     #[arg(long, conflicts_with = "event")]
     pub wall_clock: bool,
+    /// Add up each event over the kinds of core of a hybrid processor [default, except for json and profile]
+    #[arg(long, overrides_with = "no_hybrid_merge")]
+    hybrid_merge: bool,
+    /// Show each kind of core's event by itself
+    #[arg(long)]
+    no_hybrid_merge: bool,
     #[command(flatten)]
     pub filters: FilterArgs,
     /// Only samples with this label. Of several values for one key, any will do
@@ -76,7 +82,12 @@ impl LoadArgs {
             ..self.filters.filter(source.metadata())?
         };
         filter.require_labels(&self.labels)?;
-        filter.event = self.event.as_deref().map(|name| find_event(name, source.metadata())).transpose()?;
+        if !self.no_hybrid_merge && !self.wall_clock {
+            filter.joined = JoinedEvents::of(&source.metadata().events);
+        }
+        if let Some(name) = &self.event {
+            choose_event(name, source.metadata(), &mut filter)?;
+        }
         let needs_more = filter.names_threads() || !filter.dsos.is_empty();
         ensure!(
             !(source.is_folded() && needs_more),
@@ -123,6 +134,14 @@ impl LoadArgs {
 }
 
 impl Job<'_> {
+    /// For a format that programs read or add up. It keeps the recording's own events, unless a flag asks for more.
+    pub fn with_recorded_events(mut self) -> Self {
+        if !self.args.hybrid_merge && self.filter.event.is_none() {
+            self.filter.joined = JoinedEvents::default();
+        }
+        self
+    }
+
     /// For a view whose rows would be wrong without these dimensions. Others show what there is.
     pub fn require(&self, dimensions: Dimensions) -> Result<()> {
         let Dimensions { lines, thread, cpu, time, cgroup, .. } = dimensions;
@@ -147,6 +166,9 @@ impl Job<'_> {
     pub fn profile(self, dimensions: Dimensions) -> Result<Profile> {
         let Job { source, input, run, args, filter, is_filtered } = self;
         let dimensions = Dimensions { wall_clock: args.wall_clock, ..dimensions };
+        let is_recording = matches!(source, Source::Recording(_));
+        let why_empty =
+            if is_recording { WhyEmpty::of(&source.metadata().events) } else { WhyEmpty::Unknown };
         let mut profile = source.profile(input, dimensions, &filter, &args.options(run))?;
         if is_filtered {
             let had_samples = profile.had_samples() || filter.narrows_window();
@@ -154,35 +176,40 @@ impl Job<'_> {
             if args.is_relative() {
                 profile.recount();
             }
-            profile.warnings.extend(profile.is_empty().then(|| Diagnostic::empty(had_samples)));
+            let emptiness =
+                profile.is_empty().then(|| Diagnostic::empty(had_samples, why_empty, &profile.warnings));
+            profile.warnings.extend(emptiness);
         }
         Ok(profile)
     }
 }
 
 /// The name may leave out the modifiers, as `cycles` does of `cycles:ppp`.
-fn find_event(wanted: &str, metadata: &Metadata) -> Result<EventIndex> {
+fn choose_event(wanted: &str, metadata: &Metadata, filter: &mut Filter) -> Result<()> {
     let shown = |name: &str| if name == OFF_CPU_SWITCHES { OFF_CPU_TIME } else { name }.to_owned();
-    let names: Vec<String> =
-        metadata.events.iter().map(|(_, event)| shown(&printable(&event.name()))).collect();
+    let names: Vec<_> =
+        metadata.events.iter().map(|(index, event)| (index, shown(&printable(&event.name())))).collect();
     let wanted: &str = &shown(wanted);
-    let matching = |fits: &dyn Fn(&str) -> bool| {
-        (0..)
-            .zip(&names)
-            .filter(|(_, name)| fits(name))
-            .map(|(index, _)| EventIndex(index))
-            .collect::<Vec<_>>()
+    let find = |names: &[(EventIndex, String)]| {
+        let is_close =
+            |name: &str| name.strip_prefix(wanted).is_some_and(|rest| rest.starts_with([':', '/']));
+        let is_close = |name: &str| is_close(name) || wanted.ends_with('/') && name.starts_with(wanted);
+        let close = Vec::from_iter(names.iter().filter(|(_, name)| is_close(name)));
+        let only = close.first().copied().filter(|_| close.len() == 1);
+        names.iter().find(|(_, name)| name == wanted).or(only).map(|(index, _)| *index)
     };
-    let exact = matching(&|name| name == wanted);
-    let close = matching(&|name| name.strip_prefix(wanted).is_some_and(|rest| rest.starts_with([':', '/'])));
-    match (exact.as_slice(), close.as_slice()) {
-        ([event, ..], _) | ([], [event]) => Ok(*event),
-        _ => bail!(
-            "--event {} does not name one event; the recording has {}",
-            wanted.escape_debug(),
-            names.join(", ")
-        ),
+    filter.event =
+        find(&Vec::from_iter(filter.joined.leaders().map(|(index, name)| (index, name.to_owned()))));
+    if filter.event.is_none() {
+        (filter.event, filter.joined) = (find(&names), JoinedEvents::default());
     }
+    ensure!(
+        filter.event.is_some(),
+        "--event {} does not name one event; the recording has {}",
+        wanted.escape_debug(),
+        Vec::from_iter(names.into_iter().map(|(_, name)| name)).join(", ")
+    );
+    Ok(())
 }
 
 /// For a view of one event. Where there was a choice, it leaves a note among the warnings.

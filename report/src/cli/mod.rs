@@ -82,6 +82,7 @@ commands! {
     #[command(override_usage = "perfpipe diff [OPTIONS] [BEFORE] [AFTER]", args_override_self = true, infer_long_args = true)]
     Diff(diff::DiffArgs),
     /// Shows where time goes right now
+    #[command(after_help = "Keys: h lists them all, f freezes the picture, z forgets older samples, a annotates, and q quits.")]
     #[command(override_usage = "perfpipe top [OPTIONS] [COMMAND]...", args_override_self = true, infer_long_args = true)]
     Top(top::TopArgs),
     /// Shows how long threads waited for a CPU
@@ -123,7 +124,7 @@ impl Cli {
     }
 
     pub(crate) fn exit_status(&self, error: &anyhow::Error) -> u8 {
-        if error.is::<diff::Regression>() { 1 } else { self.status_of_trouble() }
+        if error.is::<perfpipe_views::diff::Verdict>() { 1 } else { self.status_of_trouble() }
     }
 
     /// Runs the command, and leaves its error and its timings to the caller.

@@ -44,7 +44,7 @@ fn store(job: Job<'_>, lines: bool) -> Result<(stored::Profile, Vec<Diagnostic>)
     } else {
         None
     };
-    let (slice, lines) = (job.filter.slice, lines || carried.is_some());
+    let (slice, lines, name) = (job.filter.slice, lines || carried.is_some(), job.input.name());
     let profile = job.profile(Dimensions {
         callchain: true,
         lines,
@@ -53,6 +53,11 @@ fn store(job: Job<'_>, lines: bool) -> Result<(stored::Profile, Vec<Diagnostic>)
         ..Dimensions::default()
     })?;
     let mut stored = portable::store(&profile, slice);
+    // In a sum, nothing else says which of the recordings to repair.
+    for damage in profile.warnings.iter().filter(|warning| warning.is_damage()).map(ToString::to_string) {
+        let notes = stored.notes.iter_mut().filter(|(note, _)| *note.text == *damage);
+        notes.for_each(|(note, _)| note.text = format!("{name}: {damage}").as_str().into());
+    }
     if let Some(carried) = carried {
         (stored.origins, stored.notes) = carried;
     }

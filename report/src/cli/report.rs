@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use clap::{ArgAction, Args};
-use perfpipe_common::profile::Slice;
+use perfpipe_common::profile::Shard;
 use perfpipe_profile::Source;
 use perfpipe_views::folded::FoldedWeight;
 use perfpipe_views::table_flags::TableArgs;
@@ -35,7 +35,7 @@ pub struct ReportArgs {
     label: Vec<Label>,
     /// Resolve only the Kth of N slices of the recording, counted from 1. Their profiles add up to the whole
     #[arg(long, value_name = "K/N", conflicts_with = "wall_clock")]
-    shard: Option<Slice>,
+    shard: Option<Shard>,
     /// Write the table as text, also on a terminal
     #[arg(long)]
     stdio: bool,
@@ -67,7 +67,7 @@ impl ReportArgs {
             return self.browse.run(self.job(source, format)?, &self.table);
         }
         let destination = self.run.destination(&self.input)?;
-        let out = &mut destination.file();
+        let out = &mut &destination;
         let flags =
             Flags { table: &self.table, flame: &self.flame, weight: self.weight, labels: &self.label };
         let warnings = if self.inspect.replaces_the_report() {

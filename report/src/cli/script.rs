@@ -35,7 +35,7 @@ impl ScriptArgs {
         self.script.check(format)?;
         let engine = Engine::open(&self.input, self.symbols.options(self.run.workers(), false))?;
         let destination = self.run.destination(&self.input)?;
-        let out = &mut destination.file();
+        let out = &mut &destination;
         if self.script.header || self.script.header_only {
             print(&inspect::header(&engine.recording, self.input.path(), self.script.show_info), out)?;
         }

@@ -143,6 +143,9 @@ pub struct SymbolArgs {
     no_inline: bool,
     #[arg(long, hide = true)]
     inline: bool,
+    /// Show source files with their whole paths
+    #[arg(long)]
+    full_source_path: bool,
     /// The samples to make of CoreSight trace: i[N] every Nth instruction, with l[N] its last branches and g[N]
     /// its callers; b branches, c calls, r returns; e gaps; Z ignore timestamps, T trust them
     #[arg(long, value_name = "LETTERS", num_args = 0..=1, require_equals = true, default_missing_value = "", overrides_with = "no_itrace")]
@@ -169,6 +172,7 @@ impl SymbolArgs {
             guest_vmlinux: self.guestvmlinux.clone(),
             demangles: !self.no_demangle,
             inlines: !self.no_inline,
+            full_source_paths: self.full_source_path,
             max_stack: self.max_stack(),
             workers,
             shows_progress,

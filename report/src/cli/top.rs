@@ -16,7 +16,7 @@ use perfpipe_browser as browser;
 use perfpipe_browser::{Ending, Feed, Setup};
 use perfpipe_common::text::printable;
 use perfpipe_engine::workers::Workers;
-use perfpipe_engine::{Engine, Filter, Input, Names, Recorder, Terminal};
+use perfpipe_engine::{Engine, Filter, Input, JoinedEvents, Names, Recorder, Terminal};
 use perfpipe_profile::live;
 use perfpipe_views::graph::GraphOption;
 use perfpipe_views::table_flags::{LiveTableArgs, Table};
@@ -100,9 +100,12 @@ struct SamplingArgs {
     /// The size of each ring buffer
     #[arg(short, long, value_name = "SIZE")]
     mmap_pages: Option<OsString>,
-    /// Leave out the children of the target
+    /// Leave out the children of the target, and the threads that start later
     #[arg(short = 'i', long)]
     no_inherit: bool,
+    /// Leave out the processes that the target has started or will start, but not its threads
+    #[arg(long)]
+    no_descendants: bool,
     /// Record whole stacks, as `record -g` does
     #[arg(short = 'g')]
     callchains: bool,
@@ -154,6 +157,7 @@ impl SamplingArgs {
         let switches = [
             ("--all-cpus", self.all_cpus || !has_target),
             ("--no-inherit", self.no_inherit),
+            ("--no-descendants", self.no_descendants),
             ("-g", self.callchains),
             ("--all-user", self.hide_kernel_symbols),
             ("--all-kernel", self.hide_user_symbols),
@@ -183,7 +187,7 @@ impl TopArgs {
         let mut arguments = self.sampling.for_recorder(&self.command);
         let words: Vec<_> = arguments.iter().map(|word| printable(word.as_bytes())).collect();
         let title = format!("top {}", words.join(" "));
-        arguments.splice(..0, self.table.needs_of_recorder().map(OsString::from));
+        arguments.splice(..0, self.table.needs_of_recorder()?.map(OsString::from));
         let terminal = if browses { Terminal::Withheld } else { Terminal::Messages };
         let (recorder, recording) = Recorder::start(&arguments, terminal)?;
 
@@ -193,7 +197,7 @@ impl TopArgs {
         table.style.most_rows = self.entries.map_or(usual_rows, NonZeroUsize::get);
         let header = inspect::header(&recording, Path::new("-"), false);
         let engine = Engine {
-            filter,
+            filter: Filter { joined: JoinedEvents::of(&recording.metadata.events), ..filter },
             ..Engine::new(recording, &Input::of_pipe(), self.names.options(workers, false))
         };
         let (dimensions, delay) =

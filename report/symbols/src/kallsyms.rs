@@ -6,9 +6,11 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use foldhash::HashMap;
+use perfpipe_common::{BuildId, VirtAddr};
+use perfpipe_system::modules;
 
 use crate::table::{Binding, Entry};
-use crate::{Missing, SymbolTable};
+use crate::{LinkAddr, Missing, SymbolTable};
 
 const PAGE: u64 = 4096;
 /// Room for a usual kernel's list. `/proc` gives no size, and growing would copy it several times.
@@ -19,12 +21,15 @@ const EXPECTED_SIZE: usize = 16 << 20;
 pub struct KernelSymbols {
     core: SymbolTable,
     modules: HashMap<Vec<u8>, SymbolTable>,
+    /// Where each module starts and which build it is, if the list says.
+    builds: HashMap<Vec<u8>, (u64, BuildId)>,
     core_file: Option<PathBuf>,
 }
 
 struct Line {
     address: u64,
-    binding: Binding,
+    /// `None` for a note on a module, whose name is its build id.
+    binding: Option<Binding>,
     name: Range<usize>,
     /// With its brackets; empty for the kernel itself.
     module: Range<usize>,
@@ -33,10 +38,17 @@ struct Line {
 impl KernelSymbols {
     /// `path` is the user's choice or a well-known one, and may be a pipe.
     pub fn read(path: &Path) -> Result<KernelSymbols, Missing> {
-        let mut text = Vec::with_capacity(EXPECTED_SIZE);
-        File::open(path)?.read_to_end(&mut text)?;
+        let text = Self::text(path)?;
         let core_file = path.ends_with("kallsyms").then(|| path.with_file_name("kcore"));
         Ok(KernelSymbols { core_file, ..Self::parse(text)? })
+    }
+
+    /// The running kernel's list gets a note on each module.
+    pub(crate) fn text(path: &Path) -> std::io::Result<Vec<u8>> {
+        let mut text = Vec::with_capacity(EXPECTED_SIZE);
+        File::open(path)?.read_to_end(&mut text)?;
+        text.extend(if path == Path::new("/proc/kallsyms") { modules::notes() } else { Vec::new() });
+        Ok(text)
     }
 
     /// Where the memory of the listed boot would be: `kcore` beside `kallsyms`, in `/proc` or a copy of it.
@@ -69,6 +81,10 @@ impl KernelSymbols {
 
         let text = crate::bytes::Bytes::from(text);
         let mut symbols = KernelSymbols::default();
+        for note in lines.extract_if(.., |line| line.binding.is_none()) {
+            let id = str::from_utf8(&text[note.name]).ok().and_then(BuildId::from_hex);
+            symbols.builds.extend(id.map(|id| (text[note.module].to_vec(), (note.address, id))));
+        }
         for run in lines.chunk_by(|a, b| text[a.module.clone()] == text[b.module.clone()]) {
             let module = &text[run[0].module.clone()];
             let table = if module.is_empty() {
@@ -81,7 +97,7 @@ impl KernelSymbols {
                 start: line.address,
                 end: u64::MAX,
                 sized: false,
-                binding: line.binding,
+                binding: line.binding.unwrap_or(Binding::Local),
                 strings,
                 name: line.name.start as u32,
             }));
@@ -96,6 +112,32 @@ impl KernelSymbols {
     /// The kernel's own, without those of its modules.
     pub fn core(&self) -> &SymbolTable {
         &self.core
+    }
+
+    /// What takes an address in a recorded module, which lay at `start`, to one of this list. A module can be loaded
+    /// again in another place or as another build, so the list must show that it is the same.
+    pub fn shift_of_module(
+        &self,
+        name: &[u8],
+        start: VirtAddr,
+        id: Option<BuildId>,
+        may_be_same_boot: bool,
+    ) -> Result<u64, Missing> {
+        // The first function lies at the start, or just after the padding there.
+        let starts_there = |table: &SymbolTable| {
+            let nearby =
+                (start.0..start.0.saturating_add(PAGE)).step_by(4).filter_map(|at| table.find(LinkAddr(at)));
+            nearby.take(1).any(|first| first.start.0 >= start.0)
+        };
+        match (self.module(name), self.builds.get(name), id) {
+            (Some(_), Some((listed, build)), Some(id)) => {
+                build.matches(&id).then(|| listed.wrapping_sub(start.0))
+            }
+            _ if !may_be_same_boot => return Err(Missing::OtherKernel),
+            (Some(_), Some((listed, _)), None) => (*listed == start.0).then_some(0),
+            (table, ..) => table.is_some_and(starts_there).then_some(0),
+        }
+        .ok_or(Missing::OtherModule)
     }
 
     /// `name` is in brackets, as in `[ext4]`.
@@ -115,9 +157,10 @@ fn parse_line(text: &[u8], line: Range<usize>) -> Option<Line> {
     };
     let address = parse_hex(&text[word()])?;
     let binding = match text[word()] {
-        [b'W' | b'w'] => Binding::Weak,
-        [b'T' | b'D' | b'B'] => Binding::Global,
-        [b't' | b'd' | b'b'] => Binding::Local,
+        [b'W' | b'w'] => Some(Binding::Weak),
+        [b'T' | b'D' | b'B'] => Some(Binding::Global),
+        [b't' | b'd' | b'b'] => Some(Binding::Local),
+        [modules::NOTE_TYPE] => None,
         _ => return None,
     };
     let name = word();
@@ -134,7 +177,6 @@ pub(crate) fn parse_hex(word: &[u8]) -> Option<u64> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::LinkAddr;
 
     const CLEAN: &str = "ffffffff81000000 T _text\nffffffff81000000 T startup\nffffffff81000040 t helper\n\
                          ffffffffc0001000 t mount\t[ext4]\n";
@@ -156,6 +198,28 @@ mod tests {
             assert_eq!(name(symbols.module(b"[ext4]").unwrap(), 0xffff_ffff_c000_1008).unwrap(), "mount");
             assert_eq!(symbols.core().address_of(b"_text"), Some(LinkAddr(0xffff_ffff_8100_0000)));
         }
+    }
+
+    #[test]
+    fn a_module_is_named_only_as_the_build_and_in_the_place_that_were_recorded() {
+        let shift = |notes: &str, start: u64, id: Option<u8>| {
+            let symbols = KernelSymbols::parse(format!("{CLEAN}{notes}").into_bytes()).unwrap();
+            symbols
+                .shift_of_module(
+                    b"[ext4]",
+                    VirtAddr(0xffff_ffff_c000_0000 + start),
+                    id.map(|id| BuildId::new(&[id])),
+                    true,
+                )
+                .ok()
+        };
+        let note = "ffffffffc0001000 I ab\t[ext4]\n";
+        assert_eq!([0x1000, 0, 0x1800].map(|start| shift("", start, Some(0xab))), [Some(0), None, None]);
+        assert_eq!(
+            [Some(0xab), Some(0xcd), None].map(|id| shift(note, 0x1000, id)),
+            [Some(0), None, Some(0)]
+        );
+        assert_eq!([Some(0xab), Some(0xcd), None].map(|id| shift(note, 0, id)), [Some(0x1000), None, None]);
     }
 
     #[test]

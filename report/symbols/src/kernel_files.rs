@@ -74,12 +74,14 @@ impl Search {
 
     fn usual_kernel_paths(&self) -> Vec<PathBuf> {
         let release = String::from_utf8_lossy(&self.kernel_release);
-        vec![
+        let recorded = self.recorded_vmlinux.iter().map(|path| OsStr::from_bytes(path).into());
+        let usual: [PathBuf; 4] = [
             format!("/usr/lib/debug/boot/vmlinux-{release}").into(),
             format!("/usr/lib/debug/lib/modules/{release}/vmlinux").into(),
             format!("/lib/modules/{release}/build/vmlinux").into(),
             format!("/boot/vmlinux-{release}").into(),
-        ]
+        ];
+        recorded.chain(usual).collect()
     }
 }
 

@@ -13,7 +13,7 @@ pub enum Missing {
     NotFound,
     /// It is gone, and no copy can be told to be the same.
     #[error(
-        "the file was deleted, and the recording has no build id to find a copy by; report while it runs, or record with perfpipe and link with -Wl,--build-id"
+        "the file was deleted, and the recording has no build id to find a copy by; report while it runs, or record with perfpipe, which keeps a copy"
     )]
     Deleted,
     /// With the reason.
@@ -25,6 +25,21 @@ pub enum Missing {
     /// With the build id that was recorded.
     #[error("the file is not the build that was recorded ({0}); put that build in a folder and use --symfs")]
     OtherBuild(BuildId),
+    /// It has no build id, and is evidently not the file that was mapped.
+    #[error(
+        "the file has changed since it was recorded, and has no build id to find a copy by; record with perfpipe, which keeps one, or pass --symfs / if it is the same build"
+    )]
+    Changed,
+    /// The recorder came too late to read it.
+    #[error(
+        "the file was gone or rewritten before the recorder could read it; pass --symfs / if it is the same build now"
+    )]
+    Unidentified,
+    /// The list of the kernel's symbols lacks the module, or has another build or place of it.
+    #[error(
+        "the module is not loaded as it was when it was recorded; put its .ko file beneath the folder of --symfs"
+    )]
+    OtherModule,
     /// The running kernel is not the recorded one.
     #[error("it belongs to another kernel; copy /proc/kallsyms from that machine and use --kallsyms")]
     OtherKernel,

@@ -1,16 +1,16 @@
 //! Where binaries and their debug files are looked for.
 
 use std::ffi::OsStr;
-use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use perfpipe_common::{BuildId, Pid, VirtAddr};
-use perfpipe_system::{cache, host};
+use perfpipe_system::inode::Inode;
+use perfpipe_system::{cache, host, vdso};
 
-use crate::bytes::Bytes;
+use crate::bytes::{Bytes, open_regular};
 use crate::debug_files::DebugPlaces;
 use crate::elf::ElfFile;
 use crate::{Debuginfod, Identity, Image, KernelSymbols, Missing, Problem};
@@ -30,6 +30,10 @@ pub struct Search {
     pub kernel_release: Vec<u8>,
     /// The recording does not say that it is from another kernel. This decides where it has no build id.
     pub same_kernel: bool,
+    /// The recording says that it is from a machine of this one's name, so its inodes mean something here.
+    pub same_host: bool,
+    /// Where the recording says that its kernel was as an ELF file.
+    pub recorded_vmlinux: Option<Vec<u8>>,
     /// When the recording's file was last written.
     pub recorded_at: Option<SystemTime>,
     /// The recording goes on, on this machine.
@@ -84,10 +88,11 @@ impl Search {
             || mappers.iter().flat_map(|mapper| mapper.places(path)).find_map(|place| open(&place, id).ok());
         // perf also takes a folder that holds the files side by side.
         let flat = || open(&self.symfs.as_ref()?.join(path.file_name()?), Some(id?)).ok();
-        let served = || open(&self.debuginfod.as_ref()?.executable(id?)?, id).ok();
+        let served =
+            || open(&self.debuginfod.as_ref()?.executable(id.filter(|id| !id.is_of_content())?)?, id).ok();
         let (program, is_in_place) = match open(&self.rooted(path), id) {
             // Stripping keeps the id, so a copy from before it may know more.
-            Ok(file) if !file.has_debug_info() => {
+            Ok(file) if !file.has_debug_info() && id.is_some_and(|id| !id.is_of_content()) => {
                 (cached().filter(|copy| copy.bytes.len() > file.bytes.len()).unwrap_or(file), true)
             }
             Ok(file) => (file, true),
@@ -109,6 +114,20 @@ impl Search {
             image.note(Problem::NewerThanRecording);
         }
         Ok(image)
+    }
+
+    /// Loads a file that the recording knows no id of. On the recorded machine, it must be as it was.
+    pub fn image_unless_changed(&self, path: &[u8], inode: Option<Inode>) -> Result<Image, Missing> {
+        let image = self.image(path, None)?;
+        let is_other = |inode: Inode| {
+            open_regular(Path::new(OsStr::from_bytes(path))).is_ok_and(|file| inode.is_other_than(&file))
+        };
+        let has_changed = || image.identity() == Identity::ChangedSince || inode.is_some_and(is_other);
+        if self.same_host && self.symfs.is_none() && has_changed() {
+            Err(Missing::Changed)
+        } else {
+            Ok(image)
+        }
     }
 
     /// Loads a file whose build id was not recorded, by its inode: one that was deleted, from a process that still
@@ -153,14 +172,23 @@ impl Search {
     /// Loads the library that the kernel maps into every process.
     pub fn vdso(&self, id: Option<BuildId>, is_64_bit: bool) -> Result<Image, Missing> {
         let name = Path::new(OsStr::from_bytes(cache::VDSO));
-        let cached = self.cached(id, "vdso").and_then(|copy| open(&copy, id).ok());
-        let own = || match &self.symfs {
-            Some(root) => open(&root.join(name), id).ok(),
-            None => checked(host::vdso().filter(|_| id.is_some() || self.same_kernel)?.into(), id).ok(),
-        };
-        // A recording's table has one row for this name, which may be that of the other word size.
         let fits = |file: &ElfFile| file.bytes.starts_with(b"\x7fELF\x02") == is_64_bit;
-        let program = cached.or_else(own).filter(fits).ok_or(Missing::OtherKernel)?;
+        let find = |id: Option<BuildId>, of_64_bit: bool| {
+            let cached = self.cached(id, "vdso").and_then(|copy| open(&copy, id).ok());
+            let own = if of_64_bit { vdso::own } else { vdso::of_32_bit_programs };
+            cached.or_else(|| match &self.symfs {
+                Some(root) => open(&root.join(name), id).ok(),
+                None => checked((id.is_some() || self.same_kernel).then(own)??.into(), id).ok(),
+            })
+        };
+        // A table may have only the row for the other word size. If that is this kernel's, so is the one that is wanted.
+        let is_own = |id: BuildId| vdso::own().and_then(|own| BuildId::of_image(&own)) == Some(id);
+        let by_other_size = || find(None, false).filter(|_| !is_64_bit && id.is_some_and(is_own));
+        let program = find(id, is_64_bit)
+            .filter(fits)
+            .or_else(by_other_size)
+            .filter(fits)
+            .ok_or(Missing::OtherKernel)?;
         let debug = self.debug_places(name, &program);
         Ok(Image::new(program, debug))
     }
@@ -178,7 +206,7 @@ impl Search {
     /// The text that [`kernel`](Self::kernel) takes its symbols from.
     pub fn kernel_list(&self, id: Option<BuildId>) -> Option<Vec<u8>> {
         let read = |path: &Path| {
-            let text = fs::read(path)?;
+            let text = KernelSymbols::text(path)?;
             KernelSymbols::parse(text.clone()).map(|_| text)
         };
         self.first_kernel_list(id, read).ok()
@@ -222,7 +250,8 @@ impl Search {
             .as_ref()
             .map(|root| root.join(cache::FOLDER_NAME))
             .or_else(|| self.build_id_cache.clone())?;
-        Some(folder.join(cache::link(id?)).join(name))
+        let [own, usual] = cache::places(id?, name).map(|place| folder.join(place));
+        Some(if own.exists() { own } else { usual })
     }
 }
 
@@ -236,8 +265,7 @@ fn open(path: &Path, id: Option<BuildId>) -> Result<ElfFile, Missing> {
 
 fn checked(bytes: Bytes, id: Option<BuildId>) -> Result<ElfFile, Missing> {
     let file = ElfFile::parse(bytes).ok_or(Missing::NotElf)?;
-    match id {
-        Some(id) if !file.build_id.is_some_and(|found| found.matches(&id)) => Err(Missing::OtherBuild(id)),
-        _ => Ok(file),
-    }
+    let Some(id) = id else { return Ok(file) };
+    let found = if id.is_of_content() { Some(BuildId::of_content(&file.bytes)) } else { file.build_id };
+    if found.is_some_and(|found| found.matches(&id)) { Ok(file) } else { Err(Missing::OtherBuild(id)) }
 }

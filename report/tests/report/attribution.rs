@@ -105,15 +105,15 @@ fn deferred_user_frames_join_their_samples() {
     events[0].attr.flags |= perfpipe_common::abi::AttrFlags::DEFER_CALLCHAIN;
     scene.metadata.events = events.into_iter().collect();
     scene.exec(7, "app");
-    for cookie in [1, 1, 2] {
+    for cookie in [1, 1, 2, 3] {
         let chain = [context::KERNEL, at(KERNEL, 1), context::USER_DEFERRED, cookie];
         scene.raw_sample(7, 7, CpuMode::Kernel, at(KERNEL, 1), &chain, &SampleTail::default()).round();
     }
     let user = [at(PROGRAM, 1), at(PROGRAM, 0)].map(u64::to_ne_bytes).concat();
     let deferred = DeferredCallchain { cookie: 1, callchain: Words::new(&user, ByteOrder::NATIVE) };
     scene.add(7, 7, |attr, origin, out| deferred.encode(Trailer::Of(attr, origin), out).unwrap());
-    assert_eq!(scene.stacks(), ["app;[cut stack];sys_read 1", "app;main;parse;sys_read 2"]);
-    assert!(scene.outputs("").1.contains("33% of stacks (1) lack their user frames"));
+    assert_eq!(scene.stacks(), ["app;[cut stack];sys_read 2", "app;main;parse;sys_read 2"]);
+    assert!(scene.outputs("").1.contains("50% of stacks (2) lack their user frames"));
 }
 
 #[test]

@@ -44,12 +44,13 @@ fn a_cut_file_gives_every_whole_record() {
 fn a_missing_or_damaged_binary_costs_only_its_names() {
     let mut scene = Scene::new();
     fs::write(scene.path("junk.so"), b"\x7fELF junk").unwrap();
-    scene.exec(7, "app").map(7, LIBRARY, "absent.so").sample(7, &[at(LIBRARY, 0), at(PROGRAM, 0)]);
-    scene.map(7, LIBRARY, "junk.so").sample(7, &[at(LIBRARY, 0), at(PROGRAM, 0)]);
-    assert_eq!(scene.stacks(), ["app;main;[absent.so] 1", "app;main;[junk.so] 1"]);
+    let stack = [at(LIBRARY, 0), at(PROGRAM, 0)];
+    scene.exec(7, "app").map(7, LIBRARY, "absent.so").sample(7, &stack).sample(7, &stack);
+    scene.map(7, LIBRARY, "junk.so").sample(7, &stack).sample(7, &stack);
+    assert_eq!(scene.stacks(), ["app;main;[absent.so] 2", "app;main;[junk.so] 2"]);
     let warnings = scene.outputs("").1;
     assert!(
-        warnings.contains("50% of samples (1) in /absent.so have no name: the file was not found"),
+        warnings.contains("50% of samples (2) in /absent.so have no name: the file was not found"),
         "{warnings}"
     );
     assert!(warnings.contains("in /junk.so have no name: the file is damaged"), "{warnings}");
@@ -81,8 +82,25 @@ fn the_warning_about_most_stacks_comes_before_one_about_a_few() {
     let mut scene = Scene::new();
     scene.exec(7, "app").lose(1);
     (0..60).for_each(|_| _ = scene.sample(7, &[at(PROGRAM, 1)]));
-    scene.sample(7, &[at(PROGRAM, 1); 127]);
+    scene.sample(7, &[at(PROGRAM, 1); 127]).sample(7, &[at(PROGRAM, 1); 127]);
     let warnings = scene.save().outputs("").1;
     let places = ["lost", "have no callers", "depth limit"].map(|words| warnings.find(words));
     assert!(places[0].is_some() && places.is_sorted(), "{warnings}");
+}
+
+#[test]
+fn a_flaw_gets_a_warning_from_two_samples_and_one_percent_on() {
+    for (flawed, sound, warns) in [(1, 2, false), (2, 198, true), (2, 199, false)] {
+        let mut scene = Scene::new();
+        scene.exec(7, "app").map(7, LIBRARY, "absent.so");
+        (0..flawed).for_each(|_| _ = scene.sample(7, &[at(LIBRARY, 0); 127]));
+        (0..sound).for_each(|_| _ = scene.sample(7, &[at(PROGRAM, 1), at(PROGRAM, 0)]));
+        let (stacks, warnings) = scene.save().outputs("--format folded");
+        assert!(stacks.contains("[cut stack];[absent.so]"));
+        assert_eq!(
+            ["absent.so", "depth limit"].map(|words| warnings.contains(words)),
+            [warns; 2],
+            "{warnings}"
+        );
+    }
 }

@@ -39,14 +39,14 @@ fn the_table_has_the_largest_change_first() {
 # Event 'folded'
 # Before: 1000 samples, event count 1000, in a
 # After:  2000 samples, event count 2000 (+100.0%), in b
-# Delta is the change in share, and ~ marks one within sampling noise. Ratio compares event counts.
+# Ratio is a row's cost, after over before, and ~ marks one within sampling noise. Delta is the change in share.
 #
 # Baseline   After    Delta  Noise  Ratio  Symbol
 # ........  ......  .......  .....  .....  ......
     50.00%  70.00%  +20.00%         2.80x  parse
     40.00%  29.50%  -10.50%         1.48x  eval
     10.00%          -10.00%          gone  old
-             0.50%   +0.50%      ~    new  fresh
+             0.50%   +0.50%           new  fresh
 ";
     assert_eq!(of_folded(BEFORE, AFTER).outputs("diff a b").0, expected);
 }
@@ -62,23 +62,27 @@ fn flags_choose_and_order_the_rows() {
     assert_eq!(names("--order 0 -b"), "parse eval old");
     assert_eq!(names("--percent-limit 35"), "parse eval");
     assert_eq!(names("-S old,eval -C app"), "eval old");
-    assert_eq!(rows(&scene, "-p -s comm"), ["100.00%,100.00%,+0.00%,~,2.00x,1000,2000,app"]);
+    assert_eq!(rows(&scene, "-p -s comm"), ["100.00%,100.00%,+0.00%,,2.00x,1000,2000,app"]);
     assert!(rows(&scene, "--children").contains(&"40.00%,30.00%,-10.00%,,1.50x,eval".to_owned()));
 }
 
 #[test]
 fn the_same_change_is_noise_in_few_samples_and_real_in_many() {
-    for (scale, is_noise, status) in [(1, true, 0), (100, false, 1)] {
+    // Three times the root of 55 + 55, and of 55 × 45 × (1/100 + 1/100).
+    let sizes = [(1, true, 0), (100, false, 1)].into_iter();
+    for ((scale, is_noise, status), (flag, margin)) in
+        sizes.flat_map(|size| [(size, ("", 31.464)), (size, ("--shares", 21.107))])
+    {
         let text = |f: u32, g: u32| format!("app;f {}\napp;g {}\n", f * scale, g * scale);
-        let output = of_folded(&text(50, 50), &text(60, 40)).run("diff a b --format json --fail-above 5");
+        let output = of_folded(&text(50, 50), &text(60, 40))
+            .run(&format!("diff a b --format json --fail-above 5 {flag}"));
         let answer: Value = serde_json::from_slice(&output.stdout).unwrap();
         let row = &answer["events"][0]["rows"][0];
         assert_eq!(
             (&row["sym"], &row["noise"], output.status.code()),
             (&json!("f"), &json!(is_noise), Some(status))
         );
-        // Three times the root of 55 × 45 × (1/100 + 1/100).
-        assert!((row["margin"].as_f64().unwrap() * f64::from(scale).sqrt() - 21.107).abs() < 0.001, "{row}");
+        assert!((row["margin"].as_f64().unwrap() * f64::from(scale).sqrt() - margin).abs() < 0.001, "{row}");
         assert_eq!(answer["warnings"].to_string().contains("within sampling noise"), is_noise);
     }
 }
@@ -87,9 +91,17 @@ fn the_same_change_is_noise_in_few_samples_and_real_in_many() {
 fn the_gate_tells_growth_from_trouble() {
     let scene = of_folded(BEFORE, AFTER);
     let status = |arguments: &str| scene.run(&format!("diff {arguments}")).status.code().unwrap();
-    assert_eq!(["a b --fail-above 19.9", "a b --fail-above 20%", "a b"].map(status), [1, 0, 0]);
+    assert_eq!(
+        ["a b --fail-above 99.9", "a b --fail-above 100%", "a b", "b a --fail-above 5.1"].map(status),
+        [1, 0, 0, 0]
+    );
+    assert_eq!(["a b --shares --fail-above 19.9", "a b --shares --fail-above 20"].map(status), [1, 0]);
     assert_eq!(status("a b --fail-above 5 --percent-limit 99 -o out.json"), 1);
-    assert!(fs::read_to_string(scene.path("out.json")).unwrap().contains("parse grew from 50.00% to 70.00%"));
+    assert!(
+        fs::read_to_string(scene.path("out.json"))
+            .unwrap()
+            .contains("parse grew to 2.80x its cost, which adds 90.00%")
+    );
     let troubles = [
         "a missing",
         "a b -S nothing --fail-above 1",
@@ -106,7 +118,7 @@ fn the_gate_tells_growth_from_trouble() {
 #[test]
 fn a_closed_pipe_does_not_open_the_gate() {
     let scene = of_folded(BEFORE, AFTER);
-    for (limit, status) in [("5", 1), ("50", 0)] {
+    for (limit, status) in [("5", 1), ("150", 0)] {
         let (_, closed) = std::io::pipe().unwrap();
         let mut command = Command::new(env!("CARGO_BIN_EXE_perfpipe-report"));
         command
@@ -124,7 +136,7 @@ fn functions_match_across_names_addresses_and_compilers_copies() {
     scene.period = 20;
     record(&mut scene, "b", "app-2", &[("eval", 10), ("parse.isra.0.part.1", 40)]);
     let expected =
-        ["60.00%,20.00%,-40.00%,,0.33x,app-2,app-2,eval", "40.00%,80.00%,+40.00%,,2.00x,app-2,app-2,parse"];
+        ["60.00%,20.00%,-40.00%,,0.33x,app-2,app-2,eval", "40.00%,80.00%,+40.00%,~,2.00x,app-2,app-2,parse"];
     assert_eq!(rows(&scene, "-s comm,dso,sym --order 0"), expected);
     assert!(scene.outputs("diff a b").1.contains("app-1 is taken for an earlier build of app-2"));
 }
@@ -149,16 +161,28 @@ fn a_recording_equals_its_own_folded_stacks() {
 }
 
 #[test]
-fn folded_weights_that_spoil_the_noise_or_the_ratio_get_a_warning() {
-    let stacks = |base: u32| String::from_iter((1..=12).map(|leaf| format!("app;f{leaf} {}\n", base + leaf)));
-    let mut scene = of_folded(&stacks(900_000), &stacks(0));
+fn folded_weights_are_taken_for_periods_or_for_counts_as_they_are() {
+    let stacks = |unit: u32, first: u32| {
+        String::from_iter((1..=12).map(|leaf| {
+            format!("app;f{leaf} {}\n", if leaf == 1 { first * unit } else { unit } + leaf * (unit / 1000))
+        }))
+    };
+    let mut scene = of_folded(&stacks(250_000, 30), &stacks(1, 30));
+    fs::write(scene.path("d"), stacks(250_000, 33)).unwrap();
     scene.period = 250_000;
     record(&mut scene, "c", "app", &[("f1", 30)]);
-    let warnings = |inputs| scene.outputs(&format!("diff {inputs}")).1;
-    assert!(["a b", "c a"].map(warnings).iter().all(|text| text.contains("in a look like periods")));
-    assert!(warnings("b c").contains("in b count samples"));
-    assert_eq!(["b b", "c c"].map(warnings), ["", ""]);
-    assert!(scene.outputs("diff a b --format svg").0.contains("in a look like periods"));
+    let row = |inputs: &str| {
+        let text = scene.outputs(&format!("diff -q -t , {inputs}")).0;
+        text.lines()
+            .find(|line| line.ends_with(",f1"))
+            .unwrap()
+            .split(',')
+            .skip(3)
+            .collect::<Vec<_>>()
+            .join(",")
+    };
+    assert_eq!(["c a", "c b", "a d"].map(row), ["~,1.00x,f1", "~,1.00x,f1", "~,1.10x,f1"]);
+    assert!(scene.outputs("diff b c").1.contains("in b count samples"));
 }
 
 #[test]
@@ -173,7 +197,7 @@ fn the_gate_names_the_event_where_there_are_several() {
     });
     fs::copy(before.path("perf.data"), after.path("perf.data.old")).unwrap();
     let said = String::from_utf8(after.run("diff --fail-above 5 --symfs .").stderr).unwrap();
-    assert!(said.contains("new grew from 0.00% to 100.00% of faults"), "{said}");
+    assert!(said.contains("new is new, and adds 100.00% to the baseline of faults"), "{said}");
 }
 
 #[test]

@@ -103,7 +103,7 @@ impl Dump {
 #[test]
 fn a_map_reads_the_same_however_it_was_saved() {
     let mut scene = Scene::with_jit(false);
-    scene.hit(7, &[0xa0, 0xbf, 0xc0, 0xe0]);
+    scene.hit(7, &[0xa0, 0xbf, 0xc0, 0xdf, 0xe0]);
     let too_long = format!("500000a0 20 a b\n500000a0 20 {}\n500000e0 1a c\n", "x".repeat(1 << 17));
     for text in [
         "500000a0 20 a b\n500000e0 1a c\n",
@@ -113,7 +113,7 @@ fn a_map_reads_the_same_however_it_was_saved() {
         &too_long,
     ] {
         let (names, warnings) = scene.perf_map(7, text).names();
-        assert_eq!(names, "a b,a b,?,c");
+        assert_eq!(names, "a b,a b,?,?,c");
         assert!(warnings.contains("no symbol covers"), "{warnings}");
     }
 }

@@ -1,9 +1,10 @@
 //! The figures and shapes of the table, worked out by hand.
 
-use perfpipe_common::ByteOrder;
+use perfpipe_common::abi::CpuMode;
+use perfpipe_common::{BuildId, BuildIdEntry, ByteOrder, Pid};
 use serde_json::json;
 
-use crate::scene::{LIBRARY, PROGRAM, Scene, at};
+use crate::scene::{KERNEL, LIBRARY, PROGRAM, Scene, at};
 
 /// Ten samples: 5 in main;parse;hash, 3 in main;eval;eval;hash on another CPU, and 2 in main;eval.
 fn scene() -> Scene {
@@ -128,4 +129,47 @@ fn folded_stacks_show_one_event_and_say_which() {
         rows(&scene, "--group --no-children -g none -s sym"),
         ["100.00% 0.00%,[.] main", "0.00% 100.00%,[.] parse"]
     );
+}
+
+#[test]
+fn the_kinds_of_core_add_up_except_where_programs_read_them() {
+    let mut scene = Scene::with(ByteOrder::NATIVE, &["cpu_atom/cycles/P", "cpu_core/cycles/P"]);
+    scene.exec(7, "app").sample(7, &[at(PROGRAM, 1)]);
+    scene.event = 1;
+    scene.sample(7, &[at(PROGRAM, 1)]).sample(7, &[at(PROGRAM, 2)]).sample(7, &[at(PROGRAM, 2)]);
+    assert_eq!(scene.stacks(), ["app;eval 2", "app;parse 2"]);
+    assert_eq!(rows(&scene, "--no-children -g none -s sym")[..2], ["50.00%,[.] eval", "50.00%,[.] parse"]);
+    assert_eq!(scene.show("--format folded --event cpu_atom/cycles/"), "app;parse 10\n");
+    assert_eq!(scene.show("--format folded --event cycles"), "app;eval 20\napp;parse 20\n");
+    assert!(scene.show("--format svg").contains("4 samples"));
+    let parsed = |flags| serde_json::from_str::<serde_json::Value>(&scene.show(flags)).unwrap();
+    assert_eq!(parsed("--format firefox")["threads"][0]["samples"]["length"], 4);
+    let events = |flags| parsed(flags)["events"].as_array().unwrap().len();
+    assert_eq!(["--format json", "--format json --hybrid-merge"].map(events), [2, 1]);
+    scene.show("-o all.profile");
+    assert_eq!(scene.show("-i all.profile --format folded"), scene.show("--format folded"));
+}
+
+#[test]
+fn wide_letters_take_two_columns() {
+    let mut scene = Scene::new();
+    scene.exec(7, "app").name(7, 7, "宽宽宽宽宽".as_bytes(), false).sample(7, &[at(PROGRAM, 1)]);
+    scene.exec(8, "app").sample(8, &[at(PROGRAM, 1)]);
+    let text = scene.show("--no-children -g none -s comm,sym");
+    assert!(text.contains("  宽宽宽宽宽  [.] parse") && text.contains("  app         [.] parse"), "{text}");
+}
+
+#[test]
+fn a_kernel_that_the_table_of_ids_names_by_a_file_is_called_as_in_perf() {
+    let mut scene = Scene::new();
+    let entry = BuildIdEntry {
+        mode: CpuMode::Kernel,
+        machine: Pid::NONE,
+        id: BuildId::new(&[7; 20]),
+        path: b"/usr/lib/debug/boot/vmlinux-6.1.0".to_vec(),
+    };
+    scene.metadata.features.add_build_id(&entry);
+    scene.exec(7, "app").sample(7, &[at(KERNEL, 1)]);
+    let found = rows(&scene, "--no-children -g none -s dso,sym -d [kernel.vmlinux],app");
+    assert_eq!(found[0], "100.00%,[kernel.vmlinux],[k] sys_read");
 }

@@ -1,7 +1,7 @@
 //! Appends times as perf writes them, and the members of a JSON object.
 
 use perfpipe_common::Timestamp;
-use perfpipe_engine::writing::{Append, json_string};
+use perfpipe_engine::padding::{Append, json_string};
 
 pub trait Figures {
     /// Cut to microseconds.

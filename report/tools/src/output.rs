@@ -3,8 +3,8 @@
 use std::io::Write;
 
 use anyhow::{Context, Result};
+use perfpipe_engine::padding::Append;
 use perfpipe_engine::workers::{Workers, write_in_order};
-use perfpipe_engine::writing::Append;
 use serde::Serialize;
 
 const CANNOT_WRITE: &str = "cannot write the output";

@@ -27,5 +27,6 @@ pub use frame::{Frame, Stack};
 pub use outer::OuterFrames;
 pub use return_slot::ReturnSlot;
 pub use rule::Rule;
+pub use stubs::trampoline;
 pub use tables::{FrameTables, Scratch};
 pub use walk::{End, unwind};

@@ -10,6 +10,9 @@ use crate::{Architecture, Frame, Rule, Stack};
 const PLT_SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
 /// The dynamic loader has the longest start, with two calls.
 const START_SIZE: u64 = 128;
+/// Where a 32-bit `sigcontext` lies on the stack once the handler has returned.
+const PLAIN_CONTEXT: i16 = 4;
+const CONTEXT_AFTER_INFO: i16 = 160;
 
 /// For the code that a signal handler returns to, which starts at `address`. musl and the vDSO of aarch64
 /// have no rules for it. It is known by its call of `rt_sigreturn`, and the kernel's frame is on the stack.
@@ -23,7 +26,15 @@ pub fn signal_return(image: &Image, address: LinkAddr, architecture: Architectur
         ),
         // `mov x8, #139; svc #0`, and after a `siginfo_t` the `regs`, `sp` and `pc` of a `ucontext_t`.
         Architecture::Aarch64 => (&[0x68, 0x11, 0x80, 0xd2, 0x01, 0, 0, 0xd4], 128 + 184, (0..=32).collect()),
-        Architecture::X86 => return None,
+        // `pop %eax; mov $119, %eax; int $0x80` for `sigreturn`, and the same with 173 and no `pop`.
+        Architecture::X86 => {
+            let ways: [(&[u8], i16); 2] = [
+                (b"\x58\xb8\x77\0\0\0\xcd\x80", PLAIN_CONTEXT),
+                (b"\xb8\xad\0\0\0\xcd\x80", CONTEXT_AFTER_INFO),
+            ];
+            let code = image.bytes_at(address)?;
+            return ways.iter().find(|way| code.starts_with(way.0)).map(|way| from_32_bit_context(way.1));
+        }
     };
     image.bytes_at(address)?.starts_with(code).then(|| Rule {
         kind: Kind::Signal,
@@ -44,7 +55,7 @@ pub fn coroutine_root(image: &Image, address: LinkAddr, architecture: Architectu
     code.starts_with(&START).then(|| Rule::outermost(architecture))
 }
 
-/// For the vDSO of a 32-bit program, which a 64-bit reader does not have. Its ways into a system call and
+/// For the vDSO of a 32-bit program, where the reader lacks it. Its ways into a system call and
 /// back from a signal handler are known by what lies on the stack.
 #[cold]
 pub fn in_32_bit_vdso(frame: &Frame, stack: &Stack<'_>, is_return: bool) -> Option<Rule> {
@@ -63,17 +74,28 @@ pub fn in_32_bit_vdso(frame: &Frame, stack: &Stack<'_>, is_return: bool) -> Opti
     word(0).filter(|number| (1..=64).contains(number))?;
     let is_context =
         |&at: &i16| word(at + 28).is_some_and(|saved| saved != 0 && word(at + 68) == Some(saved));
-    let context = [4, 160].into_iter().find(is_context)?;
+    [PLAIN_CONTEXT, CONTEXT_AFTER_INFO].into_iter().find(is_context).map(from_32_bit_context)
+}
+
+fn from_32_bit_context(context: i16) -> Rule {
     let general = (0..8).rev().map(Register).zip((context + 16..).step_by(4));
     let program_counter = Architecture::X86.program_counter();
-    Some(Rule {
+    Rule {
         kind: Kind::Signal,
         basis: Basis::Table,
         stored: general.chain([(program_counter, context + 56)]).collect(),
         cfa: Cfa::Offset(Architecture::X86.stack_pointer(), 0),
         return_address: program_counter,
         others: Vec::new(),
-    })
+    }
+}
+
+/// For a call in generated code after which that only drops its frame and returns, as Python's trampolines do.
+pub fn trampoline(after_call: [u8; 5], architecture: Architecture) -> Option<Rule> {
+    // `add $SIZE, %rsp; ret`
+    let [0x48, 0x83, 0xc4, size @ 0..0x80, 0xc3] = after_call else { return None };
+    (architecture == Architecture::X86_64 && size % 8 == 0)
+        .then(|| Rule { basis: Basis::Code, ..Rule::at_entry(architecture, i32::from(size / 8)) })
 }
 
 /// Only bfd writes rules for stubs, and only for x86.

@@ -44,15 +44,9 @@ impl FrameTables {
         let start = |name| image.section_range(name).map_or(0, |range| range.start.0);
         let header = image.frame_index();
         let bases = BaseAddresses::default().set_text(start(".text")).set_got(start(".got"));
-        let mut tables = FrameTables {
-            architecture,
-            bases: bases.set_eh_frame_hdr(header.unwrap_or_default().0),
-            eh_frame: None,
-            eh_frame_hdr: header.and_then(|address| image.bytes_at(address)),
-            eh_frame_index: OnceLock::new(),
-            debug_frame: OnceLock::new(),
-            callees: Callees::default(),
-        };
+        let mut tables =
+            FrameTables::without_sections(architecture, bases.set_eh_frame_hdr(header.unwrap_or_default().0));
+        tables.eh_frame_hdr = header.and_then(|address| image.bytes_at(address));
         let by_header = || Some(LinkAddr(tables.header()?.eh_frame_ptr().direct().ok()?)..LinkAddr(u64::MAX));
         if let Some(range) = image.section_range(".eh_frame").or_else(by_header) {
             let size = range.end.0 - range.start.0;
@@ -61,6 +55,27 @@ impl FrameTables {
             tables.bases = tables.bases.set_eh_frame(range.start.0);
         }
         tables
+    }
+
+    /// The rule that lies `into` a generated function, by an `.eh_frame` that describes it alone. JITs disagree on
+    /// where they take that to lie, so the function starts wherever its entry says.
+    pub fn generated_rule(
+        eh_frame: &[u8],
+        into: u64,
+        architecture: Architecture,
+        scratch: &mut Scratch,
+    ) -> Option<Rule> {
+        const ANYWHERE: u64 = 1 << 30;
+        let tables =
+            FrameTables::without_sections(architecture, BaseAddresses::default().set_eh_frame(ANYWHERE));
+        let section = tables.open_eh_frame(eh_frame);
+        let &[(start, offset)] = &tables.index(&section)[..] else { return None };
+        tables.rule_in(&section, offset, start.checked_add(into)?, scratch).map(|(rule, _)| rule)
+    }
+
+    fn without_sections(architecture: Architecture, bases: BaseAddresses) -> FrameTables {
+        let (eh_frame, eh_frame_hdr, eh_frame_index, debug_frame, callees) = Default::default();
+        FrameTables { architecture, bases, eh_frame, eh_frame_hdr, eh_frame_index, debug_frame, callees }
     }
 
     /// The rule for the instruction at `address`, or for the call before it if it `is_return`.
@@ -141,9 +156,7 @@ impl FrameTables {
 
     /// The section, and where in it the last entry that starts at or before `address` is.
     fn eh_frame_entry(&self, address: u64) -> Option<(EhFrame<Slice<'_>>, usize)> {
-        let mut section = EhFrame::new(self.eh_frame.as_ref()?, LittleEndian);
-        section.set_address_size(self.architecture.word());
-        section.set_vendor(self.vendor());
+        let section = self.open_eh_frame(self.eh_frame.as_ref()?);
         let header = self.header();
         let offset = match header.as_ref().and_then(ParsedEhFrameHdr::table) {
             Some(table) => {
@@ -163,6 +176,13 @@ impl FrameTables {
         };
         let (bytes, index) = self.debug_frame.get_or_init(load).as_ref()?;
         self.rule_in(&self.open_debug_frame(bytes), find(index, address)?, address, scratch)
+    }
+
+    fn open_eh_frame<'a>(&self, bytes: &'a [u8]) -> EhFrame<Slice<'a>> {
+        let mut section = EhFrame::new(bytes, LittleEndian);
+        section.set_address_size(self.architecture.word());
+        section.set_vendor(self.vendor());
+        section
     }
 
     fn open_debug_frame<'a>(&self, bytes: &'a [u8]) -> DebugFrame<Slice<'a>> {

@@ -341,11 +341,11 @@ impl Key {
         match frame {
             None => "[other]".into(),
             Some(frame) if self.is_binary() => profile.module_name(frame).into(),
-            Some(Frame { line, .. }) if self.part() == Some(Part::File) => {
-                line.as_ref().map_or("[unknown]", |line| line.file_name()).into()
+            Some(frame) if self.part() == Some(Part::File) => {
+                profile.source_file(frame).unwrap_or("[unknown]").into()
             }
-            Some(Frame { line: Some(line), .. }) if self.part() == Some(Part::Line) => {
-                line.to_string().into()
+            Some(frame @ Frame { line: Some(_), .. }) if self.part() == Some(Part::Line) => {
+                profile.source_line(frame).unwrap_or_default().into()
             }
             Some(frame @ Frame { function: Some(name), .. }) if frame.is_inlined() => {
                 format!("{name} (inlined)").into()

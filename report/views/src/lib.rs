@@ -14,7 +14,7 @@ pub mod keys;
 pub mod order;
 pub mod rows;
 pub mod script;
-mod spelled;
+mod sortable_stacks;
 pub mod table_flags;
 pub mod text;
 mod tracepoint_keys;

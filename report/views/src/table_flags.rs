@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::num::NonZeroU64;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use clap::Args;
 use perfpipe_common::abi::{CpuMode, SampleFormat};
 use perfpipe_common::features::Group;
@@ -136,13 +136,12 @@ pub struct LiveTableArgs {
 }
 
 impl LiveTableArgs {
-    /// The flags without which the samples would lack what a key is about.
-    pub fn needs_of_recorder(&self) -> impl Iterator<Item = &'static str> {
+    /// The flag without which the samples would lack what a key is about.
+    pub fn needs_of_recorder(&self) -> Result<Option<&'static str>> {
         let columns = self.fields.iter().chain([&self.sort]).flat_map(Columns::known);
-        let flags = |needs: Dimensions| {
-            [needs.cpu.then_some("--sample-cpu"), needs.cgroup.then_some("--all-cgroups")]
-        };
-        columns.filter_map(Column::key).map(Key::needs).flat_map(flags).flatten()
+        let needs = Vec::from_iter(columns.filter_map(Column::key).map(Key::needs));
+        ensure!(!needs.iter().any(|needs| needs.cgroup), "top cannot sort by cgroup: watch one with -G NAME");
+        Ok(needs.iter().any(|needs| needs.cpu).then_some("--sample-cpu"))
     }
 
     /// The flags' meaning for a recording that is being made.

@@ -26,6 +26,8 @@ impl FakeSystem {
         let options = Options {
             data: false,
             target: Target::All,
+            descendants: false,
+            identifies: false,
             kernel: false,
             jobs: NonZeroUsize::MIN,
             temporary_folder: out,

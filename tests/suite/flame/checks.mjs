@@ -200,7 +200,7 @@ async function deepStacksScroll() {
 async function differenceTellsChangeFromNoise() {
   await browser.open("difference.html");
   assert.match(await tooltip(0.3, 2), /^parse Before 60\.00%.* After 60\.50%.* \+0\.50 points, within sampling noise/);
-  assert.match(await tooltip(0.8, 2), /^eval Before 30\.00%.* After 39\.50%.* Change \+9\.50 points Self/);
+  assert.match(await tooltip(0.8, 2), /^eval Before 30\.00%.* After 39\.50%.* Change 1\.32× the cost, \+9\.50 points Self/);
   const [noise, grown] = [await colour(0.3, 2), await colour(0.7, 2)];
   assert.ok(Math.abs(noise[0] - noise[2]) < 20 && grown[0] > grown[2] + 100, `${noise} ${grown}`);
   assert.match(await tooltip(0.95, 2), /^eval/);

@@ -46,6 +46,7 @@ pub fn all() -> Result<Vec<Topic>> {
 
 fn definition(name: &str, stage: &str) -> Result<Command> {
     let mut program = match stage {
+        "record" if name == "buildid-cache" => perfpipe_record::buildid_cache::Cli::command(),
         "record" if name == "list" => perfpipe_record::list::Cli::command(),
         "record" => perfpipe_record::Cli::command(),
         "synth" => perfpipe_synth::Cli::command(),
@@ -55,7 +56,7 @@ fn definition(name: &str, stage: &str) -> Result<Command> {
     };
     // This hands global flags down to the subcommands, and adds --help.
     program.build();
-    if name == stage || name == "list" {
+    if name == stage || stage == "record" {
         return Ok(program);
     }
     program.find_subcommand(name).cloned().with_context(|| format!("perfpipe-{stage} has no `{name}`"))

@@ -39,6 +39,7 @@ fn fetch() -> Result<Vec<(&'static str, PathBuf)>> {
     ];
     variables.extend(readers::prepare()?);
     variables.extend(machines::new_perf()?.map(|perf| ("PERFPIPE_NEW_PERF", perf)));
+    variables.extend(machines::new_go()?.map(|go| ("PERFPIPE_NEW_GO", go)));
     machines::fetch_guests()?;
     Ok(variables)
 }

@@ -1,4 +1,4 @@
-//! Probes on functions. They belong to their events, so the kernel removes them however the recorder ends.
+//! Probes on functions, and where in a file a function of some name is.
 
 use std::collections::BTreeMap;
 use std::ffi::CString;
@@ -58,11 +58,60 @@ fn split_place(place: &str) -> Result<(Option<&str>, u64)> {
     if let Some(address) = number(place) {
         return Ok((None, address));
     }
-    let (function, offset) = place.split_once('+').unwrap_or((place, "0"));
+    let (function, offset) = match place.rsplit_once('+') {
+        Some((function, offset)) if !function.contains("operator") || number(offset).is_some() => {
+            (function, offset)
+        }
+        _ => (place, "0"),
+    };
     let offset = number(offset).filter(|_| !function.is_empty());
     let offset = offset
         .with_context(|| format!("cannot probe {}: write FUNCTION or FUNCTION+OFFSET", quoted(place)))?;
     Ok((Some(function), offset))
+}
+
+/// Whether a call of `symbol` is one of the function that the user means. A name without a template's arguments
+/// means all of its instances.
+fn is_named(symbol: &str, wanted: &str) -> bool {
+    // A compiler's copy of a function is called in its place. A part that was split off is only jumped to.
+    const COPIES: [&str; 6] = ["constprop", "isra", "llvm", "lto_priv", "specialized", "__uniq"];
+    let is_copy = |ending: &str| {
+        ending
+            .split('.')
+            .all(|word| COPIES.contains(&word) || word.bytes().all(|byte| byte.is_ascii_hexdigit()))
+    };
+    let is_mangled = symbol.starts_with("_Z") || symbol.starts_with("_R");
+    if symbol == wanted || !is_mangled {
+        let ending = symbol.strip_prefix(wanted);
+        return ending
+            .is_some_and(|ending| ending.is_empty() || ending.strip_prefix('.').is_some_and(is_copy));
+    }
+    // In Rust's older scheme, two dots stand for two colons.
+    let ending = symbol.rsplit("..").next().and_then(|last| last.split_once('.'));
+    let packed = |name: &str| name.replace(' ', "");
+    let (name, wanted) = (packed(&readable(symbol)), packed(wanted));
+    ending.is_none_or(|(_, ending)| is_copy(ending) || ending.contains("17h"))
+        && (name == wanted || without_arguments(&name) == wanted)
+}
+
+fn readable(symbol: &str) -> String {
+    String::from_utf8_lossy(&perfpipe_demangle::demangle(symbol.as_bytes())).into_owned()
+}
+
+/// `List::push` for `List<int>::push` and for `List::push::<u8>`.
+fn without_arguments(name: &str) -> String {
+    let mut depth = 0_usize;
+    let is_outside = |&letter: &char| {
+        depth += usize::from(letter == '<');
+        let was_outside = depth == 0;
+        depth = depth.saturating_sub(usize::from(letter == '>'));
+        was_outside
+    };
+    if name.contains("operator") {
+        name.to_owned()
+    } else {
+        name.replace("::<", "<").chars().filter(is_outside).collect()
+    }
 }
 
 /// Where in the file the functions of this name start, and their sizes. Local ones, and versions of one, can
@@ -77,7 +126,7 @@ pub fn functions_named(function: &str, file: File) -> Result<BTreeMap<u64, u64>>
         defined.filter_map(|symbol| Some((symbol.name().ok()?.split('@').next()?, symbol)))
     };
     let mut starts = BTreeMap::new();
-    for (_, symbol) in functions().filter(|(name, _)| *name == function) {
+    for (_, symbol) in functions().filter(|(name, _)| is_named(name, function)) {
         ensure!(
             !matches!(symbol.flags(), SymbolFlags::Elf { st_info, .. } if st_info.st_type() == elf::STT_GNU_IFUNC),
             "{} only chooses an implementation when the file is loaded: name that implementation",
@@ -90,8 +139,10 @@ pub fn functions_named(function: &str, file: File) -> Result<BTreeMap<u64, u64>>
         }));
     }
     if starts.is_empty() {
-        let fix = suggestion(function, functions().map(|(name, _)| name));
-        let fix = fix.as_deref().unwrap_or("write a name as `nm` prints it, or an offset in the file");
+        let fix = suggestion(function, functions().map(|(name, _)| readable(name)));
+        let fix = fix
+            .as_deref()
+            .unwrap_or("write a name as `perfpipe report` or `nm` prints it, or an offset in the file");
         bail!("it has no function {}: {fix}", quoted(function));
     }
     Ok(starts)

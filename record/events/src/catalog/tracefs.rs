@@ -33,6 +33,14 @@ pub(super) fn places() -> Vec<PathBuf> {
 }
 
 impl Tracefs {
+    pub(crate) fn of_this_machine() -> Result<Tracefs> {
+        Tracefs::find(&places())
+    }
+
+    pub(crate) fn into_path(self) -> PathBuf {
+        self.0
+    }
+
     pub(super) fn find(places: &[PathBuf]) -> Result<Tracefs> {
         let mut forbidden = None;
         for place in places {

@@ -5,6 +5,8 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::catalog::{generic, quoted};
 
 const MODIFIERS: &str = "ukhIGHpPSDWe";
+/// Those of C++'s operators that would otherwise be taken for brackets.
+const OPERATOR_SIGNS: &str = "<>=-";
 
 /// One event, or the events between a pair of braces.
 #[derive(Debug)]
@@ -96,6 +98,27 @@ impl<'a> Rest<'a> {
         self.until(|letter| ":/,{}".contains(letter))
     }
 
+    /// A function's name, which in C++ or Rust may have `::`, and anything at all between brackets.
+    fn function(&mut self) -> &'a str {
+        let (text, mut depth, mut end) = (self.0, 0_usize, 0);
+        while let Some(letter) = text[end..].chars().next() {
+            let is_operator =
+                text[..end].trim_end_matches(|it| OPERATOR_SIGNS.contains(it)).ends_with("operator");
+            match letter {
+                _ if is_operator && OPERATOR_SIGNS.contains(letter) => {}
+                ':' if text[end..].starts_with("::") => end += 1,
+                '>' if text[..end].ends_with('-') => {}
+                '<' | '(' | '[' | '{' => depth += 1,
+                '>' | ')' | ']' | '}' if depth > 0 => depth -= 1,
+                ':' | '/' | ',' | '}' if depth == 0 => break,
+                _ => {}
+            }
+            end += letter.len_utf8();
+        }
+        self.0 = &text[end..];
+        text[..end].trim()
+    }
+
     /// The word after `prefix`, if both are there and the word passes the test.
     fn word_after(&mut self, prefix: &str, test: impl FnOnce(&str) -> bool) -> Option<&'a str> {
         let mut ahead = *self;
@@ -152,7 +175,7 @@ impl<'a> Rest<'a> {
             }
             "uprobe" | "uretprobe" if self.skip(":") => {
                 let file = Some(self.until(|letter| letter == ':'));
-                let place = self.word_after(":", |_| true);
+                let place = self.skip(":").then(|| self.function()).filter(|name| !name.is_empty());
                 let place = place
                     .with_context(|| format!("a {first} needs a function: write {first}:PATH:FUNCTION"))?;
                 Head::Probe { file, place, on_return }

@@ -104,6 +104,8 @@ impl Setup<'_> {
         self.request.add_contents(sampler, &mut attr);
         if self.request.unwinds(sampler) {
             self.add_copy(index, &mut attr);
+        } else if attr.sample_type.contains(SampleFormat::CALLCHAIN) && attr.sample_max_stack == 0 {
+            attr.sample_max_stack = self.max_stack.unwrap_or(0);
         }
         if reader.is_some() {
             // The kernel refuses branches to most events, even to one that never samples.

@@ -3,6 +3,8 @@
 mod attrs;
 mod copies;
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, bail, ensure};
 pub use attrs::SAMPLE_TIME_OFFSET;
 pub use copies::PAIRING_REGISTERS;
@@ -15,6 +17,8 @@ use super::request::Request;
 use crate::messages::size;
 use crate::ring::Role;
 
+/// Readers take an attr that states no depth to have this one.
+const USUAL_MAX_STACK: i64 = 127;
 const DEFAULT_FREQUENCY: u64 = 4000;
 /// A sample with a copy of the stack takes some 20 µs, so the usual frequency would slow a program by 8%.
 const FREQUENCY_FOR_UNWINDING: u64 = 999;
@@ -27,6 +31,8 @@ const LARGEST_DEFAULT_RING: usize = 16 << 20;
 const ALL_DEFAULT_RINGS: usize = 512 << 20;
 const DEFAULT_TRACKING_RING: usize = 256 << 10;
 const DEFAULT_AUX_RING: usize = 4 << 20;
+/// A CPU that the target may not run on gets this part of a ring, since a program can change where it runs.
+const SPARE_SHARE: usize = 8;
 /// Smaller rings are not chosen unasked: they would lose records in any real use.
 const SMALLEST_RING: usize = 16 << 10;
 /// A default ring that had to shrink below this is worth a note.
@@ -50,10 +56,12 @@ pub struct Setup<'a> {
     sample_ring: usize,
     tracking_ring: usize,
     /// For shadows.
-    pub copy_ring: usize,
+    copy_ring: usize,
     /// Zero without hardware trace.
     pub aux_ring: usize,
     pub ring_size_is_fixed: bool,
+    /// The kernel's limit on the frames of a chain, unless it is the usual one.
+    max_stack: Option<u16>,
 }
 
 impl<'a> Setup<'a> {
@@ -72,8 +80,15 @@ impl<'a> Setup<'a> {
         let mut selection = Selection::new(kernel, request.events.clone(), target)?;
         (selection.notes, selection.cgroups) = (notes, &request.cgroups);
         selection.no_inherit = request.contents.no_inherit;
-        let default_ring =
-            default_sample_ring(request, selection.online_cpus.len(), request.needs_unwinder());
+        selection.no_descendants = request.contents.no_descendants;
+        let usable = usable_cpus(kernel, target, &selection.online_cpus);
+        if chosen_ring.is_none() && request.hardware_trace.is_none() && !request.per_thread {
+            selection.spare_cpus = Vec::from_iter(
+                selection.online_cpus.iter().copied().filter(|cpu| usable.binary_search(cpu).is_err()),
+            );
+        }
+        let default_ring = default_sample_ring(request, usable.len(), request.needs_unwinder());
+        let max_stack = kernel.setting("perf_event_max_stack").filter(|&frames| frames != USUAL_MAX_STACK);
         if let Some(hardware_trace) = &request.hardware_trace {
             let chosen = &selection.chosen_cpus;
             let lacking: Vec<Cpu> =
@@ -95,7 +110,8 @@ impl<'a> Setup<'a> {
             paces,
             sample_ring: chosen_ring.unwrap_or(default_ring).max(page),
             copy_ring: default_ring,
-            tracking_ring: DEFAULT_TRACKING_RING.max(page),
+            tracking_ring: DEFAULT_TRACKING_RING.max(page).max(chosen_ring.unwrap_or(0) / 4),
+            max_stack: max_stack.and_then(|frames| frames.try_into().ok()),
             ring_size_is_fixed: chosen_ring.is_some(),
         })
     }
@@ -115,9 +131,21 @@ impl<'a> Setup<'a> {
         }
     }
 
+    /// That of the ring for a role on one CPU, or without a role for its shadows.
+    pub fn ring_size_on(&self, cpu: Cpu, role: Option<Role>) -> usize {
+        let usual = role.map_or(self.copy_ring, |role| self.ring_size(role));
+        if self.selection.spare_cpus.binary_search(&cpu).is_err() {
+            return usual;
+        }
+        let least = if role == Some(Role::Tracking) { 0 } else { smallest_useful_ring(self.request) };
+        // Every other rank has its rings on these CPUs too, and its launcher keeps each where it is.
+        let spare = if self.request.is_rank { 0 } else { usual / SPARE_SHARE };
+        spare.max(least).max(SMALLEST_RING).max(rustix::param::page_size()).min(usual)
+    }
+
     pub fn note_on_rings(&self) -> Option<String> {
         let comfortable = COMFORTABLE_RING.max(16 * self.request.stack_copy());
-        let cramped = (!self.ring_size_is_fixed && self.sample_ring < comfortable).then(|| {
+        let cramped = (self.sample_ring < self.chosen_ring().unwrap_or(comfortable)).then(|| {
             format!(
                 "little memory may be locked, so the rings hold only {}: if samples are lost, raise `ulimit -l`",
                 size(self.sample_ring as u64)
@@ -136,8 +164,14 @@ impl<'a> Setup<'a> {
     pub fn use_timer(&mut self, event: EventIndex) -> bool {
         let event = event.0 as usize;
         let wants_branches = self.sampling_attr(event).sample_type.contains(SampleFormat::BRANCH_STACK);
-        let changed = !wants_branches && self.selection.specs[event].replace_cycles_with_timer();
+        let changed = !wants_branches && self.selection.specs[event].is_cycles();
         if changed {
+            // The kinds of core must all count the same thing, to add up.
+            self.selection
+                .specs
+                .iter_mut()
+                .filter(|spec| spec.is_cycles())
+                .for_each(EventSpec::replace_cycles_with_timer);
             let unit = if self.paces[event].is_frequency { "" } else { ", so -c counts nanoseconds" };
             self.selection
                 .note(format!("this machine cannot sample cycles: using the cpu-clock timer{unit}"));
@@ -153,18 +187,43 @@ impl<'a> Setup<'a> {
     pub fn shrink_rings(&mut self) -> bool {
         let smallest = SMALLEST_RING.max(rustix::param::page_size());
         let halve = |ring: &mut usize, least: usize| std::mem::replace(ring, (*ring / 2).max(least)) != *ring;
-        let (tracking, may_shrink_aux) = (self.tracking_ring, self.may_shrink_aux_ring());
-        let has_shadows = !self.shadowed().is_empty();
-        let least_for_samples = tracking.max(smallest_useful_ring(self.request));
-        let others = [
-            (&mut self.aux_ring, may_shrink_aux, tracking),
-            (&mut self.copy_ring, has_shadows, tracking),
-            (&mut self.sample_ring, !self.ring_size_is_fixed, least_for_samples),
+        let (usual_tracking, may_shrink_aux) =
+            (DEFAULT_TRACKING_RING.max(smallest), self.may_shrink_aux_ring());
+        if self.tracking_ring > usual_tracking {
+            return halve(&mut self.tracking_ring, usual_tracking);
+        }
+        let (has_shadows, least) =
+            (!self.shadowed().is_empty(), smallest.max(smallest_useful_ring(self.request)));
+        // A size that fits perf's one ring for each CPU may leave no room for a second.
+        let least_for_samples = self.chosen_ring().map_or(least, |chosen| least.max(chosen / 2));
+        let mut others = [
+            (&mut self.aux_ring, may_shrink_aux, smallest),
+            (&mut self.copy_ring, has_shadows, least),
+            (&mut self.sample_ring, true, least_for_samples),
         ];
-        let shrunk =
-            others.map(|(ring, may_shrink, least)| may_shrink && *ring > least && halve(ring, least));
-        shrunk.contains(&true) || halve(&mut self.tracking_ring, smallest)
+        let shrunk = others
+            .each_mut()
+            .map(|(ring, may_shrink, least)| *may_shrink && **ring > *least && halve(ring, *least));
+        // With a size of the user's that is still too large, the error says to lower that.
+        shrunk.contains(&true) || (self.sample_ring <= least && halve(&mut self.tracking_ring, smallest))
     }
+
+    fn chosen_ring(&self) -> Option<usize> {
+        self.request.ring_size.filter(|_| self.ring_size_is_fixed)
+    }
+}
+
+/// Those that the target may run on now, sorted.
+pub fn usable_cpus(kernel: &impl Kernel, target: &Target, online: &[Cpu]) -> Vec<Cpu> {
+    let threads = match target {
+        Target::Launched(pid) => vec![pid.main_thread()],
+        Target::Threads(tids) => tids.clone(),
+        // The threads and workers of a server often have a CPU each.
+        Target::Processes(_) | Target::User(_) | Target::Cpus(_) => Vec::new(),
+    };
+    let allowed: BTreeSet<Cpu> = threads.into_iter().flat_map(|thread| kernel.allowed_cpus(thread)).collect();
+    let usable = Vec::from_iter(online.iter().copied().filter(|cpu| allowed.contains(cpu)));
+    if usable.is_empty() { online.to_vec() } else { usable }
 }
 
 fn pace_of(spec: &EventSpec, request: &Request, limit: Option<u64>, notes: &mut Vec<String>) -> Result<Pace> {

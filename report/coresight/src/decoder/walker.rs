@@ -6,7 +6,7 @@ use perfpipe_common::records::TimeConversion;
 
 use super::a64::{Dialect, Instruction};
 use crate::opencsd::{Packet, has_recent_instructions};
-use crate::scene::{Context, Scene};
+use crate::situation::{Context, Situation};
 use crate::step::{Ending, Gap, InstructionSet, Program, Range, Step};
 
 const INSTRUCTION_SIZE: u8 = 4;
@@ -29,7 +29,7 @@ pub struct Walker {
     dialect: Dialect,
     /// ETE has no packet for the return from an exception.
     is_ete: bool,
-    scene: Scene,
+    situation: Situation,
     stage: Stage,
     /// They take effect with the next atom or exception.
     pending: Vec<Packet>,
@@ -61,7 +61,7 @@ impl Walker {
                 traces_waits: idr2 & WAITS_ARE_BRANCHES != 0 && version >= (4, 3),
             },
             is_ete: version >= (5, 0),
-            scene: Scene::new(unit, conversion),
+            situation: Situation::new(unit, conversion),
             stage: Stage::Fresh,
             pending: Vec::new(),
             next: None,
@@ -79,7 +79,7 @@ impl Walker {
         program: &mut impl Program,
         steps: &mut Vec<Step>,
     ) -> Result<(), GaveUp> {
-        self.scene.resume(program);
+        self.situation.resume(program);
         for packet in packets {
             match (self.stage, *packet) {
                 (Stage::Following, Packet::Atoms { taken, count }) => {
@@ -167,7 +167,7 @@ impl Walker {
                     self.expected = None;
                 }
                 Packet::Context(context) => {
-                    steps.push(self.scene.switch(context, program));
+                    steps.push(self.situation.switch(context, program));
                     self.has_context = true;
                 }
                 Packet::ExceptionReturn => {
@@ -175,7 +175,7 @@ impl Walker {
                     self.expected = None;
                 }
                 Packet::Timestamp(counter) if !self.awaits_marker => {
-                    steps.extend(self.scene.stamp(counter, program))
+                    steps.extend(self.situation.stamp(counter, program))
                 }
                 Packet::TimestampMarker => self.awaits_marker = false,
                 _ => {}

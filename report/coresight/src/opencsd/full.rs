@@ -10,13 +10,13 @@ use perfpipe_common::records::TimeConversion;
 
 use super::Tree;
 use crate::DecoderError;
-use crate::scene::{Context, Scene};
+use crate::situation::{Context, Situation};
 use crate::step::{Ending, Gap, InstructionSet, Program, Range, Step};
 
 #[derive(Debug)]
 pub struct FullDecoder<P> {
     tree: Tree,
-    scene: Scene,
+    situation: Situation,
     last_read: VirtAddr,
     bearings: Bearings,
     /// The callbacks are made for it, since each instruction is read through them.
@@ -42,7 +42,7 @@ impl Bearings {
 
 struct Feeding<'a, P> {
     bearings: &'a mut Bearings,
-    scene: &'a mut Scene,
+    situation: &'a mut Situation,
     last_read: &'a mut VirtAddr,
     program: &'a mut P,
     steps: &'a mut Vec<Step>,
@@ -53,7 +53,7 @@ impl<P: Program> FullDecoder<P> {
         let tree = Tree::new(unit, sys::OCSD_CREATE_FLG_FULL_DECODER, add_callbacks::<P>)?;
         Ok(FullDecoder {
             tree,
-            scene: Scene::new(unit, conversion),
+            situation: Situation::new(unit, conversion),
             last_read: VirtAddr(0),
             bearings: if matches!(unit, Registers::Etm4 { .. }) {
                 Bearings::Lost
@@ -66,10 +66,10 @@ impl<P: Program> FullDecoder<P> {
 
     /// Appends the steps that `bytes` complete. After damage, it goes on at the next point of synchronization.
     pub fn feed(&mut self, mut bytes: &[u8], program: &mut P, steps: &mut Vec<Step>) {
-        self.scene.resume(program);
+        self.situation.resume(program);
         while !bytes.is_empty() {
-            let FullDecoder { scene, last_read, bearings, .. } = self;
-            let mut feeding = Feeding { scene, last_read, bearings, program, steps };
+            let FullDecoder { situation, last_read, bearings, .. } = self;
+            let mut feeding = Feeding { situation, last_read, bearings, program, steps };
             // SAFETY: both callbacks take a `Feeding` of this `P`.
             if !unsafe { self.tree.process(&mut bytes, &mut feeding) } {
                 steps.extend([Step::Gap(Gap::Damaged), Step::Break]);
@@ -140,10 +140,10 @@ impl<P: Program> Feeding<'_, P> {
             sys::_ocsd_gen_trc_elem_t_OCSD_GEN_TRC_ELEM_INSTR_RANGE => Step::Ran(range_of(element, detail())),
             sys::_ocsd_gen_trc_elem_t_OCSD_GEN_TRC_ELEM_PE_CONTEXT => {
                 self.bearings.turn(Bearings::Known);
-                self.scene.switch(context_of(&element.context), self.program)
+                self.situation.switch(context_of(&element.context), self.program)
             }
             sys::_ocsd_gen_trc_elem_t_OCSD_GEN_TRC_ELEM_TIMESTAMP => {
-                return self.steps.extend(self.scene.stamp(element.timestamp, self.program));
+                return self.steps.extend(self.situation.stamp(element.timestamp, self.program));
             }
             sys::_ocsd_gen_trc_elem_t_OCSD_GEN_TRC_ELEM_EXCEPTION => Step::Exception(detail()),
             sys::_ocsd_gen_trc_elem_t_OCSD_GEN_TRC_ELEM_EXCEPTION_RET => Step::ExceptionReturn,

@@ -8,7 +8,7 @@ use perfpipe_common::coresight::Registers;
 
 use super::Tree;
 use crate::DecoderError;
-use crate::scene::Context;
+use crate::situation::Context;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Packet {

@@ -7,17 +7,21 @@ use perfpipe_common::abi::event_type;
 use perfpipe_common::text::printable;
 use perfpipe_symbols::{Missing, Problem};
 
-use super::kinds::{Diagnostic, StackFlaw, WhyUnnamed};
+use super::kinds::{Diagnostic, StackFlaw, WhyEmpty, WhyUnnamed};
 use crate::index::Index;
 use crate::model::BinaryId;
 use crate::resolve::{Library, StackEnd, StackEnds};
 
 /// So many binaries get a line each. The rest are counted.
 const BINARIES_LISTED: usize = 5;
-/// A binary that loaded gets a line if at least one sample in this many hit a gap in its symbols.
-const NOTABLE_GAP: u64 = 100;
 /// A few stacks without callers are usual, because system libraries often lack frame pointers.
 const FEWEST_WITHOUT_CALLERS: u64 = 50;
+
+/// Whether so many cut stacks or unnamed samples are worth a warning. Fewer cannot change a conclusion, and the
+/// views show them all the same, as a marker or an address.
+pub fn matters(count: u64, total: u64) -> bool {
+    count > 0 && count >= total.div_ceil(100) && (count > 1 || total == 1)
+}
 
 /// What the workers have come across.
 #[derive(Clone, Debug, Default)]
@@ -26,6 +30,8 @@ pub struct Findings {
     pub ends: StackEnds,
     /// The samples that were counted, and those of them that hit no symbol.
     pub unnamed: Unnamed,
+    /// For each binary that could not be loaded, the samples that have it in their stacks. Only a profile knows.
+    pub through_missing: Option<BTreeMap<BinaryId, u64>>,
     /// Of the stacks that follow frame pointers in user space: how many have no caller, and how many there are.
     pub without_callers: (u64, u64),
     /// What decoding the recording's hardware trace gave.
@@ -107,8 +113,10 @@ impl Findings {
     }
 
     /// Says why, if the filter has admitted no sample.
-    pub fn why_empty(&self) -> Option<Diagnostic> {
-        (self.has_admitted != Some(true)).then(|| Diagnostic::empty(self.has_admitted.is_some()))
+    pub fn why_empty(&self, index: &Index) -> Option<Diagnostic> {
+        let why = WhyEmpty::of(&index.metadata.events);
+        (self.has_admitted != Some(true))
+            .then(|| Diagnostic::empty(self.has_admitted.is_some(), why, &index.diagnostics()))
     }
 
     fn about_stacks(&self, index: &Index) -> Vec<Diagnostic> {
@@ -133,12 +141,17 @@ impl Findings {
         });
         let gaps = (ends.missing_callers > 0).then_some((StackFlaw::MissingCaller, ends.missing_callers));
         let total = ends.iter().map(|(_, count)| count).sum();
-        cuts.chain(gaps).map(|(flaw, count)| Diagnostic::Stacks { flaw, count, total }).collect()
+        let mut flaws = Vec::from_iter(cuts.chain(gaps));
+        // Rare flaws can matter together, and the commonest then speaks for them.
+        let mut is_owed = matters(flaws.iter().map(|(_, count)| count).sum(), total);
+        flaws.retain(|&(_, count)| std::mem::take(&mut is_owed) || matters(count, total));
+        flaws.into_iter().map(|(flaw, count)| Diagnostic::Stacks { flaw, count, total }).collect()
     }
 
     fn about_symbols(&self, index: &Index, library: &Library) -> Vec<Diagnostic> {
         let total = self.unnamed.samples;
-        let is_notable = |count: u64| count > 0 && count >= total.div_ceil(NOTABLE_GAP);
+        let is_notable = |count: u64| matters(count, total);
+        let through = |id| self.through_missing.as_ref().map(|counts| counts.get(&id).copied().unwrap_or(0));
         let mut gaps = BTreeMap::new();
         let mut note = |path: String, why: WhyUnnamed, count| {
             gaps.entry((path, why.to_string())).or_insert((why, 0)).1 += count;
@@ -148,6 +161,7 @@ impl Findings {
             let why = match library.missing(id) {
                 // `unwind` names no samples, and a JIT's files do nothing for its stacks.
                 Some(Missing::Jit(_)) if total == 0 => continue,
+                Some(_) if through(id).is_some_and(|count| !is_notable(count)) => continue,
                 Some(missing) => WhyUnnamed::Missing(missing.clone()),
                 None if is_notable(count) => WhyUnnamed::within(binary),
                 None => continue,

@@ -1,8 +1,10 @@
 //! The things that a user is warned of.
 
-use perfpipe_common::FormatError;
+use perfpipe_common::unwinding::MOST_FRAMES;
+use perfpipe_common::{EventTable, FormatError};
 use perfpipe_symbols::{Missing, Problem};
 
+use crate::frames::Unit;
 use crate::index::Index;
 use crate::model::{Binary, BinaryKind};
 use crate::resolve::StackEnd;
@@ -54,7 +56,7 @@ pub enum Diagnostic {
     /// The debug information of this binary, and of so many others, has a problem.
     DebugFile(String, usize, Problem),
     /// The recording has no samples.
-    NoSamples,
+    NoSamples(WhyEmpty),
     /// It has some, but none passes the filter.
     NoneAdmitted,
     /// What one command has to say about its own work.
@@ -68,6 +70,8 @@ pub enum StackFlaw {
     Cut(StackEnd),
     /// It is deeper than its copy, which has this size. The size is 0 once the copy has been unwound.
     ShortCopy(u32),
+    /// It has as many frames as the kernel was told to follow, which is 0 for its default.
+    DepthLimit(u16),
     /// It ends in code that has no unwind rules.
     NoRules {
         /// The binary. `None` if nothing was mapped there.
@@ -81,6 +85,19 @@ pub enum StackFlaw {
     MissingCaller,
     /// It has a leaf and nothing else, as when frame pointers are followed in code without them.
     NoCallers,
+}
+
+/// The likely reason that a recording has no samples.
+#[derive(Clone, Copy, Debug)]
+pub enum WhyEmpty {
+    /// Its events measure time on a CPU.
+    Idle,
+    /// They count something that need not happen.
+    NeverOccurred,
+    /// It has none that would take samples.
+    NoEvents,
+    /// Nothing tells, or another warning does.
+    Unknown,
 }
 
 /// Why code has no name.
@@ -103,19 +120,46 @@ impl From<String> for Diagnostic {
 }
 
 impl Diagnostic {
-    /// For a result that has no samples.
-    pub fn empty(is_filtered: bool) -> Diagnostic {
-        if is_filtered { Diagnostic::NoneAdmitted } else { Diagnostic::NoSamples }
+    /// For a result that has no samples, and `others` for its warnings so far.
+    pub fn empty(is_filtered: bool, why: WhyEmpty, others: &[Diagnostic]) -> Diagnostic {
+        let explains = |other: &Diagnostic| {
+            other.is_damage() || matches!(other, Diagnostic::Lost { .. } | Diagnostic::UndecodedTrace(_))
+        };
+        let why = if others.iter().any(explains) { WhyEmpty::Unknown } else { why };
+        if is_filtered { Diagnostic::NoneAdmitted } else { Diagnostic::NoSamples(why) }
+    }
+
+    /// Whether it is about the bytes of the file, and not about what was recorded.
+    pub fn is_damage(&self) -> bool {
+        matches!(self, Diagnostic::Damage(_) | Diagnostic::Malformed(..))
+    }
+}
+
+impl WhyEmpty {
+    /// For a recording of these events.
+    pub fn of(events: &EventTable) -> WhyEmpty {
+        let attrs = events.iter().map(|(_, event)| &event.attr).filter(|attr| !attr.is_dummy());
+        match attrs.map(|attr| Unit::of(attr) != Unit::Events).max() {
+            None => WhyEmpty::NoEvents,
+            Some(true) => WhyEmpty::Idle,
+            Some(false) => WhyEmpty::NeverOccurred,
+        }
     }
 }
 
 impl StackFlaw {
     /// That of the stacks which end so. `None` if they are whole.
     pub fn of_end(end: StackEnd, index: &Index) -> Option<StackFlaw> {
-        let sizes = index.metadata.events.iter().map(|(_, event)| event.attr.sample_stack_user);
+        let attrs = || index.metadata.events.iter().map(|(_, event)| &event.attr);
+        let sizes = attrs().map(|attr| attr.sample_stack_user);
         match end {
             StackEnd::Whole => None,
             StackEnd::CopyTooShort => Some(StackFlaw::ShortCopy(sizes.max().unwrap_or(0))),
+            StackEnd::KernelLimit => {
+                // An unwound stack reaches it only where the kernel's chain stands in for missing rules.
+                let depth = attrs().map(|attr| attr.sample_max_stack).max().unwrap_or(0);
+                Some(if depth == MOST_FRAMES { StackFlaw::Cut(end) } else { StackFlaw::DepthLimit(depth) })
+            }
             end => Some(StackFlaw::Cut(end)),
         }
     }

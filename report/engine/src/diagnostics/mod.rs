@@ -4,6 +4,6 @@ mod findings;
 mod kinds;
 mod wording;
 
-pub use findings::{Findings, Unnamed};
-pub use kinds::{Diagnostic, StackFlaw, WhyUnnamed};
+pub use findings::{Findings, Unnamed, matters};
+pub use kinds::{Diagnostic, StackFlaw, WhyEmpty, WhyUnnamed};
 pub use wording::share;

@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use perfpipe_common::Fault;
 use serde::{Serialize, Serializer};
 
-use super::kinds::{Diagnostic, StackFlaw, WhyUnnamed};
+use super::kinds::{Diagnostic, StackFlaw, WhyEmpty, WhyUnnamed};
 use crate::resolve::StackEnd;
 
 const RECORD_WHOLE: &str = "record with `perfpipe record -g`";
@@ -66,9 +66,12 @@ impl Display for Diagnostic {
             Diagnostic::DebugFile(path, others, problem) => {
                 write!(f, "{path} (like {others} more binaries) {problem}")
             }
-            Diagnostic::NoSamples => {
-                f.write_str("the recording has no samples: record for longer, or with a higher -F")
-            }
+            Diagnostic::NoSamples(why) => f.write_str(match why {
+                WhyEmpty::Idle => "the recording has no samples, so its target used next to no CPU time: if it was waiting, record with --off-cpu, and if it is short, with a higher -F",
+                WhyEmpty::NeverOccurred => "the recording has no samples, so its events hardly occurred: check the event, its filter and the target",
+                WhyEmpty::NoEvents => "the recording has no samples, only tasks and maps: merge it with a recording that has some",
+                WhyEmpty::Unknown => "the input has no samples",
+            }),
             Diagnostic::NoneAdmitted => f.write_str("no sample passes the filters"),
             Diagnostic::Remark(sentence) => f.write_str(sentence),
         }
@@ -108,9 +111,17 @@ impl Display for StackFlaw {
                     _ => write!(f, "were cut at {} KB: ", size.saturating_add(512) / 1024),
                 }?;
                 match size {
-                    ..60_000 => write!(f, "record with --call-graph dwarf,{}", (4 * size).clamp(8192, LARGEST_COPY)),
-                    _ => f.write_str("the kernel copies no more, so build with frame pointers"),
-                }
+                    ..60_000 => write!(f, "record with --call-graph dwarf,{}, or ", (4 * size).clamp(8192, LARGEST_COPY)),
+                    _ => f.write_str("the kernel copies no more, so record "),
+                }?;
+                f.write_str("with `perfpipe record -g`, which reads beyond the copy")
+            }
+            StackFlaw::DepthLimit(0) => write!(
+                f,
+                "were cut at the kernel's depth limit: {RECORD_WHOLE}, which goes deeper, or raise the sysctl kernel.perf_event_max_stack"
+            ),
+            StackFlaw::DepthLimit(depth) => {
+                write!(f, "were cut at the recording's depth limit of {depth}: {RECORD_WHOLE} and no depth")
             }
             StackFlaw::NoRules { ref path, is_generated, has_others } => write!(
                 f,
@@ -158,6 +169,6 @@ pub fn share(part: u64, whole: u64) -> String {
 #[test]
 fn any_size_of_a_copied_stack_can_be_told() {
     let words = |size| StackFlaw::ShortCopy(size).to_string();
-    assert_eq!(words(8192), "were cut at 8 KB: record with --call-graph dwarf,32768");
+    assert!(words(8192).starts_with("were cut at 8 KB: record with --call-graph dwarf,32768, or with"));
     assert!(words(u32::MAX).starts_with("were cut at 4194303 KB: the kernel copies no more"));
 }

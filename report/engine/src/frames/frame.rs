@@ -97,6 +97,16 @@ impl Frame {
         self.exact.as_deref().copied().unwrap_or_default()
     }
 
+    /// A JIT can write the name of its code after the samples in it have been read.
+    pub(crate) fn name_belatedly(&mut self, model: &Model, library: &Library) {
+        if self.kind == FrameKind::Generated && self.function.is_none() {
+            let (binary, offset) = (self.binary(), ImageOffset(self.address));
+            let place = Place { binary, offset, mode: self.mode, is_return: self.instruction().is_return };
+            let symbol = library.locate(model, place).map(|(symbol, _)| symbol);
+            *self = Frame { exact: self.exact.take(), ..Frame::of_function(place, symbol, model, library) };
+        }
+    }
+
     /// The function that [`Library::locate`] has found at `place`, or the lack of one.
     pub(super) fn of_function(
         place: Place,

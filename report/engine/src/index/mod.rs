@@ -164,8 +164,8 @@ impl Index {
     /// Takes in the parts of a chunk's index that need no order.
     fn admit(&mut self, chunk: &Chunk<'_>, scanned: &mut ChunkIndex) {
         self.tally.add(std::mem::take(&mut scanned.tally));
-        for record in scanned.deferred.drain(..).filter_map(|offset| chunk.record_at(offset)) {
-            if let Err(error) = self.model.add_deferred(&record, &self.metadata.events) {
+        for record in scanned.unordered.drain(..).filter_map(|offset| chunk.record_at(offset)) {
+            if let Err(error) = self.model.add_unordered(&record, &self.metadata.events) {
                 self.tally.note_malformed(error);
             }
         }

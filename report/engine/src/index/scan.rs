@@ -20,8 +20,8 @@ pub struct ChunkIndex {
     pub times: TimeSpan,
     /// The records for [`Model::replay`].
     pub changes: Vec<(Moment, FileOffset)>,
-    /// The records for [`Model::add_deferred`].
-    pub deferred: Vec<FileOffset>,
+    /// The records for [`Model::add_unordered`].
+    pub unordered: Vec<FileOffset>,
     /// The samples whose user frames come later.
     pub awaited: Vec<(Timestamp, Cookie)>,
     /// For each FINISHED_ROUND, the latest time before it in this chunk.
@@ -97,6 +97,7 @@ impl ChunkIndex {
         let record = &record;
         match record.kind {
             RecordType::FINISHED_ROUND => self.rounds.push(self.times.last),
+            RecordType::ID_INDEX => self.unordered.push(record.offset),
             RecordType::AUXTRACE => self.tally.aux_bytes += record.payload().len() as u64,
             RecordType::AUXTRACE_ERROR => {
                 let time = AuxError::decode(record).map(|error| error.time);
@@ -108,7 +109,7 @@ impl ChunkIndex {
                 let moment = clock.moment(origin.time, section, record.offset);
                 self.times.include(moment.time);
                 match kind {
-                    RecordType::CALLCHAIN_DEFERRED => self.deferred.push(record.offset),
+                    RecordType::CALLCHAIN_DEFERRED => self.unordered.push(record.offset),
                     // These mark where an off-CPU recording starts and stops.
                     RecordType::THROTTLE | RecordType::UNTHROTTLE if is_of_switches(record, events) => {
                         self.tally.sample_times.include(moment.time);

@@ -183,7 +183,8 @@ impl Backlog {
         Step::Replay.begin();
         index.model.follow_jits(match sequence.pace {
             _ if until == END_OF_TIME || self.held() > MOST_HELD_FOR_JITS => Patience::None,
-            Pace::Prompt | Pace::Live => Patience::ForBuffers,
+            Pace::Live => Patience::ForDumps,
+            Pace::Prompt => Patience::ForBuffers,
             Pace::Patient => Patience::ForExits,
         });
         let until = index.model.jit_horizon().map_or(until, |horizon| horizon.min(until));
@@ -213,7 +214,11 @@ impl Backlog {
             waiting.resume = waiting.resume.max(Timestamp(until.0 + 1));
         }
         let oldest = self.waiting.iter().map(|waiting| waiting.index.times.first.max(waiting.resume)).min();
-        index.model.forget_before(oldest.unwrap_or(until).min(until));
+        let oldest = oldest.unwrap_or(until).min(until);
+        index.model.forget_before(oldest);
+        if sequence.pace == Pace::Live {
+            index.model.forget_maps_before(oldest);
+        }
         Ok(())
     }
 }

@@ -3,9 +3,12 @@
 use perfpipe_common::abi::CpuMode;
 use perfpipe_common::records::Mmap;
 use perfpipe_common::{BuildId, Pid, VirtAddr};
+use perfpipe_system::inode::Inode;
 
 pub(super) const MEMFD: &[u8] = b"/memfd:";
-const KERNEL: &[u8] = b"[kernel.kallsyms]";
+/// perf calls the host's kernel by the second name if it knows a file of it.
+pub(crate) const KERNEL_NAMES: [&str; 2] = ["[kernel.kallsyms]", "[kernel.vmlinux]"];
+const KERNEL: &[u8] = KERNEL_NAMES[0].as_bytes();
 const GUEST_KERNEL: &[u8] = b"[guest.kernel.kallsyms]";
 
 /// A position in [`Model::binaries`](super::Model::binaries).
@@ -23,8 +26,10 @@ pub struct Binary {
     pub path: Vec<u8>,
     /// From its map, or from the recording's table.
     pub build_id: Option<BuildId>,
-    /// For a file with no build id, whose path cannot be trusted: it had been deleted, or is still being recorded.
-    pub(crate) inode: Option<u64>,
+    /// For a file with no build id, all that it can be told by.
+    pub(crate) inode: Option<Inode>,
+    /// The recorder came too late to read its file, so no file can be known to be it.
+    pub(crate) is_unidentified: bool,
 }
 
 /// What sort of thing a map is of.
@@ -75,23 +80,27 @@ impl Binary {
     pub(crate) fn of_map(map: &Mmap<'_>) -> Option<Binary> {
         let mode = if map.mode == CpuMode::Unknown { CpuMode::User } else { map.mode };
         let (kind, path) = if mode.is_kernel() { in_kernel(map)? } else { in_process(map) };
-        Some(Binary { kind, mode, path, build_id: None, inode: None })
+        Some(Binary::new(kind, mode, path))
+    }
+
+    pub(super) fn new(kind: BinaryKind, mode: CpuMode, path: Vec<u8>) -> Binary {
+        Binary { kind, mode, path, build_id: None, inode: None, is_unidentified: false }
     }
 
     pub(super) fn of_perf_map(pid: Pid, parent: Option<BinaryId>) -> Binary {
         let path = format!("/tmp/perf-{pid}.map").into_bytes();
-        Binary {
-            kind: BinaryKind::Jit { pid, parent },
-            mode: CpuMode::User,
-            path,
-            build_id: None,
-            inode: None,
-        }
+        Binary::new(BinaryKind::Jit { pid, parent }, CpuMode::User, path)
     }
 
     /// Some JITs map a memfd twice, to write their code at one address and run it at another.
     pub(super) fn may_hold_generated_code(&self) -> bool {
         matches!(self.kind, BinaryKind::Jit { .. } | BinaryKind::Nameless) || self.path.starts_with(MEMFD)
+    }
+
+    /// Whether it is one function of a jitdump, which `perf inject --jit` has made a file of.
+    pub(crate) fn is_injected(&self) -> bool {
+        let name = self.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+        self.kind == BinaryKind::File && name.starts_with(b"jitted-") && name.ends_with(b".so")
     }
 
     /// Whether a JIT made its code.
@@ -109,6 +118,7 @@ impl Binary {
         let file_name = self.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
         match self.kind {
             BinaryKind::Jit { pid, .. } => format!("[JIT] tid {pid}").into_bytes(),
+            BinaryKind::Kernel { .. } if !self.path.starts_with(b"[") => KERNEL_NAMES[1].into(),
             BinaryKind::Module { .. } => module_name(file_name),
             _ => file_name.to_vec(),
         }

@@ -3,6 +3,8 @@
 //! [`Model::replay`] builds it from the records that are not samples. Workers only read it.
 
 mod binary;
+mod files;
+mod forgetting;
 mod jit;
 mod replay;
 mod spaces;
@@ -11,12 +13,15 @@ mod timeline;
 use std::borrow::Cow;
 use std::ops::Range;
 
+pub(crate) use binary::KERNEL_NAMES;
 pub use binary::{Binary, BinaryId, BinaryKind};
+use files::Files;
 use foldhash::HashMap;
+use forgetting::Forgetting;
 use jit::Jit;
 pub use jit::{Patience, SharedDump};
 use perfpipe_common::text::printable;
-use perfpipe_common::{BuildId, ByteOrder, EventId, Pid, Tid, Timestamp, VirtAddr, Words};
+use perfpipe_common::{ByteOrder, EventId, Pid, Tid, Timestamp, VirtAddr, Words};
 use perfpipe_symbols::Mapper;
 use spaces::Spaces;
 pub use spaces::{Mapping, SpaceId};
@@ -131,8 +136,7 @@ pub struct Model {
     spaces: Spaces,
     names: Interner<Box<[u8]>>,
     binaries: Interner<Binary>,
-    /// The recording's table of build ids, by path and by whether a guest had the file.
-    build_ids: HashMap<(bool, Vec<u8>), Option<BuildId>>,
+    files: Files,
     /// The first and the latest map of each file.
     mappers: HashMap<BinaryId, [Mapper; 2]>,
     cgroups: HashMap<u64, Box<[u8]>>,
@@ -142,6 +146,7 @@ pub struct Model {
     mapped_at: Moment,
     jit: Jit,
     is_recording: bool,
+    forgetting: Forgetting,
 }
 
 impl Model {

@@ -2,13 +2,14 @@
 
 use perfpipe_common::abi::{AttrFlags, CpuMode, RecordType};
 use perfpipe_common::records::{
-    Cgroup, Comm, CounterValue, DeferredCallchain, FileIdentity, Ksymbol, Mmap, Task,
+    Cgroup, Comm, CounterValue, DeferredCallchain, Identification, Ksymbol, Mmap, Owner, Task,
 };
 use perfpipe_common::{
     BuildIdEntry, Encoder, EventAttr, EventTable, FormatError, Pid, Record, Tid, Timestamp, VirtAddr,
 };
 use perfpipe_symbols::{ImageOffset, Mapper};
 use perfpipe_system::cache;
+use perfpipe_system::inode::Inode;
 
 use super::{
     Binary, BinaryId, BinaryKind, Cookie, CounterKey, MachineId, Mapping, Model, Moment, ProcessId,
@@ -72,19 +73,24 @@ impl Model {
 
     /// Takes in a row of the build-id table, for the maps that carry no id of their own.
     pub(crate) fn add_build_id(&mut self, entry: BuildIdEntry) {
-        if !entry.id.is_blank() {
-            let known = self.build_ids.entry((entry.mode.is_guest(), entry.path)).or_insert(Some(entry.id));
-            // With two builds under one path, the table does not tell which one a map had.
-            *known = known.filter(|known| known.matches(&entry.id));
-        }
+        self.files.add_row(entry);
     }
 
-    /// Takes in a CALLCHAIN_DEFERRED record. These need no order.
-    pub(crate) fn add_deferred(
+    /// Takes in a record that needs no order.
+    pub(crate) fn add_unordered(
         &mut self,
         record: &Record<'_>,
         events: &EventTable,
     ) -> Result<(), FormatError> {
+        if record.kind == RecordType::CALLCHAIN_DEFERRED {
+            return self.add_deferred(record, events);
+        }
+        Identification::of(record).into_iter().for_each(|file| self.files.add_identification(file));
+        Owner::of(record).into_iter().for_each(|owner| self.add_owner(owner));
+        Ok(())
+    }
+
+    fn add_deferred(&mut self, record: &Record<'_>, events: &EventTable) -> Result<(), FormatError> {
         let (fields, origin) = events.split(record)?;
         let deferred = DeferredCallchain::decode(fields).ok_or_else(|| record.too_short())?;
         let cookie = Cookie { tid: origin.task.map_or(Tid::NONE, |(_, tid)| tid), value: deferred.cookie };
@@ -154,10 +160,7 @@ impl Model {
             });
         }
         let Some(mut binary) = Binary::of_map(map) else { return };
-        binary.build_id = match map.identity {
-            FileIdentity::BuildId(id) if !id.is_blank() => Some(id),
-            _ => self.build_ids.get(&(map.mode.is_guest(), binary.path.clone())).copied().flatten(),
-        };
+        self.files.describe(map, moment.time, &mut binary);
         if machine == MachineId::Host && binary.build_id.is_none() && self.is_jit_memfd(map, moment) {
             binary = Binary::of_perf_map(map.pid, None);
         }
@@ -169,11 +172,7 @@ impl Model {
             BinaryKind::File if binary.build_id.is_some() => {
                 binary.path = cache::without_deleted(map.path).to_vec()
             }
-            BinaryKind::File if self.is_recording || cache::without_deleted(map.path) != map.path => {
-                if let FileIdentity::Inode { inode, .. } = map.identity {
-                    binary.inode = Some(inode);
-                }
-            }
+            BinaryKind::File => binary.inode = Inode::of(map.identity),
             _ => {}
         }
         let is_file = binary.kind == BinaryKind::File;
@@ -210,8 +209,7 @@ impl Model {
             });
         }
         let kind = BinaryKind::Generated { start };
-        let binary =
-            Binary { kind, mode: CpuMode::Kernel, path: symbol.name.to_vec(), build_id: None, inode: None };
+        let binary = Binary::new(kind, CpuMode::Kernel, symbol.name.to_vec());
         let mapping = Mapping {
             start,
             end,

@@ -5,6 +5,7 @@
 
 use std::hash::BuildHasher;
 
+use foldhash::HashMap;
 use foldhash::quality::RandomState;
 use perfpipe_common::VirtAddr;
 use perfpipe_symbols::ImageOffset;
@@ -84,7 +85,46 @@ impl Default for Spaces {
     }
 }
 
+/// Makes a tree of only the versions that it is asked for. They share nodes as they did.
+pub struct Copier<'a> {
+    old: &'a Spaces,
+    new: Spaces,
+    nodes: HashMap<SpaceId, SpaceId>,
+}
+
+impl Copier<'_> {
+    pub fn copy(&mut self, space: SpaceId) -> SpaceId {
+        if let Some(copy) = self.nodes.get(&space) {
+            return *copy;
+        }
+        let mut node = self.old.node(space);
+        (node.lower, node.higher) = (self.copy(node.lower), self.copy(node.higher));
+        if node.mapping != OVERLAID {
+            self.new.mappings.push(*self.old.mapping(node));
+            node.mapping = self.new.mapping_count() - 1;
+        }
+        *self.nodes.entry(space).or_insert(self.new.push(node))
+    }
+
+    pub fn finish(mut self) -> Spaces {
+        self.new.seal();
+        self.new
+    }
+}
+
 impl Spaces {
+    pub fn copier(&self) -> Copier<'_> {
+        Copier {
+            old: self,
+            new: Spaces::default(),
+            nodes: HashMap::from_iter([(SpaceId::EMPTY, SpaceId::EMPTY)]),
+        }
+    }
+
+    pub fn node_count(&self) -> usize {
+        self.nodes.len()
+    }
+
     pub fn find(&self, space: SpaceId, address: VirtAddr) -> Option<&Mapping> {
         self.find_among(space, address, u32::MAX)
     }
@@ -267,6 +307,12 @@ mod tests {
                 }
             }
             kept.push((space, plain));
+            let mut copier = spaces.copier();
+            let copies = Vec::from_iter(kept.iter().step_by(2).map(|(space, _)| (*space, copier.copy(*space))));
+            let copied = copier.finish();
+            for ((old, new), address) in copies.into_iter().flat_map(|ids| (0..96).map(move |at| (ids, VirtAddr(at)))) {
+                prop_assert_eq!(spaces.find(old, address), copied.find(new, address));
+            }
             for (space, plain) in kept {
                 let at = |address| spaces.find(space, address).map(|found| (found.binary, found.offset_of(address)));
                 prop_assert_eq!((0..96).map(VirtAddr).map(at).collect::<Vec<_>>(), plain);

@@ -133,6 +133,11 @@ impl<T: Copy> Timeline<T> {
         self.changes[..self.changes.partition_point(|change| change.0 < moment)].last().map(|change| change.1)
     }
 
+    pub fn change_each(&mut self, mut change: impl FnMut(T) -> T) {
+        self.changes.iter_mut().for_each(|(_, value)| *value = change(*value));
+        self.changes.shrink_to_fit();
+    }
+
     /// Drops what no question about `time` or later needs.
     pub fn forget_before(&mut self, time: Timestamp) {
         self.changes.drain(..self.changes.partition_point(|change| change.0.time < time).saturating_sub(1));

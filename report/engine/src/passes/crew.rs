@@ -70,7 +70,7 @@ impl<S: Default> Members<S> {
     }
 }
 
-/// All that lasts from the first part of a recording to the last.
+/// All that lasts from the first batch to the last.
 pub(super) struct Crew<S> {
     pub library: Library,
     pub members: Members<S>,
@@ -82,6 +82,7 @@ pub(super) struct Crew<S> {
     printers: Printers,
     progress: Progress,
     names_version: u32,
+    numbering: u32,
 }
 
 impl<S: Default> Crew<S> {
@@ -97,6 +98,7 @@ impl<S: Default> Crew<S> {
             printers: Printers::default(),
             progress: Progress::new(options.shows_progress),
             names_version: 0,
+            numbering: 0,
         }
     }
 
@@ -105,6 +107,10 @@ impl<S: Default> Crew<S> {
         let Index { model, metadata, .. } = batch.index;
         if self.needs.naming != Naming::Nothing && self.library.follow_perf_maps(model) {
             self.names_version += 1;
+        }
+        if std::mem::replace(&mut self.numbering, model.numbering()) != model.numbering() {
+            self.names_version += 1;
+            self.members.forget_unwind_rules();
         }
         self.library.catch_up(model);
         self.frames.catch_up(model);
@@ -131,7 +137,8 @@ impl<S: Default> Crew<S> {
 
     /// What has been gathered since the last call. Only the library keeps what it has learnt.
     pub fn harvest(&mut self, index: &Index) -> Harvest<S> {
-        let (catalog, mut findings) = (take(&mut self.frames).into_catalog(index), Findings::default());
+        let (mut catalog, mut findings) = (take(&mut self.frames).into_catalog(index), Findings::default());
+        catalog.frames.iter_mut().for_each(|frame| frame.name_belatedly(&index.model, &self.library));
         Harvest { states: self.members.harvest(&mut findings, &catalog), catalog, findings }
     }
 }

@@ -32,10 +32,10 @@ pub trait InOrder {
     /// Whether someone may be waiting for the output. If not, a pipe waits longer for JITs to name their code.
     const IS_WATCHED: bool = true;
 
-    /// Called before each part of the recording, since a pipe may describe more events as it goes.
+    /// Called before each batch, since a pipe may describe more events as it goes.
     fn visitor(&mut self, metadata: &Metadata) -> Result<Self::Visitor>;
 
-    /// The items of a part that no record stands for.
+    /// The items of a batch that no record stands for.
     fn extra_items(&self, _: &Scene<'_>) -> Vec<Self::Item> {
         Vec::new()
     }
@@ -43,7 +43,7 @@ pub trait InOrder {
     /// Each call's items follow those of the call before in time.
     fn take(&mut self, items: Merged<'_, Self::Item>, scene: &Scene<'_>) -> Result<()>;
 
-    /// A part has ended. The next may be long in coming, so what is held back should be written.
+    /// A batch has ended. The next may be long in coming, so what is held back should be written.
     fn pause(&mut self, _: &Scene<'_>) -> Result<()> {
         Ok(())
     }

@@ -14,7 +14,7 @@ use super::scene::{Naming, Needs};
 use super::visit::Visitor;
 use crate::filter::Filter;
 use crate::index::{Batch, Chunk, Index, Tally, TimeSpan};
-use crate::model::{Clock, Model};
+use crate::model::{Clock, Model, Patience};
 use crate::options::Options;
 use crate::resolve::Library;
 use crate::workers::Workers;
@@ -48,9 +48,11 @@ impl<S: Default + Send> Lender<S> {
         let workers = Workers::new(NonZeroUsize::new(Workers::new(None).count().div_ceil(CPUS_PER_WORKER)));
         let (library, options) =
             (Library::new(search, None, false, &metadata), Options { workers, ..Options::default() });
+        let mut model = Model::of_running_processes();
+        model.name_jit_code(library.jits.clone());
         Lender {
             crew: Crew::new(library, Filter::default(), Needs::naming(Naming::Nothing), &options),
-            index: Index { model: Model::of_running_processes(), metadata, tally: Tally::default() },
+            index: Index { model, metadata, tally: Tally::default() },
             waiting: Vec::new(),
             next_search: Instant::now(),
         }
@@ -92,10 +94,13 @@ impl<S: Default + Send> Lender<S> {
         let samples = blocks.iter().flat_map(|block| records(block));
         let newest = samples.filter_map(|record| events.sample(&record).ok()?.1.origin.time).max();
         let due = self.waiting.partition_point(|(time, _)| Some(*time) <= newest);
+        model.follow_jits(Patience::None);
         for (time, bytes) in self.waiting.drain(..due) {
+            model.replay_jits(time);
             let moment = Clock::Timed.moment(Some(time), 0, FileOffset(0));
             records(&bytes).for_each(|record| _ = model.replay(&record, moment, events));
         }
+        model.replay_jits(newest.unwrap_or_default());
         model.settle();
         self.crew.library.catch_up(model);
 

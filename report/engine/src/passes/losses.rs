@@ -38,7 +38,7 @@ impl Visit<'_, '_> {
 
 impl Scene<'_> {
     /// A loss of no records just after each CPU's last sample before a loss. In a pipe, that sample may have been
-    /// in an earlier part, and the mark is then the first thing in this one.
+    /// in an earlier batch, and the mark is then the first thing in this one.
     pub fn beginnings_of_losses(&self) -> Vec<Loss> {
         let (batch, Index { metadata, model, tally }) = (self.batch, self.index);
         if tally.losses.is_empty() {

@@ -9,7 +9,7 @@ use crate::model::{BinaryId, ThreadName};
 use crate::resolve::{AddressCache, CodeAddress, Hit, StackEnd, Walker};
 use crate::tracepoints::{FunctionNames, TracepointSample};
 
-/// What a worker remembers from the first part of a recording to the last.
+/// What a worker remembers from the first batch to the last.
 #[derive(Default)]
 pub(super) struct Memory {
     walker: Walker,
@@ -42,7 +42,9 @@ pub struct Resolved<'a> {
 
 impl Memory {
     pub fn forget_unwind_rules(&mut self) {
+        let ends = std::mem::take(&mut self.walker.ends);
         self.walker = Walker::default();
+        self.walker.ends = ends;
     }
 
     pub fn report(&self, findings: &mut Findings, frames: &[Frame]) {
@@ -103,7 +105,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// A sample of a tracepoint, ready to print.
-    pub fn traced<'h>(&'h mut self, hit: &'h Hit<'h>) -> Option<TracepointSample<'h>> {
+    pub fn tracepoint<'h>(&'h mut self, hit: &'h Hit<'h>) -> Option<TracepointSample<'h>> {
         self.scene.printers.open(hit, self.scene.library, &mut self.memory.functions)
     }
 

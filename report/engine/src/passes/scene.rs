@@ -41,7 +41,7 @@ impl Needs {
     }
 }
 
-/// The recording as far as it has been read. A pipe is read in many parts, and each has a scene of its own.
+/// The recording as far as it has been read. A pipe is read in many batches, and each has a scene of its own.
 pub struct Scene<'a> {
     /// The events, threads and maps.
     pub index: &'a Index,

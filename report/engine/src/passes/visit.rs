@@ -34,7 +34,7 @@ pub trait Visitor: Sync {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ChunkNumber(pub usize);
 
-/// A worker during one part of a recording.
+/// A worker during one batch.
 pub(super) struct Hand<'a> {
     reader: SampleReader<'a>,
     pub resolver: Resolver<'a>,

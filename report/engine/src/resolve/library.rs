@@ -3,6 +3,8 @@
 mod handles;
 mod missing;
 
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::thread;
@@ -14,6 +16,7 @@ use perfpipe_symbols::{
     Image, ImageOffset, JitSearch, JitTrouble, KernelSymbols, LinkAddr, Missing, Search, Symbol, SymbolIndex,
     SymbolTable,
 };
+use perfpipe_system::cache;
 use perfpipe_unwind::{Architecture, FrameTables, Rule, Scratch};
 
 use super::jit::JitSymbols;
@@ -32,6 +35,7 @@ enum Loaded {
     Module {
         symbols: Arc<KernelSymbols>,
         name: Vec<u8>,
+        shift: u64,
     },
     /// The whole binary is one function.
     Function {
@@ -54,6 +58,8 @@ pub struct Library {
     demangle: bool,
     /// Whether inlined functions are frames of their own.
     pub inlines: bool,
+    /// Whether source files are shown with all their folders.
+    pub full_source_paths: bool,
     /// The build id of the host's kernel, if the header gives it.
     kernel_id: Option<BuildId>,
     host_kernel: SharedKernel,
@@ -73,7 +79,11 @@ impl Library {
             |id, own: &std::ffi::CStr| metadata.features.string(id).is_none_or(|text| text == own.to_bytes());
         search.same_kernel =
             agrees(FeatureId::OSRELEASE, here.release()) && agrees(FeatureId::ARCH, here.machine());
-        let kernel = metadata.features.build_ids().find(|entry| entry.path == b"[kernel.kallsyms]");
+        search.same_host = metadata.features.string(FeatureId::HOSTNAME) == Some(here.nodename().to_bytes());
+        let kernel =
+            metadata.features.build_ids().find(|it| it.path == cache::KERNEL || it.is_of_kernel_file());
+        search.recorded_vmlinux =
+            kernel.as_ref().filter(|it| it.is_of_kernel_file()).map(|it| it.path.clone());
         Library {
             jits: JitSearch {
                 symfs: search.symfs.clone(),
@@ -85,6 +95,7 @@ impl Library {
             demangle,
             guest_vmlinux: None,
             inlines: true,
+            full_source_paths: false,
             kernel_id: kernel.map(|entry| entry.id).filter(|id| !id.is_blank()),
             host_kernel: SharedKernel::default(),
             guest_kernel: SharedKernel::default(),
@@ -166,8 +177,39 @@ impl Library {
         architecture: Architecture,
         scratch: &mut Scratch,
     ) -> Option<Rule> {
+        if let Some((table, into)) = self.generated_table(model, place) {
+            return FrameTables::generated_rule(&table, into, architecture, scratch);
+        }
+        // A JIT may keep its jitdump in a buffer until it exits.
+        if let BinaryKind::Jit { pid, .. } = model.binary(place.binary?).kind
+            && model.is_recording()
+            && place.is_return
+        {
+            let mut code = [0; 5];
+            File::open(format!("/proc/{pid}/mem")).ok()?.read_exact_at(&mut code, place.offset.0).ok()?;
+            return perfpipe_unwind::trampoline(code, architecture);
+        }
         let (image, tables, address) = self.frame_tables(model, place, architecture)?;
         tables.rule(image, address, place.is_return, scratch)
+    }
+
+    /// The `.eh_frame` that a JIT gave for the function at a place, and how far into that the instruction is.
+    fn generated_table(&self, model: &Model, place: Place) -> Option<(Vec<u8>, u64)> {
+        let (id, instruction) =
+            (place.binary?, ImageOffset(place.offset.0.checked_sub(place.is_return.into())?));
+        match model.binary(id) {
+            &Binary { kind: BinaryKind::JitDump { number }, .. } => {
+                model.jit_dump(number).read().unwind_table_at(instruction)
+            }
+            binary if binary.is_injected() => {
+                self.loaded(model, id);
+                let image = self.image(id)?;
+                let into =
+                    image.address_at(instruction)?.0.checked_sub(image.section_range(".text")?.start.0)?;
+                Some((image.debug_section(".eh_frame")?.to_vec(), into))
+            }
+            _ => None,
+        }
     }
 
     /// The binary at a place, its tables, and the place as they know it.
@@ -293,24 +335,12 @@ impl Library {
         {
             return from_file().unwrap_or_else(|| self.load(model, id, binary));
         }
-        match self.load(model, id, binary) {
-            // A module that has been unloaded since is no longer in the list.
-            Ok(unlisted @ Loaded::Module { .. }) if unlisted.table().is_none() => {
-                from_file().unwrap_or(Ok(unlisted))
-            }
-            loaded => loaded.or_else(|missing| from_file().and_then(Result::ok).ok_or(missing)),
-        }
+        self.load(model, id, binary).or_else(|missing| from_file().and_then(Result::ok).ok_or(missing))
     }
 
     fn load(&self, model: &Model, id: BinaryId, binary: &Binary) -> Result<Loaded, Missing> {
         Ok(match binary.kind {
-            BinaryKind::File => Loaded::of_image(
-                match binary.inode {
-                    Some(inode) => self.search.image_by_inode(&binary.path, inode, model.mappers(id)),
-                    None => self.search.image_mapped_by(&binary.path, binary.build_id, model.mappers(id)),
-                }?,
-                binary,
-            ),
+            BinaryKind::File => Loaded::of_image(self.file(model, id, binary)?, binary),
             BinaryKind::Vdso { is_64_bit } => {
                 Loaded::of_image(self.search.vdso(binary.build_id, is_64_bit)?, binary)
             }
@@ -318,15 +348,15 @@ impl Library {
                 let (symbols, shift) = self.kernel(binary)?;
                 Loaded::Kernel { symbols, shift }
             }
-            BinaryKind::Module { .. } => {
+            BinaryKind::Module { start } => {
                 let is_its_kernel = |other: &&Binary| {
                     matches!(other.kind, BinaryKind::Kernel { .. }) && other.mode == binary.mode
                 };
-                // Each boot puts modules somewhere else, so a list from another one is of no use.
-                match self.kernel(model.binaries().iter().find(is_its_kernel).unwrap_or(binary))? {
-                    (symbols, 0) => Loaded::Module { symbols, name: binary.short_name() },
-                    _ => return Err(Missing::OtherKernel),
-                }
+                let (symbols, moved) =
+                    self.kernel(model.binaries().iter().find(is_its_kernel).unwrap_or(binary))?;
+                let name = binary.short_name();
+                let shift = symbols.shift_of_module(&name, start, binary.build_id, moved == 0)?;
+                Loaded::Module { symbols, name, shift }
             }
             BinaryKind::Generated { start } => {
                 Loaded::Function { start: LinkAddr(start.0), name: binary.path.clone() }
@@ -335,6 +365,19 @@ impl Library {
             BinaryKind::JitAmbiguous => return Err(Missing::Jit(JitTrouble::Ambiguous)),
             BinaryKind::Jit { .. } | BinaryKind::Nameless => Loaded::Nothing(None),
         })
+    }
+
+    fn file(&self, model: &Model, id: BinaryId, binary: &Binary) -> Result<Image, Missing> {
+        let (path, mappers) = (&binary.path[..], model.mappers(id));
+        match binary.inode {
+            Some(inode) if model.is_recording() || cache::without_deleted(path) != path => {
+                self.search.image_by_inode(path, inode.number, mappers)
+            }
+            _ if binary.build_id.is_some() => self.search.image_mapped_by(path, binary.build_id, mappers),
+            // With `--symfs`, the user vouches for the file.
+            _ if binary.is_unidentified && self.search.symfs.is_none() => Err(Missing::Unidentified),
+            inode => self.search.image_unless_changed(path, inode),
+        }
     }
 
     fn kernel(&self, binary: &Binary) -> Result<(Arc<KernelSymbols>, u64), Missing> {
@@ -361,15 +404,20 @@ impl Loaded {
     }
 
     fn inlined(&self, offset: ImageOffset, with_lines: bool) -> Option<Vec<perfpipe_symbols::SourceFrame>> {
-        let Loaded::Image(program) = self else { return None };
-        Some(program.image.inlined(program.image.address_at(offset)?, with_lines))
+        match self {
+            Loaded::Image(program) => {
+                Some(program.image.inlined(program.image.address_at(offset)?, with_lines))
+            }
+            Loaded::Jit(JitSymbols::Dump(dump)) if with_lines => Some(vec![dump.read().line_at(offset)?]),
+            _ => None,
+        }
     }
 
     fn table(&self) -> Option<&SymbolTable> {
         match self {
             Loaded::Image(program) => Some(program.image.symbols()),
             Loaded::Kernel { symbols, .. } => Some(symbols.core()),
-            Loaded::Module { symbols, name } => symbols.module(name),
+            Loaded::Module { symbols, name, .. } => symbols.module(name),
             Loaded::Function { .. } | Loaded::Jit(_) | Loaded::Nothing(_) => None,
         }
     }
@@ -389,7 +437,9 @@ impl Loaded {
         let address = match self {
             Loaded::Jit(symbols) => return symbols.find(offset),
             Loaded::Image(program) => program.image.address_at(offset)?,
-            Loaded::Kernel { shift, .. } => LinkAddr(offset.0.wrapping_add(*shift)),
+            Loaded::Kernel { shift, .. } | Loaded::Module { shift, .. } => {
+                LinkAddr(offset.0.wrapping_add(*shift))
+            }
             _ => LinkAddr(offset.0),
         };
         let symbol = match self {

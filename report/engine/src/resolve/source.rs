@@ -12,6 +12,8 @@ pub struct SourceLine {
     pub path: String,
     /// 0 for code that the compiler made up.
     pub number: u32,
+    /// The first line of the function that it is in, or 0 if that is not known.
+    pub function_start: u32,
 }
 
 impl SourceLine {
@@ -39,7 +41,8 @@ impl Source {
     /// `frames` are innermost first, and end with the real function.
     pub(super) fn new(mut frames: Vec<SourceFrame>, with_inlines: bool, demangled: bool) -> Source {
         let line = |frame: &SourceFrame| {
-            Some(SourceLine { path: printable(frame.file.as_ref()?).into(), number: frame.line.unwrap_or(0) })
+            let [number, function_start] = [frame.line, frame.function_start].map(|line| line.unwrap_or(0));
+            Some(SourceLine { path: printable(frame.file.as_ref()?).into(), number, function_start })
         };
         if !with_inlines {
             frames.truncate(1);

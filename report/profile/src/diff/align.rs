@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, bail, ensure};
 use foldhash::{HashMap, HashSet};
 use perfpipe_common::{BuildId, EventIndex};
-use perfpipe_engine::binary_in_made_up_name;
+use perfpipe_engine::{binary_in_made_up_name, without_kind_of_core};
 use regex::Regex;
 
 use crate::Profile;
@@ -143,11 +143,19 @@ fn functions_by_binary(profile: &Profile) -> BTreeMap<&str, BTreeSet<&str>> {
     binaries
 }
 
-/// The events to compare, and notes on the rest. Modifiers do not count: they follow the user's rights.
-pub fn pair_events(
-    profiles: [&Profile; 2],
-    names: &[String; 2],
-) -> Result<(Vec<[EventIndex; 2]>, Vec<String>)> {
+/// The events to compare.
+#[derive(Debug)]
+pub struct Pairing {
+    /// An event of each profile.
+    pub pairs: Vec<[EventIndex; 2]>,
+    /// On the events that are left out.
+    pub notes: Vec<String>,
+    /// The names of the only pair, if those count different things.
+    pub unlike: Option<[String; 2]>,
+}
+
+/// Modifiers do not count: they follow the user's rights.
+pub fn pair_events(profiles: [&Profile; 2], names: &[String; 2]) -> Result<Pairing> {
     let [mut before, mut after] = profiles.map(|profile| {
         let events = (0..).map(EventIndex).zip(&profile.events);
         events.filter(|(_, event)| !event.is_hidden && event.total.samples > 0).collect::<Vec<_>>()
@@ -159,7 +167,7 @@ pub fn pair_events(
         );
     }
     let (mut pairs, mut notes) = (Vec::new(), Vec::new());
-    for stem in [(|name| name) as fn(&str) -> &str, without_modifiers] {
+    for stem in [str::to_owned, |name: &str| without_modifiers(&without_kind_of_core(name)).to_owned()] {
         before.retain(|(index, event)| {
             let found = after.iter().position(|(_, other)| stem(&other.name) == stem(&event.name));
             pairs.extend(found.map(|position| [*index, after.remove(position).0]));
@@ -170,10 +178,12 @@ pub fn pair_events(
         let ([(old, was)], [(new, is)]) = (&before[..], &after[..]) else {
             bail!("{} and {} have no event in common: choose one with --event", names[0], names[1]);
         };
-        if was.name != folded::EVENT && is.name != folded::EVENT {
-            notes.push(format!("this compares {} with {}, which are different events", was.name, is.name));
-        }
-        return Ok((vec![[*old, *new]], notes));
+        // The two clocks both count nanoseconds on a CPU.
+        let is_clock = |name: &str| matches!(without_modifiers(name), "cpu-clock" | "task-clock");
+        let names = [was, is].map(|event| event.name.clone());
+        let are_alike =
+            names.iter().any(|name| name == folded::EVENT) || names.iter().all(|name| is_clock(name));
+        return Ok(Pairing { pairs: vec![[*old, *new]], notes, unlike: (!are_alike).then_some(names) });
     }
     for (events, name) in [before, after].into_iter().zip(names) {
         notes.extend(
@@ -183,7 +193,7 @@ pub fn pair_events(
         );
     }
     pairs.sort_unstable_by_key(|pair| pair[0].0);
-    Ok((pairs, notes))
+    Ok(Pairing { pairs, notes, unlike: None })
 }
 
 fn without_modifiers(name: &str) -> &str {

@@ -1,19 +1,18 @@
 //! Compares two profiles by function.
 
 mod align;
+mod measure;
 pub mod units;
 
-pub use align::{align, pair_events, spell_as_folded};
+pub use align::{Pairing, align, pair_events, spell_as_folded};
 use foldhash::HashMap;
+pub use measure::{Growth, Measure, STANDARD_ERRORS};
 use perfpipe_common::EventIndex;
 use perfpipe_engine::workers::{Workers, share_out};
 use perfpipe_engine::{EventSummary, Frame, Interner};
 
 use crate::folded::frame_name;
 use crate::{Profile, Weight, percent};
-
-/// A table has hundreds of rows, so at two standard errors some would always pass by chance.
-pub const STANDARD_ERRORS: f64 = 3.0;
 
 /// What makes a row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -34,6 +33,8 @@ pub struct Method {
     pub children: bool,
     /// A sample counts for the inlined function that it hit, as folded stacks have it.
     pub innermost: bool,
+    /// What growth and noise are about.
+    pub measure: Measure,
 }
 
 /// One event of each profile. Every pair of values is before, and then after.
@@ -43,6 +44,8 @@ pub struct Comparison<'a> {
     pub events: [&'a EventSummary; 2],
     /// In the order of their names.
     pub rows: Vec<Change>,
+    /// All that passes the filters. It has no names.
+    pub total: Change,
 }
 
 /// One row, before and after.
@@ -54,8 +57,8 @@ pub struct Change {
     pub weights: [Weight; 2],
     /// In percent of the event's period.
     pub shares: [f64; 2],
-    /// How far the share may move by chance, in points of percent.
-    pub margin: f64,
+    /// By the method's measure.
+    pub growth: Growth,
 }
 
 impl Change {
@@ -64,23 +67,11 @@ impl Change {
         self.shares[1] - self.shares[0]
     }
 
-    /// Whether chance could explain that.
-    pub fn is_noise(&self) -> bool {
-        self.delta().abs() <= self.margin
-    }
-
     /// Of the periods themselves, not of the shares.
     pub fn ratio(&self) -> Option<f64> {
         let [before, after] = self.weights.map(|weight| weight.period as f64);
         (before > 0.0).then(|| after / before)
     }
-}
-
-/// By how many points of percent two shares of these totals may differ by chance: a two-proportion z-test.
-pub fn margin(shares: [f64; 2], samples: [u64; 2]) -> f64 {
-    let [before, after] = samples.map(|samples| samples.max(1) as f64);
-    let pooled = (shares[0] * before + shares[1] * after) / (before + after);
-    STANDARD_ERRORS * (pooled * (100.0 - pooled) * (1.0 / before + 1.0 / after)).max(0.0).sqrt()
 }
 
 /// The profiles must have been through [`align`]. Rows come in the order of their names.
@@ -111,21 +102,29 @@ pub fn compare<'a>(
         }
     }
 
+    let all = [0, 1].map(|side| {
+        let stacks = profiles[side].stacks().map(|(stack, _)| stack);
+        let of_event = stacks.filter(|stack| profiles[side].context(stack.context).event == events[side]);
+        crate::sum(of_event.map(|stack| stack.weight))
+    });
     let events = [0, 1].map(|side| &profiles[side].events[events[side].0 as usize]);
-    let change = |((command, place), weights): ((u32, u32), [Weight; 2])| {
+    let totals = events.map(|event| event.total);
+    let change = |names, weights: [Weight; 2]| {
+        let shares = [0, 1].map(|side| percent(weights[side].period, totals[side].period));
+        Change { names, weights, shares, growth: method.measure.growth(weights, totals) }
+    };
+    let row = |((command, place), weights): ((u32, u32), [Weight; 2])| {
         let (binary, function) = &places.values()[place as usize];
         let name = |key: &Key| match key {
             Key::Comm => commands.values()[command as usize].cloned(),
             Key::Dso => binary.map(str::to_owned),
             Key::Sym => function.clone(),
         };
-        let shares = [0, 1].map(|side| percent(weights[side].period, events[side].total.period));
-        let margin = margin(shares, events.map(|event| event.total.samples));
-        Change { names: method.keys.iter().filter_map(name).collect(), weights, shares, margin }
+        change(method.keys.iter().filter_map(name).collect(), weights)
     };
-    let mut rows: Vec<Change> = weights.into_iter().map(change).collect();
+    let mut rows: Vec<Change> = weights.into_iter().map(row).collect();
     rows.sort_unstable_by(|a, b| a.names.cmp(&b.names));
-    Comparison { events, rows }
+    Comparison { events, rows, total: change(Vec::new(), all) }
 }
 
 /// The weight of each command and place. A key may come more than once.

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use perfpipe_common::event_names::{OFF_CPU_SWITCHES, OFF_CPU_TIME};
 use perfpipe_common::{EventIndex, EventTable, Tid};
-use perfpipe_engine::{Hit, Unit};
+use perfpipe_engine::{Hit, JoinedEvents, Unit};
 
 #[derive(Clone, Debug)]
 pub struct Roles {
@@ -35,13 +35,16 @@ impl Roles {
         let counting = |unit| {
             events.iter().filter(move |(_, event)| Unit::of(&event.attr) == unit).map(|(index, _)| index)
         };
-        if let Some(clock) = counting(Unit::Nanoseconds).next() {
-            return Ok(Some(Roles { running: vec![clock], ..roles(waiting) }));
+        // Each kind of core may have an event of its own.
+        let joined = JoinedEvents::of(events);
+        let of_every_kind = |unit| {
+            let first = counting(unit).next().map(|first| joined.leader(first));
+            Vec::from_iter(counting(unit).filter(|&event| Some(joined.leader(event)) == first))
+        };
+        let (clocks, running) = (of_every_kind(Unit::Nanoseconds), of_every_kind(Unit::Cycles));
+        if !clocks.is_empty() {
+            return Ok(Some(Roles { running: clocks, ..roles(waiting) }));
         }
-        // Each kind of core has an event of its own, which the upper half of the config names.
-        let mut running: Vec<_> = counting(Unit::Cycles).collect();
-        running.sort_by_key(|&index| events[index].attr.config);
-        running.dedup_by_key(|index| events[*index].attr.config);
         ensure!(
             !running.is_empty() && switches.is_some(),
             "--wall-clock finds no event that tells CPU time: record with -e cpu-clock"

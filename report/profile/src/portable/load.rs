@@ -36,7 +36,7 @@ pub fn load(mut stored: stored::Profile, dimensions: Dimensions, options: &Optio
         !dimensions.labels && stored.groups.iter().any(|group| !group.context.labels.is_empty());
     if has_spare_labels || (!dimensions.lines && stored.frames.iter().any(|frame| frame.line.is_some())) {
         stored.retain_labels(|_| dimensions.labels);
-        stored.frames.iter_mut().for_each(|frame| _ = frame.line.take_if(|_| !dimensions.lines));
+        stored.frames.iter_mut().filter(|_| !dimensions.lines).for_each(stored::Frame::forget_line);
         let mut sum = Sum::default();
         sum.add(stored);
         stored = sum.finish();
@@ -75,14 +75,14 @@ pub fn load(mut stored: stored::Profile, dimensions: Dimensions, options: &Optio
             .as_deref()
             .or(frame.module.is_none().then_some(Module::UNKNOWN))
             .map(str::to_owned),
-        address: frame.offset,
+        address: if frame.function.is_none() { frame.start } else { 0 },
         mode: Misc(frame.mode.into()).cpu_mode(),
         kind: if frame.is_inlined { FrameKind::Inlined } else { FrameKind::Native },
         exact: None,
-        line: frame
-            .line
-            .as_ref()
-            .map(|(path, number)| Box::new(SourceLine { path: path.to_string(), number: *number })),
+        line: frame.line.as_ref().map(|(path, number)| {
+            let function_start = frame.function.as_ref().and(frame.start.try_into().ok()).unwrap_or(0);
+            Box::new(SourceLine { path: path.to_string(), number: *number, function_start })
+        }),
     };
     let context = |stored::Group { context, .. }: &stored::Group| Context {
         event: EventIndex(context.event),
@@ -110,6 +110,7 @@ pub fn load(mut stored: stored::Profile, dimensions: Dimensions, options: &Optio
         contexts: stored.groups.iter().map(context).collect(),
         buckets: StackTable::reduce(tables, options.workers),
         warnings: warnings(&stored),
+        full_source_paths: options.full_source_paths,
         ..Profile::default()
     };
     profile.recount();

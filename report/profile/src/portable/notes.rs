@@ -4,7 +4,9 @@ use std::cmp::Reverse;
 
 use perfpipe_common::profile::{Counted, Note, Origin, Profile};
 use perfpipe_engine::model::Binary;
-use perfpipe_engine::{Diagnostic, Findings, Index, Library, Module, StackEnd, StackFlaw, WhyUnnamed, share};
+use perfpipe_engine::{
+    Diagnostic, Findings, Index, Library, Module, StackEnd, StackFlaw, WhyUnnamed, matters, share,
+};
 
 /// Of each kind, so many get a line. The rest are counted.
 const LISTED: usize = 5;
@@ -62,7 +64,11 @@ pub fn warnings(profile: &Profile) -> Vec<Diagnostic> {
     let samples = profile.samples();
     for counted in [Counted::Nothing, Counted::Stacks, Counted::Samples] {
         let is_notable = |(note, count): &&(Note, u64)| {
-            note.counted == counted && *count >= (samples / 100).saturating_mul(note.least_percent.into())
+            // Callers that have no names are not counted.
+            let is_uncounted = counted == Counted::Nothing || *count == 0;
+            note.counted == counted
+                && (is_uncounted || matters(*count, samples))
+                && *count >= (samples / 100).saturating_mul(note.least_percent.into())
         };
         let mut notes: Vec<_> = profile.notes.iter().filter(is_notable).collect();
         notes.sort_by_key(|(_, count)| Reverse(*count));

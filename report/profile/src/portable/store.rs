@@ -1,14 +1,14 @@
 //! From a profile to its stored form.
 
 use perfpipe_common::profile::{
-    self as stored, Counted, Fingerprint, Group, Note, Origin, Row, Slice, Sum, Text,
+    self as stored, Counted, Fingerprint, Group, Note, Origin, Row, Shard, Sum, Text,
 };
 use perfpipe_engine::{Frame, Module};
 
 use crate::{Context, Profile};
 
 /// It has no origin yet unless it came from a recording.
-pub fn store(profile: &Profile, slice: Slice) -> stored::Profile {
+pub fn store(profile: &Profile, slice: Shard) -> stored::Profile {
     let provenance = profile.provenance.as_ref();
     // The frames that say why a thread waited have a module that no binary stands for.
     let mut modules = provenance.map(|provenance| provenance.modules.clone()).unwrap_or_default();
@@ -16,10 +16,11 @@ pub fn store(profile: &Profile, slice: Slice) -> stored::Profile {
     let frame = |frame: &Frame| stored::Frame {
         module: frame.module.map(|module| module.0),
         function: frame.function.as_deref().filter(|&name| name != Module::UNKNOWN).map(Text::from),
-        offset: frame
-            .module
-            .filter(|module| frame.function.is_none() && modules[module.0 as usize].1)
-            .map_or(0, |_| frame.address),
+        start: match (&frame.function, frame.module) {
+            (Some(_), _) => frame.line.as_ref().map_or(0, |line| line.function_start.into()),
+            (None, Some(module)) if modules[module.0 as usize].1 => frame.address,
+            (None, _) => 0,
+        },
         mode: frame.mode as u8,
         is_inlined: frame.is_inlined(),
         line: frame.line.as_ref().map(|line| (line.path.as_str().into(), line.number)),

@@ -8,7 +8,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -33,7 +32,6 @@ struct Worker {
 
 /// Fills `bundle`, and gives a sentence for each thing that it lacks.
 pub fn gather(engine: Engine, bundle: &mut Bundle<'_>) -> Result<Vec<String>> {
-    let any_owner = engine.input.trusts_any_owner;
     let Outcome { index, library, harvest } = engine.fold(Needs::naming(Naming::Some), &ResolveAll)?;
     let own = harvest.states;
     let binaries = index.model.binaries();
@@ -61,7 +59,7 @@ pub fn gather(engine: Engine, bundle: &mut Bundle<'_>) -> Result<Vec<String>> {
     let with_dumps: BTreeSet<_> =
         own.iter().flat_map(|worker| &worker.binaries).copied().chain(dumps.map(|(id, _)| id)).collect();
     for (name, place) in with_dumps.into_iter().flat_map(|id| library.jit_files(&index.model, id)) {
-        match read_jit_file(&place, any_owner) {
+        match read_jit_file(&place) {
             Ok(bytes) => bundle.add(&name, &bytes).context(CANNOT_WRITE)?,
             Err(error) => lacks.push(format!("{} is not in the archive: {error}", printable_path(&place))),
         }
@@ -101,14 +99,12 @@ impl Visitor for ResolveAll {
     }
 }
 
-/// Unpacking makes a file the user's own, so one that report would not trust must not get in.
-fn read_jit_file(place: &Path, any_owner: bool) -> io::Result<Bytes> {
-    let file = place.symlink_metadata()?;
-    let is_trusted = any_owner || [0, rustix::process::geteuid().as_raw()].contains(&file.uid());
-    if file.is_file() && is_trusted {
+/// Unpacking makes a file the user's own, so only those that report has trusted come here.
+fn read_jit_file(place: &Path) -> io::Result<Bytes> {
+    if place.symlink_metadata()?.is_file() {
         Bytes::map(place)
     } else {
-        Err(io::Error::other("it is another user's, or not a regular file"))
+        Err(io::Error::other("it is not a regular file"))
     }
 }
 

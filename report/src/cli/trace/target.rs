@@ -2,10 +2,13 @@
 
 use std::ffi::OsString;
 use std::fs;
+use std::os::unix::process::parent_id;
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 use clap::Args;
 use perfpipe_common::{Pid, Tid};
+use perfpipe_system::family;
 use perfpipe_tools::Cpus;
 use perfpipe_tools::trace::{Abi, FaultKind, Options, Tasks};
 
@@ -41,6 +44,9 @@ pub struct TargetArgs {
     /// Leave out the threads and children that start later
     #[arg(long, conflicts_with = "input")]
     no_inherit: bool,
+    /// Leave out the processes that the target has started or will start
+    #[arg(long, conflicts_with = "input")]
+    no_descendants: bool,
     /// Start after so many milliseconds
     #[arg(short = 'D', long, value_name = "MS", conflicts_with = "input")]
     delay: Option<u32>,
@@ -68,7 +74,7 @@ impl TargetArgs {
         let mut left_out: Vec<Pid> = self.filter_pids.iter().copied().map(Pid).collect();
         if self.may_include_us() {
             left_out.push(Pid(std::process::id() as i32));
-            left_out.extend(relays());
+            left_out.extend(relays().into_iter().filter(|relay| !self.pid.contains(&relay.0)));
         }
         Tasks { left_out, ..Tasks::default() }
     }
@@ -76,7 +82,10 @@ impl TargetArgs {
     fn may_include_us(&self) -> bool {
         let names_tasks = !self.pid.is_empty() || !self.tid.is_empty();
         let is_wide = self.all_cpus || self.cpu.is_some() || self.cgroup.is_some() || self.command.is_empty();
-        self.uid.is_some() || (is_wide && !names_tasks)
+        let (named, parent) = (Vec::from_iter(self.pid.iter().copied().map(Pid)), Pid(parent_id() as i32));
+        let names_ancestor =
+            named.contains(&parent) || family::descendants(Path::new("/proc"), &named).contains(&parent);
+        self.uid.is_some() || (is_wide && !names_tasks) || names_ancestor
     }
 
     /// The recorder's flags for the target.
@@ -92,7 +101,11 @@ impl TargetArgs {
             ("mmap-pages", self.mmap_pages.clone()),
         ];
         let settings = settings.into_iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", value?)));
-        let switches = [("--all-cpus", self.all_cpus), ("--no-inherit", self.no_inherit)];
+        let switches = [
+            ("--all-cpus", self.all_cpus),
+            ("--no-inherit", self.no_inherit),
+            ("--no-descendants", self.no_descendants),
+        ];
         let switches = switches.into_iter().filter(|(_, is_on)| *is_on).map(|(flag, _)| flag.to_owned());
         settings.chain(switches).map(OsString::from).collect()
     }

@@ -39,6 +39,8 @@ pub struct SourceFrame {
     pub file: Option<Vec<u8>>,
     /// In the innermost frame that of the address, and in the others that of the call.
     pub line: Option<u32>,
+    /// The line that the function is declared at.
+    pub function_start: Option<u32>,
 }
 
 /// The debug information of one binary.
@@ -128,11 +130,8 @@ impl<'a> Lookup<'a> {
         let line_only = |index| {
             let lines = self.lines(index)?;
             let (file, line) = lines.at(address)?;
-            Some(vec![SourceFrame {
-                function: None,
-                file: lines.file(file),
-                line: (line > 0).then_some(line),
-            }])
+            let line = (line > 0).then_some(line);
+            Some(vec![SourceFrame { file: lines.file(file), line, ..SourceFrame::default() }])
         };
         in_function.or_else(|| units().filter(|_| with_lines).find_map(line_only)).unwrap_or_default()
     }
@@ -152,8 +151,10 @@ impl<'a> Lookup<'a> {
         let lines = with_lines.then(|| self.lines(index)).flatten();
         let (mut file, mut line) = lines.and_then(|lines| lines.at(address)).unzip();
         let frames = body.scopes_at(address).map(|scope| {
+            let declared = self.sound(self.declaration(units, own, scope.entry)).unwrap_or_default();
             let frame = SourceFrame {
-                function: self.sound(self.name(units, own, scope.entry)).flatten(),
+                function: declared.function,
+                function_start: declared.function_start.filter(|_| with_lines),
                 file: lines.and_then(|lines| lines.file(file?)),
                 line: line.filter(|&line| with_lines && line > 0),
             };
@@ -196,21 +197,28 @@ impl<'a> Lookup<'a> {
         self.info.tables[index.0].lines.get_or_init(|| self.sound(read())?.map(Box::new)).as_deref()
     }
 
-    fn name(
+    /// The name and the first line of a function, which may be in the entries that its own refers to.
+    fn declaration(
         self,
         mut units: &'a Units,
         mut index: UnitIndex,
         mut offset: UnitOffset,
-    ) -> Result<Option<Vec<u8>>, Damaged> {
-        let (mut unit, mut plain) = (units.get(index)?, None);
+    ) -> Result<SourceFrame, Damaged> {
+        let (mut unit, mut plain, mut function_start) = (units.get(index)?, None, None);
+        let declared = |name: Option<&[u8]>, function_start| SourceFrame {
+            function: name.map(<[u8]>::to_vec),
+            function_start,
+            ..SourceFrame::default()
+        };
         for _ in 0..MOST_REFERENCES {
-            let mut origin = None;
+            let (mut origin, mut linkage) = (None, None);
             for attribute in unit.raw.entry(offset)?.attrs() {
                 match attribute.name() {
                     gimli::DW_AT_linkage_name | gimli::DW_AT_MIPS_linkage_name => {
-                        if let Some(name) = self.text(&unit, attribute.value())? {
-                            return Ok(Some(name.to_vec()));
-                        }
+                        linkage = linkage.or(self.text(&unit, attribute.value())?)
+                    }
+                    gimli::DW_AT_decl_line if function_start.is_none() => {
+                        function_start = attribute.udata_value().and_then(|line| line.try_into().ok())
                     }
                     gimli::DW_AT_name if plain.is_none() => plain = self.text(&unit, attribute.value())?,
                     gimli::DW_AT_abstract_origin | gimli::DW_AT_specification => {
@@ -218,6 +226,9 @@ impl<'a> Lookup<'a> {
                     }
                     _ => {}
                 }
+            }
+            if linkage.is_some() {
+                return Ok(declared(linkage, function_start));
             }
             let elsewhere = match origin {
                 Some(Value::UnitRef(next)) => {
@@ -228,7 +239,7 @@ impl<'a> Lookup<'a> {
                 Some(Value::DebugInfoRefSup(next)) => self.supplement().map(|units| (units, next)),
                 _ => None,
             };
-            let Some((holder, next)) = elsewhere else { return Ok(plain.map(<[u8]>::to_vec)) };
+            let Some((holder, next)) = elsewhere else { return Ok(declared(plain, function_start)) };
             units = holder;
             (index, offset) = units.holding(next).ok_or(Damaged)?;
             unit = units.get(index)?;

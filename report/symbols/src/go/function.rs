@@ -14,6 +14,7 @@ const FILES: usize = 16;
 const LINES: usize = 20;
 const RUN_COUNT: usize = 24;
 const UNIT: usize = 28;
+const START_LINE: usize = 32;
 /// Positions in the two lists that follow the fields: one of further runs, and one of other data.
 const INLINED_RUNS: usize = 2;
 const INLINED_LIST: usize = 3;
@@ -43,6 +44,7 @@ pub struct GoFunction<'a> {
 struct InlinedCall {
     name: u32,
     site: LinkAddr,
+    start_line: Option<u32>,
 }
 
 impl<'a> GoFunction<'a> {
@@ -93,7 +95,8 @@ impl<'a> GoFunction<'a> {
     /// Innermost first. `None` for code without lines, such as C that Go's linker has put among its own.
     pub(crate) fn frames(&self, mut address: LinkAddr, with_lines: bool) -> Option<Vec<SourceFrame>> {
         self.runs(LINES)?;
-        let frame = |name, address| SourceFrame {
+        let frame = |name, address, start_line: Option<u32>| SourceFrame {
+            function_start: start_line.filter(|_| with_lines && self.tables.layout >= Layout::Go120),
             function: text(&self.tables.names, name),
             file: with_lines.then(|| self.file(address)).flatten(),
             line: with_lines.then(|| self.line(address)).flatten(),
@@ -101,10 +104,10 @@ impl<'a> GoFunction<'a> {
         let mut frames = Vec::new();
         while let Some(index) = self.inlined_index(address) {
             let call = self.inlined_call(self.tables.inlined.as_ref()?, index)?;
-            frames.push(frame(call.name, address));
+            frames.push(frame(call.name, address, call.start_line));
             address = Some(call.site).filter(|_| frames.len() <= DEEPEST)?;
         }
-        frames.push(frame(self.name_offset()?, address));
+        frames.push(frame(self.name_offset()?, address, u32_at(self.fields, START_LINE)));
         Some(frames)
     }
 
@@ -148,7 +151,8 @@ impl<'a> GoFunction<'a> {
         let list = data.get(self.inlined_list()?.checked_sub(*first)?.try_into().ok()?..)?;
         let fields = list.get(index.checked_mul(size)? + name_at..)?;
         let site = LinkAddr(self.start.0.checked_add(u32_at(fields, 4)?.into())?);
-        Some(InlinedCall { name: u32_at(fields, 0)?, site }).filter(|_| site < self.limit)
+        Some(InlinedCall { name: u32_at(fields, 0)?, site, start_line: u32_at(fields, 8) })
+            .filter(|_| site < self.limit)
     }
 
     fn runs(&self, field: usize) -> Option<Runs<'a>> {

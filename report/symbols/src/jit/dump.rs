@@ -3,14 +3,15 @@
 //! A function is known by the place of its code in the file, which stays the same when it moves.
 
 use std::io::{BufReader, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use foldhash::HashMap;
 use perfpipe_common::{ByteOrder, Cursor, Timestamp, VirtAddr};
 
-use super::{Functions, JitFile, JitProcess, JitSearch, JitTrouble, LONGEST_NAME};
-use crate::{ImageOffset, LinkAddr, MachineCode, Processor, Symbol, SymbolIndex};
+use super::{Functions, JitFile, JitProcess, JitSearch, JitTrouble, LONGEST_NAME, lines};
+use crate::{ImageOffset, LinkAddr, MachineCode, Processor, SourceFrame, Symbol, SymbolIndex};
 
 const FILE_HEADER: usize = 40;
 const RECORD_HEADER: usize = 16;
@@ -18,6 +19,14 @@ const RECORD_HEADER: usize = 16;
 const LOAD_FIELDS: u64 = 40;
 const CODE_LOAD: u32 = 0;
 const CODE_MOVE: u32 = 1;
+const LINE_TABLE: u32 = 2;
+const UNWIND_TABLE: u32 = 4;
+/// What V8 pads its header with. It counts the addresses of its lines from the start of an ELF file that has the code
+/// after its header, as older versions of `perf inject` made them.
+const V8_PADDING: u32 = 0xdead_beef;
+const V8_BIAS: u64 = 0x40;
+/// A larger table of one function is not read.
+const LARGEST_TABLE: u64 = 16 << 20;
 /// The times count processor cycles.
 const FLAG_ARCH_TIMESTAMP: u64 = 1;
 
@@ -55,6 +64,11 @@ pub struct JitDump {
     /// The function that last came to start at each address. Moves are matched by this, because not every
     /// JIT numbers its functions.
     by_address: HashMap<VirtAddr, SymbolIndex>,
+    /// Where the tables of each function are in the file, by the kind of their record.
+    tables: HashMap<(u32, u32), Range<u64>>,
+    /// Tables of lines that wait for their function, by its address. Threads of a JIT write in turns.
+    early_lines: HashMap<VirtAddr, Range<u64>>,
+    line_bias: u64,
 }
 
 impl JitDump {
@@ -71,6 +85,9 @@ impl JitDump {
             ends: Vec::new(),
             loaded_at: Vec::new(),
             by_address: HashMap::default(),
+            tables: HashMap::default(),
+            early_lines: HashMap::default(),
+            line_bias: 0,
         }
     }
 
@@ -138,6 +155,30 @@ impl JitDump {
         Ok(Some(MachineCode { processor: self.processor, start: LinkAddr(address.0), bytes }))
     }
 
+    /// The line of source that the code at `offset` was made of.
+    pub fn line_at(&self, offset: ImageOffset) -> Option<SourceFrame> {
+        let (table, into) = self.table(LINE_TABLE, offset)?;
+        lines::line_at(Cursor::new(&table, self.order?), into, self.line_bias)
+    }
+
+    /// The `.eh_frame` of the function at `offset`, and how far into that function the offset is.
+    pub fn unwind_table_at(&self, offset: ImageOffset) -> Option<(Vec<u8>, u64)> {
+        let (table, into) = self.table(UNWIND_TABLE, offset)?;
+        let mut fields = Cursor::new(&table, self.order.filter(|&order| order == ByteOrder::Little)?);
+        // An index of the entries follows them.
+        let (size, index_size, _mapped_size) = (fields.u64()?, fields.u64()?, fields.u64()?);
+        Some((fields.bytes(size.checked_sub(index_size)?)?.to_vec(), into))
+    }
+
+    fn table(&self, kind: u32, offset: ImageOffset) -> Option<(Vec<u8>, u64)> {
+        let function = self.function_at(offset)?;
+        let place =
+            self.tables.get(&(kind, function.index.0)).filter(|it| it.end - it.start <= LARGEST_TABLE)?;
+        let mut table = vec![0; (place.end - place.start) as usize];
+        self.file.as_ref()?.open().ok()?.read_exact_at(&mut table, place.start).ok()?;
+        Some((table, offset.0 - function.start.0))
+    }
+
     fn read_records(&mut self, changes: &mut Vec<CodeChange>) -> Result<(), JitTrouble> {
         let mut file = self.file.as_ref().ok_or(JitTrouble::NoDump)?.open()?;
         let length = file.metadata()?.len();
@@ -165,10 +206,17 @@ impl JitDump {
             if size > left {
                 return Err(JitTrouble::CutShort);
             }
-            let wanted = if kind <= CODE_MOVE { body_size.min(LOAD_FIELDS + LONGEST_NAME) } else { 0 };
+            let wanted = body_size.min(if kind <= CODE_MOVE { LOAD_FIELDS + LONGEST_NAME } else { 8 });
             body.resize(wanted as usize, 0);
             reader.read_exact(&mut body)?;
             reader.seek_relative((body_size - wanted) as i64)?;
+            let place = self.position + RECORD_HEADER as u64..self.position + size;
+            match (kind, Cursor::new(&body, order).u64()) {
+                (LINE_TABLE, Some(start)) => _ = self.early_lines.insert(VirtAddr(start), place),
+                // It names no function, and is for the next.
+                (UNWIND_TABLE, _) => _ = self.tables.insert((kind, self.ends.len() as u32), place),
+                _ => {}
+            }
             changes.extend(match kind {
                 CODE_LOAD => self.load(Cursor::new(&body, order), time, self.position + size),
                 CODE_MOVE => self.relocate(Cursor::new(&body, order), time),
@@ -189,6 +237,7 @@ impl JitDump {
         let machine = Cursor::new(header.get(12..)?, order).u32()?;
         self.processor =
             machine.try_into().map_or(Processor::Other, |number| Processor::of(object::elf::Machine(number)));
+        self.line_bias = if Cursor::new(header.get(16..)?, order).u32()? == V8_PADDING { V8_BIAS } else { 0 };
         self.counts_cycles = Cursor::new(header.get(32..)?, order).u64()? & FLAG_ARCH_TIMESTAMP != 0;
         (self.position, self.order) = (size.into(), Some(order));
         self.order
@@ -201,9 +250,12 @@ impl JitDump {
         let in_file = self.position + RECORD_HEADER as u64 + LOAD_FIELDS + name.len() as u64 + 1;
         // A JIT may leave the code out, and still no two functions can share an offset.
         let code = in_file.max(self.ends.last().map_or(0, |end| end + 1));
+        let number = self.ends.len() as u32;
         if size == 0 || size > u32::MAX.into() {
+            self.tables.remove(&(UNWIND_TABLE, number));
             return None;
         }
+        self.tables.extend(self.early_lines.remove(&start).map(|place| ((LINE_TABLE, number), place)));
         self.ends.push(code + size);
         self.loaded_at.push((code == in_file && code + size <= record_end).then_some(start));
         self.by_address.insert(start, self.functions.push(code, name));

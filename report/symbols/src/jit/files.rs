@@ -2,10 +2,10 @@
 
 use std::fs::{self, File, Metadata};
 use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use perfpipe_common::{Pid, VirtAddr};
+use perfpipe_common::{Pid, Uid, VirtAddr};
 use perfpipe_system::trust;
 use rustix::fs::{Mode, OFlags};
 
@@ -29,6 +29,8 @@ pub struct JitProcess {
     pub pid: Pid,
     /// Addresses that it mapped, which tell it from a later owner of its pid.
     pub landmarks: [VirtAddr; 2],
+    /// Who it ran as, if the recording says.
+    pub user: Option<Uid>,
 }
 
 /// A file that was found.
@@ -41,6 +43,8 @@ pub struct JitFile {
     /// A path through `/proc` ends with its process, which may write until then. Others hold no descriptor.
     kept_open: Option<File>,
     any_owner: bool,
+    /// The process's own, who decides what its code is anyway.
+    user: Option<Uid>,
 }
 
 impl JitSearch {
@@ -92,7 +96,12 @@ impl JitSearch {
         if found.symlink_metadata().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
             return None;
         }
-        let mut file = JitFile { recorded, found, kept_open: None, any_owner: self.any_owner };
+        let is_foreign = found.symlink_metadata().is_ok_and(|file| trust::is_foreign(&file));
+        let runs_as = || {
+            (is_foreign && self.sees_processes() && has_mapped(process)).then(|| trust::user_of(process.pid))
+        };
+        let user = process.user.or_else(|| runs_as()?);
+        let mut file = JitFile { recorded, found, kept_open: None, any_owner: self.any_owner, user };
         if file.found.starts_with("/proc") {
             file.kept_open = file.open().ok();
         }
@@ -101,6 +110,15 @@ impl JitSearch {
 }
 
 impl JitFile {
+    /// Whether it is empty or lacks its last newline, as while its writer holds the rest in a buffer.
+    pub fn ends_within_line(&self) -> bool {
+        let last_byte = |file: File| {
+            let mut byte = [0];
+            file.read_exact_at(&mut byte, file.metadata().ok()?.len().checked_sub(1)?).ok().map(|()| byte[0])
+        };
+        self.open().is_ok_and(|file| last_byte(file) != Some(b'\n'))
+    }
+
     /// What is not a plain file is not even opened, because opening can block or have effects.
     pub(super) fn open(&self) -> Result<File, JitTrouble> {
         if let Some(file) = &self.kept_open {
@@ -116,7 +134,7 @@ impl JitFile {
     fn check(&self, file: &Metadata) -> Result<(), JitTrouble> {
         if !file.is_file() {
             Err(JitTrouble::NotRegular)
-        } else if self.any_owner || !trust::is_foreign(file) {
+        } else if self.any_owner || !trust::is_foreign(file) || self.user == Some(Uid(file.uid())) {
             Ok(())
         } else {
             Err(JitTrouble::OtherOwner)

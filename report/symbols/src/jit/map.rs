@@ -179,7 +179,7 @@ mod tests {
         fs::create_dir(root.path().join("tmp")).unwrap();
         let search = JitSearch { symfs: Some(root.path().into()), ..JitSearch::default() };
         let mut map = PerfMap::default();
-        map.add(&search, JitProcess { pid: Pid(7), landmarks: [VirtAddr(0); 2] });
+        map.add(&search, JitProcess { pid: Pid(7), landmarks: [VirtAddr(0); 2], user: None });
         assert_eq!(map.trouble(), Some(&JitTrouble::NoMap));
         for (text, name) in
             [("10 8 cu", "cu"), ("10 8 cut\n", "cut"), ("10 8 anew\n20 8 b\n", "anew"), ("10 8 c\n", "c")]

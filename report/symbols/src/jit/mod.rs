@@ -4,6 +4,7 @@
 
 mod dump;
 mod files;
+mod lines;
 mod map;
 
 pub use dump::{CodeChange, JitDump};
@@ -29,7 +30,7 @@ pub enum JitTrouble {
     #[error("the file was not found; put it back, or beneath the folder of --symfs")]
     NoDump,
     /// The file cannot be trusted.
-    #[error("the file belongs to another user: pass -f to read it anyway")]
+    #[error("the file belongs neither to you nor to the process's user: pass -f to read it anyway")]
     OtherOwner,
     /// It is not opened, because that could block or lead elsewhere.
     #[error("it is a symlink, a FIFO, a device or a folder; put the JIT's own file there")]

@@ -39,7 +39,9 @@ fn names_alone_are_the_same_names() {
     let image = shop.app();
     for address in shop.addresses("app") {
         let mut expected = image.inlined(address, true);
-        expected.iter_mut().for_each(|frame| (frame.file, frame.line) = (None, None));
+        expected
+            .iter_mut()
+            .for_each(|frame| (frame.file, frame.line, frame.function_start) = (None, None, None));
         assert_eq!(image.inlined(address, false), expected);
     }
     assert_eq!(image.inlined(LinkAddr(8), true), [], "discarded code");

@@ -1,5 +1,6 @@
 //! Writes the tables and summaries in perf's columns.
 
+use perfpipe_engine::padding::left_aligned;
 use std::io::{Result, Write};
 
 use super::Report;
@@ -73,9 +74,10 @@ impl<W: Write> Text<'_, W> {
                 Some((name, into)) => format!("{name}+{into:x}"),
                 None => format!("{:#x}", object.unwrap_or(site).0),
             };
+            let name = left_aligned(&name, 34);
             writeln!(
                 self.out,
-                " {name:<34} | {allocated:>9}/{:<5} | {requested:>9}/{:<5} | {hits:>8} | {ping_pongs:>9} | {:>6.3}%",
+                " {name} | {allocated:>9}/{:<5} | {requested:>9}/{:<5} | {hits:>8} | {ping_pongs:>9} | {:>6.3}%",
                 allocated / hits,
                 requested / hits,
                 fragmentation(requested, allocated)

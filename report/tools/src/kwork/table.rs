@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use anyhow::Result;
 use perfpipe_common::Metadata;
-use perfpipe_engine::writing::Append;
+use perfpipe_engine::padding::{Append, left_aligned};
 use serde_json::{Value, json};
 
 use super::Options;
@@ -113,7 +113,7 @@ impl<'a> Table<'a> {
             "Kwork Name", "Count"
         ));
         for (work, durations) in rows {
-            out.put(format!("  {:30} | {:04} | ", work.label, work.cpu.0));
+            out.put(format!("  {} | {:04} | ", left_aligned(&work.label, 30), work.cpu.0));
             out.milliseconds(key.of(durations), 10).put(" ms | ").decimal(durations.count, 9).put(" | ");
             out.milliseconds(durations.max, 10).put(" ms | ");
             out.seconds(durations.max_start(), 17).put(" s | ").seconds(durations.max_end, 17).put(" s |\n");

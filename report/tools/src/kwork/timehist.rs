@@ -4,7 +4,7 @@
 
 use anyhow::Result;
 use perfpipe_common::{Metadata, Timestamp};
-use perfpipe_engine::writing::Append;
+use perfpipe_engine::padding::{Append, left_aligned};
 use serde_json::Value;
 
 use super::Options;
@@ -76,7 +76,11 @@ fn heading() -> String {
 }
 
 fn caption(work: &Work, is_json: bool) -> String {
-    if is_json { members(&work.json()) } else { format!("  [{:04}]  {:30}  ", work.cpu.0, work.label) }
+    if is_json {
+        members(&work.json())
+    } else {
+        format!("  [{:04}]  {}  ", work.cpu.0, left_aligned(&work.label, 30))
+    }
 }
 
 /// An object without its braces, to go into another.

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use perfpipe_common::{Cpu, Metadata, Tid, Timestamp};
-use perfpipe_engine::writing::Append;
+use perfpipe_engine::padding::{Append, left_aligned};
 use serde_json::json;
 
 use super::events::{Event, Needs, SchedDecoder};
@@ -182,7 +182,8 @@ fn text(rows: &[Row<'_>], total: &Times) -> Vec<u8> {
     ));
     out.put(rule(139));
     let lead = |name: &str, times: &Times| {
-        format!("  {name:21} |{:11.3} ms |{:9} |", times.runtime as f64 / 1e6, times.delays.count)
+        let name = left_aligned(name, 21);
+        format!("  {name} |{:11.3} ms |{:9} |", times.runtime as f64 / 1e6, times.delays.count)
     };
     for Row { label, threads, times } in rows {
         let which = if *threads > 1 { format!("({threads})") } else { label.tid.to_string() };

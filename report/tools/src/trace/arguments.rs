@@ -4,7 +4,7 @@ use std::io::Write;
 
 use perfpipe_common::ByteOrder;
 use perfpipe_common::text::printable;
-use perfpipe_engine::writing::Append;
+use perfpipe_engine::padding::Append;
 
 use super::abi::{Abi, Call};
 use super::parameter::{Kind, Parameter};

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use foldhash::HashMap;
-use perfpipe_engine::writing::Append;
+use perfpipe_engine::padding::Append;
 
 static SETS: LazyLock<HashMap<&str, Constants>> = LazyLock::new(|| {
     let mut entries: Vec<Vec<&str>> = Vec::new();

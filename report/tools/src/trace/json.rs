@@ -4,7 +4,7 @@ use std::io::Write;
 
 use anyhow::Result;
 use perfpipe_common::text::printable;
-use perfpipe_engine::writing::{Append, json_string};
+use perfpipe_engine::padding::{Append, json_string};
 
 use super::abi::Call;
 use super::events::full_name;

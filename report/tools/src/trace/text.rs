@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use perfpipe_common::Timestamp;
 use perfpipe_common::text::printable;
-use perfpipe_engine::writing::Append;
+use perfpipe_engine::padding::{Append, columns};
 
 use super::Options;
 use super::abi::{Call, Returns};
@@ -51,7 +51,7 @@ pub fn line(line: &Line<'_>, start: Timestamp, options: &Options, names: &Names<
 fn describe(subject: &Subject<'_>, names: &Names<'_>, out: &mut Vec<u8>) {
     let start = out.len();
     let align = |out: &mut Vec<u8>, width: usize| {
-        _ = out.fill(b' ', (start + width).saturating_sub(out.len()).max(1))
+        _ = out.fill(b' ', width.saturating_sub(columns(&out[start..])).max(1))
     };
     match *subject {
         Subject::Unfinished(entry) => {

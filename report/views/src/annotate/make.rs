@@ -194,7 +194,7 @@ fn add_lines(listing: &mut Listing, image: &Image, code: &Code, sources: &Source
             Some(*entry.or_insert_with_key(|(path, number)| {
                 let (text, note) = sources.line(path, *number, image.bytes().written_at());
                 notes.extend(note.filter(|note| !notes.contains(note)));
-                let place = SourceLine { path: printable(path).into(), number: *number };
+                let place = SourceLine { path: printable(path).into(), number: *number, function_start: 0 };
                 lines.push(Line { place, text, weight: Weight::default(), with_inlined: Weight::default() });
                 LineIndex(lines.len() - 1)
             }))

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use perfpipe_engine::EventSummary;
-use perfpipe_profile::diff::{Change, Comparison, Key};
+use perfpipe_profile::diff::{Change, Comparison, Key, Measure, Method};
 use serde_json::{Value, json};
 
 use crate::json::write_line;
@@ -11,16 +11,21 @@ use crate::json::write_line;
 /// Writes the comparisons, the rows that fail the gate, and the warnings as one object.
 pub fn write(
     comparisons: &[Comparison<'_>],
-    keys: &[Key],
+    method: &Method,
     failures: &[String],
     warnings: &[String],
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let events = comparisons.iter().map(|Comparison { events: [before, after], rows }| {
-        let rows: Vec<Value> = rows.iter().map(|change| row(change, keys)).collect();
-        json!({"name": after.name, "before": totals(before), "after": totals(after), "rows": rows})
+    let events = comparisons.iter().map(|Comparison { events: [before, after], rows, total }| {
+        let rows: Vec<Value> = rows.iter().map(|change| row(change, &method.keys)).collect();
+        json!({
+            "name": after.name, "before": totals(before), "after": totals(after),
+            "total": row(total, &[]), "rows": rows,
+        })
     });
-    let whole = json!({"events": events.collect::<Vec<_>>(), "failures": failures, "warnings": warnings});
+    let measure = if method.measure == Measure::Cost { "cost" } else { "share" };
+    let events: Vec<Value> = events.collect();
+    let whole = json!({"measure": measure, "events": events, "failures": failures, "warnings": warnings});
     write_line(&whole, out)
 }
 
@@ -37,8 +42,9 @@ fn row(change: &Change, keys: &[Key]) -> Value {
         "before": before,
         "after": after,
         "delta": change.delta(),
-        "margin": change.margin,
-        "noise": change.is_noise(),
+        "growth": change.growth.points,
+        "margin": change.growth.margin,
+        "noise": change.growth.is_noise(),
         "ratio": change.ratio(),
     });
     for (key, name) in keys.iter().zip(&change.names) {

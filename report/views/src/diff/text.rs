@@ -2,7 +2,7 @@
 
 use std::io::{self, BufWriter, Write};
 
-use perfpipe_profile::diff::{Change, Comparison, Key};
+use perfpipe_profile::diff::{Change, Comparison, Key, Measure, Method};
 use unicode_width::UnicodeWidthStr;
 
 const NOISE: &str = "~";
@@ -10,8 +10,8 @@ const NOISE: &str = "~";
 /// How the table is shown.
 #[derive(Clone, Copy, Debug)]
 pub struct Style<'a> {
-    /// What makes a row.
-    pub keys: &'a [Key],
+    /// How the rows were made.
+    pub method: &'a Method,
     /// The names of the two inputs.
     pub inputs: &'a [String; 2],
     /// Periods stand beside the shares.
@@ -45,17 +45,23 @@ fn write_totals(comparison: &Comparison<'_>, style: &Style<'_>, out: &mut dyn Wr
         [before, after].map(|total| format!("{} samples, event count {}", total.samples, total.period));
     writeln!(out, "# Before: {old}, in {}", style.inputs[0])?;
     writeln!(out, "# After:  {new} ({growth:+.1}%), in {}", style.inputs[1])?;
-    writeln!(
-        out,
-        "# Delta is the change in share, and {NOISE} marks one within sampling noise. Ratio compares event counts.\n#"
-    )
+    match style.method.measure {
+        Measure::Cost => writeln!(
+            out,
+            "# Ratio is a row's cost, after over before, and {NOISE} marks one within sampling noise. Delta is the change in share.\n#"
+        ),
+        Measure::Share => writeln!(
+            out,
+            "# Delta is the change in share, and {NOISE} marks one within sampling noise. Ratio compares event counts.\n#"
+        ),
+    }
 }
 
 fn write_rows(rows: &[Change], style: &Style<'_>, out: &mut dyn Write) -> io::Result<()> {
     let mut headings = vec!["Baseline", "After", "Delta", "Noise", "Ratio"];
     headings.extend(["Base period", "Period"].into_iter().filter(|_| style.periods));
     let figures = headings.len();
-    headings.extend(style.keys.iter().map(|key| match key {
+    headings.extend(style.method.keys.iter().map(|key| match key {
         Key::Comm => "Command",
         Key::Dso => "Shared Object",
         Key::Sym => "Symbol",
@@ -94,7 +100,7 @@ fn cells(change: &Change, style: &Style<'_>) -> Vec<String> {
         Some(_) if change.weights[1].samples == 0 => "gone".to_owned(),
         Some(ratio) => format!("{ratio:.2}x"),
     };
-    let noise = if change.is_noise() { NOISE } else { "" }.to_owned();
+    let noise = if change.growth.is_noise() { NOISE } else { "" }.to_owned();
     let mut cells = vec![share(0), share(1), format!("{:+.2}%", change.delta()), noise, ratio];
     cells.extend(change.weights.iter().filter(|_| style.periods).map(|weight| weight.period.to_string()));
     cells.extend(change.names.iter().cloned());

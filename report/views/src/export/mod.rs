@@ -17,7 +17,8 @@ fn needs(lines: bool) -> Needs {
 
 /// What such a format needs of a finished pass: the index, the workers' states, the catalog and the warnings.
 fn conclude<S>(outcome: Outcome<S>) -> (Index, Vec<S>, Catalog, Vec<Diagnostic>) {
-    let warnings = outcome.diagnostics().into_iter().chain(outcome.harvest.findings.why_empty()).collect();
+    let warnings =
+        outcome.diagnostics().into_iter().chain(outcome.harvest.findings.why_empty(&outcome.index)).collect();
     let Outcome { index, library, harvest: Harvest { states, catalog, .. } } = outcome;
     // The process is about to end, which unmaps the binaries at once.
     std::mem::forget(library);

@@ -7,11 +7,12 @@ pub mod picture;
 
 use perfpipe_common::EventIndex;
 use perfpipe_engine::workers::Workers;
+use perfpipe_profile::diff::{Growth, Measure};
 use perfpipe_profile::{Profile, Weight};
 use serde::Serialize;
 
 use self::names::{Names, Numbers};
-use crate::spelled::{self, Part};
+use crate::sortable_stacks::{self, Part};
 
 /// Indexes of what a graph has one of for each profile. A single profile counts as `AFTER`.
 const AFTER: usize = 0;
@@ -52,7 +53,7 @@ struct Origin {
 }
 
 /// Its numbers are functions, from the command to the leaf.
-type Row<'a> = spelled::Row<'a, Origin>;
+type Row<'a> = sortable_stacks::Row<'a, Origin>;
 
 #[derive(Debug)]
 struct Event {
@@ -63,7 +64,8 @@ struct Event {
 
 /// What both forms are drawn from. Nothing in it depends on the profiles' ids.
 pub struct Graph {
-    is_difference: bool,
+    /// Only a comparison has one.
+    measure: Option<Measure>,
     events: Vec<Event>,
     names: Names,
     stacks: Vec<Part<Origin>>,
@@ -82,6 +84,7 @@ impl Graph {
     pub fn difference(
         [before, after]: [&Profile; 2],
         pairs: &[[EventIndex; 2]],
+        measure: Measure,
         notes: Vec<String>,
         workers: Workers,
     ) -> Graph {
@@ -90,7 +93,8 @@ impl Graph {
             .into_iter()
             .flat_map(|(side, profile)| profile.warnings.iter().map(move |text| format!("{side}: {text}")));
         let sides = [Side { profile: after, events: &new }, Side { profile: before, events: &old }];
-        Graph::of_sides(&sides, notes.into_iter().chain(warnings).collect(), workers)
+        let warnings = notes.into_iter().chain(warnings).collect();
+        Graph { measure: Some(measure), ..Graph::of_sides(&sides, warnings, workers) }
     }
 
     fn of_sides(sides: &[Side<'_>], warnings: Vec<String>, workers: Workers) -> Graph {
@@ -108,12 +112,22 @@ impl Graph {
         let stacks = (0..).zip(sides).zip(&names.sides);
         let stacks = stacks.flat_map(|((number, side), numbers)| side.stacks(number, numbers, workers));
         Graph {
-            is_difference: sides.len() > 1,
+            measure: None,
             events: (0..sides[AFTER].events.len()).map(event).collect(),
             stacks: stacks.collect(),
             names,
             warnings,
         }
+    }
+
+    fn is_difference(&self) -> bool {
+        self.measure.is_some()
+    }
+
+    /// That of a box, in a comparison.
+    fn growth(&self, weights: [Weight; 2], event: &Event) -> Option<Growth> {
+        let in_order = |sides: [Weight; 2]| [sides[BEFORE], sides[AFTER]];
+        Some(self.measure?.growth(in_order(weights), in_order(event.totals)))
     }
 
     /// The event that a picture shows, and that a page opens with.

@@ -11,6 +11,7 @@ use base64::engine::general_purpose::STANDARD;
 use flate2::Compression;
 use flate2::write::ZlibEncoder;
 use perfpipe_engine::workers::Workers;
+use perfpipe_profile::diff::Measure;
 use prost::encoding::encode_varint;
 use serde::Serialize;
 
@@ -18,7 +19,7 @@ use super::names::{Function, Thread};
 use super::palette::{self, SCALE, Scale};
 
 use super::{Graph, Row, Style};
-use crate::{spelled, wording};
+use crate::{sortable_stacks, wording};
 
 const STACKS_PER_BLOCK: usize = 1 << 14;
 const MARKUP: &str = include_str!("page/page.html");
@@ -43,7 +44,7 @@ const SCRIPTS: [&str; 10] = [
 struct Description<'a> {
     #[serde(flatten)]
     style: &'a Style,
-    scale: Option<Scale>,
+    scale: Option<Comparison>,
     legend: [&'static str; 2],
     events: Vec<EventEntry<'a>>,
     first_event: usize,
@@ -52,6 +53,14 @@ struct Description<'a> {
     warnings: &'a [String],
     stack_count: usize,
     frame_count: usize,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Comparison {
+    #[serde(flatten)]
+    scale: Scale,
+    by_cost: bool,
 }
 
 #[derive(Serialize)]
@@ -67,8 +76,9 @@ type FunctionEntry<'a> = (&'a str, String, &'a str, &'static str, String);
 
 /// Writes the graph as one HTML page that needs no network.
 pub fn write(graph: &Graph, style: &Style, workers: Workers, out: &mut dyn Write) -> io::Result<()> {
-    let rows =
-        spelled::merged(&graph.stacks, workers, |a, b| (a.numbers, a.origin).cmp(&(b.numbers, b.origin)));
+    let rows = sortable_stacks::merged(&graph.stacks, workers, |a, b| {
+        (a.numbers, a.origin).cmp(&(b.numbers, b.origin))
+    });
     let events = graph.events.iter().map(|event| {
         let [after, before] = event.totals;
         let totals = [after.period, after.samples, before.period, before.samples];
@@ -76,7 +86,7 @@ pub fn write(graph: &Graph, style: &Style, workers: Workers, out: &mut dyn Write
     });
     let description = Description {
         style,
-        scale: graph.is_difference.then_some(SCALE),
+        scale: graph.measure.map(|measure| Comparison { scale: SCALE, by_cost: measure == Measure::Cost }),
         legend: [palette::USER[0], palette::KERNEL[0]],
         events: events.collect(),
         first_event: graph.busiest_event(),

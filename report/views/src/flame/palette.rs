@@ -1,12 +1,10 @@
 //! The colours of boxes, which the page and the picture share. Dark text reads well on all of them.
 
-use perfpipe_profile::diff::{STANDARD_ERRORS, margin};
+use perfpipe_profile::diff::STANDARD_ERRORS;
 use perfpipe_profile::off_cpu::{OFF_CPU_MODULE, PREEMPTED};
-use perfpipe_profile::{Weight, percent};
 use serde::Serialize;
 
 use super::names::Function;
-use super::{AFTER, BEFORE};
 
 pub const USER: [&str; 8] =
     ["#f9b256", "#f7a05b", "#fbc55e", "#f4906a", "#fad46e", "#f6ab74", "#f0bc4c", "#f39a4e"];
@@ -14,7 +12,7 @@ pub const KERNEL: [&str; 4] = ["#7ccbc0", "#8fd3b4", "#74c2cc", "#9ad8cc"];
 const WAITING: &str = "#9db8f0";
 const WAITING_FOR_CPU: &str = "#cfa8e8";
 
-/// How a change in share is coloured. Red and blue stay apart in every common form of colour blindness.
+/// How a change is coloured. Red and blue stay apart in every common form of colour blindness.
 #[derive(Serialize)]
 pub struct Scale {
     /// The changes, in percentage points, at which the next stronger colour begins.
@@ -41,13 +39,6 @@ pub fn colour(function: &Function) -> &'static str {
         function.name.bytes().fold(0_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x9e37_79b1));
     let colours: &[&str] = if function.is_kernel { &KERNEL } else { &USER };
     colours[(hash >> 24) as usize % colours.len()]
-}
-
-/// The change in share in percentage points, unless `diff` takes it for noise.
-pub fn real_change(weights: [Weight; 2], totals: [Weight; 2]) -> Option<f64> {
-    let shares = [BEFORE, AFTER].map(|side| percent(weights[side].period, totals[side].period));
-    let (change, samples) = (shares[1] - shares[0], [BEFORE, AFTER].map(|side| totals[side].samples));
-    (samples[0] > 0 && change.abs() > margin(shares, samples)).then_some(change)
 }
 
 pub fn colour_of_change(points: f64) -> &'static str {

@@ -128,7 +128,7 @@ impl Printer<'_> {
             None if frame.address == 0 => write!(self.text, "0"),
             None => write!(self.text, "{:#x}", frame.address),
         };
-        if let Some(line) = frame.line.as_ref().filter(|_| self.style.by_line) {
+        if let Some(line) = self.profile.source_line(frame).filter(|_| self.style.by_line) {
             _ = write!(self.text, " {line}");
         }
         if self.style.mode == Mode::Folded {

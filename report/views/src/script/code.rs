@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use perfpipe_common::text::printable;
 use perfpipe_common::{ByteOrder, Cursor, Encoder};
 use perfpipe_engine::model::BinaryId;
-use perfpipe_engine::writing::{Append, json_string};
+use perfpipe_engine::padding::{Append, json_string};
 use perfpipe_engine::{AddressCache, CodeAddress, Detail, Frame, Place};
 use prefetch_index::prefetch_index;
 
@@ -189,7 +189,11 @@ impl Named<'_> {
         if fields.intersects(Fields::DSO | Fields::DSOFF) && !self.frame.is_inlined() {
             write_binary(self.place, fields, self.shared, out.put(" "));
         }
-        self.frame.line.iter().for_each(|line| _ = out.put("\n  ").put(line.to_string()));
+        if let Some(line) = &self.frame.line {
+            let file =
+                if self.shared.scene.library.full_source_paths { &line.path } else { line.file_name() };
+            out.put("\n  ").put(file).put(":").decimal(line.number, 0);
+        }
     }
 
     fn symbol(&self, with_offset: bool, out: &mut Vec<u8>) {

@@ -7,6 +7,7 @@ use bitflags::bitflags;
 use perfpipe_common::abi::{SampleFormat as F, event_type};
 use perfpipe_common::text::printable;
 use perfpipe_common::{EventAttr, EventIndex, FeatureId, Metadata};
+use perfpipe_engine::padding::{Append, columns};
 use perfpipe_engine::tracepoints::Printers;
 use perfpipe_itrace::samples_branches;
 
@@ -59,7 +60,7 @@ const SOURCES: [(Fields, F, &str); 15] = [
     (Fields::DATA_SRC, F::DATA_SRC, "with -d"),
     (Fields::WEIGHT, F::WEIGHT.union(F::WEIGHT_STRUCT), "with -W"),
     (Fields::INS_LAT, F::WEIGHT_STRUCT, "with -W"),
-    (Fields::CGROUP, F::CGROUP, "with --all-cgroups"),
+    (Fields::CGROUP, F::CGROUP, "with perf and --all-cgroups"),
     (Fields::IREGS, F::REGS_INTR, "with -I"),
     (Fields::UREGS, F::REGS_USER, "with --user-regs"),
     (Fields::BRANCHES, F::BRANCH_STACK, "with -b"),
@@ -149,7 +150,7 @@ impl Layouts {
     pub fn new(metadata: &Metadata, script: &Script, format: Format) -> Result<Layouts> {
         let names: Vec<String> =
             metadata.events.iter().map(|(_, event)| printable(&event.name()).into()).collect();
-        let width = names.iter().map(String::len).max().unwrap_or(0);
+        let width = names.iter().map(|name| columns(name.as_bytes())).max().unwrap_or(0);
         let registers = RegisterNames::of(metadata.features.string(FeatureId::ARCH).unwrap_or_default());
         let has_branches = metadata.events.iter().any(|(_, event)| samples_branches(&event.attr));
         let mut layouts = Layouts { events: Vec::new(), registers };
@@ -157,7 +158,7 @@ impl Layouts {
             let has_callchain = !script.hide_call_graph && event.attr.sample_type.contains(F::CALLCHAIN);
             let fields = fields_of(&event.attr, has_callchain, has_branches, &script.fields, name)?;
             let name = match format {
-                Format::Text => format!("{name:>width$}: ").into_bytes(),
+                Format::Text => Vec::new().padded(name, width).put(": ").clone(),
                 Format::Jsonl => serde_json::to_vec(name)?,
             };
             let is_branch = samples_branches(&event.attr);

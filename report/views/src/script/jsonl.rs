@@ -6,7 +6,7 @@ use perfpipe_common::abi::CpuMode;
 use perfpipe_common::records::{AuxError, SampleId, SampleTail};
 use perfpipe_common::text::printable;
 use perfpipe_engine::model::ThreadName;
-use perfpipe_engine::writing::{Append, json_string};
+use perfpipe_engine::padding::{Append, json_string};
 use perfpipe_engine::{Hit, Note, Resolver};
 use perfpipe_itrace::branch_flags;
 
@@ -103,7 +103,7 @@ fn write_tail(tail: &SampleTail<'_>, hit: &Hit<'_>, shared: &Shared<'_>, out: &m
 }
 
 fn write_tracepoint(worker: &mut Worker, hit: &Hit<'_>, resolver: &mut Resolver<'_>, out: &mut Vec<u8>) {
-    let traced = resolver.traced(hit);
+    let traced = resolver.tracepoint(hit);
     let Some(mut traced) = traced else { return };
     worker.tracepoint.clear();
     traced.printer.write(traced.raw, &mut traced.kernel, &mut worker.tracepoint);

@@ -5,7 +5,7 @@ use perfpipe_common::records::{AuxError, Branch, Registers, SampleId, SampleTail
 use perfpipe_common::text::printable;
 use perfpipe_common::{EventAttr, Pid, Record, Tid, Timestamp, VirtAddr};
 use perfpipe_engine::model::ThreadName;
-use perfpipe_engine::writing::Append;
+use perfpipe_engine::padding::Append;
 use perfpipe_engine::{Hit, Note, Place, Resolver};
 use perfpipe_itrace::{TRACED_BRANCHES, branch_flags};
 
@@ -49,7 +49,7 @@ pub fn sample(
         out.fill(b' ', start + FLAGS_WIDTH - out.len());
     }
     if fields.contains(Fields::TRACE)
-        && let Some(mut traced) = resolver.traced(hit)
+        && let Some(mut traced) = resolver.tracepoint(hit)
     {
         traced.printer.write(traced.raw, &mut traced.kernel, out);
     }

@@ -5,7 +5,7 @@ use std::fmt::Write as _;
 use std::io::Write as _;
 
 use foldhash::HashSet;
-use perfpipe_engine::writing::Append;
+use perfpipe_engine::padding::{Append, left_aligned};
 use perfpipe_profile::{Weight, percent, sum};
 use unicode_width::UnicodeWidthStr;
 
@@ -79,7 +79,7 @@ impl<'a> Layout<'a> {
             return text + &Vec::from_iter(names.chain(levels)).join(separator) + "\n";
         }
         let aligned = |&(column, width): &(Column, usize)| match column {
-            Column::Key(_) => format!("{:<width$}", name(column)),
+            Column::Key(_) => left_aligned(name(column), width),
             Column::Measure(_) => format!("{:>width$}", name(column)),
         };
         let mut cells: Vec<String> = self.columns.iter().map(aligned).collect();
@@ -87,7 +87,7 @@ impl<'a> Layout<'a> {
             let margin = " ".repeat(LEVEL * levels.len().saturating_sub(1));
             cells = vec![margin + &cells.join(GAP), levels.join(" / ")];
         }
-        let dots: Vec<String> = cells.iter().map(|cell| ".".repeat(cell.len())).collect();
+        let dots: Vec<String> = cells.iter().map(|cell| ".".repeat(cell.width())).collect();
         text + cells.join(GAP).trim_end() + "\n# " + &dots.join(GAP) + "\n#\n"
     }
 

@@ -7,7 +7,7 @@ use perfpipe_common::{ByteOrder, Encoder, Pid, VirtAddr};
 use perfpipe_symbols::{JitDump, JitProcess, JitSearch, KernelSymbols, LinkAddr, PerfMap};
 use perfpipe_tests::Scratch;
 
-const PROCESS: JitProcess = JitProcess { pid: Pid(7), landmarks: [VirtAddr(0); 2] };
+const PROCESS: JitProcess = JitProcess { pid: Pid(7), landmarks: [VirtAddr(0); 2], user: None };
 const ADDRESSES: [u64; 6] = [0, 0x1000, 0x1028, 0x2000, 0xffff_ffff_8100_0010, u64::MAX];
 
 fn search(scratch: &Scratch) -> JitSearch {
@@ -42,6 +42,9 @@ pub fn dump_seeds() -> Vec<Vec<u8>> {
         let mut bytes = Vec::new();
         let out = &mut Encoder::new(&mut bytes, order);
         out.u32(0x4a69_5444).u32(1).u32(40).u32(62).u32(0).u32(7).u64(1).u64(0);
+        // A table of one line, and one of unwind rules, for the function that follows.
+        out.u32(2).u32(56).u64(0).u64(0x1000).u64(1).u64(0x1004).u32(3).u32(0).c_string(b"a.js");
+        out.u32(4).u32(56).u64(0).u64(16).u64(4).u64(0).zeros(16);
         for start in [0x1000, 0x1020] {
             out.u32(0)
                 .u32(80)
@@ -72,6 +75,8 @@ pub fn feed_dump(input: &[u8], scratch: &Scratch) -> bool {
         _ = (
             function.map(|function| (dump.name(function.index), dump.end(function.index))),
             dump.code(change.code),
+            dump.line_at(change.code),
+            dump.unwind_table_at(change.code),
         );
     }
     !changes.is_empty()

@@ -41,6 +41,8 @@ pub fn feed(input: &[u8], scratch: &Scratch) -> bool {
         target: Target::Threads(vec![Tid(7)]),
         kernel: true,
         data: true,
+        descendants: true,
+        identifies: true,
         jobs: NonZeroUsize::MIN,
         temporary_folder: scratch.folder().into(),
         roots: Roots {

@@ -81,7 +81,7 @@ impl Feed {
         let is_buffered = self.dump.read().trouble() == Some(&JitTrouble::CutShort);
         let waits = match patience {
             Patience::None => false,
-            Patience::ForBuffers => is_buffered,
+            Patience::ForDumps | Patience::ForBuffers => is_buffered,
             Patience::ForExits => is_buffered || !self.is_timed,
         };
         let known = self.latest.filter(|_| self.is_timed).unwrap_or_default().max(self.mapped_at);

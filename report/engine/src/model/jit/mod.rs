@@ -18,8 +18,8 @@ use feed::Feed;
 pub use feed::SharedDump;
 use foldhash::HashMap;
 use perfpipe_common::abi::{AttrFlags, CpuMode};
-use perfpipe_common::records::Mmap;
-use perfpipe_common::{EventTable, Pid, Timestamp, VirtAddr};
+use perfpipe_common::records::{Mmap, Owner};
+use perfpipe_common::{EventTable, Pid, Timestamp, Uid, VirtAddr};
 use perfpipe_symbols::{JitDump, JitProcess, JitSearch};
 use smallvec::SmallVec;
 
@@ -34,7 +34,9 @@ pub enum Patience {
     /// Not at all.
     #[default]
     None,
-    /// What a JIT has not flushed yet.
+    /// What a JIT has not flushed to its jitdump yet.
+    ForDumps,
+    /// The same for its perf map.
     ForBuffers,
     /// Also what is known only when it exits.
     ForExits,
@@ -63,7 +65,10 @@ pub struct Jit {
     writers: HashMap<BinaryId, JitProcess>,
     /// The parents of processes that ran before the recording.
     parents: HashMap<ProcessId, (ProcessId, Pid)>,
+    users: HashMap<Pid, Uid>,
     patience: Patience,
+    /// Running processes that generate code, with the time that they began to.
+    generators: Vec<(JitProcess, Timestamp)>,
     /// Running processes that had no perf map when they first generated code, with that time.
     awaited: Vec<(Pid, Timestamp)>,
     horizon: Option<Timestamp>,
@@ -82,6 +87,21 @@ impl Jit {
         self.wait_from(horizon);
     }
 
+    fn process(&self, map: &Mmap<'_>) -> JitProcess {
+        JitProcess { pid: map.pid, landmarks: [map.start; 2], user: self.users.get(&map.pid).copied() }
+    }
+
+    /// Holds samples back if the names of the process's code are still in its buffer.
+    fn wait_for_buffer(&mut self, (process, time): (JitProcess, Timestamp)) {
+        let is_buffered =
+            |search: &JitSearch| search.perf_map(process).is_some_and(|map| map.ends_within_line());
+        if matches!(self.patience, Patience::ForBuffers | Patience::ForExits)
+            && self.search.as_ref().is_some_and(is_buffered)
+        {
+            self.wait_from(Some(time));
+        }
+    }
+
     fn has_map(&self, process: JitProcess) -> bool {
         self.search.as_ref().is_some_and(|search| search.perf_map(process).is_some())
     }
@@ -91,6 +111,11 @@ impl Model {
     /// Lets the replay look for perf maps and read jitdumps.
     pub(crate) fn name_jit_code(&mut self, search: JitSearch) {
         self.jit.search = Some(search);
+    }
+
+    /// Root's files are trusted anyway, so a process that gives up root is known by its later user.
+    pub(super) fn add_owner(&mut self, Owner { pid, user }: Owner) {
+        self.jit.users.extend((user != Uid(0)).then_some((pid, user)));
     }
 
     /// As [`mapping`](Self::mapping), but generated code is attributed to the file that names it.
@@ -115,7 +140,8 @@ impl Model {
 
     /// The process that writes the perf map of a [`BinaryKind::Jit`].
     pub(crate) fn jit_writer(&self, binary: BinaryId) -> Option<JitProcess> {
-        self.jit.writers.get(&binary).copied()
+        let writer = *self.jit.writers.get(&binary)?;
+        Some(JitProcess { user: self.jit.users.get(&writer.pid).copied().or(writer.user), ..writer })
     }
 
     /// What the `number` of a [`BinaryKind::JitDump`] stands for.
@@ -134,9 +160,11 @@ impl Model {
         let jit = &mut self.jit;
         let Some(search) = &jit.search else { return };
         jit.awaited.retain(|&(pid, _)| search.is_running(pid));
+        jit.generators.retain(|(process, _)| search.is_running(process.pid));
         jit.patience = patience;
         jit.horizon =
             jit.awaited.iter().map(|&(_, time)| time).min().filter(|_| patience == Patience::ForExits);
+        jit.generators.clone().into_iter().for_each(|generator| jit.wait_for_buffer(generator));
         jit.due.clear();
         (0..jit.feeds.len() as u32).for_each(|number| jit.refresh(number));
     }
@@ -171,13 +199,12 @@ impl Model {
             return false;
         }
         let process = self.thread(map.pid, map.tid, moment).process;
-        self.jit.maps.contains_key(&process)
-            || self.jit.has_map(JitProcess { pid: map.pid, landmarks: [map.start; 2] })
+        self.jit.maps.contains_key(&process) || self.jit.has_map(self.jit.process(map))
     }
 
     /// The binary for executable memory that has no file.
     pub(super) fn jit_memory(&mut self, map: &Mmap<'_>, process: ProcessId, moment: Moment) -> BinaryId {
-        let writer = JitProcess { pid: map.pid, landmarks: [map.start; 2] };
+        let writer = self.jit.process(map);
         let current = self.jit.maps.get(&process).copied();
         let is_own = |id: &BinaryId| self.jit_writer(*id).is_some_and(|writer| writer.pid == map.pid);
         if let Some(own) = current.filter(is_own) {
@@ -204,6 +231,12 @@ impl Model {
             self.jit.awaited.push((map.pid, moment.time));
             self.jit.wait_from(Some(moment.time));
         }
+        if self.jit.patience != Patience::None
+            && self.jit.search.as_ref().is_some_and(|it| it.is_running(map.pid))
+        {
+            self.jit.generators.push((writer, moment.time));
+            self.jit.wait_for_buffer((writer, moment.time));
+        }
         let parent = current.or(from_parent.map(|old| old.binary)).filter(|_| has_map);
         self.start_perf_map(process, writer, parent, moment)
     }
@@ -222,7 +255,7 @@ impl Model {
         if self.jit.feeds_of.get(&process).into_iter().flatten().any(|number| path_of(number) == map.path) {
             return;
         }
-        let reader = JitProcess { pid: map.pid, landmarks: [map.start; 2] };
+        let reader = self.jit.process(map);
         let dump = JitDump::find(search, reader, Path::new(OsStr::from_bytes(map.path)));
         let is_monotonic = events.iter().all(|(_, event)| {
             event.attr.flags.contains(AttrFlags::USE_CLOCKID) && event.attr.clockid == CLOCK_MONOTONIC
@@ -230,11 +263,8 @@ impl Model {
         // What a parent loaded after the fork is not in its child, and the time of the fork is unknown.
         let is_parents = self.jit.parents.get(&process).is_some_and(|&(_, parent)| parent == writer);
         let number = self.jit.feeds.len() as u32;
-        let [binary, ambiguous] = [BinaryKind::JitDump { number }, BinaryKind::JitAmbiguous].map(|kind| {
-            let binary =
-                Binary { kind, mode: CpuMode::User, path: map.path.to_vec(), build_id: None, inode: None };
-            BinaryId(self.binaries.intern(binary))
-        });
+        let [binary, ambiguous] = [BinaryKind::JitDump { number }, BinaryKind::JitAmbiguous]
+            .map(|kind| BinaryId(self.binaries.intern(Binary::new(kind, CpuMode::User, map.path.to_vec()))));
         self.jit.feeds.push(Feed {
             dump: SharedDump::new(dump),
             code: Code::default(),

@@ -44,9 +44,9 @@ impl Library {
                 let part = KernelPart::Core { anchor: anchor.clone() };
                 listed(symbols, *shift, part, self.kernel_id.or(binary.build_id))
             }
-            (Some(Loaded::Module { symbols, name }), &BinaryKind::Module { start }) => {
+            (Some(Loaded::Module { symbols, name, shift }), &BinaryKind::Module { start }) => {
                 let part = KernelPart::Module { name: name.clone(), path: binary.path.clone(), start };
-                listed(symbols, 0, part, binary.build_id)
+                listed(symbols, *shift, part, binary.build_id)
             }
             (Some(Loaded::Jit(JitSymbols::Dump(dump))), _) => Store::Jit(dump.clone()),
             (Some(Loaded::Jit(JitSymbols::Map { .. })), _) => nowhere(

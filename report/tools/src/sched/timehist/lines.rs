@@ -2,7 +2,7 @@
 
 use perfpipe_common::text::printable;
 use perfpipe_common::{Cpu, Tid, Timestamp};
-use perfpipe_engine::writing::{Append, json_string};
+use perfpipe_engine::padding::{Append, columns, json_string};
 
 use super::flags::TimehistFlags;
 use crate::Figures;
@@ -63,7 +63,7 @@ pub fn milliseconds(out: &mut Vec<u8>, nanoseconds: u64, width: usize) -> &mut V
 /// Fills what was written from `start` on to `width`.
 #[inline]
 fn pad_from(out: &mut Vec<u8>, start: usize, width: usize) -> &mut Vec<u8> {
-    out.fill(b' ', (start + width).saturating_sub(out.len()))
+    out.fill(b' ', width.saturating_sub(columns(&out[start..])))
 }
 
 impl Page<'_> {
@@ -126,7 +126,7 @@ impl Page<'_> {
             let start = out.len();
             pad_from(out.fill(b' ', cpu.0 as usize).put([mark]), start, self.visual_width()).put("  ");
         }
-        out.put(&task.text).fill(b' ', NAME_WIDTH.saturating_sub(task.text.len()) + 1)
+        out.left_aligned(&task.text, NAME_WIDTH).put(" ")
     }
 
     #[inline]

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use perfpipe_common::{Cpu, Tid};
 use perfpipe_engine::TimeSpan;
 use perfpipe_engine::model::Model;
-use perfpipe_engine::writing::Append;
+use perfpipe_engine::padding::Append;
 use serde_json::{Value, json};
 
 use super::flags::{Filters, TimehistFlags};

@@ -67,6 +67,7 @@ impl Visitor for Collect {
             return incidents.extend(side_band(visit));
         }
         visit.samples(|hit, resolver| {
+            let event = resolver.scene.filter.joined.leader(hit.event);
             let (name, resolved, next) =
                 (resolver.thread_name(hit), resolver.resolve(hit), stacks.len() as u32);
             let stack = stacks.get(resolved.stack).copied().unwrap_or_else(|| {
@@ -79,7 +80,7 @@ impl Visitor for Collect {
                 pid: hit.thread.pid,
                 tid: hit.thread.tid,
                 name,
-                kind: Kind::Sample { event: hit.event, period: hit.period, stack },
+                kind: Kind::Sample { event, period: hit.period, stack },
             });
         });
     }
@@ -107,7 +108,8 @@ fn side_band(mut visit: Visit<'_, '_>) -> Option<Incident> {
         // The recorder's final count, which repeats the LOST records and belongs to no moment.
         T::LOST_SAMPLES if events[note.event].attr.read_format.contains(ReadFormat::LOST) => return None,
         T::LOST | T::LOST_SAMPLES => {
-            Kind::Lost { event: note.event, count: Lost::decode(record, fields)?.count }
+            let event = visit.scene.filter.joined.leader(note.event);
+            Kind::Lost { event, count: Lost::decode(record, fields)?.count }
         }
         _ => match Switch::decode(record, fields)? {
             Switch { out: true, preempted, .. } => Kind::LeftCpu { preempted },

@@ -53,8 +53,9 @@ struct Timeline<'a> {
 
 /// Gives the warnings.
 pub fn write(engine: Engine, is_gzipped: bool, out: &mut dyn Write) -> Result<Vec<Diagnostic>> {
-    let workers = engine.options.workers;
-    let (index, mut collectors, catalog, mut warnings) = conclude(engine.fold(needs(false), &Collect)?);
+    let (workers, joined) = (engine.options.workers, engine.filter.joined.clone());
+    let (index, mut collectors, mut catalog, mut warnings) = conclude(engine.fold(needs(false), &Collect)?);
+    joined.add_up(&mut catalog.events);
     let tables = Tables::new(&mut collectors, &catalog, &index.model, workers);
     let incidents = in_order(collectors, workers, &mut warnings);
     let sampled = Sampled::choose(&incidents, &index.metadata, &catalog, &mut warnings);

@@ -8,7 +8,7 @@ use perfpipe_profile::folded::frame_name;
 
 use super::{Strings, proto};
 use crate::classes::Classes;
-use crate::spelled::frames;
+use crate::sortable_stacks::frames;
 
 /// A location is a real function at one line, with what was inlined there.
 pub struct Locations<'a> {
@@ -61,16 +61,20 @@ impl<'a> Locations<'a> {
         for (id, frames) in (1..).zip(&self.frames) {
             let line = frames.iter().map(|&frame| {
                 let frame = profile.frame(frame);
-                let (file, line) = frame.line.as_ref().map_or(("", 0), |line| (&line.path, line.number));
-                let function = (strings.of(&frame_name(profile, frame)), strings.of(file));
+                let (file, line, start) = frame
+                    .line
+                    .as_ref()
+                    .map_or(("", 0, 0), |line| (&line.path, line.number, line.function_start));
+                let function = (strings.of(&frame_name(profile, frame)), strings.of(file), i64::from(start));
                 proto::Line { function_id: u64::from(functions.intern(function)) + 1, line: line.into() }
             });
             let mapping_id = u64::from(paths.intern(path(frames))) + 1;
             out.location.push(proto::Location { id, mapping_id, line: line.collect() });
         }
         let functions = (1..).zip(functions.into_values());
-        out.function =
-            functions.map(|(id, (name, filename))| proto::Function { id, name, filename }).collect();
+        out.function = functions
+            .map(|(id, (name, filename, start_line))| proto::Function { id, name, filename, start_line })
+            .collect();
         // The claims keep pprof from looking the addresses up again.
         let mapping = |(id, path)| proto::Mapping {
             id,

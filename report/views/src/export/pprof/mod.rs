@@ -16,7 +16,7 @@ use prost::Message;
 
 use super::gzip;
 use crate::classes::Classes;
-use crate::spelled::{self, Part, Row};
+use crate::sortable_stacks::{self, Part, Row};
 
 const STACKS_PER_JOB: usize = 4096;
 
@@ -57,7 +57,8 @@ pub fn write(
     let stacks = Part::all(profile, workers, |part, stack, frames| {
         part.push(locations.ids(frames), contexts.of[stack.context.0 as usize], stack.weight)
     });
-    let traces = spelled::merged(&stacks, workers, |a, b| (a.origin, a.numbers).cmp(&(b.origin, b.numbers)));
+    let traces =
+        sortable_stacks::merged(&stacks, workers, |a, b| (a.origin, a.numbers).cmp(&(b.origin, b.numbers)));
 
     // Only the contexts that are left: what a filter took out must not stay behind among the strings.
     let mut labelled = vec![(0, Vec::new()); contexts.examples.len()];

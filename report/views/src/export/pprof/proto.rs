@@ -107,4 +107,7 @@ pub struct Function {
     pub name: i64,
     #[prost(int64, tag = "4")]
     pub filename: i64,
+    /// Go's compiler finds a hot call by its distance from this line.
+    #[prost(int64, tag = "5")]
+    pub start_line: i64,
 }

@@ -11,6 +11,9 @@ const weightsAt = (sums, index) => [sums[4 * index], sums[4 * index + 1], sums[4
 /** @type {(part: number, whole: number) => number} */
 const percent = (part, whole) => (whole ? (100 * part) / whole : 0);
 
+/** @type {(weights: Weights, side: number) => number} */
+const meanPeriod = (weights, side) => weights[side] / Math.max(weights[side + 1], 1);
+
 /** @type {(share: number) => string} */
 const percentText = (share) => (share > 0 && share < 0.005 ? "<0.01%" : `${share.toFixed(2)}%`);
 
@@ -56,22 +59,35 @@ class Measure {
   }
 
   /**
-   * In percentage points.
+   * In percentage points: for a cost, of the total before.
    * @param {Weights} weights
    */
   change(weights) {
+    if (this.scale?.byCost) return percent(weights[AFTER] - weights[BEFORE], this.event.totals[BEFORE]);
     return this.share(weights, AFTER) - this.share(weights, BEFORE);
   }
 
   /**
-   * The change, or 0 if it is noise by the test of `margin` in diff/mod.rs.
+   * Of the change, as in diff/measure.rs.
+   * @param {Weights} weights
+   */
+  variance(weights) {
+    const { totals } = this.event, [, after, , before] = totals;
+    if (this.scale?.byCost) {
+      const periods = [AFTER, BEFORE].map((side) => Math.max(meanPeriod(weights, side), meanPeriod(totals, side)));
+      return percent((weights[AFTER] + weights[BEFORE]) / 2, totals[BEFORE]) * percent(periods[0] + periods[1], totals[BEFORE]);
+    }
+    const pooled = (this.share(weights, AFTER) * after + this.share(weights, BEFORE) * before) / (after + before);
+    return pooled * (100 - pooled) * (1 / after + 1 / before);
+  }
+
+  /**
+   * The change, or 0 if it is noise.
    * @param {Weights} weights
    */
   realChange(weights) {
-    const [, after, , before] = this.event.totals, change = this.change(weights);
-    const pooled = (this.share(weights, AFTER) * after + this.share(weights, BEFORE) * before) / (after + before);
-    const error = Math.sqrt(pooled * (100 - pooled) * (1 / after + 1 / before));
-    return this.scale && Math.abs(change) > this.scale.noise * error ? change : 0;
+    const change = this.change(weights);
+    return this.scale && Math.abs(change) > this.scale.noise * Math.sqrt(this.variance(weights)) ? change : 0;
   }
 
   /** @param {Weights} weights */
@@ -92,6 +108,8 @@ class Measure {
 
   /** @param {Weights} weights */
   verdict(weights) {
-    return `${this.changeText(weights)} points${this.realChange(weights) ? "" : ", within sampling noise"}`;
+    const hasRatio = this.scale?.byCost && weights[BEFORE] > 0;
+    const ratio = hasRatio ? `${(weights[AFTER] / weights[BEFORE]).toFixed(2)}× the cost, ` : "";
+    return `${ratio}${this.changeText(weights)} points${this.realChange(weights) ? "" : ", within sampling noise"}`;
   }
 }

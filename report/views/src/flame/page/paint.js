@@ -172,7 +172,7 @@ function showLegend({ scale, legend, functions }) {
   const plain = "var(--plain)", [user, kernel] = scale ? [plain, plain] : legend;
   let entries = [entry(user, "user")];
   if (scale) {
-    const [small, large] = scale.steps, sizes = [`<${small}`, `${small}–${large}`, `${large}+ points`];
+    const [small, large] = scale.steps, sizes = [`<${small}`, `${small}–${large}`, `${large}+ points of ${scale.byCost ? "cost" : "share"}`];
     entries = [
       ...scale.shrank.map((colour, step) => entry(colour, `▼ ${sizes[step]}`)).reverse(),
       entry(plain, "noise"),

@@ -37,7 +37,7 @@ function tableColumns(measure) {
     title,
     kind: "number",
     // Noise comes after every real change.
-    key: (entry) => Math.abs(measure.change(entry[part])) + (measure.realChange(entry[part]) ? 100 : 0),
+    key: (entry) => Math.abs(measure.change(entry[part])) + (measure.realChange(entry[part]) ? 1e9 : 0),
     fill(entry, cell) {
       const real = measure.realChange(entry[part]);
       cell.append(element("span", classOfChange(real), (real ? "" : "~ ") + measure.changeText(entry[part])));

@@ -5,6 +5,7 @@ mod layout;
 use std::fmt::Write as _;
 use std::io::{self, Write};
 
+use perfpipe_profile::diff::{Growth, Measure};
 use perfpipe_profile::{Weight, percent};
 use unicode_width::UnicodeWidthStr;
 
@@ -12,7 +13,7 @@ use self::layout::{Content, Layout, Placed};
 use super::names::Function;
 use super::palette::{self, SCALE};
 use super::{AFTER, BEFORE, Event, Graph, Style};
-use crate::{spelled, wording};
+use crate::{sortable_stacks, wording};
 
 const MARGIN: f64 = 12.0;
 const ROW: f64 = 17.0;
@@ -42,7 +43,8 @@ struct Sheet {
 pub fn write(graph: &Graph, style: &Style, out: &mut dyn Write) -> io::Result<()> {
     let mut sheet = Sheet { text: String::new(), width: f64::from(style.width) - 2.0 * MARGIN, bottom: 34.0 };
     let shown = graph.busiest_event();
-    let rows = spelled::rows(&graph.stacks).filter(|row| row.origin.event as usize == shown).collect();
+    let rows =
+        sortable_stacks::rows(&graph.stacks).filter(|row| row.origin.event as usize == shown).collect();
     let layout = layout::lay_out(rows, style.reverse, style.narrowest_box / sheet.width);
     let event = graph.events.get(shown).filter(|_| layout.boxes[0].weights[AFTER].period > 0);
     let absence = || "There are no samples to draw.".to_owned();
@@ -70,8 +72,15 @@ pub fn write(graph: &Graph, style: &Style, out: &mut dyn Write) -> io::Result<()
 
 fn summary(graph: &Graph, event: &Event, style: &Style) -> String {
     let [after, before] = event.totals.map(|total| amount(total, event));
-    let mut text = if graph.is_difference {
-        format!("{}: before {before}; after {after}. Widths are those of after.", event.name)
+    let mut text = if graph.is_difference() {
+        let colours = match graph.measure {
+            Some(Measure::Cost) => "changes in cost, in points of the total before",
+            _ => "changes in share",
+        };
+        format!(
+            "{}: before {before}; after {after}. Widths are those of after. Colours are {colours}.",
+            event.name
+        )
     } else {
         format!("{}: {after}.", event.name)
     };
@@ -119,11 +128,17 @@ fn tooltip(name: &str, placed: &Placed, graph: &Graph, event: &Event) -> String 
         let weight = placed.weights[side];
         format!("{:.2}%, {}", percent(weight.period, event.totals[side].period), amount(weight, event))
     };
-    if !graph.is_difference {
+    let Some(growth) = graph.growth(placed.weights, event) else {
         return format!("{name}\n{}", figures(AFTER));
-    }
-    let change = palette::real_change(placed.weights, event.totals)
-        .map_or("within sampling noise".to_owned(), |points| format!("{points:+.2} points"));
+    };
+    let [after, before] = placed.weights.map(|weight| weight.period as f64);
+    let change = match graph.measure {
+        _ if growth.is_noise() => "within sampling noise".to_owned(),
+        Some(Measure::Cost) if before > 0.0 => {
+            format!("{:.2}× the cost, {:+.2} points", after / before, growth.points)
+        }
+        _ => format!("{:+.2} points", growth.points),
+    };
     format!("{name}\nbefore: {}\nafter: {}\n{change}", figures(BEFORE), figures(AFTER))
 }
 
@@ -148,20 +163,24 @@ impl Sheet {
             let width = placed.weights[AFTER].period as f64 * scale;
             let columns = ((width - 6.0) / COLUMN) as usize;
             let plain = |colour| Look { colour, ..Look::default() };
+            let growth = graph.growth(placed.weights, event).filter(|growth| !growth.is_noise());
+            let change = growth.map(|Growth { points, .. }| {
+                (palette::colour_of_change(points), if points > 0.0 { "▲ " } else { "▼ " })
+            });
             let (name, caption, look) = match placed.content {
-                Content::All => ("all".to_owned(), "all".to_owned(), plain(PLAIN)),
+                Content::All => {
+                    let (colour, arrow) = change.unwrap_or((PLAIN, ""));
+                    ("all".to_owned(), format!("{arrow}all"), plain(colour))
+                }
                 Content::Narrow(count) => {
                     let name = format!("{count} more, too narrow to draw");
                     (name, format!("{count} more"), plain(NARROW))
                 }
                 Content::Function(number) => {
                     let function = &graph.names.functions[number as usize];
-                    let change = palette::real_change(placed.weights, event.totals);
                     let (colour, arrow) = match change {
-                        Some(points) => {
-                            (palette::colour_of_change(points), if points > 0.0 { "▲ " } else { "▼ " })
-                        }
-                        None if graph.is_difference || function.is_command => (PLAIN, ""),
+                        Some(change) => change,
+                        None if graph.is_difference() || function.is_command => (PLAIN, ""),
                         None => (palette::colour(function), ""),
                     };
                     let is_long = arrow.width() + function.name.width() > columns;
@@ -173,7 +192,7 @@ impl Sheet {
                 }
             };
             // In a comparison the shade is a figure, so it must not pale.
-            let class = match (look.is_inlined, graph.is_difference) {
+            let class = match (look.is_inlined, graph.is_difference()) {
                 (true, false) => r#" class="inlined pale""#,
                 (true, true) => r#" class="inlined""#,
                 (false, _) => "",
@@ -208,8 +227,8 @@ impl Sheet {
         let entry = |colour, text: &str| (Look { colour, ..Look::default() }, text.to_owned());
         let ([small, large], mut entries) = (SCALE.steps, Vec::new());
         let (user, kernel) =
-            if graph.is_difference { (PLAIN, PLAIN) } else { (palette::USER[0], palette::KERNEL[0]) };
-        if graph.is_difference {
+            if graph.is_difference() { (PLAIN, PLAIN) } else { (palette::USER[0], palette::KERNEL[0]) };
+        if graph.is_difference() {
             let sizes = [format!("under {small}"), format!("{small} to {large}"), format!("{large}+ points")];
             let side = |colours: [&'static str; 3], arrow| {
                 colours

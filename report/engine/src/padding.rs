@@ -1,5 +1,7 @@
 //! Appends padded numbers and names, much faster than `write!` does.
 
+use unicode_width::UnicodeWidthStr;
+
 const SHORT: usize = 32;
 
 /// A buffer of text. Each method gives it back, for the next.
@@ -12,13 +14,21 @@ pub trait Append {
     /// Right-aligned.
     #[inline]
     fn padded(&mut self, text: &str, width: usize) -> &mut Self {
-        self.fill(b' ', width.saturating_sub(text.len())).put(text)
+        self.fill(b' ', width.saturating_sub(columns(text.as_bytes()))).put(text)
+    }
+
+    /// Left-aligned.
+    #[inline]
+    fn left_aligned(&mut self, text: &str, width: usize) -> &mut Self {
+        self.put(text).fill(b' ', width.saturating_sub(columns(text.as_bytes())))
     }
 
     /// Right-aligned in `width` columns.
     #[inline]
     fn decimal(&mut self, number: impl itoa::Integer, width: usize) -> &mut Self {
-        self.padded(itoa::Buffer::new().format(number), width)
+        let mut buffer = itoa::Buffer::new();
+        let digits = buffer.format(number);
+        self.fill(b' ', width.saturating_sub(digits.len())).put(digits)
     }
 
     /// With zeros in front, up to `width` digits.
@@ -64,6 +74,17 @@ impl Append for Vec<u8> {
         }
         self
     }
+}
+
+/// How much room a terminal gives to `text`. Some letters take two columns, and some none.
+#[inline]
+pub fn columns(text: &[u8]) -> usize {
+    if text.is_ascii() { text.len() } else { String::from_utf8_lossy(text).width() }
+}
+
+/// As `format!("{text:width$}")`, which would count letters and not columns.
+pub fn left_aligned(text: &str, width: usize) -> String {
+    text.to_owned() + &" ".repeat(width.saturating_sub(columns(text.as_bytes())))
 }
 
 /// Adds text as a JSON string, with its quotes.

@@ -15,7 +15,7 @@ pub struct Context {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Scene {
+pub struct Situation {
     ids: ThreadIds,
     conversion: TimeConversion,
     owner: Owner,
@@ -31,8 +31,8 @@ enum ThreadIds {
     Vmid,
 }
 
-impl Scene {
-    pub fn new(unit: Registers, conversion: TimeConversion) -> Scene {
+impl Situation {
+    pub fn new(unit: Registers, conversion: TimeConversion) -> Situation {
         const ETM3_CONTEXT_ID: u32 = 3 << 14;
         const ETM4_CONTEXT_ID: u32 = 1 << 6;
         const ETM4_VMID: u32 = 1 << 7 | 1 << 15;
@@ -42,7 +42,7 @@ impl Scene {
             Registers::Etm4 { configr, .. } if configr & ETM4_CONTEXT_ID != 0 => ThreadIds::ContextId,
             _ => ThreadIds::Nowhere,
         };
-        Scene { ids, conversion, owner: Owner::default(), time: None }
+        Situation { ids, conversion, owner: Owner::default(), time: None }
     }
 
     /// The program may have served other decoders since this one last used it.

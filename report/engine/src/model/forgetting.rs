@@ -1,0 +1,58 @@
+//! Drops the versions of address spaces that lie in the past, for a recording that has no end.
+
+use std::path::Path;
+
+use foldhash::HashSet;
+use perfpipe_common::Timestamp;
+
+use super::{Model, ProcessId, ProcessSpace};
+
+/// A smaller model is not worth the caches that the workers lose.
+const FEWEST_NODES: usize = 1 << 16;
+
+#[derive(Debug, Default)]
+pub struct Forgetting {
+    /// How large the tree of maps was after the last time.
+    nodes: usize,
+    /// The processes that were gone then. Their last samples have been seen since.
+    departed: HashSet<ProcessId>,
+    count: u32,
+}
+
+impl Model {
+    /// For a recording of this machine that goes on. Nothing may be asked about the time before `time` any more.
+    pub(crate) fn forget_maps_before(&mut self, time: Timestamp) {
+        if self.spaces.node_count() < FEWEST_NODES.max(2 * self.forgetting.nodes) {
+            return;
+        }
+        for process in self.forgetting.departed.drain() {
+            self.processes[process.0 as usize] = Default::default();
+        }
+        let mut copier = self.spaces.copier();
+        for spaces in &mut self.processes {
+            spaces.forget_before(time);
+            spaces.change_each(|old| ProcessSpace {
+                current: copier.copy(old.current),
+                before_exec: copier.copy(old.before_exec),
+            });
+        }
+        for machine in self.machines.values_mut() {
+            machine.kernel.forget_before(time);
+            machine.kernel.change_each(|old| copier.copy(old));
+        }
+        self.spaces = copier.finish();
+        let leaders = self.threads.iter().filter(|thread| thread.tid == thread.pid.main_thread());
+        let with_maps = leaders.filter(|leader| self.processes[leader.process.0 as usize].latest().is_some());
+        let departed = with_maps.filter(|leader| !Path::new(&format!("/proc/{}", leader.pid)).exists());
+        self.forgetting = Forgetting {
+            nodes: self.spaces.node_count(),
+            departed: departed.map(|leader| leader.process).collect(),
+            count: self.forgetting.count + 1,
+        };
+    }
+
+    /// It changes when the ids of address spaces do, so that what was cached by those is void.
+    pub(crate) fn numbering(&self) -> u32 {
+        self.forgetting.count
+    }
+}

@@ -1,0 +1,72 @@
+//! The build-id cache keeps every build under load, stays within its bound, and leaves perf's entries alone.
+
+use std::fs;
+
+use perfpipe_tests::{Job, Scratch};
+
+const RECORD: &str = "record -q -e cpu-clock:u";
+
+/// So many programs `vNUMBER` that differ only in their build ids, and do nothing.
+fn builds(count: usize) -> Scratch {
+    let scratch = Scratch::new();
+    scratch.write("main.c", "char filler[1 << 20] = {1}; int main(void) { return 0; }");
+    scratch.job("cc", &format!("main.c -o first -Wl,--build-id=0x{}", id(255))).succeeds();
+    let first = scratch.read("first");
+    let place = first.windows(20).position(|bytes| bytes == [255; 20]).unwrap();
+    for number in 0..count {
+        let name = scratch.path(&format!("v{number}"));
+        fs::copy(scratch.path("first"), &name).unwrap();
+        fs::write(name, [&first[..place], &[number as u8 + 1; 20], &first[place + 20..]].concat()).unwrap();
+    }
+    scratch
+}
+
+fn id(byte: usize) -> String {
+    format!("{byte:02x}").repeat(20)
+}
+
+fn kept(scratch: &Scratch) -> Vec<usize> {
+    let list = scratch.perfpipe("buildid-cache --list").text();
+    (0..100).filter(|number| list.contains(&id(number + 1))).collect()
+}
+
+#[test]
+fn every_one_of_many_quick_rebuilds_is_kept() {
+    let scratch = builds(30);
+    scratch.write("loop.sh", "for build in v*; do rm -f app; cp $build app; ./app; sleep 0.1; done");
+    scratch.perfpipe(RECORD).args("sh loop.sh").succeeds();
+    assert_eq!(kept(&scratch), Vec::from_iter(0..30));
+}
+
+#[test]
+fn recorders_that_run_at_once_keep_all_of_theirs() {
+    let scratch = builds(16);
+    let record = |number| scratch.perfpipe(&format!("{RECORD} -m 16 -o {number}.data ./v{number}")).spawn();
+    Vec::from_iter((0..16).map(record))
+        .into_iter()
+        .for_each(|recorder| _ = recorder.finish().assert_success());
+    assert_eq!(kept(&scratch), Vec::from_iter(0..16));
+}
+
+#[test]
+fn the_bound_spares_recent_recordings_and_what_perf_made() {
+    let scratch = builds(7);
+    let bounded = |job: Job| job.env("PERFPIPE_CACHE_LIMIT", "1K").succeeds();
+    scratch.perf("buildid-cache --add v0").succeeds();
+    bounded(scratch.perfpipe(RECORD).args("-o kept.data ./v1"));
+    for build in [0, 2, 3, 4, 5] {
+        bounded(scratch.perfpipe(RECORD).arg(format!("./v{build}")));
+    }
+    assert_eq!(kept(&scratch), [0, 1, 4, 5], "perf's, and those of kept.data, perf.data.old and perf.data");
+
+    scratch.perfpipe("buildid-cache --add v6 --remove v4").succeeds();
+    assert_eq!(kept(&scratch), [0, 1, 5, 6]);
+    assert!(scratch.perfpipe("buildid-cache -M perf.data.old").text().contains(&id(5)));
+    scratch.job("find", ".debug -path */claims/* -exec touch -d").arg("8 days ago").args("{} +").succeeds();
+    bounded(scratch.perfpipe("buildid-cache --prune"));
+    assert_eq!(kept(&scratch), [0]);
+    assert!(
+        scratch.perfpipe("buildid-cache --purge-all").succeeds().stderr.contains("that perf has put there")
+    );
+    assert!(scratch.perf("buildid-cache --list").text().contains(&id(1)));
+}
