@@ -74,7 +74,7 @@ impl TargetArgs {
         let mut left_out: Vec<Pid> = self.filter_pids.iter().copied().map(Pid).collect();
         if self.may_include_us() {
             left_out.push(Pid(std::process::id() as i32));
-            left_out.extend(relays().into_iter().filter(|relay| !self.pid.contains(&relay.0)));
+            left_out.extend(relays().filter(|relay| !self.pid.contains(&relay.0)));
         }
         Tasks { left_out, ..Tasks::default() }
     }
