@@ -59,9 +59,13 @@ fn the_bound_spares_recent_recordings_and_what_perf_made() {
     }
     assert_eq!(kept(&scratch), [0, 1, 4, 5], "perf's, and those of kept.data, perf.data.old and perf.data");
 
+    scratch.job("cp", "perf.data.old copy.data").succeeds();
+    bounded(scratch.perfpipe(RECORD).arg("./v5"));
+    assert_eq!(kept(&scratch), [0, 1, 4, 5], "the copy needs the third");
+
     scratch.perfpipe("buildid-cache --add v6 --remove v4").succeeds();
     assert_eq!(kept(&scratch), [0, 1, 5, 6]);
-    assert!(scratch.perfpipe("buildid-cache -M perf.data.old").text().contains(&id(5)));
+    assert!(scratch.perfpipe("buildid-cache -M copy.data").text().contains(&id(5)));
     scratch.job("find", ".debug -path */claims/* -exec touch -d").arg("8 days ago").args("{} +").succeeds();
     bounded(scratch.perfpipe("buildid-cache --prune"));
     assert_eq!(kept(&scratch), [0]);

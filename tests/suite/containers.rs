@@ -155,3 +155,13 @@ fn each_build_that_had_one_path_during_a_recording_keeps_its_own_names() {
     let last_of_first = names.rfind("first_leaf").unwrap();
     assert!(names.find("second_leaf").unwrap() > last_of_first);
 }
+
+#[test]
+fn a_short_program_without_an_id_has_names_though_it_was_only_just_written() {
+    let scratch = Scratch::new();
+    scratch.write("short.c", "int main(void) { for (volatile int i = 0; i < 1000000; i++); }");
+    scratch.job("cc", "short.c -o short -Wl,--build-id=none").succeeds();
+    let script = r#"cp short app && exec "$0" record -F 10000 -e cpu-clock:u ./app"#;
+    scratch.job("sh", "-c").arg(script).arg(Tool::perfpipe().path()).succeeds();
+    assert!(scratch.perfpipe("report").text().contains("] main"));
+}

@@ -61,3 +61,12 @@ fn the_gate_passes_a_faster_program_and_fails_one_that_is_evenly_slower() {
     assert_eq!(["usual faster", "usual usual-twice"].map(status), [0, 1]);
     assert_eq!(["usual faster --shares", "usual usual-twice --shares"].map(status), [1, 0]);
 }
+
+#[test]
+fn a_few_waits_that_got_longer_fail_the_gate() {
+    let scratch = Scratch::new();
+    for (name, seconds) in [("perf.data.old", "0.1"), ("perf.data", "1.5")] {
+        scratch.perfpipe(&format!("record --off-cpu -o {name} sleep {seconds}")).succeeds();
+    }
+    assert_eq!(scratch.perfpipe("diff --wall-clock --fail-above 5").run().status.code(), Some(1));
+}

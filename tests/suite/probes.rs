@@ -67,3 +67,19 @@ fn no_probe_outlives_its_recorder() {
         scratch.job("sleep", "1000").spawn().await_that(|| !is_defined());
     }
 }
+
+#[test]
+fn the_overloads_of_a_function_add_up() {
+    let Some(scratch) = scratch() else { return };
+    scratch.write(
+        "twice.cc",
+        "void take(int) {} void take(double) {} int main() { take(1), take(2), take(0.5); }",
+    );
+    scratch.job("c++", "twice.cc -o twice").succeeds();
+    scratch.perfpipe("record -N -e uprobe:./twice:take ./twice").succeeds();
+    assert_eq!(calls(&scratch, 1).total(), 3);
+    scratch
+        .perfpipe("record -e uprobe:./twice:take(int) ./twice")
+        .run()
+        .assert_refusal(&["leave out the parameters"]);
+}

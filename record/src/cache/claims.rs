@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -43,9 +43,33 @@ impl ClaimName {
         Some(ClaimName(format!("{}-{}.{}", file.ino(), file.mtime(), file.mtime_nsec())))
     }
 
-    /// For a recording that has been replaced.
-    pub fn end(&self, store: &Store) {
-        _ = fs::remove_file(folder(store).join(&self.0));
+    /// For a recording that `successor` has replaced. The claim stays if a copy of it may lie beside that.
+    pub fn end(&self, store: &Store, successor: &Path) {
+        let claim = folder(store).join(&self.0);
+        let Ok(finished) = fs::metadata(&claim).and_then(|claim| claim.modified()) else { return };
+        let may_be_copy = |entry: fs::DirEntry| {
+            let is_new = || {
+                entry.metadata().is_ok_and(|file| {
+                    file.is_file()
+                        && SystemTime::UNIX_EPOCH + Duration::from_secs(file.ctime().unsigned_abs() + 1)
+                            >= finished
+                })
+            };
+            let is_unclaimed = || {
+                ClaimName::of(&entry.path())
+                    .is_some_and(|name| name == *self || !folder(store).join(name.0).exists())
+            };
+            let is_recording = || {
+                let mut magic = [0; 8];
+                File::open(entry.path()).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
+                    && magic == *b"PERFILE2"
+            };
+            Some(&*entry.file_name()) != successor.file_name() && is_new() && is_unclaimed() && is_recording()
+        };
+        let beside = successor.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+        if !fs::read_dir(beside).into_iter().flatten().flatten().any(may_be_copy) {
+            _ = fs::remove_file(claim);
+        }
     }
 }
 

@@ -19,12 +19,11 @@ use perfpipe_system::{cache, trust};
 use rustix::fs::{Mode, OFlags};
 
 use super::copier::{Copier, Job};
+use super::wall_clock::{self, WallClock};
 use crate::build_ids::user_entry;
 
 /// A process that has ended mostly saw the same files as an ancestor that still runs.
 const ANCESTORS_TRIED: usize = 8;
-/// A file's times lag behind the clock by up to a tick of the kernel.
-const TICK: Duration = Duration::from_millis(10);
 
 /// What the finder is sent.
 #[derive(Debug)]
@@ -70,12 +69,13 @@ pub struct Finder {
     parents: HashMap<Pid, Pid>,
     /// Those of the processes that generate code.
     users: HashMap<Pid, Uid>,
+    clock: WallClock,
 }
 
 impl Finder {
     pub fn new(events: EventTable, answers: Sender<Answer>, copier: Option<Copier>) -> Finder {
-        let (kept, said, parents, users) = Default::default();
-        Finder { events, answers, copier, kept, said, parents, users }
+        let (kept, said, parents, users, clock) = Default::default();
+        Finder { events, answers, copier, kept, said, parents, users, clock }
     }
 
     pub fn run(mut self, requests: &Receiver<Request>) {
@@ -92,13 +92,15 @@ impl Finder {
         let mut generators = HashSet::default();
         for record in Records::new(records, FileOffset(0), ByteOrder::NATIVE).flatten() {
             let Ok((fields, origin)) = self.events.split(&record) else { continue };
+            let earliest =
+                since.map(|since| origin.time.map_or(since, |time| self.clock.earliest(time, since)));
             if record.kind == RecordType::FORK {
                 let task = Task::decode(&record, fields).filter(|task| task.pid != task.parent_pid);
                 self.parents.extend(task.map(|task| (task.pid, task.parent_pid)));
             } else if record.kind == RecordType::MMAP2
                 && let Some(map) = Mmap::decode(&record, fields).filter(Mmap::is_executable)
             {
-                self.look_at(&map, origin.time.unwrap_or_default(), since);
+                self.look_at(&map, origin.time.unwrap_or_default(), earliest);
                 // Memory with no file, a memfd or a jitdump.
                 let may_be_generated = [&b"//"[..], b"[anon", b"/dev/zero", b"/memfd:"]
                     .iter()
@@ -137,8 +139,11 @@ impl Finder {
         if known.is_some() && since.is_none() {
             return;
         }
+        // Within a tick, nothing tells whether a change came before the map. A file that is new was just written to
+        // be run, and one that was mapped before may well be rewritten for its next run.
+        let doubt = if said.is_some() { wall_clock::tick() } else { Duration::ZERO };
         let is_older = |file: &File| {
-            State::of(file).is_some_and(|state| since.is_none_or(|since| state.changed_at + TICK < since))
+            State::of(file).is_some_and(|state| since.is_none_or(|since| state.changed_at + doubt < since))
         };
         let reached = self
             .reach(map, |file, _| inode.is(file))

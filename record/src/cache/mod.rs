@@ -8,6 +8,7 @@ pub mod command;
 mod copier;
 mod finder;
 mod store;
+mod wall_clock;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use claims::Claim;
-pub use claims::ClaimName;
+pub use claims::{ClaimName, limit};
 use copier::{Copier, Shortfall};
 use crossbeam::channel::{Receiver, Sender, unbounded};
 use finder::Finder;
@@ -61,10 +62,15 @@ pub struct Cache {
 }
 
 impl Cache {
-    /// `replaced` is the recording that the new one has pushed out.
-    pub fn open(folder: &Path, with_kernel: bool, replaced: Option<ClaimName>) -> Result<Cache> {
-        let (limit, store) = (claims::limit()?, Arc::new(Store::open(folder)?));
-        replaced.iter().for_each(|name| name.end(&store));
+    /// `replaced` is the recording that the new one has pushed out, and the path of the new one.
+    pub fn open(
+        folder: &Path,
+        limit: u64,
+        with_kernel: bool,
+        replaced: Option<(ClaimName, &Path)>,
+    ) -> Result<Cache> {
+        let store = Arc::new(Store::open(folder)?);
+        replaced.iter().for_each(|(name, successor)| name.end(&store, successor));
         let claim = Arc::new(Claim::start(&store)?);
         let ((jobs, queue), (report, copying)) = (unbounded(), unbounded());
         let own_store = Arc::clone(&store);

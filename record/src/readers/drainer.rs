@@ -75,6 +75,7 @@ pub struct Delivery {
     pub tracking: Arc<TrackingState>,
     /// When the drain before this one began, and this one.
     drained_at: [SystemTime; 2],
+    pub sleeps_since_tracking: u32,
     pub unwinder: Option<Sender<Vec<u8>>>,
     pub recent: Option<Recent>,
     pub remembers: bool,
@@ -100,6 +101,7 @@ impl<H: AsFd> Drainer<H> {
             collector: None,
             tracking: Arc::default(),
             drained_at: [SystemTime::now(); 2],
+            sleeps_since_tracking: 0,
             unwinder: None,
             recent: None,
             remembers: false,
@@ -291,6 +293,7 @@ impl Delivery {
             if self.remembers {
                 self.findings.tracking.extend_from_slice(&records);
             }
+            self.sleeps_since_tracking = 0;
             self.unwinder.iter().for_each(|unwinder| _ = unwinder.send(records.clone()));
             _ = self
                 .collector

@@ -50,7 +50,10 @@ const ROUND_SIZE: usize = 4 << 20;
 /// for each record instead would slow down a workload that starts many processes.
 const GLANCE_NANOSECONDS: i64 = 10_000_000;
 /// More readers than this look less often, so that together they wake no more.
-const GLANCING_READERS: i64 = 8;
+const GLANCING_READERS: i64 = 64;
+/// Maps come in bursts, and a program that is rebuilt and run in a loop is soon gone. So this many glances after a
+/// map come ten times as fast.
+const QUICK_GLANCES: u32 = 20;
 
 /// A reader empties its rings, carries the command out, and acknowledges it.
 #[derive(Debug)]
@@ -332,7 +335,11 @@ impl<H: AsFd> Worker<H> {
     fn sleep(&mut self) -> io::Result<usize> {
         let mut moved = 0;
         loop {
-            let woken = epoll::wait(&self.poll_set, &mut [MaybeUninit::uninit(); 64], self.glance.as_ref())
+            let since_tracking = &mut self.drainer.delivery.sleeps_since_tracking;
+            *since_tracking = since_tracking.saturating_add(1);
+            let haste = if *since_tracking <= QUICK_GLANCES { 10 } else { 1 };
+            let glance = self.glance.map(|usual| Timespec { tv_nsec: usual.tv_nsec / haste, ..usual });
+            let woken = epoll::wait(&self.poll_set, &mut [MaybeUninit::uninit(); 64], glance.as_ref())
                 .map(|(ready, _)| ready.len());
             self.drainer.delivery.totals.wakeups += 1;
             match woken {

@@ -36,7 +36,7 @@ impl<'a, H: Mappable> Session<'a, H> {
     ) -> Result<Self> {
         let launched = workload.as_ref().map(|workload| Target::Launched(workload.pid()));
         let target = plan.target.clone().or(launched).context("there is nothing to record")?;
-        let mut request = plan.request.clone();
+        let (mut request, cache_limit) = (plan.request.clone(), crate::cache::limit()?);
         let (unwinder, found_unwinder) = or_default(unwinding::start(&mut request, plan, &target));
         let (events, sources) = sampling::open(kernel, &request, &target)?;
         let mut metadata = Metadata { events: events.table.clone(), features: host::features() };
@@ -115,7 +115,7 @@ impl<'a, H: Mappable> Session<'a, H> {
         let replaced =
             old.filter(|old| ClaimName::of(&output::older_name(&plan.output)).as_ref() != Some(old));
 
-        let cache = open_cache(plan, events.samples_kernel(), replaced);
+        let cache = open_cache(plan, cache_limit, events.samples_kernel(), replaced);
         let collector = Collector::start(events.table.clone(), cache, (inbox, maps))?;
         let describing = describer
             .map(|describer| Describing::start(describer, plan, &files.output, &collector))
@@ -152,7 +152,7 @@ impl<'a, H: Mappable> Session<'a, H> {
 }
 
 /// A recording is worth making without the cache too.
-fn open_cache(plan: &Plan, with_kernel: bool, replaced: Option<ClaimName>) -> Option<Cache> {
+fn open_cache(plan: &Plan, limit: u64, with_kernel: bool, replaced: Option<ClaimName>) -> Option<Cache> {
     let folder = cache::folder().filter(|_| plan.keep_binaries)?;
     let explain = |error: &anyhow::Error| {
         let folder = printable_path(&folder);
@@ -160,7 +160,9 @@ fn open_cache(plan: &Plan, with_kernel: bool, replaced: Option<ClaimName>) -> Op
             "cannot keep the binaries in {folder}: {error}: name another folder in PERF_BUILDID_DIR, or use -N"
         ));
     };
-    Cache::open(&folder, with_kernel, replaced).inspect_err(explain).ok()
+    Cache::open(&folder, limit, with_kernel, replaced.map(|name| (name, &*plan.output)))
+        .inspect_err(explain)
+        .ok()
 }
 
 /// The events start in the middle of the exec, so a sample can precede the new name. This is perf's

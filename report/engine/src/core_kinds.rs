@@ -1,4 +1,4 @@
-//! A hybrid processor has an event for each kind of core, where the user asked for one.
+//! Where the user asked for one event, there is one for each kind of core, and for each function of a probed name.
 
 use perfpipe_common::abi::event_type;
 use perfpipe_common::text::printable;
@@ -9,7 +9,7 @@ use crate::frames::EventSummary;
 /// How the kernel's names for the PMUs of cores begin, on Intel's, Arm's and Apple's processors.
 const CORE_PMUS: [&str; 3] = ["cpu_", "armv", "apple_"];
 
-/// The events that count one thing on different kinds of core. By default, there are none.
+/// The events that count one thing in different places. By default, there are none.
 #[derive(Clone, Debug, Default)]
 pub struct JoinedEvents(Vec<Joint>);
 
@@ -27,8 +27,8 @@ impl JoinedEvents {
         let (mut joints, mut others) = (Vec::<Joint>::new(), Vec::new());
         for (index, event) in events.iter().filter(|(_, event)| !event.attr.is_dummy()) {
             let name = printable(&event.name()).into_owned();
-            let Some((kind, name)) = split(&name).or_else(|| Some((kind_in_attr(event)?, name.clone())))
-            else {
+            let in_attr = || Some((kind_in_attr(event).or_else(|| place_of_probe(event))?, name.clone()));
+            let Some((kind, name)) = split(&name).or_else(in_attr) else {
                 others.push((index, name));
                 continue;
             };
@@ -111,11 +111,21 @@ fn kind_in_attr(event: &Event) -> Option<String> {
     Some(event.attr.config >> 32).filter(|&pmu| is_generic && pmu != 0).map(|pmu| pmu.to_string())
 }
 
+/// The PMUs of probes have no fixed number, and the offset of the function in their third config.
+fn place_of_probe(event: &Event) -> Option<String> {
+    (event.attr.kind > event_type::BREAKPOINT && event.attr.config2 != 0)
+        .then(|| event.attr.config2.to_string())
+}
+
 /// Each kind of core is as precise as it can be.
 fn is_same(one: &str, other: &str) -> bool {
     let key = |name: &str| {
         let (stem, modifiers) = name.rsplit_once([':', '/']).unwrap_or((name, ""));
-        (stem.to_owned(), modifiers.replace(['p', 'P'], ""))
+        let are_modifiers = modifiers.chars().all(|letter| "ukhIGHpPSDWe".contains(letter));
+        (
+            stem.to_owned(),
+            if are_modifiers { modifiers.replace(['p', 'P'], "") } else { modifiers.to_owned() },
+        )
     };
     key(one) == key(other)
 }

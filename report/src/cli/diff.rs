@@ -126,6 +126,11 @@ impl DiffArgs {
             if let Some(reason) = profile.warnings.last().filter(|_| profile.is_empty()) {
                 bail!("{name} has no samples to compare: {reason}");
             }
+            if let Some(reason) =
+                self.fail_above.filter(|_| !self.shares).and_then(|gate| gate.objection(&profile))
+            {
+                bail!("{name} {reason}, so its cost is not known: record it again, or pass --shares");
+            }
             warnings.extend(profile.warnings.iter().map(|warning| format!("{name}: {warning}")));
             Ok(profile)
         };

@@ -225,3 +225,28 @@ fn events_pair_by_name_whatever_their_modifiers() {
     assert_eq!(pairs.collect::<Value>(), json!([["faults", "faults"], ["cycles:u", "cycles:ppp"]]));
     assert!(warnings.contains("samples of sched:a") && warnings.contains("samples of sched:b"), "{warnings}");
 }
+
+#[test]
+fn the_gate_trusts_exact_counts_and_refuses_what_is_incomplete_or_unlike() {
+    let save = |event: &str, period, samples, lost| {
+        let mut scene = Scene::with(ByteOrder::NATIVE, &[event]);
+        scene.period = period;
+        scene.exec(7, "app").lose(lost);
+        (0..samples).for_each(|_| _ = scene.sample(7, &[at(PROGRAM, 1)]));
+        scene.save();
+        scene
+    };
+    let status = |before: Scene, after: Scene| {
+        after
+            .run(&format!("diff --fail-above 5 --symfs . {} perf.data", before.path("perf.data").display()))
+            .status
+            .code()
+            .unwrap()
+    };
+    assert_eq!(status(save("calls", 1, 100, 0), save("calls", 1, 120, 0)), 1);
+    assert_eq!(status(save("calls", 9, 100, 0), save("calls", 9, 120, 0)), 0);
+    assert_eq!(status(save("calls", 9, 100, 0), save("calls", 9, 100, 100)), 2);
+    assert_eq!(status(save("cycles:u", 9, 100, 0), save("cycles:P", 9, 100, 0)), 2);
+    let few = of_folded("app;f 750000\napp;g 500000\n", "app;f 1000000\napp;g 750000\n");
+    assert!(few.run("diff a b --fail-above 5").status.success());
+}

@@ -139,6 +139,12 @@ pub fn functions_named(function: &str, file: File) -> Result<BTreeMap<u64, u64>>
         }));
     }
     if starts.is_empty() {
+        let has_parameters = function.ends_with(')') || function.ends_with(") const");
+        ensure!(
+            !has_parameters,
+            "a probe is for all overloads of {}: leave out the parameters, or write the mangled name of one",
+            quoted(function)
+        );
         let fix = suggestion(function, functions().map(|(name, _)| readable(name)));
         let fix = fix
             .as_deref()

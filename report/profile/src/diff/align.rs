@@ -150,11 +150,11 @@ pub struct Pairing {
     pub pairs: Vec<[EventIndex; 2]>,
     /// On the events that are left out.
     pub notes: Vec<String>,
-    /// The names of the only pair, if those count different things.
+    /// The names of a pair whose events count different things.
     pub unlike: Option<[String; 2]>,
 }
 
-/// Modifiers do not count: they follow the user's rights.
+/// Events pair whatever their modifiers, which follow the user's rights.
 pub fn pair_events(profiles: [&Profile; 2], names: &[String; 2]) -> Result<Pairing> {
     let [mut before, mut after] = profiles.map(|profile| {
         let events = (0..).map(EventIndex).zip(&profile.events);
@@ -181,8 +181,8 @@ pub fn pair_events(profiles: [&Profile; 2], names: &[String; 2]) -> Result<Pairi
         // The two clocks both count nanoseconds on a CPU.
         let is_clock = |name: &str| matches!(without_modifiers(name), "cpu-clock" | "task-clock");
         let names = [was, is].map(|event| event.name.clone());
-        let are_alike =
-            names.iter().any(|name| name == folded::EVENT) || names.iter().all(|name| is_clock(name));
+        let are_alike = names.iter().any(|name| name == folded::EVENT)
+            || names.iter().all(|name| is_clock(name)) && modes(&names[0]) == modes(&names[1]);
         return Ok(Pairing { pairs: vec![[*old, *new]], notes, unlike: (!are_alike).then_some(names) });
     }
     for (events, name) in [before, after].into_iter().zip(names) {
@@ -193,7 +193,16 @@ pub fn pair_events(profiles: [&Profile; 2], names: &[String; 2]) -> Result<Pairi
         );
     }
     pairs.sort_unstable_by_key(|pair| pair[0].0);
-    Ok(Pairing { pairs, notes, unlike: None })
+    let names_of =
+        |pair: &[EventIndex; 2]| [0, 1].map(|side| profiles[side].events[pair[side].0 as usize].name.clone());
+    let unlike = pairs.iter().map(names_of).find(|[was, is]| modes(was) != modes(is));
+    Ok(Pairing { pairs, notes, unlike })
+}
+
+/// Whether an event counts in user space, and in the kernel.
+fn modes(name: &str) -> [bool; 2] {
+    let modifiers = &name[without_modifiers(name).len()..];
+    ['u', 'k'].map(|mode| modifiers.contains(mode) || !modifiers.contains(['u', 'k', 'h']))
 }
 
 fn without_modifiers(name: &str) -> &str {

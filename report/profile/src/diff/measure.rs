@@ -1,7 +1,10 @@
 //! How much a part of a profile grew, and whether chance explains that. The flame graph's page has the same
 //! arithmetic in `figures.js`.
 
-use crate::{Weight, percent};
+use perfpipe_common::EventIndex;
+
+use crate::off_cpu::OFF_CPU_MODULE;
+use crate::{Profile, Weight, folded, percent};
 
 /// A table has hundreds of rows, so at two standard errors some would always pass by chance.
 pub const STANDARD_ERRORS: f64 = 3.0;
@@ -32,23 +35,46 @@ impl Growth {
 }
 
 impl Measure {
-    /// Each pair is before, and then after.
-    pub fn growth(self, weights: [Weight; 2], totals: [Weight; 2]) -> Growth {
+    /// Each pair is before, and then after. `grain` is that of [`grain`].
+    pub fn growth(self, weights: [Weight; 2], totals: [Weight; 2], grain: Option<f64>) -> Growth {
         let (points, variance) = match self {
-            Measure::Cost => of_cost(weights, totals),
+            Measure::Cost => of_cost(weights, totals, grain),
             Measure::Share => of_share(weights, totals),
         };
         Growth { points, margin: STANDARD_ERRORS * variance.max(0.0).sqrt() }
     }
 }
 
+/// What a sample that fell by chance stands for, if not all did. Waits are measured, and an event with a period of 1
+/// is counted, so those have none.
+pub fn grain(profiles: [&Profile; 2], events: [EventIndex; 2]) -> Option<f64> {
+    let of_side = |side: usize| {
+        let (profile, event) = (profiles[side], &profiles[side].events[events[side].0 as usize]);
+        if event.total.samples == event.total.period && event.name != folded::EVENT {
+            return Some(0.0);
+        }
+        let stacks = profile.stacks().map(|(stack, _)| stack);
+        let sampled = stacks.filter(|stack| {
+            profile.context(stack.context).event == events[side]
+                && profile.module_name(profile.frame(stack.leaf)) != OFF_CPU_MODULE
+        });
+        profile
+            .modules
+            .iter()
+            .any(|module| module.name == OFF_CPU_MODULE)
+            .then(|| mean_period(crate::sum(sampled.map(|stack| stack.weight))))
+    };
+    Some(of_side(0)?.max(of_side(1)?))
+}
+
 /// The number of samples is a Poisson count. So if the cost is the same in both runs, the variance of each
 /// run's estimate is that cost times the period of a sample.
-fn of_cost(weights: [Weight; 2], totals: [Weight; 2]) -> (f64, f64) {
+fn of_cost(weights: [Weight; 2], totals: [Weight; 2], grain: Option<f64>) -> (f64, f64) {
     let point = totals[0].period.max(1) as f64 / 100.0;
     let [before, after] = weights.map(|weight| weight.period as f64 / point);
     // A row with few samples, or none, says little of the period that it was sampled at.
-    let period = |side: usize| mean_period(weights[side]).max(mean_period(totals[side])) / point;
+    let period =
+        |side: usize| grain.unwrap_or(mean_period(weights[side]).max(mean_period(totals[side]))) / point;
     (after - before, (before + after) / 2.0 * (period(0) + period(1)))
 }
 
@@ -73,8 +99,9 @@ fn equal_costs_are_noise_at_any_two_rates() {
             Weight { samples, period: samples * period }
         };
         let totals = periods.map(|period| Weight { samples: 10_000_000 / period, period: 10_000_000 });
-        let false_alarms =
-            (0..300).filter(|_| !Measure::Cost.growth(periods.map(&mut draw), totals).is_noise()).count();
+        let false_alarms = (0..300)
+            .filter(|_| !Measure::Cost.growth(periods.map(&mut draw), totals, None).is_noise())
+            .count();
         assert!(false_alarms <= 4, "{periods:?}: {false_alarms}");
     }
 }

@@ -6,7 +6,7 @@ pub mod units;
 
 pub use align::{Pairing, align, pair_events, spell_as_folded};
 use foldhash::HashMap;
-pub use measure::{Growth, Measure, STANDARD_ERRORS};
+pub use measure::{Growth, Measure, STANDARD_ERRORS, grain};
 use perfpipe_common::EventIndex;
 use perfpipe_engine::workers::{Workers, share_out};
 use perfpipe_engine::{EventSummary, Frame, Interner};
@@ -107,11 +107,12 @@ pub fn compare<'a>(
         let of_event = stacks.filter(|stack| profiles[side].context(stack.context).event == events[side]);
         crate::sum(of_event.map(|stack| stack.weight))
     });
+    let grain = grain(profiles, events);
     let events = [0, 1].map(|side| &profiles[side].events[events[side].0 as usize]);
     let totals = events.map(|event| event.total);
     let change = |names, weights: [Weight; 2]| {
         let shares = [0, 1].map(|side| percent(weights[side].period, totals[side].period));
-        Change { names, weights, shares, growth: method.measure.growth(weights, totals) }
+        Change { names, weights, shares, growth: method.measure.growth(weights, totals, grain) }
     };
     let row = |((command, place), weights): ((u32, u32), [Weight; 2])| {
         let (binary, function) = &places.values()[place as usize];

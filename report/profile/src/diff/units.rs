@@ -42,10 +42,21 @@ pub fn complete(profiles: [&mut Profile; 2], events: [EventIndex; 2], names: &[S
 fn guess_period(profile: &Profile) -> Option<f64> {
     let mut weights: Vec<u64> = profile.stacks().map(|(stack, _)| stack.weight.period).collect();
     weights.sort_unstable();
+    let common = weights.iter().fold(0, |common, &weight| greatest_divisor(common, weight));
+    if common >= folded::SHORTEST_PERIOD
+        && weights.len() > 1
+        && weights.iter().any(|&weight| weight != common)
+    {
+        return Some(common as f64);
+    }
     let light = weights.partition_point(|&weight| weight < folded::SHORTEST_PERIOD);
     let heavy = &weights[light..];
     (heavy.len() as u64 >= folded::LINES_TO_TELL_A_PERIOD && heavy.len() > light)
         .then(|| heavy[heavy.len() / 4] as f64)
+}
+
+fn greatest_divisor(one: u64, other: u64) -> u64 {
+    if other == 0 { one } else { greatest_divisor(other, one % other) }
 }
 
 fn reweigh(profile: &mut Profile, change: impl Fn(&mut Weight)) {

@@ -74,6 +74,7 @@ impl TargetArgs {
         let mut left_out: Vec<Pid> = self.filter_pids.iter().copied().map(Pid).collect();
         if self.may_include_us() {
             left_out.push(Pid(std::process::id() as i32));
+            left_out.extend(rest_of_pipeline());
             left_out.extend(relays().filter(|relay| !self.pid.contains(&relay.0)));
         }
         Tasks { left_out, ..Tasks::default() }
@@ -160,6 +161,26 @@ pub fn fault_words(faults: Option<FaultKind>) -> Vec<OsString> {
         FaultKind::Either => "--event=major-faults/period=1/,minor-faults/period=1/",
     });
     events.into_iter().flat_map(|events| [events.into(), "--data".into()]).collect()
+}
+
+/// The processes that our output flows through. Each line would make them cause another.
+fn rest_of_pipeline() -> Vec<Pid> {
+    let pipe = |pid: Pid, descriptor: u32| {
+        fs::read_link(format!("/proc/{pid}/fd/{descriptor}"))
+            .ok()
+            .filter(|link| link.to_string_lossy().starts_with("pipe:"))
+    };
+    let mut others = family::descendants(Path::new("/proc"), &[Pid(parent_id() as i32)]);
+    let (mut found, mut next) = (vec![Pid(std::process::id() as i32)], 0);
+    while let Some(&writer) = found.get(next) {
+        let outputs = [1, 2].map(|descriptor| pipe(writer, descriptor));
+        found.extend(
+            others
+                .extract_if(.., |&mut pid| pipe(pid, 0).is_some_and(|input| outputs.contains(&Some(input)))),
+        );
+        next += 1;
+    }
+    found.split_off(1)
 }
 
 /// Those of our ancestors that are among the [`RELAYS`].

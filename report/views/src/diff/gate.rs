@@ -3,7 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
+use perfpipe_engine::{Diagnostic, EventSummary};
 use perfpipe_profile::diff::{Change, Comparison, Measure};
+use perfpipe_profile::{Profile, percent};
 
 use crate::wording;
 
@@ -33,6 +35,22 @@ impl FromStr for Gate {
 }
 
 impl Gate {
+    /// Why a profile cannot be judged: what it lacks could hide more growth than the gate allows.
+    pub fn objection(self, profile: &Profile) -> Option<String> {
+        let is_lacking = |event: &&EventSummary| {
+            !event.is_hidden
+                && percent(event.lost, event.total.samples.saturating_add(event.lost)) > self.0.max(1.0)
+        };
+        let lost = profile
+            .events
+            .iter()
+            .find(is_lacking)
+            .map(|event| format!("lost {} of {}", wording::counted(event.lost, "sample"), event.name));
+        lost.or_else(|| {
+            profile.warnings.iter().any(Diagnostic::is_damage).then(|| "is cut short or damaged".to_owned())
+        })
+    }
+
     /// Judges every row, and each total: many rows that each grew a little make a slower program too.
     pub fn judge(self, comparisons: &[Comparison<'_>], measure: Measure) -> Verdict {
         let mut verdict = Verdict::default();

@@ -7,7 +7,7 @@ pub mod picture;
 
 use perfpipe_common::EventIndex;
 use perfpipe_engine::workers::Workers;
-use perfpipe_profile::diff::{Growth, Measure};
+use perfpipe_profile::diff::{Growth, Measure, grain};
 use perfpipe_profile::{Profile, Weight};
 use serde::Serialize;
 
@@ -60,6 +60,8 @@ struct Event {
     name: String,
     /// What shares are of, for each side.
     totals: [Weight; 2],
+    /// For the noise of a comparison.
+    grain: Option<f64>,
 }
 
 /// What both forms are drawn from. Nothing in it depends on the profiles' ids.
@@ -106,6 +108,9 @@ impl Graph {
                 name: summary(AFTER).map(|event| event.name.clone()).unwrap_or_default(),
                 totals: [AFTER, BEFORE]
                     .map(|side| summary(side).map(|event| event.total).unwrap_or_default()),
+                grain: <&[Side<'_>; 2]>::try_from(sides).ok().and_then(|sides| {
+                    grain(sides.map(|side| side.profile), sides.map(|side| side.events[number]))
+                }),
             }
         };
         let names = Names::new(sides);
@@ -127,7 +132,7 @@ impl Graph {
     /// That of a box, in a comparison.
     fn growth(&self, weights: [Weight; 2], event: &Event) -> Option<Growth> {
         let in_order = |sides: [Weight; 2]| [sides[BEFORE], sides[AFTER]];
-        Some(self.measure?.growth(in_order(weights), in_order(event.totals)))
+        Some(self.measure?.growth(in_order(weights), in_order(event.totals), event.grain))
     }
 
     /// The event that a picture shows, and that a page opens with.

@@ -69,6 +69,7 @@ struct EventEntry<'a> {
     name: &'a str,
     is_time: bool,
     totals: [u64; 4],
+    grain: Option<f64>,
 }
 
 /// The name, the short name, the binary, the colour, and a letter for each of command, kernel and inlined.
@@ -82,7 +83,7 @@ pub fn write(graph: &Graph, style: &Style, workers: Workers, out: &mut dyn Write
     let events = graph.events.iter().map(|event| {
         let [after, before] = event.totals;
         let totals = [after.period, after.samples, before.period, before.samples];
-        EventEntry { name: &event.name, is_time: event.is_time(), totals }
+        EventEntry { name: &event.name, is_time: event.is_time(), totals, grain: event.grain }
     });
     let description = Description {
         style,

@@ -7,8 +7,9 @@ mod columns;
 
 use std::io::Write;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use columns::{COLUMNS, Names};
+use parquet::errors::ParquetError;
 use parquet::file::metadata::KeyValue;
 use parquet::file::writer::SerializedFileWriter;
 use perfpipe_common::abi::CpuMode;
@@ -85,7 +86,7 @@ pub fn write(engine: Engine, out: &mut (dyn Write + Send)) -> Result<Vec<Diagnos
     table.full.extend(Some(std::mem::take(&mut table.growing)).filter(|group| !group.rows.is_empty()));
     table.flush(&index, &catalog)?;
     describe(&index, &catalog, &warnings).for_each(|pair| table.file.append_key_value_metadata(pair));
-    table.file.close().context("cannot write the output")?;
+    table.file.close().map_err(unwritten)?;
     Ok(warnings)
 }
 
@@ -150,7 +151,7 @@ impl Table<'_> {
             columns.into_iter().try_for_each(|(bytes, summary)| group.append_column(&bytes, summary))?;
             group.close().map(drop)
         };
-        encoded.into_iter().try_for_each(append).context("cannot write the output")
+        encoded.into_iter().try_for_each(append).map_err(unwritten)
     }
 }
 
@@ -167,4 +168,13 @@ fn describe(index: &Index, catalog: &Catalog, warnings: &[Diagnostic]) -> impl I
         ("command", command_line(&index.metadata)),
     ];
     pairs.into_iter().filter_map(|(key, value)| Some(KeyValue::new(format!("perfpipe.{key}"), value?)))
+}
+
+/// The library's wrapper would say the cause twice.
+fn unwritten(error: ParquetError) -> anyhow::Error {
+    match error {
+        ParquetError::External(cause) => anyhow::Error::from_boxed(cause),
+        other => other.into(),
+    }
+    .context("cannot write the output")
 }

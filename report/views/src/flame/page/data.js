@@ -3,7 +3,7 @@
 
 /**
  * @typedef {[number, number, number, number]} Weights The period and the samples, and then those of "before".
- * @typedef {{name: string, isTime: boolean, totals: Weights}} SampledEvent
+ * @typedef {{name: string, isTime: boolean, totals: Weights, grain: number | null}} SampledEvent
  * @typedef {{command: string, task: {pid: number, tid: number, name: string, process: string} | null}} Thread
  * @typedef {{steps: number[], grew: string[], shrank: string[], noise: number, byCost: boolean}} Scale
  *

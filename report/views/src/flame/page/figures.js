@@ -74,7 +74,7 @@ class Measure {
   variance(weights) {
     const { totals } = this.event, [, after, , before] = totals;
     if (this.scale?.byCost) {
-      const periods = [AFTER, BEFORE].map((side) => Math.max(meanPeriod(weights, side), meanPeriod(totals, side)));
+      const periods = [AFTER, BEFORE].map((side) => this.event.grain ?? Math.max(meanPeriod(weights, side), meanPeriod(totals, side)));
       return percent((weights[AFTER] + weights[BEFORE]) / 2, totals[BEFORE]) * percent(periods[0] + periods[1], totals[BEFORE]);
     }
     const pooled = (this.share(weights, AFTER) * after + this.share(weights, BEFORE) * before) / (after + before);
