@@ -11,7 +11,7 @@ use crate::{ByteOrder, Cursor, Encoder, Tid, VirtAddr, Words};
 /// The arguments with which `perfpipe-report` is this stage.
 pub const ARGUMENTS: [&str; 2] = ["unwind", "--for-record"];
 /// It changes with the messages, so that programs of two releases notice that they do not fit.
-pub const GREETING: &[u8; 8] = b"PPunwnd1";
+pub const GREETING: &[u8; 8] = b"PPunwnd2";
 /// With a marker before each, so many frames still fit in a record. An event whose chains were unwound has this
 /// as its `sample_max_stack`, unless the user chose another depth.
 pub const MOST_FRAMES: u16 = 4000;

@@ -68,8 +68,9 @@ impl Threads {
     }
 
     /// `cpus` are those that have rings, sorted. Any that the choice leaves out get the usual readers, or
-    /// their records would be lost. `system` is `/sys/devices/system`. If readers `may_starve`, each CPU gets one.
-    pub fn groups(&self, cpus: &[Cpu], system: &Path, may_starve: bool) -> Vec<Group> {
+    /// their records would be lost. `system` is `/sys/devices/system`. With `unwinds`, each CPU gets one, which
+    /// is less likely to starve, and can read a runtime on that CPU.
+    pub fn groups(&self, cpus: &[Cpu], system: &Path, unwinds: bool) -> Vec<Group> {
         let list = |name: &str| parse_cpu_list(&fs::read_to_string(system.join(name)).ok()?).ok();
         let numbers = list("node/online").unwrap_or_default();
         let nodes: Vec<_> =
@@ -91,7 +92,7 @@ impl Threads {
         let mut left: BTreeSet<Cpu> = cpus.iter().copied().collect();
         groups.iter_mut().for_each(|group| group.cpus.retain(|cpu| left.remove(cpu)));
         groups.retain(|group| !group.cpus.is_empty());
-        let per_reader = if may_starve { 1 } else { CPUS_PER_READER };
+        let per_reader = if unwinds { 1 } else { CPUS_PER_READER };
         groups.extend(by_node(&left.into_iter().collect::<Vec<_>>(), &nodes, per_reader));
         groups
     }

@@ -69,6 +69,12 @@ pub fn forward(notices: Sender<Notice>) -> io::Result<()> {
     thread::Builder::new().name("perfpipe-signal".to_owned()).spawn(listen).map(drop)
 }
 
+/// Gives a signal that only ends the sleep of the thread that gets it.
+pub fn allow_waking() -> io::Result<c_int> {
+    // SAFETY: the handler does nothing.
+    unsafe { signal_hook::low_level::register(libc::SIGURG, || {}) }.map(|_| libc::SIGURG)
+}
+
 fn is_ignored(signal: c_int) -> bool {
     // SAFETY: all zeros are a valid `sigaction`, and without a new action the call only reads the old one.
     unsafe {

@@ -6,6 +6,7 @@
 mod counts;
 pub mod guest;
 mod job;
+mod known;
 pub mod needs;
 mod outcome;
 mod outline;
@@ -19,6 +20,7 @@ mod tool;
 
 pub use counts::Counts;
 pub use job::{Job, Running};
+pub use known::{Known, Verdict};
 pub use outcome::Outcome;
 pub use outline::parse_outline;
 pub use scratch::Scratch;

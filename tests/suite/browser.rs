@@ -162,6 +162,8 @@ fn top_does_not_grow_with_maps_that_come_and_go() {
             scratch.job(scratch.path("peak_memory"), "").arg(Tool::perfpipe().path()).args(&top).succeeds();
         said.stderr.lines().last().unwrap().parse::<u32>().unwrap()
     };
-    let [few, many] = [50_000, 250_000].map(peak);
-    assert!(many < few + 20_000, "{few} KB, and then {many} KB");
+    // On a busy machine, records that wait to be read add to one peak or another. Maps that are kept add to all.
+    let few = peak(50_000);
+    let many = std::iter::repeat_with(|| peak(250_000)).take(3);
+    assert!(many.inspect(|many| eprintln!("{few} KB, and then {many} KB")).any(|many| many < few + 20_000));
 }

@@ -21,7 +21,7 @@ fn in_leaf(script: &str) -> Counts<String> {
 #[test]
 fn a_perf_map_gives_the_names_that_perf_gives() {
     let scratch = scratch();
-    scratch.record(&Tool::perfpipe(), &format!("-F 999 -g {NODE} --perf-basic-prof hot.js"));
+    scratch.record(&Tool::perfpipe(), &format!("-F 999 --call-graph fp {NODE} --perf-basic-prof hot.js"));
     let [ours, perfs] =
         [Tool::perfpipe(), Tool::perf()].map(|tool| scratch.tool(&tool, "script -F comm,ip,sym").run());
     std::fs::remove_file(format!("/tmp/perf-{}.map", String::from_utf8(scratch.read("pid")).unwrap()))

@@ -65,6 +65,7 @@ mod profiles;
 mod recorder;
 mod released;
 mod report_flags;
+mod runtimes;
 mod same_as_perf;
 mod samply;
 mod sched;

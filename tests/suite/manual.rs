@@ -27,7 +27,7 @@ const STAND_INS: &[(&str, &str)] = &[
     ("i < 1000000", "i < 60000"),
     ("{dummy,syscalls:*}", "{dummy,syscalls:*uname}"),
     // Few machines have these.
-    ("record -g java", "record --dry-run -g java"),
+    ("fp java", "fp --dry-run java"),
     ("scp perf.data perf.data.tar.zst other:", "ls perf.data perf.data.tar.zst"),
     // perf would wait a second for its BPF thread.
     ("perf record", "perf record --no-bpf-event"),
@@ -83,7 +83,8 @@ const PROPERTIES: &str = "\
     for name in app old new before after monday tuesday killed; do cp perf.data $name.data; done";
 
 /// What single pages need besides.
-const PREPARATIONS: [(&str, &str); 5] = [
+const PREPARATIONS: [(&str, &str); 6] = [
+    ("python.md", "printf 'def parse():\\n for _ in range(9000000): pass\\nparse()' >app.py"),
     ("tutorial.md", "cp docs/examples/latency.c ."),
     ("diff.md", "echo 'app;main 1' >main.folded"),
     ("off-cpu.md", "for name in before after; do perfpipe record --off-cpu -g -o $name.data ./app; done"),

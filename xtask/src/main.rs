@@ -10,6 +10,7 @@ mod machines;
 mod process;
 mod profile;
 mod readers;
+mod runtimes;
 mod tools;
 mod web;
 mod workspace;
@@ -25,6 +26,8 @@ use clap::Parser;
 enum Task {
     /// Install what the tests need, then check formatting, lints and every test
     Test(check::Options),
+    /// Run the tests of Python, Java, node and .NET on every version that is supported
+    Runtimes,
     /// Refuse modules that import each other, directly or through others
     Circles {
         /// The workspace's folder [default: this one's]
@@ -56,7 +59,8 @@ enum Task {
 
 fn main() -> ExitCode {
     let result = match Task::parse() {
-        Task::Test(options) => check::run(&options),
+        Task::Test(options) => check::run(&options.names, runtimes::Matrix::Usual),
+        Task::Runtimes => check::run(&["runtimes::".to_owned()], runtimes::Matrix::Whole),
         Task::Circles { root } => circles::check(root.as_deref().unwrap_or(workspace::root())),
         Task::Profile { command } => profile::run(command),
         Task::Bench(options) => bench::run(&options),

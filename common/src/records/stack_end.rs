@@ -34,11 +34,13 @@ pub enum StackEnd {
     OtherArchitecture = 10,
     /// The processor keeps no more calls in its branch stack.
     BranchLimit = 11,
+    /// A runtime does not say where the caller of one of its frames is.
+    HiddenByRuntime = 12,
 }
 
 impl StackEnd {
     /// In the order of their numbers.
-    pub const ALL: [StackEnd; 12] = {
+    pub const ALL: [StackEnd; 13] = {
         use StackEnd::*;
         [
             Whole,
@@ -53,6 +55,7 @@ impl StackEnd {
             Garbled,
             OtherArchitecture,
             BranchLimit,
+            HiddenByRuntime,
         ]
     };
 

@@ -3,6 +3,7 @@
 //! The limit on descriptors bounds a table, not a process. So a batch of events goes to a keeper: a thread
 //! with a table of its own, which then makes every later system call for them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::{io, mem};
@@ -53,11 +54,13 @@ pub struct Order {
     pub chosen: Arc<[bool]>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub enum Action {
     Enable,
     Disable,
     Read,
+    /// From now on, each sample sends this signal to the thread that its CPU has.
+    Signal(i32, Arc<BTreeMap<Cpu, Tid>>),
 }
 
 type Answer = io::Result<Vec<Measurement>>;
@@ -177,9 +180,15 @@ fn serve<H: Handle>(instances: &[Instance<H>], queue: &Receiver<(Order, Sender<A
 
 fn obey<H: Handle>(instances: &[Instance<H>], order: &Order) -> Answer {
     let chosen = instances.iter().filter(|instance| order.chosen[instance.event.0 as usize]);
-    let switch = match order.action {
+    let switch = match &order.action {
         Action::Enable => H::enable,
         Action::Disable => H::disable,
+        Action::Signal(signal, threads) => {
+            let ask = |instance: &Instance<H>| {
+                Some(instance.handle.signal_samples(*signal, *threads.get(&instance.cpu)?))
+            };
+            return chosen.filter_map(ask).fold(Ok(()), Result::and).map(|()| Vec::new());
+        }
         Action::Read => {
             let read = |&Instance { ref handle, event, cpu, thread, reading }: &Instance<H>| {
                 Some(Measurement { event, id: reading.id, cpu, thread, count: handle.count(&reading).ok()? })

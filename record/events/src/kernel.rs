@@ -83,6 +83,8 @@ pub trait Handle: AsFd + Sized + Send + Sync + 'static {
     fn enable(&self) -> io::Result<()>;
     /// Stops it, and the copies that were inherited from it.
     fn disable(&self) -> io::Result<()>;
+    /// Has each of its samples, and those of its copies, send a signal to a thread.
+    fn signal_samples(&self, signal: i32, thread: Tid) -> io::Result<()>;
     /// What it has counted so far.
     fn count(&self, reading: &Reading) -> io::Result<Count>;
 
@@ -195,6 +197,19 @@ impl Handle for Descriptor {
     fn disable(&self) -> io::Result<()> {
         // SAFETY: this request takes no pointer.
         check(unsafe { ioctls::DISABLE(self.0.as_raw_fd(), 0) }).map(drop)
+    }
+
+    fn signal_samples(&self, signal: i32, thread: Tid) -> io::Result<()> {
+        const F_SETSIG: i32 = 10;
+        const F_SETOWN_EX: i32 = 15;
+        const F_OWNER_TID: i32 = 0;
+        let (fd, owner) = (self.0.as_raw_fd(), [F_OWNER_TID, thread.0]);
+        // SAFETY: the only pointer is to two integers, which is the structure that its request reads.
+        unsafe {
+            check(libc::fcntl(fd, F_SETSIG, signal))?;
+            check(libc::fcntl(fd, F_SETOWN_EX, owner.as_ptr()))?;
+            check(libc::fcntl(fd, libc::F_SETFL, libc::O_ASYNC)).map(drop)
+        }
     }
 
     fn count(&self, reading: &Reading) -> io::Result<Count> {

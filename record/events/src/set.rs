@@ -1,10 +1,11 @@
 //! Opened events: turning them on and off, and reading them.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
 use foldhash::HashSet;
-use perfpipe_common::{Event, EventId, EventIndex};
+use perfpipe_common::{Cpu, Event, EventId, EventIndex, Tid};
 
 use crate::defined_probes::DefinedProbes;
 use crate::keepers::{Action, Instances, Measurement, Order};
@@ -51,6 +52,21 @@ impl<H: Handle> EventSet<H> {
         self.instances
             .carry_out(&Order { action: Action::Read, chosen: self.choose(is_chosen) })
             .unwrap_or_default()
+    }
+
+    /// Has each sample of the chosen events send a signal to the thread that its CPU has.
+    pub fn signal_samples(
+        &self,
+        signal: i32,
+        threads: BTreeMap<Cpu, Tid>,
+        is_chosen: impl Fn(EventIndex) -> bool,
+    ) -> io::Result<()> {
+        self.instances
+            .carry_out(&Order {
+                action: Action::Signal(signal, Arc::new(threads)),
+                chosen: self.choose(is_chosen),
+            })
+            .map(drop)
     }
 
     fn switch_in(&self, passes: usize, on: bool, is_chosen: impl Fn(EventIndex) -> bool) -> io::Result<()> {

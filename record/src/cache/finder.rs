@@ -5,15 +5,18 @@ use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use crossbeam::channel::{Receiver, Sender};
 use foldhash::{HashMap, HashSet};
 use perfpipe_common::abi::RecordType;
-use perfpipe_common::records::{FileIdentity, Identification, Mmap, Owner, Task};
+use perfpipe_common::records::{Comm, FileIdentity, Identification, Mmap, Owner, Task};
 use perfpipe_common::{
-    BuildId, BuildIdEntry, ByteOrder, Encoder, EventTable, FileOffset, Pid, Records, Timestamp, Uid,
+    BuildId, BuildIdEntry, ByteOrder, Cursor, Encoder, EventTable, FileOffset, Pid, Record, Records,
+    Timestamp, Uid,
 };
+use perfpipe_runtimes::Runtimes;
 use perfpipe_system::inode::{Inode, is_on_overlay};
 use perfpipe_system::{cache, trust};
 use rustix::fs::{Mode, OFlags};
@@ -21,6 +24,7 @@ use rustix::fs::{Mode, OFlags};
 use super::copier::{Copier, Job};
 use super::wall_clock::{self, WallClock};
 use crate::build_ids::user_entry;
+use crate::notice::Notice;
 
 /// A process that has ended mostly saw the same files as an ancestor that still runs.
 const ANCESTORS_TRIED: usize = 8;
@@ -59,7 +63,11 @@ struct Said {
     build: Option<(BuildId, State)>,
 }
 
+/// What is to learn of the runtimes in the maps, and how to tell the main thread of the first that needs haste.
+pub type Scout = (Arc<Runtimes>, Sender<Notice>);
+
 pub struct Finder {
+    scout: Option<Scout>,
     events: EventTable,
     answers: Sender<Answer>,
     /// `None` if no binaries are kept.
@@ -73,9 +81,14 @@ pub struct Finder {
 }
 
 impl Finder {
-    pub fn new(events: EventTable, answers: Sender<Answer>, copier: Option<Copier>) -> Finder {
+    pub fn new(
+        events: EventTable,
+        answers: Sender<Answer>,
+        copier: Option<Copier>,
+        scout: Option<Scout>,
+    ) -> Finder {
         let (kept, said, parents, users, clock) = Default::default();
-        Finder { events, answers, copier, kept, said, parents, users, clock }
+        Finder { scout, events, answers, copier, kept, said, parents, users, clock }
     }
 
     pub fn run(mut self, requests: &Receiver<Request>) {
@@ -94,6 +107,7 @@ impl Finder {
             let Ok((fields, origin)) = self.events.split(&record) else { continue };
             let earliest =
                 since.map(|since| origin.time.map_or(since, |time| self.clock.earliest(time, since)));
+            self.scout(&record, fields, origin.time.unwrap_or_default());
             if record.kind == RecordType::FORK {
                 let task = Task::decode(&record, fields).filter(|task| task.pid != task.parent_pid);
                 self.parents.extend(task.map(|task| (task.pid, task.parent_pid)));
@@ -109,6 +123,41 @@ impl Finder {
             }
         }
         generators.into_iter().for_each(|pid| self.tell_owner(pid));
+    }
+
+    fn scout(&self, record: &Record<'_>, fields: Cursor<'_>, time: Timestamp) -> Option<()> {
+        let (runtimes, notices) = self.scout.as_ref()?;
+        match record.kind {
+            RecordType::FORK | RecordType::EXIT => {
+                let task = Task::decode(record, fields)
+                    .filter(|task| task.tid == task.pid.main_thread() && !task.synthesized)?;
+                if record.kind == RecordType::FORK {
+                    runtimes.notice_fork(task.parent_pid, task.pid)
+                } else {
+                    runtimes.notice_end(task.pid, time)
+                }
+            }
+            RecordType::COMM => {
+                runtimes.notice_end(Comm::decode(record, fields).filter(|comm| comm.exec)?.pid, time)
+            }
+            RecordType::MMAP2 => {
+                let map = Mmap::decode(record, fields)
+                    .filter(|map| map.is_executable() && !map.path.starts_with(b"//"))?;
+                let is_it = |file: &File, is_exact| match map.identity {
+                    FileIdentity::BuildId(id) => id.is_of(file),
+                    other => {
+                        is_exact
+                            || is_on_overlay(file)
+                            || Inode::of(other).is_some_and(|inode| inode.is(file))
+                    }
+                };
+                let had_haste = runtimes.needs_haste();
+                runtimes.notice_map(&map, time, || self.reach(&map, is_it).map(|(file, _)| file));
+                _ = (runtimes.needs_haste() && !had_haste).then(|| notices.send(Notice::TickNow));
+            }
+            _ => {}
+        }
+        Some(())
     }
 
     fn tell_owner(&mut self, pid: Pid) {

@@ -20,8 +20,8 @@ use claims::Claim;
 pub use claims::{ClaimName, limit};
 use copier::{Copier, Shortfall};
 use crossbeam::channel::{Receiver, Sender, unbounded};
-use finder::Finder;
 pub use finder::{Answer, Request};
+use finder::{Finder, Scout};
 use perfpipe_common::EventTable;
 use perfpipe_common::text::{counted, printable_path};
 use perfpipe_system::cache;
@@ -114,6 +114,7 @@ impl Collector {
         events: EventTable,
         mut cache: Option<Cache>,
         (inbox, requests): (Inbox, Receiver<Request>),
+        runtimes: Option<Scout>,
     ) -> Result<Collector> {
         let copier = cache.as_mut().and_then(|cache| {
             Some(Copier {
@@ -125,7 +126,7 @@ impl Collector {
         let (answer, answers) = unbounded();
         let find = move || {
             priority::raise(None);
-            Finder::new(events, answer, copier).run(&requests);
+            Finder::new(events, answer, copier, runtimes).run(&requests);
         };
         named("perfpipe-finder").spawn(find).context("cannot start a thread")?;
         Ok(Collector { inbox, answers, unanswered: 0, heard_at: Instant::now(), cache })

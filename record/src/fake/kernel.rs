@@ -284,6 +284,10 @@ impl Handle for FakeHandle {
         Ok(())
     }
 
+    fn signal_samples(&self, _: i32, _: Tid) -> io::Result<()> {
+        Ok(())
+    }
+
     fn count(&self, _: &Reading) -> io::Result<Count> {
         Ok(Count { lost: self.with(|event| event.lost), ..Count::default() })
     }

@@ -9,7 +9,9 @@ use perfpipe_common::records::{Registers, Sample, SampleTail, StackEnd, UserStac
 use perfpipe_common::{
     ByteOrder, Cpu, Encoder, EventIndex, FileOffset, Record, Records, Tid, Words, unwinding,
 };
+use perfpipe_runtimes::Observer;
 
+use super::observing::observe;
 use super::shadows::Copies;
 use crate::pool::{Block, Pool};
 use crate::sampling::Forms;
@@ -31,6 +33,7 @@ pub struct Held {
 pub struct Holder {
     forms: Arc<Forms>,
     pool: Arc<Pool>,
+    observer: Observer,
     blocks: Vec<(Cpu, Block)>,
     /// How many bytes it has ever held.
     pub bytes: u64,
@@ -46,11 +49,12 @@ pub struct Holder {
 }
 
 impl Holder {
-    pub fn new(forms: Arc<Forms>, pool: Arc<Pool>) -> Holder {
+    pub fn new(forms: Arc<Forms>, pool: Arc<Pool>, observer: Observer) -> Holder {
         let (blocks, full_copies, record, chain, registers) = Default::default();
         Holder {
             forms,
             pool,
+            observer,
             blocks,
             bytes: 0,
             not_unwound: 0,
@@ -80,9 +84,7 @@ impl Holder {
         copies: &mut Copies<'_>,
         out: &mut Vec<u8>,
     ) {
-        let decoded =
-            (record.kind == RecordType::SAMPLE).then(|| decode(forms, &forms.opened, record)).flatten();
-        let Some((event, sample, tail)) = decoded else {
+        let Some((event, sample, tail)) = decode(forms, &forms.opened, record) else {
             copies.notice(record.kind);
             return out.extend_from_slice(record.bytes);
         };
@@ -99,6 +101,9 @@ impl Holder {
             let tail =
                 SampleTail { user_registers, user_stack: UserStack { capacity, ..user_stack }, ..tail };
             self.record.clear();
+            if self.observer.has_work() {
+                observe(&mut self.observer, &sample, &tail, forms.measures_time(event), &mut self.record);
+            }
             sample.encode(&tail, &forms.held[event].attr, &mut Encoder::native(&mut self.record)).is_ok()
                 && self.hold_record(cpu)
         });
@@ -184,13 +189,14 @@ impl Holder {
 
 type Decoded<'a> = (EventIndex, Sample<'a>, SampleTail<'a>);
 
-/// `None` unless the sample's event is unwound. `table` is one of `forms`.
+/// `None` unless it is a sample whose event is unwound. `table` is one of `forms`.
 #[inline]
 fn decode<'a>(
     forms: &Forms,
     table: &perfpipe_common::EventTable,
     record: &Record<'a>,
 ) -> Option<Decoded<'a>> {
+    (record.kind == RecordType::SAMPLE).then_some(())?;
     let (event, sample) = table.sample(record).ok().filter(|(event, _)| forms.is_unwound(*event))?;
     Some((event, sample, SampleTail::decode(&sample, record, &table[event].attr).ok()?))
 }

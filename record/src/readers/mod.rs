@@ -4,6 +4,7 @@ mod auxtrace;
 mod drainer;
 mod duplicates;
 mod holder;
+mod observing;
 mod recent;
 mod shadows;
 mod spare_chains;
@@ -25,7 +26,8 @@ pub use drainer::{Findings, Totals};
 pub use duplicates::DuplicateFilter;
 pub use holder::Held;
 use holder::Holder;
-use perfpipe_common::Cpu;
+use perfpipe_common::{Cpu, Tid};
+use perfpipe_runtimes::{Observer, Runtimes};
 use recent::Recent;
 use rustix::event::{EventfdFlags, Timespec, epoll, eventfd};
 use rustix::io::Errno;
@@ -66,6 +68,8 @@ enum Command {
     /// Hand over the samples that wait for their stacks.
     CollectHeld,
     WriteHeld(Vec<Held>),
+    /// Move to the CPUs that it reads, and answer with those and its thread.
+    Pin(Sender<(Cpu, Tid)>),
 }
 
 /// What readers do with the records besides copying them.
@@ -87,6 +91,7 @@ pub struct Duties {
 pub struct Unwinding {
     pub forms: Arc<Forms>,
     pub pool: Arc<Pool>,
+    pub runtimes: Arc<Runtimes>,
     /// Takes the tracking records.
     pub inbox: Sender<Vec<u8>>,
     /// For a flight recorder: how many bytes of each CPU's samples to keep.
@@ -157,8 +162,12 @@ impl Readers {
             drainer.delivery.collector = duties.collector.clone();
             drainer.delivery.tracking = Arc::clone(&duties.tracking);
             drainer.delivery.remembers = duties.remembers;
-            if let Some(Unwinding { forms, pool, inbox, recent_size }) = &duties.unwinding {
-                drainer.holder = Some(Holder::new(Arc::clone(forms), Arc::clone(pool)));
+            if let Some(Unwinding { forms, pool, runtimes, inbox, recent_size }) = &duties.unwinding {
+                drainer.holder = Some(Holder::new(
+                    Arc::clone(forms),
+                    Arc::clone(pool),
+                    Observer::new(Arc::clone(runtimes)),
+                ));
                 drainer.delivery.unwinder = Some(inbox.clone());
                 drainer.delivery.recent = recent_size.map(|size| Recent::new(Arc::clone(forms), size));
             }
@@ -191,7 +200,14 @@ impl Readers {
         self.command(|_| Command::Drain).is_some()
     }
 
-    /// The same, with the rings that overwrite.
+    /// Has each run only on the CPUs that it reads, and first there. Gives the thread of each CPU.
+    pub fn pin(&self) -> BTreeMap<Cpu, Tid> {
+        let (answer, answers) = unbounded();
+        self.command(|_| Command::Pin(answer.clone()));
+        answers.try_iter().collect()
+    }
+
+    /// As [`drain`](Self::drain), with the rings that overwrite.
     pub fn snapshot(&self) -> bool {
         self.command(|_| Command::Snapshot).is_some()
     }
@@ -307,6 +323,13 @@ impl<H: AsFd> Worker<H> {
     fn obey(&mut self, command: Command) -> Option<Findings> {
         match command {
             Command::Drain => {}
+            Command::Pin(answer) => {
+                let cpus = &self.drainer.delivery.totals.group.cpus;
+                pin_this_thread(cpus);
+                priority::go_first();
+                cpus.iter()
+                    .for_each(|&cpu| _ = answer.send((cpu, Tid(rustix::thread::gettid().as_raw_pid()))));
+            }
             Command::CollectHeld => {
                 return Some(Findings { held: self.drainer.collect_held(), ..Findings::default() });
             }

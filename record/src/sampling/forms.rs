@@ -1,6 +1,7 @@
 //! The forms that a sample takes while its stack is unwound.
 
-use perfpipe_common::abi::SampleFormat;
+use perfpipe_common::abi::{SampleFormat, event_type};
+use perfpipe_common::event_names::{HARDWARE_CYCLES, SOFTWARE_TASK_CLOCK};
 use perfpipe_common::unwinding::MOST_FRAMES;
 use perfpipe_common::{Event, EventAttr, EventIndex, EventTable};
 use perfpipe_events::values::USER_REGISTERS;
@@ -53,6 +54,22 @@ impl Forms {
     #[inline]
     pub fn is_unwound(&self, event: EventIndex) -> bool {
         self.is_unwound.get(event.0 as usize) == Some(&true)
+    }
+
+    /// Whether its samples come at a steady rate while a thread runs, and not from something that it does.
+    pub fn is_steady(&self, event: EventIndex) -> bool {
+        let attr = &self.opened[event].attr;
+        match attr.kind {
+            event_type::SOFTWARE => attr.config <= SOFTWARE_TASK_CLOCK,
+            kind => matches!(kind, event_type::HARDWARE | event_type::HW_CACHE | event_type::RAW),
+        }
+    }
+
+    /// Whether it samples time itself, so that a sample a moment later is as good.
+    pub fn measures_time(&self, event: EventIndex) -> bool {
+        let attr = &self.opened[event].attr;
+        let is_cycles = attr.kind == event_type::HARDWARE && u64::from(attr.config as u32) == HARDWARE_CYCLES;
+        is_cycles || attr.kind == event_type::SOFTWARE && self.is_steady(event)
     }
 
     /// The event itself, unless it is a shadow.

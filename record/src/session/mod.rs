@@ -7,10 +7,12 @@ mod hardware_trace;
 #[cfg(test)]
 mod hardware_trace_tests;
 mod marks;
+mod runtimes;
 mod start;
 mod summary;
 mod unwinding;
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -19,6 +21,7 @@ use describing::Describing;
 use files::Files;
 use marks::Marks;
 use perfpipe_events::{Handle, Linux, Target};
+use perfpipe_runtimes::Runtimes;
 
 use crate::cache::{ClaimName, Collector};
 use crate::control::{Command, Control};
@@ -53,6 +56,9 @@ struct Session<'a, H> {
     next_description: Instant,
     collector: Collector,
     unwinder: Option<Unwinder>,
+    runtimes: Option<Arc<Runtimes>>,
+    /// Whether each sample wakes its reader.
+    is_hasty: bool,
     control: Option<Control>,
     schedule: Schedule,
     started: Instant,
@@ -129,6 +135,7 @@ impl<H: Handle> Session<'_, H> {
 
     /// Puts all that the rings hold in the output, where a kill cannot cost it.
     fn flush(&mut self) -> Result<()> {
+        self.hasten_readers_if_needed();
         self.drain()?;
         self.resume_aux()?;
         self.describe_again_if_needed();

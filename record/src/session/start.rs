@@ -11,6 +11,7 @@ use perfpipe_common::records::{Comm, Trailer};
 use perfpipe_common::text::printable_path;
 use perfpipe_common::{Encoder, Metadata, Pid};
 use perfpipe_events::{Kernel, Target};
+use perfpipe_runtimes::Runtimes;
 use perfpipe_system::{cache, host};
 
 use super::describing::{self, Describing};
@@ -57,8 +58,8 @@ impl<'a, H: Mappable> Session<'a, H> {
 
         let mut cpus: Vec<_> = sources.iter().map(|source| source.cpu).collect();
         cpus.dedup();
-        let may_starve = unwinder.as_ref().is_some_and(|unwinder| !unwinder.is_favoured);
-        let groups = plan.flow.threads.groups(&cpus, Path::new("/sys/devices/system"), may_starve);
+        let runtimes = unwinder.as_ref().map(|_| Arc::<Runtimes>::default());
+        let groups = plan.flow.threads.groups(&cpus, Path::new("/sys/devices/system"), unwinder.is_some());
         if let Some(cpu) = plan.flow.threads.named().find(|cpu| cpus.binary_search(cpu).is_err()) {
             plan.verbosity
                 .note(format_args!("--threads names CPU {cpu}, which is offline or does not exist"));
@@ -77,7 +78,8 @@ impl<'a, H: Mappable> Session<'a, H> {
             tracking: Arc::new(TrackingState::new(matches!(target, Target::Cpus(_)))),
             remembers,
             watched_size: sizes.into_iter().flatten().min().map(u64::from),
-            unwinding: unwinder.as_ref().map(|unwinder| Unwinding {
+            unwinding: unwinder.as_ref().zip(runtimes.clone()).map(|(unwinder, runtimes)| Unwinding {
+                runtimes,
                 forms: Arc::clone(&events.forms),
                 pool: Arc::clone(&unwinder.pool),
                 inbox: unwinder.inbox.clone(),
@@ -116,7 +118,12 @@ impl<'a, H: Mappable> Session<'a, H> {
             old.filter(|old| ClaimName::of(&output::older_name(&plan.output)).as_ref() != Some(old));
 
         let cache = open_cache(plan, cache_limit, events.samples_kernel(), replaced);
-        let collector = Collector::start(events.table.clone(), cache, (inbox, maps))?;
+        let collector = Collector::start(
+            events.table.clone(),
+            cache,
+            (inbox, maps),
+            runtimes.clone().map(|runtimes| (runtimes, notifier.clone())),
+        )?;
         let describing = describer
             .map(|describer| Describing::start(describer, plan, &files.output, &collector))
             .transpose()?;
@@ -142,6 +149,8 @@ impl<'a, H: Mappable> Session<'a, H> {
             next_description: started,
             collector,
             unwinder,
+            runtimes,
+            is_hasty: false,
             control,
             schedule: plan.flow.schedule.clone(),
             started,

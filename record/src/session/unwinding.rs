@@ -48,6 +48,7 @@ impl<H: Handle> Session<'_, H> {
         if let Some(error) = unwinder.failure().filter(|_| was_running) {
             self.plan.verbosity.note(format_args!("from now on, samples keep the kernel's chain: {error:#}"));
         }
+        self.store_runtime_frames();
         Ok(())
     }
 
@@ -73,6 +74,8 @@ impl<H: Handle> Session<'_, H> {
         let Some(mut unwinder) = self.unwinder.take() else { return Ok(()) };
         unwinder.await_answer(LAST_PATIENCE);
         unwinder.round(&self.readers, &self.events.forms.held, Some(LAST_PATIENCE))?;
+        self.store_runtime_frames();
+        self.runtimes.iter().for_each(|runtimes| runtimes.finish());
         if let Some(error) = unwinder.failure() {
             bail!(
                 "every sample was kept, but the later stacks were not unwound, because {error:#}: record again"

@@ -37,8 +37,6 @@ const WATCHFUL_PAUSE: Duration = Duration::from_millis(20);
 #[derive(Debug)]
 pub struct Unwinder {
     pub pool: Arc<Pool>,
-    /// Whether readers can be put before the workload. If not, each gets only one thread's share of a busy CPU.
-    pub is_favoured: bool,
     /// Takes the records of tasks and maps, from any thread.
     pub inbox: Sender<Vec<u8>>,
     arrivals: Receiver<Vec<u8>>,
@@ -67,7 +65,6 @@ impl Unwinder {
         }
         Ok(Unwinder {
             pool,
-            is_favoured: child.is_favoured,
             inbox,
             arrivals,
             child: Ok(child),

@@ -31,6 +31,8 @@ pub struct Options {
     pub inlines: bool,
     /// Whether source files are shown with all their folders.
     pub full_source_paths: bool,
+    /// Whether stacks keep the native frames that only run those of Python, Java and the like.
+    pub shows_machinery: bool,
     /// A stack has at most this many real frames, from the leaf.
     pub max_stack: usize,
     /// The threads that do the work.
@@ -50,6 +52,7 @@ impl Default for Options {
             demangles: true,
             inlines: true,
             full_source_paths: false,
+            shows_machinery: false,
             max_stack: usize::MAX,
             workers: Workers::new(None),
             shows_progress: false,
@@ -85,7 +88,7 @@ impl Options {
         };
         let mut library = Library::new(search, self.guest_kallsyms.clone(), self.demangles, metadata);
         (library.inlines, library.guest_vmlinux) = (self.inlines, self.guest_vmlinux.clone());
-        library.full_source_paths = self.full_source_paths;
+        (library.full_source_paths, library.shows_machinery) = (self.full_source_paths, self.shows_machinery);
         library.jits.any_owner = input.trusts_any_owner;
         Ok(library)
     }

@@ -135,7 +135,8 @@ impl Worker {
                 context
             }
         };
-        resolver.push(hit.leaf(), &mut self.addresses);
+        let leaf = resolver.leaf_of(hit);
+        resolver.push(leaf, &mut self.addresses);
         if dimensions.callchain {
             resolver.push_stack(hit, adder.max_stack, &mut self.addresses);
         }

@@ -146,6 +146,9 @@ pub struct SymbolArgs {
     /// Show source files with their whole paths
     #[arg(long)]
     full_source_path: bool,
+    /// Also show the native frames that only run those of Python, Java, JavaScript or .NET
+    #[arg(long)]
+    all_frames: bool,
     /// The samples to make of CoreSight trace: i[N] every Nth instruction, with l[N] its last branches and g[N]
     /// its callers; b branches, c calls, r returns; e gaps; Z ignore timestamps, T trust them
     #[arg(long, value_name = "LETTERS", num_args = 0..=1, require_equals = true, default_missing_value = "", overrides_with = "no_itrace")]
@@ -173,6 +176,7 @@ impl SymbolArgs {
             demangles: !self.no_demangle,
             inlines: !self.no_inline,
             full_source_paths: self.full_source_path,
+            shows_machinery: self.all_frames,
             max_stack: self.max_stack(),
             workers,
             shows_progress,

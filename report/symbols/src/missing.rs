@@ -30,6 +30,11 @@ pub enum Missing {
         "the file has changed since it was recorded, and has no build id to find a copy by; record with perfpipe, which keeps one, or pass --symfs / if it is the same build"
     )]
     Changed,
+    /// It is an assembly of .NET.
+    #[error(
+        "it was compiled ahead of time, and .NET names only what it compiles itself; run with DOTNET_ReadyToRun=0"
+    )]
+    Precompiled,
     /// The recorder came too late to read it.
     #[error(
         "the file was gone or rewritten before the recorder could read it; pass --symfs / if it is the same build now"

@@ -147,7 +147,7 @@ fn a_bad_map_costs_its_names_and_a_warning() {
         assert!(warnings.contains("/tmp/perf-7.map") && warnings.contains(advice), "{warnings}");
         _ = fs::remove_file(&map);
     };
-    expect("--perf-basic-prof");
+    expect("perfpipe record -g");
     std::os::unix::fs::symlink(&real, &map).unwrap();
     expect("symlink");
     rustix::fs::mkfifoat(rustix::fs::CWD, &map, rustix::fs::Mode::RWXU).unwrap();

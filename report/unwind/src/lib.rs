@@ -19,6 +19,7 @@ mod tables;
 #[cfg(test)]
 mod tests;
 mod walk;
+mod weave;
 
 pub use architecture::Architecture;
 pub use code::{CallSite, Code, Found};
@@ -30,3 +31,4 @@ pub use rule::Rule;
 pub use stubs::trampoline;
 pub use tables::{FrameTables, Scratch};
 pub use walk::{End, unwind};
+pub use weave::weave;

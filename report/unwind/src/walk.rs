@@ -34,6 +34,8 @@ pub enum End {
     Astray,
     /// All of the kernel's chain was used.
     ChainEnded,
+    /// A runtime does not say where the caller of one of its frames is.
+    HiddenByRuntime,
 }
 
 /// Visits each frame's address, with whether it is a return address, for as long as `visit` gives `true`.
@@ -41,18 +43,43 @@ pub enum End {
 /// `chain` holds the return addresses that the kernel found by frame pointers, if it was asked to. It reads
 /// the stack itself, so its chain can go on where the copy ends. So can `outer`, while a program runs.
 pub fn unwind<'a>(
-    mut frame: Frame,
+    frame: Frame,
+    stack: Stack<'a>,
+    chain: &[VirtAddr],
+    outer: Option<&mut OuterFrames<'a>>,
+    code: &mut impl Code,
+    mut visit: impl FnMut(VirtAddr, bool) -> bool,
+) -> End {
+    walk((frame, false), stack, chain, outer, code, |frame| visit(frame.address, frame.is_return))
+}
+
+/// A frame that a walk has come to.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Visited {
+    pub address: VirtAddr,
+    pub is_return: bool,
+    /// The kernel's chain does not tell.
+    pub stack_pointer: Option<VirtAddr>,
+    pub frame_pointer: Option<u64>,
+    /// Whether a compiler has described its code.
+    pub has_table: bool,
+}
+
+/// As [`unwind`], from a frame that may be at a return address.
+#[inline]
+pub(crate) fn walk<'a>(
+    (mut frame, mut is_return): (Frame, bool),
     mut stack: Stack<'a>,
     chain: &[VirtAddr],
     mut outer: Option<&mut OuterFrames<'a>>,
     code: &mut impl Code,
-    mut visit: impl FnMut(VirtAddr, bool) -> bool,
+    mut visit: impl FnMut(Visited) -> bool,
 ) -> End {
     let architecture = frame.architecture;
     let (pointer, by_frame_pointer) = (architecture.frame_pointer(), Rule::by_frame_pointer(architecture));
     let frameless = Rule::at_entry(architecture, 0);
     let first_record = frame.get(pointer).unwrap_or(0);
-    let (mut address, mut is_return) = (frame.program_counter(), false);
+    let mut address = frame.program_counter();
     let (mut guessed, mut stack_is_known) = (false, true);
     for _ in 0..MOST_FRAMES {
         let mut found = code.find(address, is_return);
@@ -73,7 +100,14 @@ pub fn unwind<'a>(
         if !follows_call && outer.as_ref().is_some_and(|outer| outer.is_at_anchor()) {
             return End::Beyond;
         }
-        if !visit(address, follows_call) {
+        let (stack_pointer, has_table) = (Some(frame.stack_pointer()), found.basis() == Basis::Table);
+        if !visit(Visited {
+            address,
+            is_return: follows_call,
+            stack_pointer,
+            frame_pointer: frame.get(pointer).ok(),
+            has_table,
+        }) {
             return End::Enough;
         }
         let (record, below) = (frame.get(pointer), frame.stack_pointer());
@@ -134,7 +168,13 @@ pub fn unwind<'a>(
         }
         if kind == Kind::Signal {
             if above.0.wrapping_sub(stack.start.0) > LARGEST_FRAME {
-                visit(next, false);
+                visit(Visited {
+                    address: next,
+                    is_return: false,
+                    stack_pointer: None,
+                    frame_pointer: None,
+                    has_table: false,
+                });
                 return End::Elsewhere;
             }
         } else if above < below || (above == below && (is_return || next == address)) {
@@ -162,7 +202,7 @@ fn follow_chain(
     mut basis: Basis,
     architecture: Architecture,
     code: &mut impl Code,
-    mut visit: impl FnMut(VirtAddr, bool) -> bool,
+    mut visit: impl FnMut(Visited) -> bool,
 ) -> End {
     for &address in chain {
         if basis != Basis::Table && !doubt::is_caller(address, basis, architecture, code) {
@@ -176,7 +216,13 @@ fn follow_chain(
             Found::Rule(rule) if !rule.keeps_frame_pointer(architecture) => Some(End::Beyond),
             Found::Rule(_) | Found::NoRule => None,
         };
-        if !visit(address, true) {
+        if !visit(Visited {
+            address,
+            is_return: true,
+            stack_pointer: None,
+            frame_pointer: None,
+            has_table: basis == Basis::Table,
+        }) {
             return End::Enough;
         }
         if let Some(end) = end {

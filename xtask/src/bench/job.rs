@@ -50,6 +50,11 @@ impl Job {
         Job { host: host.words.clone(), ..self }
     }
 
+    /// Runs as the last arguments of `wrapper`, whose time counts too.
+    pub fn within(self, wrapper: Job) -> Job {
+        Job { words: [wrapper.words, self.words].concat(), ..self }
+    }
+
     /// Adds `-o FILE`. Every run starts without that file.
     pub fn output(mut self, file: &str) -> Job {
         self.stopwatch_options.push(format!("--creates={file}"));

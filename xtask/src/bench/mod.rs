@@ -10,6 +10,7 @@ mod firefox;
 mod fleet;
 mod flood;
 mod job;
+mod languages;
 mod lengthen;
 mod rows;
 mod scaling;
@@ -31,8 +32,9 @@ use stopwatch::Cost;
 type Table = fn(&Arena, u32) -> Result<()>;
 
 /// The rows that print a table of their own.
-const TABLES: [(&str, Table); 5] = [
+const TABLES: [(&str, Table); 6] = [
     (slowdown::NAME, slowdown::measure),
+    (languages::NAME, languages::measure),
     (endurance::NAME, endurance::measure),
     (flood::NAME, flood::race),
     (flood::WITH_STACKS, flood::with_stacks),

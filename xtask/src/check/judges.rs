@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::lints;
 use crate::process::side_by_side;
+use crate::runtimes::{self, Matrix};
 use crate::tools::{self, ARM_COMPILER, ARM_EMULATOR, Build, NODE, PERF, TMUX};
 use crate::{cross, dist, machines, readers, web};
 
@@ -19,6 +20,7 @@ pub fn install() -> Result<()> {
         &tools::FOR_CLUSTER,
         &dist::FOR_TESTS,
         &readers::PACKAGES,
+        &runtimes::PACKAGES,
         &web::PACKAGES,
     ];
     tools::install(&groups.concat())?;
@@ -26,12 +28,12 @@ pub fn install() -> Result<()> {
 }
 
 /// Fetches and compiles the rest, after [`install`], and gives the variables that name them to the tests.
-pub fn prepare() -> Result<Vec<(&'static str, PathBuf)>> {
-    let (fetched, compiled) = side_by_side(fetch, compile);
+pub fn prepare(matrix: Matrix) -> Result<Vec<(&'static str, PathBuf)>> {
+    let (fetched, compiled) = side_by_side(|| fetch(matrix), compile);
     Ok([fetched?, compiled?].concat())
 }
 
-fn fetch() -> Result<Vec<(&'static str, PathBuf)>> {
+fn fetch(matrix: Matrix) -> Result<Vec<(&'static str, PathBuf)>> {
     let mut variables = vec![
         ("PERFPIPE_CHROMIUM", web::CHROMIUM.program.into()),
         ("PERFPIPE_CLUSTER", tools::cluster()?),
@@ -40,6 +42,7 @@ fn fetch() -> Result<Vec<(&'static str, PathBuf)>> {
     variables.extend(readers::prepare()?);
     variables.extend(machines::new_perf()?.map(|perf| ("PERFPIPE_NEW_PERF", perf)));
     variables.extend(machines::new_go()?.map(|go| ("PERFPIPE_NEW_GO", go)));
+    variables.push(("PERFPIPE_RUNTIMES", std::env::join_paths(runtimes::prepare(matrix)?)?.into()));
     machines::fetch_guests()?;
     Ok(variables)
 }

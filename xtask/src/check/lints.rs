@@ -29,7 +29,7 @@ pub fn of_rust() -> Result<()> {
 
 pub fn of_other_languages() -> Result<()> {
     LOOSE_PROGRAMS.into_iter().try_for_each(of_loose_programs)?;
-    of_python("docs/examples")?;
+    ["docs/examples", "tests/programs/runtimes", "xtask/workloads"].into_iter().try_for_each(of_python)?;
     web::lint()
 }
 

@@ -12,6 +12,7 @@ use std::{env, fs};
 use anyhow::{Result, ensure};
 
 use crate::process::side_by_side;
+use crate::runtimes::Matrix;
 use crate::tools::{self, C_COMPILER, CPP_COMPILER};
 use crate::workspace;
 use programs::TestProgram;
@@ -24,10 +25,10 @@ const TESTDATA_USERS: &str = "testdata-users";
 pub struct Options {
     /// Run only the tests with one of these in their names, and no lint but clippy
     #[arg(value_name = "NAME")]
-    names: Vec<String>,
+    pub names: Vec<String>,
 }
 
-pub fn run(Options { names }: &Options) -> Result<()> {
+pub fn run(names: &[String], matrix: Matrix) -> Result<()> {
     let is_whole = names.is_empty();
     tools::install(&[C_COMPILER, CPP_COMPILER])?;
     tools::install_rust_linters()?;
@@ -40,7 +41,7 @@ pub fn run(Options { names }: &Options) -> Result<()> {
         if is_whole {
             lints::of_other_languages()?;
         }
-        judges::prepare()
+        judges::prepare(matrix)
     });
     let (built, judges) = (built?, judges?);
     // The tests would otherwise build the stages again, with other features of their dependencies.

@@ -133,15 +133,16 @@ impl Findings {
                 has_others: ends.without_rules().count() > 1,
             }
         };
-        let mut commonest_first = Vec::from_iter(ends.iter().filter(|&(_, count)| count > 0));
-        commonest_first.sort_by_key(|&(_, count)| Reverse(count));
-        let cuts = commonest_first.into_iter().filter_map(|(end, count)| match end {
+        let cuts = ends.iter().filter(|&(_, count)| count > 0).filter_map(|(end, count)| match end {
             StackEnd::NoRules => Some((without_rules(), count)),
             end => Some((StackFlaw::of_end(end, index)?, count)),
         });
-        let gaps = (ends.missing_callers > 0).then_some((StackFlaw::MissingCaller, ends.missing_callers));
+        let gaps = [(StackFlaw::MissingCaller, ends.missing_callers), (StackFlaw::Unread, ends.unread)]
+            .into_iter()
+            .filter(|&(_, count)| count > 0);
         let total = ends.iter().map(|(_, count)| count).sum();
         let mut flaws = Vec::from_iter(cuts.chain(gaps));
+        flaws.sort_by_key(|&(_, count)| Reverse(count));
         // Rare flaws can matter together, and the commonest then speaks for them.
         let mut is_owed = matters(flaws.iter().map(|(_, count)| count).sum(), total);
         flaws.retain(|&(_, count)| std::mem::take(&mut is_owed) || matters(count, total));
@@ -161,6 +162,10 @@ impl Findings {
             let why = match library.missing(id) {
                 // `unwind` names no samples, and a JIT's files do nothing for its stacks.
                 Some(Missing::Jit(_)) if total == 0 => continue,
+                // Such code has its names in the frames beside it.
+                Some(Missing::Jit(_)) if library.shows_machinery && !index.model.languages().is_empty() => {
+                    continue;
+                }
                 Some(_) if through(id).is_some_and(|count| !is_notable(count)) => continue,
                 Some(missing) => WhyUnnamed::Missing(missing.clone()),
                 None if is_notable(count) => WhyUnnamed::within(binary),

@@ -85,6 +85,8 @@ pub enum StackFlaw {
     MissingCaller,
     /// It has a leaf and nothing else, as when frame pointers are followed in code without them.
     NoCallers,
+    /// It has only native frames, because those of its interpreter could not be trusted.
+    Unread,
 }
 
 /// The likely reason that a recording has no samples.

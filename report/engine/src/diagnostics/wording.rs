@@ -100,6 +100,7 @@ impl Display for StackFlaw {
                 StackEnd::NotCopied => "end where the kernel could not copy the stack, as in an exec, a page fault on it, a large frame with untouched pages, a signal's own stack, or a Go program's system stack",
                 StackEnd::Astray => "end where the unwind rules led to no code: the binary may have changed, or switches stacks",
                 StackEnd::OtherArchitecture => "were not unwound, because only x86 and aarch64 are supported: record with --call-graph fp",
+                StackEnd::HiddenByRuntime => "end where their runtime does not say who called them, as in a virtual thread that has waited",
                 StackEnd::Whole | StackEnd::CopyTooShort | StackEnd::NoRules => "were cut",
             }),
             StackFlaw::ShortCopy(0) => f.write_str(
@@ -116,6 +117,9 @@ impl Display for StackFlaw {
                 }?;
                 f.write_str("with `perfpipe record -g`, which reads beyond the copy")
             }
+            StackFlaw::Unread => f.write_str(
+                "have only native frames, because their interpreter had moved on before it was read: record as root, and let the recorder run on the same CPUs",
+            ),
             StackFlaw::DepthLimit(0) => write!(
                 f,
                 "were cut at the kernel's depth limit: {RECORD_WHOLE}, which goes deeper, or raise the sysctl kernel.perf_event_max_stack"
@@ -130,6 +134,8 @@ impl Display for StackFlaw {
                 path.as_deref().unwrap_or("unmapped code"),
                 if is_generated {
                     "have the JIT keep frame pointers, as java does with -XX:+PreserveFramePointer"
+                } else if path.as_deref().is_some_and(|path| path.ends_with(".dll")) {
+                    "set DOTNET_ReadyToRun=0, so that .NET compiles and names that code as it runs"
                 } else {
                     "make that binary available, or build it with unwind tables"
                 }

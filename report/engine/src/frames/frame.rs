@@ -3,7 +3,7 @@
 use perfpipe_common::abi::CpuMode;
 use perfpipe_symbols::{ImageOffset, Symbol};
 
-use crate::model::{BinaryId, Model};
+use crate::model::{BinaryId, BinaryKind, Model};
 use crate::resolve::{Library, Place, SourceLine, binary_in_made_up_name};
 
 /// CPython gives the stubs of its functions such names in a perf map.
@@ -23,7 +23,7 @@ pub enum FrameKind {
     Inlined,
     /// Machine code that a JIT compiler made.
     Generated,
-    /// A function that an interpreter runs.
+    /// A function of a runtime such as Python or Java, which is known by its source.
     Interpreted,
     /// No code at all, but a note such as `[cut stack]` or `[sleeping]`.
     Marker,
@@ -119,6 +119,12 @@ impl Frame {
         let is_generated = place.binary.is_some_and(|binary| model.binary(binary).is_of_jit());
         let kind = match &function {
             Some(_) if place.binary.is_none() => FrameKind::Marker,
+            _ if place
+                .binary
+                .is_some_and(|id| matches!(model.binary(id).kind, BinaryKind::Source { .. })) =>
+            {
+                FrameKind::Interpreted
+            }
             Some(name) if is_generated && name.starts_with(PYTHON_PREFIX) => FrameKind::Interpreted,
             _ if is_generated => FrameKind::Generated,
             _ => FrameKind::Native,

@@ -71,6 +71,13 @@ pub enum BinaryKind {
     },
     /// Addresses that several functions of a jitdump had, at times that are unknown.
     JitAmbiguous,
+    /// A source file of Python, Java or another runtime, whose functions the recording defines.
+    Source {
+        /// What tables call it.
+        name: Vec<u8>,
+        /// Which of the model's languages it is in.
+        language: Option<usize>,
+    },
     /// Memory that has no symbols, such as `[vsyscall]`.
     Nameless,
 }
@@ -93,7 +100,7 @@ impl Binary {
     }
 
     /// Some JITs map a memfd twice, to write their code at one address and run it at another.
-    pub(super) fn may_hold_generated_code(&self) -> bool {
+    pub(crate) fn may_hold_generated_code(&self) -> bool {
         matches!(self.kind, BinaryKind::Jit { .. } | BinaryKind::Nameless) || self.path.starts_with(MEMFD)
     }
 
@@ -110,7 +117,13 @@ impl Binary {
 
     /// Whether its symbols are known by their run-time address, not by their place in a file.
     pub fn is_absolute(&self) -> bool {
-        !matches!(self.kind, BinaryKind::File | BinaryKind::Vdso { .. } | BinaryKind::JitDump { .. })
+        !matches!(
+            self.kind,
+            BinaryKind::File
+                | BinaryKind::Vdso { .. }
+                | BinaryKind::JitDump { .. }
+                | BinaryKind::Source { .. }
+        )
     }
 
     /// The name that tables show.
@@ -119,6 +132,7 @@ impl Binary {
         match self.kind {
             BinaryKind::Jit { pid, .. } => format!("[JIT] tid {pid}").into_bytes(),
             BinaryKind::Kernel { .. } if !self.path.starts_with(b"[") => KERNEL_NAMES[1].into(),
+            BinaryKind::Source { ref name, .. } => name.clone(),
             BinaryKind::Module { .. } => module_name(file_name),
             _ => file_name.to_vec(),
         }

@@ -7,6 +7,7 @@ mod files;
 mod forgetting;
 mod jit;
 mod replay;
+mod sources;
 mod spaces;
 mod timeline;
 
@@ -23,6 +24,8 @@ pub use jit::{Patience, SharedDump};
 use perfpipe_common::text::printable;
 use perfpipe_common::{ByteOrder, EventId, Pid, Tid, Timestamp, VirtAddr, Words};
 use perfpipe_symbols::Mapper;
+pub(crate) use sources::SourceFile;
+use sources::Sources;
 use spaces::Spaces;
 pub use spaces::{Mapping, SpaceId};
 use timeline::Timeline;
@@ -145,6 +148,7 @@ pub struct Model {
     /// The latest moment that a change of maps was replayed at.
     mapped_at: Moment,
     jit: Jit,
+    sources: Sources,
     is_recording: bool,
     forgetting: Forgetting,
 }

@@ -2,7 +2,8 @@
 
 use perfpipe_common::abi::{AttrFlags, CpuMode, RecordType};
 use perfpipe_common::records::{
-    Cgroup, Comm, CounterValue, DeferredCallchain, Identification, Ksymbol, Mmap, Owner, Task,
+    Cgroup, Comm, CounterValue, DeferredCallchain, Identification, Ksymbol, Language, Mmap, Owner,
+    RuntimeFrame, Task,
 };
 use perfpipe_common::{
     BuildIdEntry, Encoder, EventAttr, EventTable, FormatError, Pid, Record, Tid, Timestamp, VirtAddr,
@@ -86,6 +87,8 @@ impl Model {
             return self.add_deferred(record, events);
         }
         Identification::of(record).into_iter().for_each(|file| self.files.add_identification(file));
+        Language::of(record).into_iter().for_each(|language| self.add_language(language));
+        RuntimeFrame::of(record).into_iter().for_each(|frame| self.add_runtime_frame(frame));
         Owner::of(record).into_iter().for_each(|owner| self.add_owner(owner));
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! One worker's way from a sample to its frames.
 
+use perfpipe_common::records::Observation;
 use perfpipe_unwind::OuterFrames;
 
 use super::scene::Scene;
@@ -69,7 +70,8 @@ impl<'a> Resolver<'a> {
     /// The frames of a sample. If it has no name, the pass's diagnostics will say so.
     #[inline]
     pub fn resolve(&mut self, hit: &Hit<'_>) -> Resolved<'_> {
-        let leaf = self.leaf(hit.leaf());
+        let leaf = self.leaf_of(hit);
+        let leaf = self.leaf(leaf);
         let leaves = &mut self.memory.leaves;
         leaves.resize(leaves.len().max(leaf.0 as usize + 1), 0);
         leaves[leaf.0 as usize] += 1;
@@ -128,9 +130,9 @@ impl<'a> Resolver<'a> {
                     .admits_frame(frame, frame.binary().map(|id| Module::of(model.binary(id))).as_ref())
             })
         };
-        let task = Some((hit.thread.pid, hit.thread.tid));
+        let (task, leaf) = (Some((hit.thread.pid, hit.thread.tid)), self.leaf_of(hit));
         scene.filter.admits_thread(hit.event, task, &model.name(self.thread_name(hit)))
-            && self.memory.admitted.get(hit.leaf(), model, |place| admits_place(place).into()) != 0
+            && self.memory.admitted.get(leaf, model, |place| admits_place(place).into()) != 0
     }
 }
 
@@ -152,6 +154,17 @@ impl Resolver<'_> {
         visit: impl FnMut(CodeAddress),
     ) -> StackEnd {
         self.memory.walker.walk_code(hit, self.scene.library, depth, outer, visit)
+    }
+
+    /// The address that a sample counts for: where it hit, or the first frame beyond a runtime's machinery.
+    #[inline(always)]
+    pub fn leaf_of(&mut self, hit: &Hit<'_>) -> CodeAddress {
+        self.memory.walker.leaf(hit, self.scene.library)
+    }
+
+    /// Has the frames of a runtime woven into the stacks that are unwound from now on.
+    pub fn weave(&mut self, observation: Option<Observation>) {
+        self.memory.walker.observation = observation;
     }
 
     /// Whether a caller would be added to this sample's chain, unless that says that it is whole.

@@ -14,7 +14,7 @@ use perfpipe_symbols::{
 };
 
 use super::program::Program;
-use crate::model::SharedDump;
+use crate::model::{SharedDump, SourceFile};
 
 /// A handle that is cheap to copy, and has read nothing yet.
 #[derive(Clone, Debug)]
@@ -28,6 +28,7 @@ pub(super) enum Store {
     File(Arc<Program>),
     Kernel(Arc<ListedKernel>),
     Jit(SharedDump),
+    Source(SourceFile),
     /// With the reason, and the fix.
     Nowhere(String),
 }
@@ -82,8 +83,14 @@ impl Code {
         match &self.store {
             Store::File(program) => program.image.address_at(offset),
             Store::Kernel(kernel) => Some(LinkAddr(offset.0.wrapping_add(kernel.shift))),
-            Store::Jit(_) | Store::Nowhere(_) => Some(LinkAddr(offset.0)),
+            Store::Jit(_) | Store::Source(_) | Store::Nowhere(_) => Some(LinkAddr(offset.0)),
         }
+    }
+
+    /// For a function of a runtime, which has lines in place of addresses: the path of its file, and its first line.
+    pub fn source_of(&self, function: LinkAddr) -> Option<(&[u8], u32)> {
+        let Store::Source(file) = &self.store else { return None };
+        Some((file.path(), file.function(SourceFile::function_at(ImageOffset(function.0)).index).1))
     }
 
     /// The binary's file, unless that is known or suspected not to be the recorded one.
@@ -96,7 +103,7 @@ impl Code {
         match &self.store {
             Store::Nowhere(reason) => bail!("{reason}"),
             Store::File(program) => check_image(&program.image),
-            Store::Kernel(_) | Store::Jit(_) => Ok(()),
+            Store::Kernel(_) | Store::Jit(_) | Store::Source(_) => Ok(()),
         }
     }
 
@@ -122,6 +129,7 @@ impl Code {
         let start = range.start;
         let (code, image) = match &self.store {
             Store::Nowhere(reason) => bail!("{reason}"),
+            Store::Source(_) => bail!("it is no machine code"),
             Store::File(program) => (read_image(&program.image, range)?, Some(&program.image)),
             Store::Kernel(kernel) => kernel.read(range)?,
             Store::Jit(dump) => {
@@ -144,7 +152,7 @@ impl Code {
                 KernelPart::Core { .. } => Some(kernel.symbols.core()),
                 KernelPart::Module { name, .. } => kernel.symbols.module(name),
             },
-            Store::Jit(_) | Store::Nowhere(_) => None,
+            Store::Jit(_) | Store::Source(_) | Store::Nowhere(_) => None,
         }
     }
 }

@@ -13,6 +13,8 @@ pub struct StackEnds {
     without_rules: BTreeMap<Option<BinaryId>, u64>,
     /// The stacks that have a [`MISSING_CALLER`](super::CodeAddress::MISSING_CALLER), however they end.
     pub missing_callers: u64,
+    /// The stacks that lack the frames of their interpreter.
+    pub unread: u64,
 }
 
 impl StackEnds {
@@ -29,6 +31,7 @@ impl StackEnds {
     pub(crate) fn add(&mut self, other: &StackEnds) {
         self.counts.iter_mut().zip(other.counts).for_each(|(own, other)| *own += other);
         self.missing_callers += other.missing_callers;
+        self.unread += other.unread;
         other
             .without_rules()
             .for_each(|(binary, count)| *self.without_rules.entry(binary).or_default() += count);

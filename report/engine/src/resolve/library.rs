@@ -22,7 +22,7 @@ use perfpipe_unwind::{Architecture, FrameTables, Rule, Scratch};
 use super::jit::JitSymbols;
 use super::program::Program;
 use super::{Place, Source};
-use crate::model::{Binary, BinaryId, BinaryKind, Model};
+use crate::model::{Binary, BinaryId, BinaryKind, Model, SourceFile};
 
 #[derive(Debug)]
 enum Loaded {
@@ -43,6 +43,7 @@ enum Loaded {
         name: Vec<u8>,
     },
     Jit(JitSymbols),
+    Source(SourceFile),
     Nothing(Option<Missing>),
 }
 
@@ -60,6 +61,8 @@ pub struct Library {
     pub inlines: bool,
     /// Whether source files are shown with all their folders.
     pub full_source_paths: bool,
+    /// Whether stacks keep the machinery of runtimes.
+    pub(crate) shows_machinery: bool,
     /// The build id of the host's kernel, if the header gives it.
     kernel_id: Option<BuildId>,
     host_kernel: SharedKernel,
@@ -96,6 +99,7 @@ impl Library {
             guest_vmlinux: None,
             inlines: true,
             full_source_paths: false,
+            shows_machinery: false,
             kernel_id: kernel.map(|entry| entry.id).filter(|id| !id.is_blank()),
             host_kernel: SharedKernel::default(),
             guest_kernel: SharedKernel::default(),
@@ -244,6 +248,7 @@ impl Library {
     pub(crate) fn name(&self, binary: BinaryId, symbol: Symbol) -> String {
         let name = match self.hit(binary) {
             Some(Loaded::Function { name, .. }) => name.clone(),
+            Some(Loaded::Source(file)) => file.function(symbol.index).0,
             Some(Loaded::Image(program)) => program.name(symbol, self.demangle),
             Some(Loaded::Jit(symbols)) => symbols.name(symbol.index, self.demangle),
             loaded => loaded
@@ -340,6 +345,9 @@ impl Library {
 
     fn load(&self, model: &Model, id: BinaryId, binary: &Binary) -> Result<Loaded, Missing> {
         Ok(match binary.kind {
+            BinaryKind::File if binary.path.ends_with(b".dll") && !model.languages().is_empty() => {
+                return Err(Missing::Precompiled);
+            }
             BinaryKind::File => Loaded::of_image(self.file(model, id, binary)?, binary),
             BinaryKind::Vdso { is_64_bit } => {
                 Loaded::of_image(self.search.vdso(binary.build_id, is_64_bit)?, binary)
@@ -362,6 +370,7 @@ impl Library {
                 Loaded::Function { start: LinkAddr(start.0), name: binary.path.clone() }
             }
             BinaryKind::JitDump { number } => Loaded::Jit(JitSymbols::Dump(model.jit_dump(number).clone())),
+            BinaryKind::Source { .. } => Loaded::Source(model.source_file(id)),
             BinaryKind::JitAmbiguous => return Err(Missing::Jit(JitTrouble::Ambiguous)),
             BinaryKind::Jit { .. } | BinaryKind::Nameless => Loaded::Nothing(None),
         })
@@ -408,6 +417,7 @@ impl Loaded {
             Loaded::Image(program) => {
                 Some(program.image.inlined(program.image.address_at(offset)?, with_lines))
             }
+            Loaded::Source(file) if with_lines => Some(vec![file.line_at(offset)?]),
             Loaded::Jit(JitSymbols::Dump(dump)) if with_lines => Some(vec![dump.read().line_at(offset)?]),
             _ => None,
         }
@@ -418,7 +428,7 @@ impl Loaded {
             Loaded::Image(program) => Some(program.image.symbols()),
             Loaded::Kernel { symbols, .. } => Some(symbols.core()),
             Loaded::Module { symbols, name, .. } => symbols.module(name),
-            Loaded::Function { .. } | Loaded::Jit(_) | Loaded::Nothing(_) => None,
+            Loaded::Function { .. } | Loaded::Jit(_) | Loaded::Source(_) | Loaded::Nothing(_) => None,
         }
     }
 
@@ -436,6 +446,7 @@ impl Loaded {
     fn find(&self, offset: ImageOffset) -> Option<(Symbol, u64)> {
         let address = match self {
             Loaded::Jit(symbols) => return symbols.find(offset),
+            Loaded::Source(_) => return Some((SourceFile::function_at(offset), 0)),
             Loaded::Image(program) => program.image.address_at(offset)?,
             Loaded::Kernel { shift, .. } | Loaded::Module { shift, .. } => {
                 LinkAddr(offset.0.wrapping_add(*shift))

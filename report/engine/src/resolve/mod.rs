@@ -12,6 +12,7 @@ mod ends;
 mod first_caller;
 mod jit;
 mod library;
+mod machinery;
 mod place;
 mod program;
 mod rules;

@@ -4,7 +4,7 @@ use perfpipe_common::VirtAddr;
 use perfpipe_common::abi::CpuMode;
 use perfpipe_symbols::ImageOffset;
 
-use crate::model::{BinaryId, Model, SpaceId};
+use crate::model::{BinaryId, Mapping, Model, SpaceId};
 
 /// An address of code, with all that is needed to name it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +49,9 @@ pub struct Place {
 impl Place {
     /// Looks an address up in its maps.
     pub fn of(code: CodeAddress, model: &Model) -> Place {
+        if let Some(Mapping { binary, offset, .. }) = model.runtime_frame_at(code.address) {
+            return Place { binary: Some(binary), offset, mode: code.mode, is_return: false };
+        }
         let in_kernel_image =
             || code.mode.is_kernel().then(|| model.kernel_image_at(code.space, code.address))?.copied();
         let mapping = model.code_at(code.space, code.address, code.is_return).or_else(in_kernel_image);

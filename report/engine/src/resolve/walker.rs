@@ -1,13 +1,14 @@
 //! A sample's frames: those that the kernel found, those that it skipped, and those in its copy of the user stack.
 
 use perfpipe_common::abi::{CpuMode, SampleFormat, event_type};
-use perfpipe_common::records::spare_chain;
+use perfpipe_common::records::{Observation, RuntimeFrameId, spare_chain};
 use perfpipe_common::{ByteOrder, EventAttr, FeatureId, VirtAddr};
-use perfpipe_unwind::{Architecture, End, Frame, OuterFrames, Stack, unwind};
+use perfpipe_unwind::{Architecture, End, Frame, OuterFrames, Stack, unwind, weave};
 use prefetch_index::prefetch_index_nta;
 
 use super::calls::{CallCache, Calls};
 use super::first_caller::{self, Probes};
+use super::machinery::{Machinery, is_of_runtime};
 use super::rules::Rules;
 use super::{CodeAddress, Hit, Library, Place, StackEnd, StackEnds, branch_calls, skid};
 
@@ -31,6 +32,9 @@ pub struct Walker {
     /// The user frames that the kernel found in the current sample.
     recorded: Vec<CodeAddress>,
     chain: Vec<VirtAddr>,
+    machinery: Machinery,
+    /// What the recorder has read of the next sample's runtime.
+    pub(crate) observation: Option<Observation>,
 }
 
 impl Walker {
@@ -56,6 +60,9 @@ impl Walker {
         limit: usize,
         mut visit: impl FnMut(CodeAddress),
     ) {
+        if !hit.index.model.languages().is_empty() {
+            return self.walk_with_runtimes(hit, library, limit, &mut visit);
+        }
         let mut is_empty = true;
         let end = self.walk_code(hit, library, limit, None, |code| {
             is_empty = false;
@@ -67,7 +74,52 @@ impl Walker {
         }
     }
 
-    /// As [`walk`](Self::walk), but it gives the reason in place of a marker.
+    #[inline(never)]
+    fn walk_with_runtimes(
+        &mut self,
+        hit: &Hit<'_>,
+        library: &Library,
+        limit: usize,
+        visit: &mut dyn FnMut(CodeAddress),
+    ) {
+        let mut frames = Vec::new();
+        let end = self.walk_code(hit, library, usize::MAX, None, |code| frames.push(code));
+        let is_unread = frames.pop_if(|code| code.address == RuntimeFrameId::UNREAD.address()).is_some();
+        self.ends.unread += u64::from(is_unread);
+        if !library.shows_machinery {
+            self.machinery.remove(&mut frames, &hit.index.model, library);
+        }
+        if end != StackEnd::Whole && frames.len() < limit {
+            frames.extend(frames.is_empty().then(|| hit.leaf()).into_iter().chain([CodeAddress::CUT]));
+        }
+        frames.into_iter().take(limit).for_each(visit);
+    }
+
+    /// What a sample counts for: where it hit, or the first frame beyond a runtime's machinery.
+    #[inline(always)]
+    pub(crate) fn leaf(&mut self, hit: &Hit<'_>, library: &Library) -> CodeAddress {
+        if hit.index.model.languages().is_empty() {
+            hit.leaf()
+        } else {
+            self.leaf_with_runtimes(hit, library)
+        }
+    }
+
+    #[inline(never)]
+    fn leaf_with_runtimes(&mut self, hit: &Hit<'_>, library: &Library) -> CodeAddress {
+        let mut frames = Vec::new();
+        if hit.mode == CpuMode::User && !library.shows_machinery {
+            hit.walk_recorded(usize::MAX, |code| frames.push(code));
+            frames.pop_if(|code| code.address == RuntimeFrameId::UNREAD.address());
+        }
+        if !frames.iter().any(is_of_runtime) {
+            return hit.leaf();
+        }
+        self.machinery.remove(&mut frames, &hit.index.model, library);
+        frames[0]
+    }
+
+    /// As [`walk`](Self::walk), but it gives the reason in place of a marker, and keeps all frames.
     #[inline(always)]
     pub(crate) fn walk_code<'a>(
         &mut self,
@@ -78,7 +130,10 @@ impl Walker {
         mut visit: impl FnMut(CodeAddress),
     ) -> StackEnd {
         let mut last = None;
-        let mut visit = |code| visit(*last.insert(code));
+        let mut visit = |code| {
+            last = if is_of_runtime(&code) { last } else { Some(code) };
+            visit(code);
+        };
         let end = if self.is_plain(hit) || hit.mode.is_guest() {
             hit.walk_recorded(limit, visit)
         } else if Self::unwinds(hit.attr) && !skid::is_precise(hit) {
@@ -235,10 +290,11 @@ impl Walker {
             // The kernel has added this one, which is in no frame record.
             self.chain.remove(0);
         }
-        let end = unwind(frame, stack, &self.chain, outer, &mut code, |address, is_return| {
-            last = CodeAddress { address, is_return, ..last };
-            take(last)
-        });
+        let visit = |address, is_return| take(CodeAddress { address, is_return, ..last });
+        let end = match &self.observation {
+            None => unwind(frame, stack, &self.chain, outer, &mut code, visit),
+            Some(observation) => weave(observation, (frame, stack, &self.chain), outer, &mut code, visit),
+        };
         let is_full = stack.bytes.len() as u64 == tail.user_stack.capacity && !stack.bytes.is_empty();
         match end {
             End::Outermost | End::Enough => StackEnd::Whole,
@@ -248,6 +304,7 @@ impl Walker {
             _ if stack.bytes.is_empty() => StackEnd::NotCopied,
             End::Astray => StackEnd::Astray,
             End::NoRule => StackEnd::NoRules,
+            End::HiddenByRuntime => StackEnd::HiddenByRuntime,
         }
     }
 }

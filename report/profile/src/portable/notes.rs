@@ -45,6 +45,7 @@ pub fn notes(
     });
     let flaws = cuts.chain(without_rules).chain([
         (StackFlaw::NoCallers, 20, findings.without_callers.0),
+        (StackFlaw::Unread, 0, findings.ends.unread),
         (StackFlaw::MissingCaller, 0, findings.ends.missing_callers),
     ]);
     let flaws = flaws.filter(|&(.., count)| count > 0);

@@ -8,6 +8,7 @@ use std::sync::Mutex;
 
 use anyhow::{Context, Result};
 use foldhash::HashMap;
+use perfpipe_common::records::Observation;
 use perfpipe_common::unwinding::{Anchor, Answer, GREETING, Look, MOST_FRAMES, Question};
 use perfpipe_common::{Encoder, Section, Tid, Timestamp};
 use perfpipe_engine::workers::lock;
@@ -28,6 +29,8 @@ struct Round<'a> {
 struct Unwound {
     chains: Vec<u8>,
     wanted: Vec<(Timestamp, Anchor)>,
+    /// For the next sample.
+    observation: Option<Observation>,
 }
 
 /// Answers questions until record hangs up.
@@ -63,7 +66,9 @@ impl Visitor for Round<'_> {
 
     fn visit(&self, (result, words): &mut Self::State, mut visit: Visit<'_, '_>) {
         words.clear();
+        let observation = std::mem::replace(&mut result.observation, Observation::of(visit.record));
         visit.whole_sample(|hit, resolver| {
+            resolver.weave(observation);
             let wanted = unwind(resolver, hit, self.looks, words);
             result.wanted.extend(wanted.map(|anchor| (hit.moment.time, anchor)));
         });

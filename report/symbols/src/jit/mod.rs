@@ -21,9 +21,8 @@ const LONGEST_NAME: u64 = 1 << 16;
 pub enum JitTrouble {
     /// There is no perf map.
     #[error(
-        "the JIT left no such file; run node with --perf-basic-prof, java with \
-         -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit, python with -X perf, or .NET with \
-         DOTNET_PerfMapEnabled=1, and copy a container's map there before the container ends"
+        "the JIT left no such file; record with `perfpipe record -g`, which reads node, Java and .NET by itself, \
+         or have the JIT write a perf map, and copy a container's map there before the container ends"
     )]
     NoMap,
     /// The jitdump that the process mapped is not there.

@@ -3,7 +3,7 @@
 mod expression;
 
 use perfpipe_common::VirtAddr;
-use perfpipe_common::records::Registers;
+use perfpipe_common::records::{Caller, Registers};
 
 use crate::architecture::Register;
 use crate::rule::{Cfa, Recovery};
@@ -66,6 +66,15 @@ impl Frame {
         }
         frame.get(architecture.stack_pointer()).and(frame.get(architecture.program_counter())).ok()?;
         Some(frame)
+    }
+
+    /// One of which a runtime has worked out the three registers that matter most.
+    pub(crate) fn resumed(architecture: Architecture, caller: Caller) -> Frame {
+        let mut frame = Frame { architecture, values: [0; Register::COUNT], known: 0, beyond: 0 };
+        frame.set(architecture.program_counter(), Ok(caller.address.0));
+        frame.set(architecture.stack_pointer(), Ok(caller.stack_pointer.0));
+        frame.set(architecture.frame_pointer(), Ok(caller.frame_pointer));
+        frame
     }
 
     /// Where the frame's part of the stack starts.

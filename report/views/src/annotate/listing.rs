@@ -28,6 +28,8 @@ pub struct Listing {
     pub notes: Vec<String>,
     /// The same of the source files, which matters only where their text is shown.
     pub source_notes: Vec<String>,
+    /// Without it, each of its instructions is a line of source.
+    pub has_code: bool,
 }
 
 /// A position in [`Listing::lines`].
@@ -114,7 +116,7 @@ impl Listing {
     pub fn rows(&self, with_source: bool) -> Vec<Row> {
         let (mut rows, mut last) = (Vec::new(), Vec::new());
         for (position, instruction) in self.instructions.iter().enumerate() {
-            let mut chain = Vec::from_iter(instruction.lines().filter(|_| with_source));
+            let mut chain = Vec::from_iter(instruction.lines().filter(|_| with_source && self.has_code));
             chain.retain(|&(line, inlined_from)| {
                 inlined_from.is_none() || Some(line) == instruction.line || self.line(line).text.is_some()
             });

@@ -12,6 +12,7 @@ use perfpipe_profile::{Profile, Weight};
 use perfpipe_symbols::{Identity, Image, LinkAddr, Processor, SourceFrame};
 
 use super::function::Bounds;
+use super::lines_only;
 use super::sources::Sources;
 use super::{Annotator, Function, Inlined, Instruction, Line, LineIndex, Listing, Sampled, Target};
 
@@ -24,6 +25,9 @@ type Weights = BTreeMap<LinkAddr, Weight>;
 pub fn listing(annotator: &Annotator, profile: &Profile, code: &Code, sampled: &Sampled) -> Result<Listing> {
     code.check()?;
     let function = &sampled.function;
+    if let Some(source) = code.source_of(function.start) {
+        return Ok(lines_only::listing(sampled, source, &annotator.sources));
+    }
     let mut weights = Weights::new();
     for &(offset, weight) in &sampled.samples {
         *weights.entry(code.address_at(offset).context(NOT_IN_FILE)?).or_default() += weight;
@@ -43,6 +47,7 @@ pub fn listing(annotator: &Annotator, profile: &Profile, code: &Code, sampled: &
         instructions,
         lines: Vec::new(),
         source_notes: Vec::new(),
+        has_code: true,
         notes: notes(function, excerpt.image, &profile.modules[function.module.0 as usize].path),
     };
     link_jumps(&mut listing.instructions);

@@ -7,6 +7,7 @@ mod choice;
 pub mod document;
 mod function;
 mod json;
+mod lines_only;
 mod listing;
 mod make;
 mod sources;

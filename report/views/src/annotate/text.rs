@@ -184,7 +184,8 @@ impl Page<'_> {
             "{column:>width$} |\tSource code & Disassembly of {} for {event} ({samples} samples, percent: {percent})",
             self.module_name()
         );
-        writeln!(out, "{title}\n{}\n{:width$} : {start:016x} <{name}>:", rule(&title), "")
+        let address = if self.listing.has_code { format!("{start:016x} ") } else { String::new() };
+        writeln!(out, "{title}\n{}\n{:width$} : {address}<{name}>:", rule(&title), "")
     }
 
     fn write_source(&self, line: &Line, inlined_from: Option<&str>, out: &mut impl Write) -> io::Result<()> {
@@ -220,6 +221,8 @@ impl Page<'_> {
                 if weight.samples > 0 { self.cell(*weight) } else { " ".repeat(self.style.column.width()) };
             let (label, text) = (instruction.label(start), instruction.short_text(start));
             write!(out, "{cell} {label:>9} {encoding}{} {text}", instruction.arrow())?;
+        } else if !self.listing.has_code {
+            write!(out, "{} : {}", self.cell(*weight), instruction.text())?;
         } else {
             write!(out, "{} : {address:>8x}:   {encoding}{}", self.cell(*weight), instruction.text())?;
         }

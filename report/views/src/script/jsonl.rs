@@ -29,7 +29,8 @@ pub fn sample(
     number("period", Some(hit.period), out);
     out.put(r#","mode":""#).put(mode_name(hit.mode)).put("\"");
     address("ip", hit.sample.ip.map(|ip| ip.0), out);
-    let leaf = worker.code.in_style(Style::JsonMembers, shared).write(hit.leaf(), shared, out.put(","));
+    let leaf =
+        worker.code.in_style(Style::JsonMembers, shared).write(resolver.leaf_of(hit), shared, out.put(","));
     count_leaf(&leaf, hit, layout, resolver);
     address("addr", hit.sample.addr.map(|addr| addr.0), out);
     if layout.is_branch {

@@ -67,8 +67,9 @@ pub fn sample(
             resolver.walk(hit, shared.max_stack, |code| frames.push(code));
             frames.write_chain(shared, out.put("\n"))
         } else {
-            out.put(" ").hex(hit.leaf().address.0, 16);
-            Some(worker.code.in_style(Style::Names(fields), shared).write(hit.leaf(), shared, out))
+            let leaf = resolver.leaf_of(hit);
+            out.put(" ").hex(leaf.address.0, 16);
+            Some(worker.code.in_style(Style::Names(fields), shared).write(leaf, shared, out))
         };
         leaf.iter().for_each(|leaf| count_leaf(leaf, hit, layout, resolver));
     }

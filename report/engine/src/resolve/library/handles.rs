@@ -48,6 +48,7 @@ impl Library {
                 let part = KernelPart::Module { name: name.clone(), path: binary.path.clone(), start };
                 listed(symbols, *shift, part, binary.build_id)
             }
+            (Some(Loaded::Source(file)), _) => Store::Source(file.clone()),
             (Some(Loaded::Jit(JitSymbols::Dump(dump))), _) => Store::Jit(dump.clone()),
             (Some(Loaded::Jit(JitSymbols::Map { .. })), _) => nowhere(
                 "a perf map has names but no code; have the JIT write a jitdump, as node does with --perf-prof, and record with -k mono",

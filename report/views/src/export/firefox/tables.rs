@@ -7,7 +7,7 @@ use perfpipe_common::abi::CpuMode;
 use perfpipe_engine::Catalog;
 use perfpipe_engine::model::Model;
 use perfpipe_engine::workers::Workers;
-use perfpipe_engine::{Frame, Interner};
+use perfpipe_engine::{Frame, FrameKind, Interner};
 use perfpipe_profile::folded::frame_name;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -33,7 +33,11 @@ impl Category {
     }
 
     fn of(frame: &Frame, model: &Model) -> Category {
-        match (frame.binary().is_some_and(|id| model.binary(id).is_of_jit()), frame.mode) {
+        match (
+            frame.kind == FrameKind::Interpreted
+                || frame.binary().is_some_and(|id| model.binary(id).is_of_jit()),
+            frame.mode,
+        ) {
             (true, _) => Category::Jit,
             (_, CpuMode::User | CpuMode::GuestUser) => Category::User,
             (_, CpuMode::Kernel | CpuMode::GuestKernel) => Category::Kernel,

@@ -170,10 +170,12 @@ fn describe(index: &Index, catalog: &Catalog, warnings: &[Diagnostic]) -> impl I
     pairs.into_iter().filter_map(|(key, value)| Some(KeyValue::new(format!("perfpipe.{key}"), value?)))
 }
 
-/// The library's wrapper would say the cause twice.
+/// The library's wrapper would say the cause twice, and a box would hide a closed pipe.
 fn unwritten(error: ParquetError) -> anyhow::Error {
     match error {
-        ParquetError::External(cause) => anyhow::Error::from_boxed(cause),
+        ParquetError::External(cause) => {
+            cause.downcast::<std::io::Error>().map_or_else(anyhow::Error::from_boxed, |cause| (*cause).into())
+        }
         other => other.into(),
     }
     .context("cannot write the output")

@@ -1,0 +1,149 @@
+//! Which process runs which runtime.
+
+use std::fs::File;
+use std::mem::take;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use foldhash::{HashMap, HashSet};
+use perfpipe_common::records::{Language, Mmap};
+use perfpipe_common::{Encoder, Pid, Timestamp};
+
+use crate::binary::Binary;
+use crate::memory::Pointer;
+use crate::names::{Outbox, lock};
+use crate::runtime::{Recogniser, Runtime, unknown};
+use crate::{dotnet, hotspot, process, python, v8};
+
+const RECOGNISERS: [Recogniser; 4] =
+    [python::RECOGNISER, hotspot::RECOGNISER, v8::RECOGNISER, dotnet::RECOGNISER];
+/// Beyond this many files, all are examined anew.
+const MOST_FILES: usize = 1 << 16;
+/// In place of the time of a map, for a forked child. It is earlier than any exec.
+const INHERITED: Timestamp = Timestamp(1);
+const PARENT_FIELD: usize = 4;
+
+/// A runtime's binary.
+pub(crate) struct Build {
+    pub runtime: Box<dyn Runtime>,
+    pub language: Language,
+    binary: Binary,
+}
+
+/// A runtime in one process.
+pub(crate) struct Loaded {
+    pub build: Arc<Build>,
+    pub bias: u64,
+    since: Timestamp,
+}
+
+/// What all threads of a recorder know of its processes' runtimes.
+#[derive(Default)]
+pub struct Runtimes {
+    /// By the path and the identity of each file that was examined.
+    builds: Mutex<HashMap<String, Option<Arc<Build>>>>,
+    processes: Mutex<HashMap<Pid, Arc<Loaded>>>,
+    languages: Mutex<HashSet<String>>,
+    /// It changes with `processes`, and is 0 until the first.
+    version: AtomicU64,
+    has_fleeting: AtomicBool,
+    pub(crate) outbox: Mutex<Outbox>,
+}
+
+impl std::fmt::Debug for Runtimes {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_struct("Runtimes").finish_non_exhaustive()
+    }
+}
+
+impl Runtimes {
+    /// Takes in a map of code. Its file is opened only if it is new.
+    pub fn notice_map(&self, map: &Mmap<'_>, time: Timestamp, open: impl FnOnce() -> Option<File>) {
+        let key = format!("{:?}{}", map.identity, map.path.escape_ascii());
+        let mut builds = lock(&self.builds);
+        if !builds.contains_key(&key) {
+            let Some(file) = open() else { return };
+            if builds.len() == MOST_FILES {
+                builds.clear();
+            }
+            builds.insert(key.clone(), self.examine(&file));
+        }
+        let Some(build) = builds[&key].clone() else { return };
+        let Some(bias) = build.binary.bias(Pointer(map.start.0), map.file_offset) else { return };
+        if lock(&self.languages).insert(build.language.name.clone()) {
+            _ = build.language.encode(&mut Encoder::native(&mut lock(&self.outbox).records));
+        }
+        self.has_fleeting.fetch_or(build.runtime.is_fleeting(), Ordering::Relaxed);
+        let mut processes = lock(&self.processes);
+        // Of two runtimes in one process, the first calls the second.
+        let stays = |old: &Arc<Loaded>| {
+            old.since > time
+                || old.build.language != build.language
+                || (old.bias == bias && Arc::ptr_eq(&old.build, &build))
+        };
+        if !processes.get(&map.pid).is_some_and(|old| stays(old) && old.since != INHERITED) {
+            build.runtime.meet(map.pid);
+            processes.insert(map.pid, Arc::new(Loaded { build, bias, since: time }));
+            self.version.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+
+    /// Takes in the start of a process.
+    pub fn notice_fork(&self, parent: Pid, child: Pid) {
+        let mut processes = lock(&self.processes);
+        let Some(Loaded { build, bias, .. }) = processes.get(&parent).map(|loaded| &**loaded) else { return };
+        if build.runtime.survives_fork() && !processes.contains_key(&child) {
+            let inherited = Loaded { build: Arc::clone(build), bias: *bias, since: INHERITED };
+            processes.insert(child, Arc::new(inherited));
+            self.version.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+
+    /// Takes in that a process has ended, or has become another program.
+    pub fn notice_end(&self, pid: Pid, time: Timestamp) {
+        let mut processes = lock(&self.processes);
+        if processes.get(&pid).is_some_and(|loaded| loaded.since <= time) {
+            processes.remove(&pid).inspect(|loaded| loaded.build.runtime.leave(pid));
+            self.version.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+
+    /// Whether each sample should be observed before its thread runs on, and so on its own CPU.
+    pub fn needs_haste(&self) -> bool {
+        self.has_fleeting.load(Ordering::Relaxed)
+    }
+
+    /// The records that define the frames of the observations so far, and what the user should be told.
+    pub fn take_news(&self) -> (Vec<u8>, Vec<String>) {
+        let mut outbox = lock(&self.outbox);
+        (take(&mut outbox.records), take(&mut outbox.notes))
+    }
+
+    /// Leaves the processes that run on as they were found.
+    pub fn finish(&self) {
+        lock(&self.processes).drain().for_each(|(pid, loaded)| loaded.build.runtime.leave(pid));
+    }
+
+    pub(crate) fn version(&self) -> u64 {
+        self.version.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn of(&self, pid: Pid) -> Option<Arc<Loaded>> {
+        lock(&self.processes).get(&pid).cloned()
+    }
+
+    /// A child can be sampled before the record of its fork has come.
+    pub(crate) fn of_newcomer(&self, pid: Pid) -> Option<Arc<Loaded>> {
+        self.of(pid).or_else(|| {
+            self.notice_fork(Pid(process::statistic(pid, PARENT_FIELD)? as i32), pid);
+            self.of(pid)
+        })
+    }
+
+    fn examine(&self, file: &File) -> Option<Arc<Build>> {
+        let (kind, binary) = Binary::recognise(file, &RECOGNISERS.map(|recogniser| recogniser.symbols))?;
+        let runtime = (RECOGNISERS[kind].recognise)(binary.clone());
+        let runtime = runtime.inspect_err(|name| lock(&self.outbox).note(&unknown(name))).ok()?;
+        Some(Arc::new(Build { language: runtime.language(), runtime, binary }))
+    }
+}
