@@ -16,6 +16,14 @@ pub const SOFTWARE_BPF_OUTPUT: u64 = 10;
 pub const OFF_CPU_SWITCHES: &str = "offcpu-switches";
 /// perf's name for the nanoseconds that threads waited.
 pub const OFF_CPU_TIME: &str = "offcpu-time";
+/// The event with which it samples the stack of each thread that wakes another.
+pub const OFF_CPU_WAKEUPS: &str = "offcpu-wakeups";
+/// The nanoseconds of the waits whose wakers are known.
+pub const OFF_CPU_WAKERS: &str = "offcpu-wakers";
+/// The event whose samples are of the waiting threads that `perfpipe stacks` shows.
+pub const GLIMPSES: &str = "glimpses";
+/// The events of `record --heap`: the bytes that were allocated, that were live at the peak, and that were never freed.
+pub const HEAP: [&str; 3] = ["heap-allocated", "heap-peak", "heap-leaked"];
 
 /// The names of each hardware event, indexed by its `config`. The first is the one shown.
 pub const HARDWARE: [&[&str]; 10] = [

@@ -6,12 +6,12 @@
 use std::io::{self, Read, Write};
 use std::ops::Range;
 
-use crate::{ByteOrder, Cursor, Encoder, Tid, VirtAddr, Words};
+use crate::{ByteOrder, Cursor, Encoder, Tid, Timestamp, VirtAddr, Words};
 
 /// The arguments with which `perfpipe-report` is this stage.
 pub const ARGUMENTS: [&str; 2] = ["unwind", "--for-record"];
 /// It changes with the messages, so that programs of two releases notice that they do not fit.
-pub const GREETING: &[u8; 8] = b"PPunwnd2";
+pub const GREETING: &[u8; 8] = b"PPunwnd3";
 /// With a marker before each, so many frames still fit in a record. An event whose chains were unwound has this
 /// as its `sample_max_stack`, unless the user chose another depth.
 pub const MOST_FRAMES: u16 = 4000;
@@ -29,6 +29,19 @@ pub struct Question {
     pub ended: Vec<Anchor>,
     /// They hold for these samples and later ones.
     pub looks: Vec<Look>,
+    /// For those of these samples whose threads stood still, and had more stack than a sample holds.
+    pub whole_stacks: Vec<WholeStack>,
+}
+
+/// All of a thread's stack at the time of one sample.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct WholeStack {
+    /// Whose it is.
+    pub tid: Tid,
+    /// That of the sample.
+    pub time: Timestamp,
+    /// From the stack pointer on.
+    pub bytes: Vec<u8>,
 }
 
 /// The place of a return address in a thread's stack.
@@ -75,6 +88,9 @@ impl Question {
                 put_anchor(out, &look.anchor);
                 put_bytes(out, &look.bytes);
             });
+            put_list(out, &self.whole_stacks, |out, stack| {
+                put_bytes(out.i32(stack.tid.0).u64(stack.time.0), &stack.bytes)
+            });
         })
     }
 
@@ -87,6 +103,13 @@ impl Question {
                 blocks: list(fields, |fields| Some(fields.u64()?..fields.u64()?))?,
                 ended: list(fields, anchor)?,
                 looks: list(fields, |fields| Some(Look { anchor: anchor(fields)?, bytes: bytes(fields)? }))?,
+                whole_stacks: list(fields, |fields| {
+                    Some(WholeStack {
+                        tid: Tid(fields.i32()?),
+                        time: Timestamp(fields.u64()?),
+                        bytes: bytes(fields)?,
+                    })
+                })?,
             })
         })
     }
@@ -162,6 +185,7 @@ mod tests {
             blocks: vec![0..8, 64..80],
             ended: vec![anchor],
             looks: vec![Look { anchor, bytes: vec![4; 16] }],
+            whole_stacks: vec![WholeStack { tid: Tid(9), time: Timestamp(1), bytes: vec![6; 8] }],
         };
         let answer = Answer { blocks: vec![Vec::new(), vec![5; 24]], wanted: vec![anchor] };
         let mut sent = Vec::new();

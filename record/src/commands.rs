@@ -14,6 +14,7 @@ pub const COMMANDS: &[(&str, &str, &str)] = &[
     ("annotate", "report", "Show a function's source and instructions, with the share of each"),
     ("diff", "report", "Compare two recordings by function"),
     ("top", "report", "Show where time goes right now"),
+    ("stacks", "report", "Print the stack of every thread of a running process, without stopping it"),
     ("script", "report", "Print the samples of a recording in time order"),
     ("sched", "report", "Show how long threads waited for a CPU"),
     ("lock", "report", "Show who waited for the kernel's locks"),

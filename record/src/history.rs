@@ -6,7 +6,9 @@
 
 use foldhash::{HashMap, HashSet};
 use perfpipe_common::abi::{CpuMode, RecordType};
-use perfpipe_common::records::{Comm, Identification, Ksymbol, Language, Mmap, Owner, RuntimeFrame, Task};
+use perfpipe_common::records::{
+    Comm, CommandLine, Identification, Ksymbol, Language, Mmap, Owner, RuntimeFrame, Task,
+};
 use perfpipe_common::{ByteOrder, EventTable, FileOffset, Pid, Record, Records, Tid, Timestamp, VirtAddr};
 
 /// A thread is still sampled for a moment after the record of its exit.
@@ -82,6 +84,7 @@ impl History {
         let is_about_kept = |record: &Record<'_>| {
             Identification::of(record).is_some_and(|file| paths.contains(file.path))
                 || Owner::of(record).is_some_and(|owner| processes.contains(&owner.pid))
+                || CommandLine::of(record).is_some_and(|line| processes.contains(&line.pid))
                 || RuntimeFrame::of(record).is_some()
                 || Language::of(record).is_some()
         };

@@ -12,8 +12,10 @@ mod clock;
 pub mod commands;
 mod control;
 mod describe;
+mod executions;
 #[cfg(test)]
 mod fake;
+mod heap;
 mod history;
 pub mod list;
 mod messages;
@@ -29,6 +31,7 @@ mod sampling;
 mod schedule;
 mod session;
 mod signals;
+mod sleepers;
 mod stage;
 #[cfg(test)]
 mod tests;

@@ -25,6 +25,8 @@ pub struct Plan {
     /// Whether to describe the tasks that already run. The kernel is described either way, as in perf.
     pub describe_tasks: bool,
     pub synth_workers: Option<NonZeroUsize>,
+    /// Whether to store the command line of each process.
+    pub command_lines: bool,
     pub build_id_table: bool,
     /// Whether to keep the binaries in the build-id cache.
     pub keep_binaries: bool,

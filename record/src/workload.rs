@@ -30,11 +30,21 @@ pub struct Workload {
 
 impl Workload {
     /// Forks the child. Call it before any signal handler or limit is changed, which the child would inherit.
-    pub fn fork(command: &[OsString], stdout_to_stderr: bool) -> Result<Workload> {
+    pub fn fork(
+        command: &[OsString],
+        variables: &[(OsString, OsString)],
+        stdout_to_stderr: bool,
+    ) -> Result<Workload> {
         let words =
             command.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<Vec<_>, _>>()?;
         let program = printable(words.first().context("there is no command to run")?.as_bytes()).into_owned();
-        let argv: Vec<*const c_char> = words.iter().map(|word| word.as_ptr()).chain([ptr::null()]).collect();
+        let kept = std::env::vars_os().filter(|(name, _)| variables.iter().all(|(own, _)| own != name));
+        let entry = |(name, value): (OsString, OsString)| {
+            CString::new([name.as_bytes(), b"=", value.as_bytes()].concat())
+        };
+        let entries = kept.chain(variables.iter().cloned()).map(entry).collect::<Result<Vec<_>, _>>()?;
+        let lists = [&words, &entries]
+            .map(|list| Vec::from_iter(list.iter().map(|text| text.as_ptr()).chain([ptr::null()])));
         let cannot_fork = || format!("cannot make a process for `{program}`");
         let (wait_for_go, go) = io::pipe().with_context(cannot_fork)?;
         let (exec_error, report_error) = io::pipe().with_context(cannot_fork)?;
@@ -42,9 +52,9 @@ impl Workload {
         let pid = unsafe { libc::fork() };
         if pid == 0 {
             drop(go);
-            // SAFETY: this is the child, and `argv` is a null-terminated list of at least one live C string.
+            // SAFETY: this is the child, and both are null-terminated lists of live C strings, with at least one word.
             unsafe {
-                await_and_exec(&argv, wait_for_go.as_raw_fd(), report_error.as_raw_fd(), stdout_to_stderr)
+                await_and_exec(&lists, wait_for_go.as_raw_fd(), report_error.as_raw_fd(), stdout_to_stderr)
             }
         }
         let pid = process::Pid::from_raw(pid.max(0))
@@ -121,8 +131,13 @@ impl Drop for Workload {
 /// The child's whole life before the exec.
 ///
 /// # Safety
-/// It must run in a new child, and `argv` must be fit for `execvp`.
-unsafe fn await_and_exec(argv: &[*const c_char], go: RawFd, exec_error: RawFd, stdout_to_stderr: bool) -> ! {
+/// It must run in a new child, and the lists must be fit for `execvpe`.
+unsafe fn await_and_exec(
+    [argv, environment]: &[Vec<*const c_char>; 2],
+    go: RawFd,
+    exec_error: RawFd,
+    stdout_to_stderr: bool,
+) -> ! {
     // SAFETY: these calls are safe after a fork, and each pointer is to a live buffer of the stated size.
     unsafe {
         // Rust's runtime ignores SIGPIPE, and an exec would pass that on.
@@ -132,7 +147,7 @@ unsafe fn await_and_exec(argv: &[*const c_char], go: RawFd, exec_error: RawFd, s
         }
         let mut byte = 0_u8;
         if libc::read(go, (&raw mut byte).cast(), 1) == 1 {
-            libc::execvp(argv[0], argv.as_ptr());
+            libc::execvpe(argv[0], argv.as_ptr(), environment.as_ptr());
             let errno = io::Error::last_os_error().raw_os_error().unwrap_or(0).to_ne_bytes();
             libc::write(exec_error, errno.as_ptr().cast(), errno.len());
         }

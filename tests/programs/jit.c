@@ -1,7 +1,6 @@
 // A small JIT for x86_64. Each function that it makes moves the stack pointer, keeps no frame pointer, and calls work.
 // Usage: jit dump          One function, in a jitdump with lines and unwind rules.
 //        jit map [USER]    300 functions, in a perf map that is written through a buffer.
-//        jit churn COUNT   Maps and unmaps so many pages of code.
 //        jit late          Maps a burst of pages while its parent is stopped, and then a library that it works in.
 #include <dlfcn.h>
 #include <signal.h>
@@ -86,7 +85,6 @@ int main(int argc, char **argv) {
   if (argc > 2 && !strcmp(argv[1], "map") && setuid(atoi(argv[2])) != 0) return 1;
   if (!strcmp(argv[1], "dump")) with_dump();
   if (!strcmp(argv[1], "map")) with_map();
-  if (!strcmp(argv[1], "churn")) churn(atol(argv[2]));
   if (!strcmp(argv[1], "late")) {
     kill(getppid(), SIGSTOP);
     churn(20000);

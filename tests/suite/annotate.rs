@@ -71,7 +71,7 @@ fn instructions_and_their_shares_are_those_of_perf() {
     for expected in ["<state>", "<syscall@plt>", "<give_up>", "<churn+0x", "inlined from scramble", &call] {
         assert!(text.contains(expected), "no {expected} in {text}");
     }
-    scratch.perfpipe("annotate scramble").run().assert_refusal(&["inlined into churn"]);
+    assert!(scratch.perfpipe("annotate scramble").text().contains("scramble (inlined into churn)"));
     scratch.perfpipe("annotate chrun").run().assert_refusal(&["close names: churn"]);
 }
 

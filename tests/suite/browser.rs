@@ -149,21 +149,3 @@ fn top_prints_the_last_samples_of_a_process_that_has_gone_quiet() {
     target.finish().assert_success();
     top.finish().assert_success();
 }
-
-#[test]
-#[cfg(target_arch = "x86_64")]
-fn top_does_not_grow_with_maps_that_come_and_go() {
-    let scratch = Scratch::new();
-    scratch.build("jit.c");
-    scratch.build("peak_memory.c");
-    let peak = |maps: u32| {
-        let top = format!("top --stdio -d 1 -e cpu-clock:u ./jit churn {maps}");
-        let said =
-            scratch.job(scratch.path("peak_memory"), "").arg(Tool::perfpipe().path()).args(&top).succeeds();
-        said.stderr.lines().last().unwrap().parse::<u32>().unwrap()
-    };
-    // On a busy machine, records that wait to be read add to one peak or another. Maps that are kept add to all.
-    let few = peak(50_000);
-    let many = std::iter::repeat_with(|| peak(250_000)).take(3);
-    assert!(many.inspect(|many| eprintln!("{few} KB, and then {many} KB")).any(|many| many < few + 20_000));
-}

@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use perfpipe_common::abi::{CpuMode, Misc};
-use perfpipe_common::records::{Mmap, Sample, SampleId, SampleTail, Trailer};
+use perfpipe_common::records::{Comm, Mmap, Sample, SampleId, SampleTail, Trailer};
 use perfpipe_common::{
     ByteOrder, Encoder, Event, EventAttr, FeatureId, Metadata, Pid, Tid, VirtAddr, Words, Writer,
 };
@@ -19,6 +19,8 @@ pub struct MadeUp<'a> {
     attr: EventAttr,
     records: Vec<u8>,
     pub metadata: Metadata,
+    /// The thread and the time of the next samples.
+    pub origin: SampleId,
 }
 
 pub fn bytes_of(words: impl IntoIterator<Item = u64>) -> Vec<u8> {
@@ -27,7 +29,8 @@ pub fn bytes_of(words: impl IntoIterator<Item = u64>) -> Vec<u8> {
 
 impl<'a> MadeUp<'a> {
     pub fn new(scratch: &'a Scratch, machine: &str, attr: EventAttr) -> MadeUp<'a> {
-        let (attr, path) = (EventAttr { sample_period: 1, ..attr }, scratch.path("program"));
+        let (attr, path) =
+            (EventAttr { sample_period: attr.sample_period.max(1), ..attr }, scratch.path("program"));
         let map = Mmap {
             mode: CpuMode::User,
             pid: TASK.0,
@@ -42,14 +45,27 @@ impl<'a> MadeUp<'a> {
         map.encode(Trailer::Synthesized, &mut Encoder::new(&mut records, ByteOrder::Little)).unwrap();
         metadata.events.push(Event { attr: attr.clone(), ..Event::default() });
         metadata.features.set_string(FeatureId::ARCH, machine.as_bytes());
-        MadeUp { scratch, attr, records, metadata }
+        MadeUp {
+            scratch,
+            attr,
+            records,
+            metadata,
+            origin: SampleId { task: Some(TASK), ..SampleId::default() },
+        }
+    }
+
+    /// Names a further thread of the process.
+    pub fn thread(&mut self, tid: i32, name: &str) -> (Pid, Tid) {
+        let comm = Comm { pid: TASK.0, tid: Tid(tid), name: name.as_bytes(), ..Comm::default() };
+        comm.encode(Trailer::Synthesized, &mut Encoder::new(&mut self.records, ByteOrder::Little)).unwrap();
+        (comm.pid, comm.tid)
     }
 
     pub fn sample(&mut self, ip: u64, chain: &[u64], tail: &SampleTail<'_>) {
         let chain = bytes_of(chain.iter().copied());
         let sample = Sample {
             misc: Misc::new(if ip >> 63 == 0 { CpuMode::User } else { CpuMode::Kernel }),
-            origin: SampleId { task: Some(TASK), ..SampleId::default() },
+            origin: self.origin,
             ip: Some(VirtAddr(ip)),
             callchain: Words::new(&chain, ByteOrder::Little),
             ..Sample::default()

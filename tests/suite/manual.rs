@@ -18,6 +18,8 @@ const STAND_INS: &[(&str, &str)] = &[
     ("record -g sleep", "record -g -p $(lasting_process) sleep"),
     ("-p 1234 -- ", "-p $(lasting_process) -- "),
     ("-p 1234", "-p $(passing_process)"),
+    ("stacks 1234", "stacks $(lasting_process)"),
+    ("json 1234", "json $(lasting_process)"),
     ("-p PID", "-p ${PID:=$(lasting_process)}"),
     ("ctl,ack ./app", "ctl,ack ./app forever"),
     // Nobody waits that long.

@@ -1,8 +1,11 @@
 //! Turns Rust and C++ symbols into the names that perf shows: no hash, parameters or return type.
 
+mod brief;
+
 use std::borrow::Cow;
 use std::fmt::{self, Write};
 
+pub use brief::brief;
 use cpp_demangle::{BorrowedSymbol, DemangleOptions, ParseOptions};
 
 /// Back-references let a short symbol stand for an enormous name. Such a one stays mangled.
@@ -24,13 +27,30 @@ pub fn demangle(symbol: &[u8]) -> Cow<'_, [u8]> {
     }
 }
 
-fn rust(mangled: &[u8]) -> Option<String> {
+/// Whether a symbol is of C++, and so may be one of several overloads.
+pub fn is_cpp(symbol: &[u8]) -> bool {
     // Rust's older scheme borrows C++'s, and is told apart by the hash that ends the path.
     let has_hash = || {
-        let hash = memchr::memmem::rfind(mangled, b"17h").and_then(|at| mangled.get(at + 3..at + 20));
+        let hash = memchr::memmem::rfind(symbol, b"17h").and_then(|at| symbol.get(at + 3..at + 20));
         hash.is_some_and(|hash| hash[16] == b'E' && hash[..16].iter().all(u8::is_ascii_hexdigit))
     };
-    if !mangled.starts_with(b"_R") && !has_hash() {
+    symbol.starts_with(b"_Z") && !has_hash()
+}
+
+/// What follows the name in the declaration of a C++ function, such as `(int) const`.
+pub fn parameters(symbol: &[u8]) -> Option<String> {
+    let mangled = symbol.split(|&byte| byte == b'@').next()?;
+    let whole = cpp_with(mangled, DemangleOptions::new())?;
+    let mut depth = 0;
+    let opens_list = |&(_, character): &(usize, char)| {
+        depth += i32::from(character == ')') - i32::from(character == '(');
+        character == '(' && depth == 0
+    };
+    whole.char_indices().rev().find(opens_list).map(|(start, _)| whole[start..].to_owned())
+}
+
+fn rust(mangled: &[u8]) -> Option<String> {
+    if is_cpp(mangled) {
         return None;
     }
     let mut name = Bounded::default();
@@ -39,12 +59,16 @@ fn rust(mangled: &[u8]) -> Option<String> {
 }
 
 fn cpp(mangled: &[u8]) -> Option<String> {
+    cpp_with(mangled, DemangleOptions::new().no_params())
+}
+
+fn cpp_with(mangled: &[u8], options: DemangleOptions) -> Option<String> {
     // What follows the name is a clone's suffix, such as `.cold` or `.isra.0`.
     let mangled = &mangled[..memchr::memchr(b'.', mangled).unwrap_or(mangled.len())];
     let symbol =
         BorrowedSymbol::new_with_options(mangled, &ParseOptions::default().recursion_limit(MAX_NESTING))
             .ok()?;
-    let options = DemangleOptions::new().no_params().no_return_type().recursion_limit(MAX_NESTING);
+    let options = options.no_return_type().recursion_limit(MAX_NESTING);
     let mut name = Bounded::default();
     symbol.structured_demangle(&mut name, &options).ok()?;
     Some(with_literal_suffixes(name.0))

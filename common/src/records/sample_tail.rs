@@ -118,6 +118,9 @@ impl<'a> SampleTail<'a> {
 }
 
 impl<'a> Registers<'a> {
+    /// In a sample that the recorder has made, the value of a register that it could not read. It is no address.
+    pub const UNKNOWN: u64 = 0x756e_6b6e_6f77_6e21;
+
     fn decode(mask: u64, fields: &mut Cursor<'a>) -> Option<Self> {
         let abi = fields.u64()?;
         let count = if abi == 0 { 0 } else { mask.count_ones() };

@@ -82,5 +82,11 @@ pub(super) fn encode(
     tag: &[u8; 8],
     fields: impl FnOnce(&mut Encoder<'_>),
 ) -> Result<(), RecordTooLong> {
-    encode_record(out, RecordType::ID_INDEX, Misc::default(), |out| fields(out.u64(0).bytes(tag)))
+    encode_record(out, RecordType::ID_INDEX, Misc::default(), |out| {
+        let start = out.position();
+        fields(out.u64(0).bytes(tag));
+        // perf refuses a file in which a record's size is no multiple of 8.
+        let length = out.position() - start;
+        out.bytes(&[0; 8][..length.next_multiple_of(8) - length]);
+    })
 }

@@ -4,7 +4,9 @@ use std::ffi::CString;
 use std::sync::Arc;
 
 use perfpipe_common::abi::{AttrFlags, BranchFormat, event_type};
-use perfpipe_common::event_names::{HARDWARE_CYCLES, OFF_CPU_SWITCHES, SOFTWARE, SOFTWARE_CPU_CLOCK};
+use perfpipe_common::event_names::{
+    GLIMPSES, HARDWARE_CYCLES, HEAP, OFF_CPU_SWITCHES, OFF_CPU_WAKEUPS, SOFTWARE, SOFTWARE_CPU_CLOCK,
+};
 use perfpipe_common::{Cpu, EventIndex};
 
 const MAX_PRECISION: u8 = 3;
@@ -199,6 +201,16 @@ impl EventSpec {
     /// Whether it is the event of `--off-cpu`.
     pub fn samples_switches(&self) -> bool {
         self.overrides.name.as_deref() == Some(OFF_CPU_SWITCHES)
+    }
+
+    /// Whether it is the event of `--off-cpu` that samples who wakes a thread.
+    pub fn samples_wakeups(&self) -> bool {
+        self.overrides.name.as_deref() == Some(OFF_CPU_WAKEUPS)
+    }
+
+    /// Whether the recorder makes its samples, and the kernel none.
+    pub fn is_made_by_recorder(&self) -> bool {
+        self.overrides.name.as_deref().is_some_and(|name| name == GLIMPSES || HEAP.contains(&name))
     }
 
     fn has_chosen_levels(&self) -> bool {

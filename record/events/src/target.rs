@@ -87,7 +87,8 @@ pub fn is_asleep(tid: Tid) -> bool {
     status_field(tid, "State:").is_some_and(|state| !state.starts_with(['R', 'Z', 'X']))
 }
 
-fn is_running(tid: Tid) -> bool {
+/// Whether it exists, and has not exited.
+pub fn is_running(tid: Tid) -> bool {
     status_field(tid, "State:").is_some_and(|state| !state.starts_with(['Z', 'X']))
 }
 

@@ -46,6 +46,11 @@ impl Observer {
         self.runtimes.version() > 0
     }
 
+    /// Whether a process has one.
+    pub fn has_runtime(&self, pid: Pid) -> bool {
+        self.has_work() && self.runtimes.of(pid).is_some()
+    }
+
     /// `None` if the sample has only native frames.
     pub fn observe(&mut self, sample: &Sample<'_>) -> Option<Observation> {
         let memory = ProcessMemory::of(sample.pid, sample.tid);

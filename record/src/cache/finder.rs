@@ -24,6 +24,7 @@ use rustix::fs::{Mode, OFlags};
 use super::copier::{Copier, Job};
 use super::wall_clock::{self, WallClock};
 use crate::build_ids::user_entry;
+use crate::executions::Executions;
 use crate::notice::Notice;
 
 /// A process that has ended mostly saw the same files as an ancestor that still runs.
@@ -68,6 +69,7 @@ pub type Scout = (Arc<Runtimes>, Sender<Notice>);
 
 pub struct Finder {
     scout: Option<Scout>,
+    executions: Executions,
     events: EventTable,
     answers: Sender<Answer>,
     /// `None` if no binaries are kept.
@@ -85,10 +87,11 @@ impl Finder {
         events: EventTable,
         answers: Sender<Answer>,
         copier: Option<Copier>,
+        executions: Executions,
         scout: Option<Scout>,
     ) -> Finder {
         let (kept, said, parents, users, clock) = Default::default();
-        Finder { scout, events, answers, copier, kept, said, parents, users, clock }
+        Finder { scout, executions, events, answers, copier, kept, said, parents, users, clock }
     }
 
     pub fn run(mut self, requests: &Receiver<Request>) {
@@ -111,6 +114,9 @@ impl Finder {
             if record.kind == RecordType::FORK {
                 let task = Task::decode(&record, fields).filter(|task| task.pid != task.parent_pid);
                 self.parents.extend(task.map(|task| (task.pid, task.parent_pid)));
+            } else if record.kind == RecordType::COMM {
+                Comm::decode(&record, fields)
+                    .inspect(|comm| self.executions.notice(comm, origin.time.unwrap_or_default()));
             } else if record.kind == RecordType::MMAP2
                 && let Some(map) = Mmap::decode(&record, fields).filter(Mmap::is_executable)
             {
@@ -123,6 +129,8 @@ impl Finder {
             }
         }
         generators.into_iter().for_each(|pid| self.tell_owner(pid));
+        let lines = self.executions.read();
+        _ = (!lines.is_empty()).then(|| self.answers.send(Answer::Record(lines)));
     }
 
     fn scout(&self, record: &Record<'_>, fields: Cursor<'_>, time: Timestamp) -> Option<()> {

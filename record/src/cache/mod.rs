@@ -27,6 +27,7 @@ use perfpipe_common::text::{counted, printable_path};
 use perfpipe_system::cache;
 use store::Store;
 
+use crate::executions::Executions;
 use crate::messages::Verbosity;
 use crate::priority;
 
@@ -114,6 +115,7 @@ impl Collector {
         events: EventTable,
         mut cache: Option<Cache>,
         (inbox, requests): (Inbox, Receiver<Request>),
+        executions: Executions,
         runtimes: Option<Scout>,
     ) -> Result<Collector> {
         let copier = cache.as_mut().and_then(|cache| {
@@ -126,7 +128,7 @@ impl Collector {
         let (answer, answers) = unbounded();
         let find = move || {
             priority::raise(None);
-            Finder::new(events, answer, copier, runtimes).run(&requests);
+            Finder::new(events, answer, copier, executions, runtimes).run(&requests);
         };
         named("perfpipe-finder").spawn(find).context("cannot start a thread")?;
         Ok(Collector { inbox, answers, unanswered: 0, heard_at: Instant::now(), cache })

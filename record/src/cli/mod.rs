@@ -64,6 +64,12 @@ pub struct Cli {
     /// How many threads describe them
     #[arg(long, value_name = "N", help_heading = "Output")]
     num_thread_synthesize: Option<NonZeroUsize>,
+    /// Store the command line of each process [default for a command and its children]
+    #[arg(long, overrides_with = "no_cmdline", help_heading = "Output")]
+    cmdline: bool,
+    /// Store no command line but perfpipe's own
+    #[arg(long, help_heading = "Output")]
+    no_cmdline: bool,
     /// Leave out the table of build ids, and the build-id cache
     #[arg(short = 'B', long, help_heading = "Output")]
     no_buildid: bool,
@@ -159,7 +165,12 @@ impl Cli {
         if request.hardware_trace.is_some() {
             check_flow_of_hardware_trace(&flow)?;
         }
+        ensure!(
+            !request.samples_heap || target.is_none(),
+            "--heap must start the program itself: name a command"
+        );
         Ok(Plan {
+            command_lines: self.cmdline || (target.is_none() && !self.no_cmdline),
             target,
             command: self.command,
             request,

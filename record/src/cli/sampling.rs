@@ -1,9 +1,9 @@
 //! The flags for which events to sample, and what each sample holds.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use perfpipe_common::abi::{BranchFormat, SampleFormat};
-use perfpipe_common::event_names::OFF_CPU_SWITCHES;
+use perfpipe_common::event_names::{GLIMPSES, HEAP, OFF_CPU_SWITCHES, OFF_CPU_WAKEUPS};
 use perfpipe_events::catalog::Catalog;
 use perfpipe_events::parse::{self, Choice};
 use perfpipe_events::values::branch_filter;
@@ -73,6 +73,15 @@ pub struct SamplingArgs {
     /// Also record where threads wait, and for how long. It implies -g, and the default event is cpu-clock
     #[arg(long, help_heading = "How to sample")]
     off_cpu: bool,
+    /// With --off-cpu, do not record the stack that ends each wait
+    #[arg(long, requires = "off_cpu", help_heading = "How to sample")]
+    no_wakers: bool,
+    /// Sample the command's allocations, for the bytes that are allocated, live at the peak, and never freed. It implies -g
+    #[arg(long, help_heading = "How to sample", conflicts_with_all = ["pid", "tid", "all_cpus", "cpu", "uid", "overwrite", "switch_output", "delay", "control", "call_graph", "clockid", "kernel_callchains", "no_inherit", "no_descendants", "per_thread"])]
+    heap: bool,
+    /// For `perfpipe stacks`.
+    #[arg(long, hide = true, requires = "pid")]
+    glimpse: bool,
     /// perf keeps the times only of longer waits. Here every wait has them.
     #[arg(long, hide = true, value_name = "MS", requires = "off_cpu")]
     off_cpu_thresh: Option<u64>,
@@ -110,8 +119,17 @@ pub struct SamplingArgs {
 
 impl SamplingArgs {
     pub fn request_from(mut self, catalog: &Catalog) -> Result<Request> {
+        if self.heap {
+            perfpipe_events::values::check_stack_copies()
+                .map_err(|_| anyhow!("--heap works on x86_64 and aarch64 only"))?;
+            self.add_own_events(&HEAP);
+        }
+        if self.glimpse {
+            self.events.all.push(Choice::Events("cpu-clock".to_owned()));
+            self.add_own_events(&[GLIMPSES]);
+        }
         if self.off_cpu {
-            self.add_off_cpu();
+            self.add_off_cpu(catalog);
         }
         let mut events = parse::events(catalog, &self.events.all)?;
         let before_cgroups = match self.events.before_cgroups {
@@ -119,7 +137,7 @@ impl SamplingArgs {
             None => events.len(),
         };
         // Switches happen in the kernel, whichever side the user cares for.
-        for spec in events.iter_mut().filter(|spec| !spec.samples_switches()) {
+        for spec in events.iter_mut().filter(|spec| !spec.samples_switches() && !spec.samples_wakeups()) {
             spec.side = side(self.all_user, self.all_kernel);
         }
         let (hardware_trace, mut contents) = (self.hardware_trace(catalog, &mut events)?, self.contents());
@@ -145,6 +163,8 @@ impl SamplingArgs {
             rate: self.count.or(self.freq).unwrap_or_default(),
             strict_frequency: self.strict_freq,
             call_graph,
+            samples_heap: self.heap,
+            glimpses: self.glimpse,
             contents,
             clock: self.clockid,
             ring_size: self.mmap_pages.and_then(|[records, _]| records),
@@ -196,7 +216,15 @@ impl SamplingArgs {
         Ok(())
     }
 
-    fn add_off_cpu(&mut self) {
+    /// The kernel takes no sample of these. It gives them ids, and tells of the maps that their stacks need.
+    fn add_own_events(&mut self, names: &[&str]) {
+        self.events.all.extend(
+            names.iter().map(|name| Choice::Events(format!("bpf-output/period={},name={name}/u", 1 << 30))),
+        );
+        (self.call_chains, self.clockid) = (true, Some(libc::CLOCK_MONOTONIC));
+    }
+
+    fn add_off_cpu(&mut self, catalog: &Catalog) {
         // Waits are in nanoseconds, and a clock's samples add to them as they are.
         if self.events.all.is_empty() {
             self.events.all.push(Choice::Events("cpu-clock".to_owned()));
@@ -209,6 +237,9 @@ impl SamplingArgs {
         };
         let event = format!("context-switches/period=1,branch_type=no,name={OFF_CPU_SWITCHES}{method}/");
         self.events.all.push(Choice::Events(event));
+        let wakeups = Choice::Events(format!("sched:sched_waking/name={OFF_CPU_WAKEUPS}{method}/"));
+        let is_there = !self.no_wakers && parse::events(catalog, std::slice::from_ref(&wakeups)).is_ok();
+        self.events.all.extend(is_there.then_some(wakeups));
         (self.call_chains, self.switch_events, self.sample_cpu) = (true, true, true);
         // The recorder stamps the start and the end itself, and cannot read the kernel's own clock.
         self.clockid.get_or_insert(libc::CLOCK_MONOTONIC);

@@ -4,20 +4,25 @@ use std::mem::take;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use perfpipe_common::abi::RecordType;
-use perfpipe_common::records::{Registers, Sample, SampleTail, StackEnd, UserStack};
+use perfpipe_common::abi::{CpuMode, Misc, RecordType, context};
+use perfpipe_common::records::{Registers, Sample, SampleId, SampleTail, StackEnd, UserStack};
+use perfpipe_common::unwinding::WholeStack;
 use perfpipe_common::{
-    ByteOrder, Cpu, Encoder, EventIndex, FileOffset, Record, Records, Tid, Words, unwinding,
+    ByteOrder, Cpu, Encoder, Event, EventIndex, FileOffset, Pid, Record, Records, Tid, Timestamp, VirtAddr,
+    Words, unwinding,
 };
 use perfpipe_runtimes::Observer;
 
-use super::observing::observe;
+use super::observing::{ABI_OF_64_BITS, PROGRAM_COUNTER, REGISTER_COUNT, observe};
 use super::shadows::Copies;
 use crate::pool::{Block, Pool};
 use crate::sampling::Forms;
 
 const THREADS_REMEMBERED: usize = 1 << 14;
 const LAST_EARLY_COPY: u32 = 128;
+/// So much of a stack fits in a sample beside its other fields, and so many bytes of larger ones are held at once.
+const LARGEST_COPY: usize = 60 << 10;
+const MOST_WHOLE_STACKS: usize = 32 << 20;
 
 /// Samples of one CPU that wait for their callchains.
 #[derive(Debug)]
@@ -26,6 +31,18 @@ pub struct Held {
     pub block: Arc<Block>,
     /// The stage's answer. A sample that has none here keeps the kernel's chain.
     pub chains: Vec<u8>,
+    pub whole_stacks: Vec<WholeStack>,
+}
+
+/// What the recorder makes a sample of: a thread that stands still, or that has copied its own stack.
+pub struct Still<'a> {
+    pub event: EventIndex,
+    pub task: (Pid, Tid),
+    pub time: Timestamp,
+    pub period: u64,
+    /// As the kernel numbers them.
+    pub registers: &'a [u64; REGISTER_COUNT],
+    pub stack: &'a [u8],
 }
 
 /// One reader's part in the unwinding.
@@ -35,6 +52,7 @@ pub struct Holder {
     pool: Arc<Pool>,
     observer: Observer,
     blocks: Vec<(Cpu, Block)>,
+    whole_stacks: Vec<WholeStack>,
     /// How many bytes it has ever held.
     pub bytes: u64,
     /// How many samples have kept the kernel's chain since this was last reset.
@@ -56,6 +74,7 @@ impl Holder {
             pool,
             observer,
             blocks,
+            whole_stacks: Vec::new(),
             bytes: 0,
             not_unwound: 0,
             wants_round: false,
@@ -117,6 +136,57 @@ impl Holder {
         }
     }
 
+    /// Holds a sample that no ring has brought. Gives `false` if there is no room before the next round.
+    pub fn hold_still(&mut self, &Still { event, task, time, period, registers, stack }: &Still<'_>) -> bool {
+        let (forms, ip) = (self.forms(), registers[PROGRAM_COUNTER]);
+        let Event { attr, ids, .. } = &forms.held[event];
+        let chain = Vec::from_iter([context::of(CpuMode::User), ip].into_iter().flat_map(u64::to_ne_bytes));
+        let sampled = (0..REGISTER_COUNT).filter(|bit| attr.sample_regs_user >> bit & 1 == 1);
+        let values = Vec::from_iter(sampled.flat_map(|bit| registers[bit].to_ne_bytes()));
+        let sample = Sample {
+            misc: Misc(CpuMode::User as u16),
+            origin: SampleId {
+                task: Some(task),
+                time: Some(time),
+                id: ids.first().copied(),
+                ..SampleId::default()
+            },
+            ip: Some(VirtAddr(ip)),
+            period: Some(period),
+            callchain: Words::new(&chain, ByteOrder::NATIVE),
+            ..Sample::default()
+        };
+        let with_stack = |bytes: &'_ [u8]| SampleTail {
+            user_registers: Registers { abi: ABI_OF_64_BITS, values: Words::new(&values, ByteOrder::NATIVE) },
+            user_stack: UserStack {
+                capacity: bytes.len().next_multiple_of(8) as u64 + 8,
+                bytes: &stack[..bytes.len()],
+            },
+            ..SampleTail::default()
+        };
+        self.record.clear();
+        if self.observer.has_work() {
+            observe(&mut self.observer, &sample, &with_stack(stack), false, &mut self.record);
+        }
+        let (is_long, copy) =
+            (stack.len() > LARGEST_COPY, with_stack(&stack[..stack.len().min(LARGEST_COPY)]));
+        let has_room =
+            !is_long || self.whole_stacks.iter().map(|it| it.bytes.len()).sum::<usize>() < MOST_WHOLE_STACKS;
+        let is_held = has_room
+            && sample.encode(&copy, attr, &mut Encoder::native(&mut self.record)).is_ok()
+            && self.hold_record(Cpu(0));
+        self.whole_stacks.extend((is_held && is_long).then(|| WholeStack {
+            tid: task.1,
+            time,
+            bytes: stack.to_vec(),
+        }));
+        is_held
+    }
+
+    pub fn has_runtime(&self, pid: Pid) -> bool {
+        self.observer.has_runtime(pid)
+    }
+
     /// A thread asks less often as it gets older, until the usual rounds take over.
     fn note_full_copy(&mut self, tid: Tid) {
         if self.full_copies.len() == THREADS_REMEMBERED {
@@ -141,7 +211,12 @@ impl Holder {
     /// Gives up all that it holds.
     pub fn collect(&mut self) -> Vec<Held> {
         self.wants_round = false;
-        let held = |(cpu, block)| Held { cpu, block: Arc::new(block), chains: Vec::new() };
+        let held = |(cpu, block)| Held {
+            cpu,
+            block: Arc::new(block),
+            chains: Vec::new(),
+            whole_stacks: take(&mut self.whole_stacks),
+        };
         take(&mut self.blocks).into_iter().map(held).collect()
     }
 

@@ -24,8 +24,8 @@ use crossbeam::channel::{Receiver, Sender, TryRecvError, unbounded};
 use drainer::Drainer;
 pub use drainer::{Findings, Totals};
 pub use duplicates::DuplicateFilter;
-pub use holder::Held;
-use holder::Holder;
+pub use holder::{Held, Holder, Still};
+pub use observing::{PROGRAM_COUNTER, REGISTER_COUNT, STACK_POINTER};
 use perfpipe_common::{Cpu, Tid};
 use perfpipe_runtimes::{Observer, Runtimes};
 use recent::Recent;
@@ -98,6 +98,16 @@ pub struct Unwinding {
     pub recent_size: Option<usize>,
 }
 
+impl Unwinding {
+    pub fn holder(&self) -> Holder {
+        Holder::new(
+            Arc::clone(&self.forms),
+            Arc::clone(&self.pool),
+            Observer::new(Arc::clone(&self.runtimes)),
+        )
+    }
+}
+
 /// All readers of a recording. Dropping it ends them.
 #[derive(Debug)]
 pub struct Readers {
@@ -162,12 +172,8 @@ impl Readers {
             drainer.delivery.collector = duties.collector.clone();
             drainer.delivery.tracking = Arc::clone(&duties.tracking);
             drainer.delivery.remembers = duties.remembers;
-            if let Some(Unwinding { forms, pool, runtimes, inbox, recent_size }) = &duties.unwinding {
-                drainer.holder = Some(Holder::new(
-                    Arc::clone(forms),
-                    Arc::clone(pool),
-                    Observer::new(Arc::clone(runtimes)),
-                ));
+            if let Some(unwinding @ Unwinding { forms, inbox, recent_size, .. }) = &duties.unwinding {
+                drainer.holder = Some(unwinding.holder());
                 drainer.delivery.unwinder = Some(inbox.clone());
                 drainer.delivery.recent = recent_size.map(|size| Recent::new(Arc::clone(forms), size));
             }

@@ -6,9 +6,12 @@ use perfpipe_common::{Encoder, VirtAddr};
 use perfpipe_events::values::USER_REGISTERS;
 use perfpipe_runtimes::Observer;
 
-const ABI_OF_64_BITS: u64 = 2;
+pub const ABI_OF_64_BITS: u64 = 2;
 /// The kernel's numbers for the program counter, the stack pointer, the frame pointer and x86's `r13`.
 const REGISTERS: [u32; 4] = if cfg!(target_arch = "aarch64") { [32, 31, 29, 13] } else { [8, 7, 6, 21] };
+pub const PROGRAM_COUNTER: usize = REGISTERS[0] as usize;
+pub const STACK_POINTER: usize = REGISTERS[1] as usize;
+pub const REGISTER_COUNT: usize = 33;
 
 /// Appends the record of what the sample's runtime was doing, if it has one. `copy` has its registers and its stack.
 #[inline(never)]

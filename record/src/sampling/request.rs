@@ -13,6 +13,9 @@ pub struct Request {
     pub call_graph: Option<CallGraph>,
     /// Without the unwind stage, frame pointers stand in for it.
     pub lacks_unwinder: bool,
+    pub samples_heap: bool,
+    /// It ends once it has a sample of each thread.
+    pub glimpses: bool,
     pub contents: SampleContents,
     /// What sysfs and tracefs say about the events, for the header.
     pub sections: perfpipe_common::Features,

@@ -93,12 +93,14 @@ impl<'a> Files<'a> {
     pub fn switch(
         &mut self,
         readers: &Readers,
+        own_samples: Tally,
         events: &SampledEvents<impl Handle>,
         collector: &mut Collector,
     ) -> Result<()> {
         let Ledger { plan, metadata, .. } = &self.ledger;
         let next = Output::create(&plan.output, metadata, &plan.flow, readers.count())?;
-        let findings = readers.switch(&next).context("a reader failed")?;
+        let mut findings = readers.switch(&next).context("a reader failed")?;
+        findings.tally.add(&own_samples);
         collector.catch_up(|answer| self.take(answer));
         self.ledger.history.add(&findings.tracking);
         self.ledger.history.prune(&self.ledger.metadata.events);

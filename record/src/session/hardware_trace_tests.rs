@@ -106,7 +106,7 @@ fn check(flags: &str, act: impl FnOnce(&mut Rig<'_>) -> Vec<Branch>) {
     let line = format!("record -q -N --synth=no --all-user -m 64,1 {flags} -o");
     let cli = Cli::from_args(line.split(' ').map(PathBuf::from).chain([output.clone()])).unwrap();
     let plan = cli.into_plan(&Machine::with_trace_units().catalog()).unwrap();
-    let session = Session::start(&kernel, &plan, None, None).unwrap();
+    let session = Session::start(&kernel, &plan, None, None, None).unwrap();
     let count = if let Some(Target::Threads(tids)) = &plan.target { tids.len() } else { THREADS.len() };
     for (cpu, tid) in (0..).map(Cpu).zip(THREADS).take(count) {
         let (pid, path) = (Pid(tid.0), program.as_os_str().as_encoded_bytes());

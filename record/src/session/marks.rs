@@ -24,6 +24,8 @@ pub struct Marks {
     watched: Option<Target>,
     has_descendants: bool,
     is_on: bool,
+    /// Those threads, until their stacks are looked for.
+    pub sleepers: Vec<(Pid, Tid)>,
 }
 
 impl Marks {
@@ -35,6 +37,7 @@ impl Marks {
             clock: request.clock?,
             watched: (!request.contents.no_inherit || matches!(target, Target::Threads(_)))
                 .then(|| target.clone()),
+            sleepers: Vec::new(),
             has_descendants: !request.contents.no_descendants,
             // The exec turns these on, and nothing waits from before it.
             is_on: matches!(target, Target::Launched(_)) && !request.starts_off,
@@ -46,9 +49,13 @@ impl Marks {
         let mut bytes = Vec::new();
         if !std::mem::replace(&mut self.is_on, true) {
             let time = clock::kernel_time(self.clock);
-            for task in [EVERY_THREAD].into_iter().chain(self.sleepers()) {
+            let mut sleepers =
+                self.watched.as_ref().map(|target| threads(target, self.has_descendants)).unwrap_or_default();
+            sleepers.retain(|&(_, tid)| is_asleep(tid));
+            for &task in [EVERY_THREAD].iter().chain(&sleepers) {
                 self.encode(RecordType::UNTHROTTLE, task, time, &mut bytes);
             }
+            self.sleepers = sleepers;
         }
         bytes
     }
@@ -62,31 +69,27 @@ impl Marks {
         bytes
     }
 
-    fn sleepers(&self) -> Vec<(Pid, Tid)> {
-        let of_process =
-            |&pid: &Pid| threads_of(pid).unwrap_or_default().into_iter().map(move |tid| (pid, tid));
-        let mut tasks: Vec<_> = match &self.watched {
-            Some(Target::Launched(pid)) => self.family(&[*pid]).iter().flat_map(of_process).collect(),
-            Some(Target::Processes(pids)) => self.family(pids).iter().flat_map(of_process).collect(),
-            Some(Target::Threads(tids)) => {
-                tids.iter().filter_map(|&tid| Some((process_of(tid)?, tid))).collect()
-            }
-            // Most threads of a machine sleep for good, and would bury the others.
-            Some(Target::User(_) | Target::Cpus(_)) | None => Vec::new(),
-        };
-        tasks.retain(|&(_, tid)| is_asleep(tid));
-        tasks
-    }
-
-    fn family(&self, pids: &[Pid]) -> Vec<Pid> {
-        let descendants = self.has_descendants.then(|| Linux.descendants_of(pids));
-        [pids, &descendants.unwrap_or_default()].concat()
-    }
-
     fn encode(&self, kind: RecordType, task: (Pid, Tid), time: Timestamp, bytes: &mut Vec<u8>) {
         let id = self.event.ids.first().copied().unwrap_or_default();
         let origin = SampleId { task: Some(task), time: Some(time), id: Some(id), ..SampleId::default() };
         let trailer = Trailer::Of(&self.event.attr, origin);
         _ = Throttle { time, id, stream_id: id.0 }.encode(kind, trailer, &mut Encoder::native(bytes));
+    }
+}
+
+/// None for a user or for whole CPUs: most threads of a machine sleep for good, and would bury the others.
+pub fn threads(target: &Target, has_descendants: bool) -> Vec<(Pid, Tid)> {
+    let of_family = |pids: &[Pid]| {
+        let descendants = if has_descendants { Linux.descendants_of(pids) } else { Vec::new() };
+        let family = [pids, &descendants].concat();
+        let of_process =
+            |pid: Pid| threads_of(pid).unwrap_or_default().into_iter().map(move |tid| (pid, tid));
+        family.into_iter().flat_map(of_process).collect()
+    };
+    match target {
+        Target::Launched(pid) => of_family(&[*pid]),
+        Target::Processes(pids) => of_family(pids),
+        Target::Threads(tids) => tids.iter().filter_map(|&tid| Some((process_of(tid)?, tid))).collect(),
+        Target::User(_) | Target::Cpus(_) => Vec::new(),
     }
 }

@@ -9,6 +9,7 @@ mod hardware_trace_tests;
 mod marks;
 mod runtimes;
 mod start;
+mod stills;
 mod summary;
 mod unwinding;
 
@@ -21,10 +22,13 @@ use describing::Describing;
 use files::Files;
 use marks::Marks;
 use perfpipe_events::{Handle, Linux, Target};
+use perfpipe_heap::Channel;
 use perfpipe_runtimes::Runtimes;
+use stills::Stills;
 
 use crate::cache::{ClaimName, Collector};
 use crate::control::{Command, Control};
+use crate::heap::preload;
 use crate::messages::size;
 use crate::notice::Notice;
 use crate::output::{self, Closed};
@@ -57,6 +61,8 @@ struct Session<'a, H> {
     collector: Collector,
     unwinder: Option<Unwinder>,
     runtimes: Option<Arc<Runtimes>>,
+    /// There whenever the unwinder is.
+    stills: Option<Stills>,
     /// Whether each sample wakes its reader.
     is_hasty: bool,
     control: Option<Control>,
@@ -70,11 +76,19 @@ struct Session<'a, H> {
 pub fn record(plan: &Plan) -> Result<Ending> {
     let control = plan.flow.control.as_ref().map(Control::open).transpose()?;
     output::withhold_from_children(&plan.output);
-    let fork = || Workload::fork(&plan.command, output::is_standard_output(&plan.output));
+    let heap = plan
+        .request
+        .samples_heap
+        .then(Channel::new)
+        .transpose()
+        .context("cannot share memory with the command")?;
+    let variables = heap.as_ref().map(preload::environment).transpose()?.unwrap_or_default();
+    let fork = || Workload::fork(&plan.command, &variables, output::is_standard_output(&plan.output));
     let mut workload = (!plan.command.is_empty()).then(fork).transpose()?;
     signals::ignore_dumps();
-    let mut session = Session::start(&Linux, plan, control, workload.as_mut())?;
-    let (cause, ran) = or_default(session.run());
+    let mut session = Session::start(&Linux, plan, control, workload.as_mut(), heap)?;
+    let (cause, ran) =
+        or_default(if plan.request.glimpses { session.glimpse().map(|()| None) } else { session.run() });
     // The file is finished first, so that a workload that is slow to end cannot hold it up.
     let (closed, notices) = session.finish(cause == Some(Notice::Command(Command::Stop)))?;
     ran?;
@@ -149,9 +163,10 @@ impl<H: Handle> Session<'_, H> {
         Ok(())
     }
 
-    /// A marker lets consumers resolve the samples before it, which they cannot do without the maps.
+    /// A marker lets consumers resolve the samples before it, which they cannot do without the maps. The
+    /// samples of the heap's peak and leaks come last, with the times of their allocations.
     fn end_round(&mut self) {
-        if !self.is_describing() {
+        if !self.is_describing() && !self.plan.request.samples_heap {
             self.files.output.end_round();
         }
     }
@@ -174,7 +189,9 @@ impl<H: Handle> Session<'_, H> {
         }
         if self.plan.flow.rotation.is_some() {
             self.await_description();
-            self.files.switch(&self.readers, &self.events, &mut self.collector)?;
+            let own =
+                self.stills.as_mut().map(|stills| std::mem::take(&mut stills.tally)).unwrap_or_default();
+            self.files.switch(&self.readers, own, &self.events, &mut self.collector)?;
         } else if self.plan.flow.overwrite {
             self.plan.verbosity.note(format_args!("wrote a snapshot to {}", self.files.output.name()));
         }
@@ -184,6 +201,11 @@ impl<H: Handle> Session<'_, H> {
     /// Stops the events and completes the output. Whatever failed, the output keeps all that it can.
     /// Also gives the notices that have come meanwhile.
     fn finish(mut self, was_told_to: bool) -> Result<(Closed, Vec<Notice>)> {
+        if self.unwinder.is_some() && self.marks.as_ref().is_some_and(|marks| !marks.sleepers.is_empty()) {
+            self.await_description();
+            // A reader that fails says why when it is stopped.
+            _ = self.find_sleepers();
+        }
         self.marks.iter_mut().for_each(|marks| self.files.output.append(&marks.stop()));
         let disabled = self.events.disable().context("cannot disable the events");
         if self.plan.request.snapshot.is_some_and(|it| it.at_exit) {
@@ -191,10 +213,12 @@ impl<H: Handle> Session<'_, H> {
             self.readers.snapshot();
         }
         let unwound = self.finish_unwinding();
-        let ((findings, totals), read) = or_default(self.readers.stop().context("a reader failed"));
+        let ((mut findings, totals), read) = or_default(self.readers.stop().context("a reader failed"));
         self.files.output.commit();
         self.await_description();
         self.collector.catch_up(|answer| self.files.take(answer));
+        self.finish_heap();
+        self.stills.iter().for_each(|stills| findings.tally.add(&stills.tally));
         self.files.output.commit();
 
         let Session { plan, target, events, files, described, collector, control, notices, .. } = self;

@@ -4,25 +4,29 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use crossbeam::channel::unbounded;
 use perfpipe_common::abi::SampleFormat;
 use perfpipe_common::records::{Comm, Trailer};
 use perfpipe_common::text::printable_path;
 use perfpipe_common::{Encoder, Metadata, Pid};
 use perfpipe_events::{Kernel, Target};
+use perfpipe_heap::Channel;
 use perfpipe_runtimes::Runtimes;
 use perfpipe_system::{cache, host};
 
 use super::describing::{self, Describing};
 use super::files::Files;
 use super::marks::Marks;
+use super::stills::Stills;
 use super::{Session, hardware_trace, or_default, summary, unwinding};
 use crate::cache::{Cache, ClaimName, Collector};
 use crate::control::Control;
+use crate::executions::Executions;
+use crate::heap::Heap;
 use crate::notice::Notice;
 use crate::plan::Plan;
-use crate::readers::{DuplicateFilter, Duties, Readers, SpareChains, TrackingState, Unwinding};
+use crate::readers::{DuplicateFilter, Duties, Readers, SpareChains, Tally, TrackingState, Unwinding};
 use crate::sampling::{self, Mappable};
 use crate::workload::Workload;
 use crate::{output, priority, signals};
@@ -34,12 +38,22 @@ impl<'a, H: Mappable> Session<'a, H> {
         plan: &'a Plan,
         control: Option<Control>,
         workload: Option<&mut Workload>,
+        heap: Option<Channel>,
     ) -> Result<Self> {
         let launched = workload.as_ref().map(|workload| Target::Launched(workload.pid()));
         let target = plan.target.clone().or(launched).context("there is nothing to record")?;
         let (mut request, cache_limit) = (plan.request.clone(), crate::cache::limit()?);
         let (unwinder, found_unwinder) = or_default(unwinding::start(&mut request, plan, &target));
-        let (events, sources) = sampling::open(kernel, &request, &target)?;
+        if let Some(error) =
+            found_unwinder.as_ref().err().filter(|_| request.samples_heap || request.glimpses)
+        {
+            bail!("the stacks cannot be found, because {}", error.root_cause());
+        }
+        // Wakers are a bonus for those who may record them.
+        let (events, sources) = sampling::open(kernel, &request, &target).or_else(|error| {
+            request.events.pop_if(|spec| spec.samples_wakeups()).ok_or(error)?;
+            sampling::open(kernel, &request, &target)
+        })?;
         let mut metadata = Metadata { events: events.table.clone(), features: host::features() };
         plan.request.describe(&mut metadata);
         if let Some(clock) = plan.request.clock {
@@ -86,6 +100,22 @@ impl<'a, H: Mappable> Session<'a, H> {
                 recent_size: sampling::flight_recorder_size(&request, cpus.len()),
             }),
         };
+        let (listener, execs) = unbounded();
+        let executions = Executions {
+            reads_lines: plan.command_lines,
+            listener: heap.is_some().then_some(listener),
+            ..Executions::default()
+        };
+        let start_stills = |unwinding: &Unwinding| {
+            let start =
+                |channel| Heap::start(channel, unwinding.holder(), &events.table, execs, notifier.clone());
+            anyhow::Ok(Stills {
+                holder: unwinding.holder(),
+                heap: heap.map(start).transpose()?,
+                tally: Tally::default(),
+            })
+        };
+        let stills = duties.unwinding.as_ref().map(start_stills).transpose()?;
         let readers = Readers::start(sources, groups, duties, &files.output, &notifier).map_err(|error| {
             anyhow!("cannot start the readers: {error}: check `ulimit -n` and `ulimit -u`")
         })?;
@@ -122,6 +152,7 @@ impl<'a, H: Mappable> Session<'a, H> {
             events.table.clone(),
             cache,
             (inbox, maps),
+            executions,
             runtimes.clone().map(|runtimes| (runtimes, notifier.clone())),
         )?;
         let describing = describer
@@ -150,6 +181,7 @@ impl<'a, H: Mappable> Session<'a, H> {
             collector,
             unwinder,
             runtimes,
+            stills,
             is_hasty: false,
             control,
             schedule: plan.flow.schedule.clone(),

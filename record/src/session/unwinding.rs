@@ -39,17 +39,34 @@ impl<H: Handle> Session<'_, H> {
     pub(super) fn drain(&mut self) -> Result<()> {
         let lacks_maps = self.lacks_maps();
         let may_wait = lacks_maps && self.started.elapsed() < PATIENCE_FOR_SYNTH;
-        let Some(unwinder) = self.unwinder.as_mut().filter(|_| !may_wait) else {
+        let Some(unwinder) = self.unwinder.as_ref().filter(|_| !may_wait) else {
             ensure!(self.readers.drain(), "a reader failed");
             return Ok(());
         };
         let was_running = unwinder.failure().is_none();
-        unwinder.round(&self.readers, &self.events.forms.held, (!lacks_maps).then_some(PATIENCE))?;
-        if let Some(error) = unwinder.failure().filter(|_| was_running) {
+        if !lacks_maps {
+            self.find_sleepers()?;
+        }
+        self.unwind_round((!lacks_maps).then_some(PATIENCE))?;
+        if let Some(error) = self.unwinder.as_ref().and_then(Unwinder::failure).filter(|_| was_running) {
             self.plan.verbosity.note(format_args!("from now on, samples keep the kernel's chain: {error:#}"));
         }
-        self.store_runtime_frames();
         Ok(())
+    }
+
+    /// Has the samples that are held written. Says whether the recorder had made any of them itself.
+    pub(super) fn make_room(&mut self) -> Result<bool> {
+        self.unwind_round(Some(PATIENCE))
+    }
+
+    fn unwind_round(&mut self, patience: Option<Duration>) -> Result<bool> {
+        let (Some(unwinder), Some(stills)) = (&mut self.unwinder, &mut self.stills) else { return Ok(false) };
+        let mut lent = stills.lend();
+        unwinder.round(&self.readers, &mut lent.held, &self.events.forms.held, patience)?;
+        let records = stills.take_back(lent);
+        self.store_runtime_frames();
+        self.files.output.append(&records);
+        Ok(!records.is_empty())
     }
 
     /// The kernel itself reports the maps of a command.
@@ -71,10 +88,10 @@ impl<H: Handle> Session<'_, H> {
         if self.unwinder.is_some() && self.lacks_maps() {
             self.await_description();
         }
-        let Some(mut unwinder) = self.unwinder.take() else { return Ok(()) };
-        unwinder.await_answer(LAST_PATIENCE);
-        unwinder.round(&self.readers, &self.events.forms.held, Some(LAST_PATIENCE))?;
-        self.store_runtime_frames();
+        self.stop_heap()?;
+        self.unwinder.iter_mut().for_each(|unwinder| unwinder.await_answer(LAST_PATIENCE));
+        self.unwind_round(Some(LAST_PATIENCE))?;
+        let Some(unwinder) = self.unwinder.take() else { return Ok(()) };
         self.runtimes.iter().for_each(|runtimes| runtimes.finish());
         if let Some(error) = unwinder.failure() {
             bail!(

@@ -6,6 +6,8 @@ use perfpipe_common::{Tid, VirtAddr};
 
 /// The usual limit on a stack is 8 MiB.
 const LARGEST: u64 = 16 << 20;
+/// So much is read of a stack whose root is not known, such as a coroutine's.
+const OF_OTHER_STACKS: usize = 56 << 10;
 /// Where `startstack` is among the fields of `/proc/TID/stat` that follow the name.
 const START_OF_STACK: usize = 25;
 
@@ -39,13 +41,25 @@ fn root_of_thread(tid: Tid) -> Option<u64> {
 
 /// `None` unless all of it can be read. Stacks are kept apart by pages that cannot.
 pub fn read(tid: Tid, start: VirtAddr, size: usize) -> Option<Vec<u8>> {
+    read_some(tid, start, size).filter(|bytes| bytes.len() == size)
+}
+
+/// The stack of a thread that stands still. Also says whether that is its own stack, up to the root.
+pub fn read_all(tid: Tid, top: VirtAddr) -> Option<(Vec<u8>, bool)> {
+    let whole = size_above(tid, top).and_then(|size| read(tid, top, size));
+    whole.map(|bytes| (bytes, true)).or_else(|| Some((read_some(tid, top, OF_OTHER_STACKS)?, false)))
+}
+
+/// It ends before the first page that cannot be read.
+fn read_some(tid: Tid, start: VirtAddr, size: usize) -> Option<Vec<u8>> {
     let mut bytes = vec![0_u8; size];
     let here = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: size };
     let there =
         libc::iovec { iov_base: std::ptr::without_provenance_mut(start.0.try_into().ok()?), iov_len: size };
     // SAFETY: the kernel writes at most `size` bytes here, and checks the other process's addresses itself.
     let count = unsafe { libc::process_vm_readv(tid.0, &here, 1, &there, 1, 0) };
-    (usize::try_from(count) == Ok(size)).then_some(bytes)
+    bytes.truncate(count.try_into().ok()?);
+    Some(bytes)
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@
 //! is slow or dead never costs a sample.
 
 mod child;
-mod live_stack;
+pub mod live_stack;
 mod watches;
 
 use std::fs::File;
@@ -80,14 +80,16 @@ impl Unwinder {
     }
 
     /// Gets all samples that the rings and the readers hold into the output. `events` are as the readers hold
-    /// them. Without `patience`, the stage is not asked.
+    /// them. Without `patience`, the stage is not asked. `own` are the main thread's, which get their chains in place.
     pub fn round(
         &mut self,
         readers: &Readers,
+        own: &mut Vec<Held>,
         events: &EventTable,
         patience: Option<Duration>,
     ) -> Result<()> {
         let mut held = readers.collect_held().context("a reader failed")?;
+        held.push(take(own));
         self.had_samples = held.iter().any(|held| !held.is_empty());
         // A sample's maps may have been in another ring, which was emptied just before they came.
         ensure!(!self.had_samples || readers.drain(), "a reader failed");
@@ -99,6 +101,7 @@ impl Unwinder {
             (self.restarts, self.sent, self.lent, self.watches) =
                 (self.restarts + 1, None, None, Watches::default());
         }
+        *own = held.pop().unwrap_or_default();
         ensure!(!self.had_samples || readers.write_held(held), "a reader failed");
         if self.history.records().len() > SMALL_HISTORY.max(2 * self.size_when_pruned) {
             self.history.prune(events);
@@ -117,6 +120,7 @@ impl Unwinder {
         let blocks: Vec<Arc<Block>> = held.iter().flatten().map(|held| Arc::clone(&held.block)).collect();
         let mut question =
             Question { blocks: blocks.iter().map(|block| block.range()).collect(), ..Question::default() };
+        question.whole_stacks.extend(held.iter_mut().flatten().flat_map(|held| take(&mut held.whole_stacks)));
         self.watches.update(&mut question);
         if question == Question::default() {
             return child.check();

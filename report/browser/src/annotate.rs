@@ -69,7 +69,7 @@ impl<'a> Browser<'a, '_> {
 
     /// Gives the listing that is shown the samples of the present profile.
     pub fn reweigh_listing(&mut self) {
-        let Some(mut view) = self.state.listings.pop() else { return };
+        let Some(mut view) = self.state.listings.pop_if(|view| !view.listing.is_of_inlined) else { return };
         if let Ok(listing) = self.listing(&view.listing.function) {
             view.replace(listing, self.state.listing_style);
         }

@@ -232,6 +232,7 @@ impl<'a, 'f> Browser<'a, 'f> {
             },
             KeyCode::Char('T') => self.open_threads(),
             KeyCode::Char('g') => self.go_to_row(),
+            KeyCode::Char('n') => self.open_full_name(),
             KeyCode::Char('i') => self.open_header(),
             KeyCode::Char('m') => self.open_menu(),
             KeyCode::Char('v') => {

@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use perfpipe_common::text::printable;
 use perfpipe_engine::{Frame, FrameId};
 use perfpipe_profile::percent;
+use perfpipe_profile::short_names::full_name;
 use perfpipe_views::keys::Key;
 
 use super::app::Browser;
@@ -184,6 +185,13 @@ impl<'a> Browser<'a, '_> {
             none if none.is_empty() => self.say("There are no warnings."),
             paragraphs => self.state.overlay = Some(Overlay::page("Warnings and messages", paragraphs)),
         }
+    }
+
+    pub fn open_full_name(&mut self) {
+        let Some(frame) = self.function_at_cursor() else { return self.say("This line is no function.") };
+        let name = frame.function.as_deref().map(|name| full_name((name, frame.symbol.as_deref())));
+        let name = name.unwrap_or_else(|| paint::function_name(frame).into());
+        self.state.overlay = Some(Overlay::page("Full name", [(String::new(), name)]));
     }
 
     pub fn open_header(&mut self) {

@@ -71,8 +71,9 @@ impl<'a> Flame<'a> {
     pub fn search(&mut self, search: Option<&Search>) {
         self.found = search.map(|search| {
             let frames = self.data.profile.frames.iter();
-            let matches: Vec<bool> =
-                frames.map(|frame| search.matches(&paint::function_name(frame))).collect();
+            let matches: Vec<bool> = frames
+                .map(|frame| search.matches(&paint::function_name(frame)) || search.matches_full_name(frame))
+                .collect();
 
             let has_match = |path: &&Path<'_>| path.frames.iter().any(|frame| matches[frame.0 as usize]);
             let weight = sum(self.stacks.iter().filter(has_match).map(|path| path.weight));

@@ -98,6 +98,7 @@ pub const FLAME_HELP: Legend = &[
 pub const SHARED_HELP: Legend = &[
     ("a", "Annotate this function"),
     ("g", "Go to this function's row"),
+    ("n", "Show this function's full name"),
     ("/", "Search for a function"),
     ("t T", "Zoom into this row's thread; choose a thread"),
     ("d k", "Zoom into this library; into the kernel"),

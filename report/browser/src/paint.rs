@@ -36,7 +36,7 @@ pub fn code_style(frame: &Frame) -> Style {
 }
 
 pub fn function_name(frame: &Frame) -> Cow<'_, str> {
-    frame.function.as_deref().map_or_else(|| format!("{:#x}", frame.address).into(), Into::into)
+    frame.shown().map_or_else(|| format!("{:#x}", frame.address).into(), Into::into)
 }
 
 /// Exactly `width` columns: padded, or cut with a mark.

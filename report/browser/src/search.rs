@@ -19,4 +19,8 @@ impl Search {
     pub fn matches(&self, text: &str) -> bool {
         self.pattern.is_match(text)
     }
+
+    pub fn matches_full_name(&self, frame: &perfpipe_engine::Frame) -> bool {
+        frame.label.is_some() && frame.function.as_ref().is_some_and(|name| self.matches(name))
+    }
 }

@@ -157,6 +157,10 @@ fn passes(line: &Line, data: &Data<'_>, state: &State) -> bool {
     state.zooms.iter().all(|zoom| !data.has_key(LIBRARY_KEYS) || zoom.admits_frame(frame, data.profile))
         && state.search.as_ref().is_none_or(|search| {
             let mut keys = data.setup.grouping.keys().filter(is_searched);
-            keys.any(|key| search.matches(&data.rows.text(key, line.key)))
+            keys.any(|key| {
+                let frame = data.rows.frame(key, line.key).filter(|_| key.is_symbol());
+                search.matches(&data.rows.text(key, line.key))
+                    || frame.is_some_and(|frame| search.matches_full_name(frame))
+            })
         })
 }

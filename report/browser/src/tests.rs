@@ -44,7 +44,7 @@ fn browser_for_test(stacks: &str, flags: &str) -> (Profile, Setup) {
     let source = Source::open(&input, &options).unwrap();
     let table = table.table(source.metadata(), &filter, true, false).unwrap();
     let mut profile = source.profile(&input, super::dimensions(&table), &filter, &options).unwrap();
-    profile.filter(&filter);
+    profile.filter(&filter, options.workers);
     profile.warnings.extend(profile.is_empty().then_some(Diagnostic::NoneAdmitted));
     (profile, Setup { has_colour: true, ..Setup::new(table, options.workers, String::new()) })
 }

@@ -1,7 +1,6 @@
 //! Which samples the user asked for.
 
 use std::fs;
-use std::str::FromStr;
 
 use anyhow::{Context, Result, bail};
 use foldhash::HashSet;
@@ -12,6 +11,8 @@ use crate::core_kinds::JoinedEvents;
 use crate::frames::{Frame, Module};
 use crate::index::{Batch, TimeSpan};
 use crate::model::KERNEL_NAMES;
+use crate::reshape::Reshape;
+use crate::time_ranges::TimeRanges;
 
 /// Names to keep. An empty list keeps all.
 #[derive(Clone, Debug, Default)]
@@ -80,6 +81,8 @@ pub struct Filter {
     pub labels: Vec<(Text, Text)>,
     /// The keys that the input has.
     pub label_keys: Vec<String>,
+    /// How stacks are changed, before the filters on code look at them.
+    pub reshape: Reshape,
     /// `--shard`. Only a profile is sliced.
     pub slice: Shard,
 }
@@ -87,14 +90,23 @@ pub struct Filter {
 impl Filter {
     /// Whether there is a filter on time or CPU.
     pub fn narrows_window(&self) -> bool {
-        !self.times.0.is_empty() || !self.cpus.is_empty()
+        !self.times.is_empty() || !self.cpus.is_empty()
     }
 
     /// Whether there is a filter on threads, events or code.
     #[inline]
     pub(crate) fn names_something(&self) -> bool {
-        let has_names = !(self.comms.is_empty() && self.dsos.is_empty() && self.symbols.is_empty());
-        has_names || self.names_threads() || self.event.is_some() || self.hides_unresolved
+        self.names_code()
+            || !self.comms.is_empty()
+            || self.names_threads()
+            || self.event.is_some()
+            || !self.reshape.is_idle()
+    }
+
+    /// Whether there is a filter on the code that a sample counts for.
+    #[inline]
+    pub fn names_code(&self) -> bool {
+        !(self.dsos.is_empty() && self.symbols.is_empty()) || self.hides_unresolved
     }
 
     /// Whether there is a filter on the ids of processes or threads.
@@ -123,7 +135,8 @@ impl Filter {
         let admits_kernel =
             KERNEL_NAMES.contains(&name) && KERNEL_NAMES.iter().any(|name| self.dsos.admits(name));
         (self.dsos.admits(name) || self.dsos.admits(path) || admits_kernel)
-            && function.map_or(self.symbols.is_empty(), |function| self.symbols.admits(function))
+            && (self.symbols.is_empty()
+                || [function, frame.shown()].into_iter().flatten().any(|name| self.symbols.admits(name)))
             && (is_resolved || !self.hides_unresolved)
     }
 
@@ -153,8 +166,7 @@ impl Filter {
         let stored = batch.index.metadata.features.sample_time().filter(|(_, last)| last.0 > 0);
         let stored = stored.map(|(first, last)| TimeSpan { first, last });
         let whole = if batch.is_whole { Some(batch.index.tally.sample_times) } else { stored };
-        let times = self.times.0.iter().map(|range| range.within(whole)).collect::<Option<_>>();
-        let times = times.context(
+        let times = self.times.within(whole, batch.index.start()).context(
             "--time in percent needs the length of the recording, which a pipe does not give: use seconds",
         )?;
         Ok(Window { times, cpus: self.cpus.clone() })
@@ -194,86 +206,4 @@ impl Window {
         self.times.is_empty()
             || time.is_none_or(|time| time.0 == 0 || self.times.iter().any(|span| span.contains(time)))
     }
-}
-
-/// The value of `--time`.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct TimeRanges(Vec<TimeRange>);
-
-impl TimeRanges {
-    /// `None` unless it is one range, in seconds.
-    pub fn only_span(&self) -> Option<TimeSpan> {
-        if let [TimeRange::Absolute(span)] = self.0[..] { Some(span) } else { None }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum TimeRange {
-    Absolute(TimeSpan),
-    /// Percentages of the time from the first sample to the last.
-    Relative(f64, f64),
-}
-
-impl TimeRange {
-    fn within(self, whole: Option<TimeSpan>) -> Option<TimeSpan> {
-        match self {
-            TimeRange::Absolute(span) => Some(span),
-            TimeRange::Relative(from, to) => {
-                let TimeSpan { first, last } = whole?;
-                let at = |percent: f64| {
-                    first.0.saturating_add(
-                        (last.0.saturating_sub(first.0) as f64 * percent / 100.0).round() as u64
-                    )
-                };
-                // Slices that meet must not share a sample.
-                let end = if to < 100.0 { at(to).saturating_sub(1) } else { last.0 };
-                Some(TimeSpan { first: Timestamp(at(from)), last: Timestamp(end) })
-            }
-        }
-    }
-}
-
-impl FromStr for TimeRanges {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<TimeRanges, Self::Err> {
-        let ranges: Option<Vec<TimeRange>> = if text.contains('%') {
-            text.split(',').map(|range| relative_range(range.trim())).collect()
-        } else {
-            let packed = text.split(',').map(str::trim).collect::<Vec<_>>();
-            // A space parts ranges, unless there is only one.
-            let text = if packed.len() == 2 { packed.join(",") } else { text.to_owned() };
-            text.split_whitespace().map(absolute_range).collect()
-        };
-        ranges
-            .map(TimeRanges)
-            .ok_or("write START,STOP in seconds with START first, or percentages such as 10%/2 or 0%-10%")
-    }
-}
-
-fn absolute_range(text: &str) -> Option<TimeRange> {
-    let (start, stop) = text.split_once(',').unwrap_or((text, ""));
-    let bound =
-        |text: &str, open: u64| if text.is_empty() { Some(open) } else { nanoseconds(text) }.map(Timestamp);
-    let span = TimeSpan { first: bound(start, 0)?, last: bound(stop, u64::MAX)? };
-    (span.first <= span.last).then_some(TimeRange::Absolute(span))
-}
-
-/// Seconds with a fraction. A float would lose the nanoseconds of a long uptime.
-fn nanoseconds(seconds: &str) -> Option<u64> {
-    let (whole, fraction) = seconds.split_once('.').unwrap_or((seconds, ""));
-    (fraction.len() <= 9).then(|| format!("{whole}{fraction:0<9}").parse().ok()).flatten()
-}
-
-fn relative_range(text: &str) -> Option<TimeRange> {
-    let percent = |text: &str| text.trim().strip_suffix('%')?.parse::<f64>().ok();
-    let (from, to) = if let Some((size, number)) = text.split_once('/') {
-        let (size, number) = (percent(size)?, f64::from(number.trim().parse::<u32>().ok()?));
-        (size * (number - 1.0), size * number)
-    } else if let Some((from, to)) = text.split_once('-') {
-        (percent(from)?, percent(to)?)
-    } else {
-        (0.0, percent(text)?)
-    };
-    (0.0 <= from && from <= to && to <= 100.0).then_some(TimeRange::Relative(from, to))
 }

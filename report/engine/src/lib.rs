@@ -17,14 +17,16 @@ pub mod padding;
 mod passes;
 mod progress;
 mod recorder;
+mod reshape;
 mod resolve;
+mod time_ranges;
 pub mod timings;
 pub mod tracepoints;
 pub mod workers;
 
 pub use core_kinds::{JoinedEvents, without_kind_of_core};
 pub use diagnostics::{Diagnostic, Findings, StackFlaw, Unnamed, WhyEmpty, WhyUnnamed, matters, share};
-pub use filter::{Filter, Names, TimeRanges, Window};
+pub use filter::{Filter, Names, Window};
 pub use frames::{
     Catalog, Detail, EventSummary, Exact, Frame, FrameId, FrameKind, Module, ModuleId, StackId, Unit,
 };
@@ -33,11 +35,13 @@ pub use input::{Input, check_streams, forget_interrupt};
 pub use interner::Interner;
 pub use options::Options;
 pub use passes::{
-    ChunkNumber, Engine, Found, Harvest, InOrder, Lender, Loss, Merged, Naming, Needs, Outcome, Resolved,
-    Resolver, Run, Scene, Timed, Visit, Visitor,
+    ChunkNumber, Engine, Found, Harvest, InOrder, Lender, Loss, Merged, Naming, Needs, Outcome, Piece,
+    Reshaped, Resolved, Resolver, Run, Scene, Timed, Visit, Visitor,
 };
 pub use recorder::{Recorder, Terminal};
+pub use reshape::{Reshape, Selector, Traits};
 pub use resolve::{
-    AddressCache, Code, CodeAddress, Excerpt, Hit, Library, Note, Place, SourceLine, StackEnd, Walker,
-    binary_in_made_up_name,
+    ALL_HIDDEN, AddressCache, Code, CodeAddress, Excerpt, Hit, Library, Note, Place, SourceLine, StackEnd,
+    Walker, binary_in_made_up_name,
 };
+pub use time_ranges::TimeRanges;

@@ -31,6 +31,8 @@ pub struct Options {
     pub inlines: bool,
     /// Whether source files are shown with all their folders.
     pub full_source_paths: bool,
+    /// Whether people are shown long names as they are.
+    pub full_names: bool,
     /// Whether stacks keep the native frames that only run those of Python, Java and the like.
     pub shows_machinery: bool,
     /// A stack has at most this many real frames, from the leaf.
@@ -52,6 +54,7 @@ impl Default for Options {
             demangles: true,
             inlines: true,
             full_source_paths: false,
+            full_names: false,
             shows_machinery: false,
             max_stack: usize::MAX,
             workers: Workers::new(None),

@@ -5,10 +5,11 @@ use std::mem::take;
 use std::sync::Arc;
 
 use anyhow::Result;
-use perfpipe_common::FeatureId;
 use perfpipe_common::abi::CpuMode;
+use perfpipe_common::event_names::HEAP;
 use perfpipe_common::profile::Fingerprint;
 use perfpipe_common::text::printable;
+use perfpipe_common::{Event, FeatureId};
 use perfpipe_engine::model::BinaryId;
 use perfpipe_engine::timings::Step;
 use perfpipe_engine::workers::{Workers, lock, share_out};
@@ -23,16 +24,32 @@ use crate::stacks::StackTable;
 use crate::worker::{Adder, Worker};
 use crate::{Addresses, Dimensions, Profile};
 
-pub fn build(engine: Engine, dimensions: Dimensions) -> Result<Profile> {
-    let (adder, roles) =
-        (Adder::new(&engine, dimensions), Roles::of(&engine.metadata().events, dimensions.wall_clock)?);
+pub fn build(engine: Engine, mut dimensions: Dimensions) -> Result<Profile> {
+    let roles = Roles::of(engine.metadata(), dimensions.wall_clock)?;
+    let is_of_heap = |event: &Event| HEAP.iter().any(|name| *name.as_bytes() == *event.name());
+    let heap = Vec::from_iter(engine.metadata().events.iter().map(|(_, event)| is_of_heap(event)));
+    dimensions.callchain |= heap.contains(&true);
+    // perf's waits have no true times.
+    dimensions.timeline &= !roles.as_ref().is_some_and(|roles| roles.is_measured);
+    let adder = Adder::new(&engine, dimensions);
     let mut off_cpu = roles.as_ref().map(|roles| OffCpu::new(&adder, roles));
     let Outcome { index, library, harvest } = match &mut off_cpu {
         None => engine.fold(dimensions.needs(), &adder),
         Some(off_cpu) => engine.in_order(dimensions.needs(), off_cpu),
     }?;
     Step::Reduce.begin();
-    let profile = reduce(&adder, &index, &library, harvest, off_cpu);
+    let mut profile = reduce(&adder, &index, &library, harvest, off_cpu);
+    if roles.is_some() || heap.contains(&true) {
+        let (causes, wakeups) = (
+            profile.modules.len().checked_sub(1).filter(|_| roles.is_some()),
+            roles.and_then(|roles| roles.wakeups),
+        );
+        profile.blame(|event, innermost| {
+            heap.get(event.0 as usize) == Some(&true)
+                || wakeups.is_some_and(|wakeups| wakeups.event == event)
+                || innermost.module.is_some_and(|module| Some(module.0 as usize) == causes)
+        });
+    }
     Step::View.begin();
     Ok(profile)
 }
@@ -62,6 +79,8 @@ pub fn reduce(
             code: library.code(&index.model),
         }),
         sample_times: index.tally.sample_times,
+        has_timeline: dimensions.timeline && index.tally.sample_times.first < index.tally.sample_times.last,
+        built_at: if dimensions.lines { library.built_at(&index.model) } else { Vec::new() },
         full_source_paths: library.full_source_paths,
         ..Profile::default()
     };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use perfpipe_common::profile::Text;
 use perfpipe_common::{Cpu, EventIndex, Pid, Tid, Timestamp};
-use perfpipe_engine::model::{MachineId, Model, Moment, ThreadId, ThreadName, ThreadState};
+use perfpipe_engine::model::{ExecutionId, MachineId, Model, Moment, ThreadId, ThreadName, ThreadState};
 
 use crate::dimensions::{Dimensions, TracepointKey};
 use crate::tracepoint_texts::{CELL_END, TextId};
@@ -22,6 +22,10 @@ pub struct Context {
     pub comm: String,
     /// The thread itself.
     pub thread: Option<ThreadLabel>,
+    /// That of its process, if the recording has it.
+    pub command_line: Option<Arc<str>>,
+    /// What a person is shown in its place, once the profile's names have been shortened.
+    pub short_command_line: Option<Arc<str>>,
     /// Where it ran.
     pub cpu: Option<Cpu>,
     /// The start of the slice of time.
@@ -40,6 +44,11 @@ impl Context {
     /// What a tracepoint's key says of it.
     pub fn cell(&self, key: &TracepointKey) -> Option<&str> {
         self.tracepoint.as_ref()?.split_terminator(char::from(CELL_END)).nth(key.cell(self.event)?.position)
+    }
+
+    /// Its command line as it is shown, or else the thread's name.
+    pub fn command(&self) -> &str {
+        self.short_command_line.as_deref().or(self.command_line.as_deref()).unwrap_or(&self.comm)
     }
 
     /// The value of a label.
@@ -80,6 +89,7 @@ pub struct ContextKey {
     event: EventIndex,
     name: ThreadName,
     thread: Option<(Pid, Tid, Option<ThreadId>)>,
+    execution: ExecutionId,
     cpu: Option<Cpu>,
     time: Timestamp,
     pub cgroup: Option<u64>,
@@ -101,6 +111,7 @@ impl ContextKey {
             event,
             name: thread.name,
             thread: dimensions.thread.then_some((thread.pid, thread.tid, thread.id)),
+            execution: if dimensions.command_line { thread.user.execution } else { ExecutionId::default() },
             cpu: cpu.filter(|_| dimensions.cpu),
             time: Timestamp(dimensions.time.map_or(0, |slice| time.0 - time.0 % slice)),
             cgroup: None,
@@ -122,6 +133,8 @@ impl ContextKey {
             event: self.event,
             comm: model.name(comm).into_owned(),
             thread,
+            command_line: model.command_line(self.execution).map(Into::into),
+            short_command_line: None,
             cpu: self.cpu,
             time: self.time,
             cgroup: self.cgroup.map(|id| model.cgroup(id).map_or("unknown".to_owned(), Into::into)),

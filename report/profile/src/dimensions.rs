@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 
 use perfpipe_common::EventIndex;
-use perfpipe_engine::{Detail, Needs};
+use perfpipe_engine::{Detail, Filter, Needs};
 use perfpipe_tracepoints::FieldId;
 
 /// What a profile tells apart besides events, commands and leaves. Each makes it larger.
@@ -17,6 +17,8 @@ pub struct Dimensions {
     pub lines: bool,
     /// Each thread counts apart.
     pub thread: bool,
+    /// Each command line does.
+    pub command_line: bool,
     /// Each CPU does.
     pub cpu: bool,
     /// The length of a slice, in nanoseconds.
@@ -27,6 +29,10 @@ pub struct Dimensions {
     pub branches: bool,
     /// The weight of each leaf address is kept too, for annotation. It adds no stacks. Branches have none.
     pub addresses: bool,
+    /// The time of each sample is kept too. It adds no stacks.
+    pub timeline: bool,
+    /// A sample without a callchain has its own frames for one.
+    pub always_chain: bool,
     /// Running and waiting make one event, and the others are left out.
     pub wall_clock: bool,
     /// Samples of tracepoints count apart by these texts.
@@ -43,6 +49,7 @@ impl Dimensions {
         // Each is named, so that the compiler asks about a new one.
         let Dimensions {
             thread,
+            command_line,
             cpu,
             time,
             cgroup,
@@ -52,11 +59,23 @@ impl Dimensions {
             skid: _,
             lines: _,
             addresses: _,
+            timeline: _,
+            always_chain: _,
             wall_clock: _,
             labels: _,
             portable: _,
         } = *self;
-        !(thread || cpu || cgroup || branches) && time.is_none() && tracepoint.is_empty()
+        !(thread || command_line || cpu || cgroup || branches) && time.is_none() && tracepoint.is_empty()
+    }
+
+    /// These, and what the filter needs.
+    pub(crate) fn for_filter(mut self, filter: &Filter) -> Dimensions {
+        self.labels |= !filter.labels.is_empty();
+        self.thread |= filter.names_threads();
+        if !filter.reshape.is_idle() {
+            (self.always_chain, self.callchain, self.skid) = (true, true, false);
+        }
+        self
     }
 
     pub(crate) fn keeps_addresses(self) -> bool {

@@ -191,6 +191,8 @@ fn frame_named(name: &[u8]) -> Frame {
         mode: if mark == b'k' { CpuMode::Kernel } else { CpuMode::User },
         kind: if mark == b'i' { FrameKind::Inlined } else { FrameKind::Native },
         exact: None,
+        symbol: None,
+        label: None,
         line: None,
     }
 }

@@ -4,7 +4,9 @@
 //! Ids depend on which worker met a frame first, so no view may let them decide its output.
 
 mod addresses;
+mod blame;
 mod build;
+pub mod command_lines;
 mod contexts;
 pub mod diff;
 mod dimensions;
@@ -12,6 +14,8 @@ pub mod folded;
 pub mod live;
 pub mod off_cpu;
 pub mod portable;
+mod reshaping;
+pub mod short_names;
 mod source;
 mod source_names;
 mod stacks;
@@ -20,15 +24,18 @@ mod worker;
 
 use std::ops::{Deref, DerefMut};
 use std::sync::OnceLock;
+use std::time::SystemTime;
 
 pub use addresses::Addresses;
 pub use contexts::{BranchOutcome, Context, ContextId, ThreadLabel};
 pub use dimensions::{Cell, Dimensions, TracepointKey};
+use perfpipe_common::EventIndex;
 pub use perfpipe_common::profile::Weight;
+use perfpipe_engine::workers::Workers;
 use perfpipe_engine::{Catalog, Diagnostic, Filter, Frame, FrameId, TimeSpan};
 pub use source::Source;
 use source_names::SourceNames;
-pub use stacks::{Bucket, Stack};
+pub use stacks::{Bucket, Spell, Stack};
 
 /// The weight of each distinct stack. It dereferences to the [`Catalog`] of its events, binaries and frames.
 #[derive(Debug, Default)]
@@ -43,10 +50,18 @@ pub struct Profile {
     pub addresses: Option<Addresses>,
     /// Empty if the times are not known.
     pub sample_times: TimeSpan,
+    /// Whether each sample has its [`Spell`].
+    pub has_timeline: bool,
+    /// Those of the samples that filters have taken out, and that the totals still count.
+    pub left_out: Vec<(EventIndex, Spell)>,
+    /// With [`Dimensions::lines`], for each module: source that was written after this time may be other text.
+    pub built_at: Vec<Option<SystemTime>>,
     /// What was lost, cut or left unnamed.
     pub warnings: Vec<Diagnostic>,
     /// Only with [`Dimensions::portable`].
     pub(crate) provenance: Option<portable::Provenance>,
+    /// Whether [`Profile::shorten_names`] was called.
+    pub has_short_names: bool,
     /// `--full-source-path`.
     pub(crate) full_source_paths: bool,
     source_names: OnceLock<SourceNames>,
@@ -89,6 +104,37 @@ impl Profile {
         Some(format!("{}:{}", self.source_file(frame)?, frame.line.as_ref()?.number))
     }
 
+    /// Where the frame that a stack's samples count for is among its `frames`.
+    pub fn position_of_leaf(&self, stack: &Stack, frames: &[FrameId]) -> usize {
+        let real = frames.iter().position(|&frame| !self.frame(frame).is_inlined()).unwrap_or(0);
+        if frames.get(real) == Some(&stack.leaf) {
+            return real;
+        }
+        // With lines, the leaf is at that of the innermost inlined function.
+        let function = |frame: FrameId| {
+            let Frame { module, address, function, kind, .. } = self.frame(frame);
+            (module, address, kind, function)
+        };
+        frames.iter().position(|&frame| function(frame) == function(stack.leaf)).unwrap_or(real)
+    }
+
+    /// From now on, views show long names and command lines in their short forms.
+    pub fn shorten_names(&mut self) {
+        self.has_short_names = true;
+        let frames = &mut self.catalog.frames;
+        let spellings = frames
+            .iter()
+            .map(|frame| (frame.function.as_deref().unwrap_or_default(), frame.symbol.as_deref()));
+        let labels = short_names::of_functions(&Vec::from_iter(spellings));
+        frames.iter_mut().zip(labels).for_each(|(frame, label)| frame.label = label.map(Into::into));
+
+        let lines = Vec::from_iter(self.contexts.iter().map(|context| context.command_line.clone()));
+        let short = command_lines::shortened(lines.iter().flatten().map(|line| &**line));
+        for (context, line) in self.contexts.iter_mut().zip(&lines) {
+            context.short_command_line = line.as_deref().map(|line| short[line].as_str().into());
+        }
+    }
+
     /// How many samples were lost, of all events.
     pub fn lost(&self) -> u64 {
         self.events
@@ -109,9 +155,12 @@ impl Profile {
 
     /// Keeps the stacks that the filter admits, and hides the events that it does not. The totals stay as they are.
     /// Events that it counts as one become one.
-    pub fn filter(&mut self, filter: &Filter) {
+    pub fn filter(&mut self, filter: &Filter, workers: Workers) {
         self.contexts.iter_mut().for_each(|context| context.event = filter.joined.leader(context.event));
         filter.joined.add_up(&mut self.events);
+        if !filter.reshape.is_idle() {
+            self.reshape(&filter.reshape, workers);
+        }
         let admits = |context: &Context| {
             let task = context.thread.as_ref().map(|thread| (thread.pid, thread.tid));
             filter.admits_thread(context.event, task, &context.comm)
@@ -127,11 +176,29 @@ impl Profile {
     pub fn retain(&mut self, context: impl Fn(&Context) -> bool, leaf: impl Fn(&Profile, &Frame) -> bool) {
         let contexts: Vec<bool> = self.contexts.iter().map(context).collect();
         let leaves: Vec<bool> = self.frames.iter().map(|frame| leaf(self, frame)).collect();
-        for bucket in &mut self.buckets {
-            bucket.stacks.retain(|stack| contexts[stack.context.0 as usize] && leaves[stack.leaf.0 as usize]);
+        if !contexts.contains(&false) && !leaves.contains(&false) {
+            return;
         }
+        // A wait counts for the code that waited, and also goes by its cause.
+        let is_cause =
+            |frame: &Frame| self.module(frame).is_some_and(|module| module.name == off_cpu::OFF_CPU_MODULE);
+        let causes: Vec<bool> =
+            self.frames.iter().zip(&leaves).map(|(frame, &passes)| passes && is_cause(frame)).collect();
+        self.retain_stacks(|stack, frames| {
+            contexts[stack.context.0 as usize]
+                && (leaves[stack.leaf.0 as usize] || causes[frames[0].0 as usize])
+        });
         if let Some(Addresses { sampled, .. }) = &mut self.addresses {
             sampled.retain(|sample| contexts[sample.context.0 as usize] && leaves[sample.leaf.0 as usize]);
+        }
+    }
+
+    fn retain_stacks(&mut self, keeps: impl Fn(&Stack, &[FrameId]) -> bool) {
+        let Profile { buckets, contexts, left_out, .. } = self;
+        for bucket in buckets {
+            bucket.retain(&keeps, |stack, spell| {
+                left_out.push((contexts[stack.context.0 as usize].event, spell))
+            });
         }
     }
 
@@ -147,6 +214,7 @@ impl Profile {
 
     /// Makes each event's total that of the stacks that are left.
     pub fn recount(&mut self) {
+        self.left_out.clear();
         let events = &mut self.catalog.events;
         events.iter_mut().for_each(|event| event.total = Weight::default());
         for stack in self.buckets.iter().flat_map(|bucket| &bucket.stacks) {

@@ -30,10 +30,11 @@ pub fn follow(
     zeroes: &AtomicBool,
     publish: &mut dyn FnMut(Arc<Profile>),
 ) -> Result<()> {
+    let (dimensions, full_names) = (dimensions.for_filter(&engine.filter), engine.options.full_names);
     let (adder, filter, mut fading) =
-        (Adder::new(&engine, dimensions), engine.filter.clone(), Fading::default());
+        (Adder::new(&engine, dimensions), engine.filter.clone(), Fading { full_names, ..Fading::default() });
     let mut refresh = |mut fresh: Profile| {
-        fresh.filter(&filter);
+        fresh.filter(&filter, adder.workers);
         publish(fading.add(fresh, zeroes.load(Ordering::Relaxed), adder.workers));
     };
     let Outcome { index, library, harvest } =
@@ -54,6 +55,7 @@ struct Fading {
     /// The eighths of a sample that rounding has left over. Passing them on keeps the sums exact, though
     /// most stacks have a single sample.
     remainder: u64,
+    full_names: bool,
 }
 
 impl Fading {
@@ -86,6 +88,9 @@ impl Fading {
                 (blend.frames.into_values(), blend.contexts.into_values());
             fresh.buckets = StackTable::reduce(vec![blend.stacks], workers);
         }
+        if !self.full_names {
+            fresh.shorten_names();
+        }
         self.profile = Arc::new(fresh);
         self.profile.clone()
     }
@@ -110,8 +115,12 @@ struct Blend {
 
 impl Blend {
     fn add_addresses(&mut self, profile: &Profile, mut weigh: impl FnMut(Weight) -> Weight) {
-        let mut frame = renumbering(&profile.frames, &mut self.frames);
-        let mut context = renumbering(&profile.contexts, &mut self.contexts);
+        let mut frame =
+            renumbering(&profile.frames, &mut self.frames, |frame| Frame { label: None, ..frame });
+        let mut context = renumbering(&profile.contexts, &mut self.contexts, |context| Context {
+            short_command_line: None,
+            ..context
+        });
         for sample in profile.addresses.iter().flat_map(|addresses| &addresses.sampled) {
             let weight = weigh(sample.weight);
             if weight.samples > 0 {
@@ -126,8 +135,12 @@ impl Blend {
     }
 
     fn add_stacks(&mut self, profile: &Profile, mut weigh: impl FnMut(&Context, Weight) -> Weight) {
-        let mut frame = renumbering(&profile.frames, &mut self.frames);
-        let mut context = renumbering(&profile.contexts, &mut self.contexts);
+        let mut frame =
+            renumbering(&profile.frames, &mut self.frames, |frame| Frame { label: None, ..frame });
+        let mut context = renumbering(&profile.contexts, &mut self.contexts, |context| Context {
+            short_command_line: None,
+            ..context
+        });
         let mut chain = Vec::new();
         for bucket in &profile.buckets {
             for stack in &bucket.stacks {
@@ -147,11 +160,16 @@ impl Blend {
     }
 }
 
-/// Gives the number in `new` of a position in `old`. Only what is asked for is copied.
-fn renumbering<T: Clone + Eq + Hash>(old: &[T], new: &mut Interner<T>) -> impl FnMut(u32) -> u32 {
+/// Gives the number in `new` of a position in `old`. Only what is asked for is copied, in its `plain` form,
+/// since a short name depends on the names beside it.
+fn renumbering<T: Clone + Eq + Hash>(
+    old: &[T],
+    new: &mut Interner<T>,
+    plain: fn(T) -> T,
+) -> impl FnMut(u32) -> u32 {
     let mut numbers = vec![None; old.len()];
     move |position| {
-        *numbers[position as usize].get_or_insert_with(|| new.intern(old[position as usize].clone()))
+        *numbers[position as usize].get_or_insert_with(|| new.intern(plain(old[position as usize].clone())))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::Read;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use perfpipe_common::abi::SampleFormat;
 use perfpipe_common::profile::{self as stored, Ledger, Packed, Sum};
 use perfpipe_common::{Contents, Event, EventAttr, FeatureId, Metadata};
@@ -48,12 +48,15 @@ impl Source {
     pub fn profile(
         self,
         input: &Input,
-        mut dimensions: Dimensions,
+        dimensions: Dimensions,
         filter: &Filter,
         options: &Options,
     ) -> Result<Profile> {
-        dimensions.labels |= !filter.labels.is_empty();
-        dimensions.thread |= filter.names_threads();
+        let dimensions = dimensions.for_filter(filter);
+        ensure!(
+            !dimensions.branches || filter.reshape.is_idle(),
+            "branches have no stacks to focus on, hide or collapse: pass --no-branch-stack"
+        );
         match self {
             Source::Recording(engine) => {
                 crate::build::build(Engine { filter: filter.clone(), ..engine }, dimensions)

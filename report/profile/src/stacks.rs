@@ -3,6 +3,7 @@
 //! A stack's hash picks its bucket, the same one for every worker. So the third step, folding the
 //! workers' tables into one, is parallel too, and so are the views.
 
+use perfpipe_common::Timestamp;
 use perfpipe_engine::FrameId;
 use perfpipe_engine::workers::Workers;
 use prefetch_index::prefetch_index;
@@ -23,9 +24,22 @@ pub struct Stack {
     pub leaf: FrameId,
     /// The sum of its samples.
     pub weight: Weight,
-    start: usize,
+    start: u32,
     length: u32,
     hash: u32,
+    /// Its position in its bucket, before any stack was taken out.
+    number: u32,
+}
+
+/// When one sample was taken, or one wait began.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Spell {
+    /// That time.
+    pub start: Timestamp,
+    /// The sample's, or the length of the wait.
+    pub period: u64,
+    /// Which of the two it is.
+    pub is_wait: bool,
 }
 
 /// Some of a profile's stacks.
@@ -34,13 +48,60 @@ pub struct Bucket {
     /// In no order.
     pub stacks: Vec<Stack>,
     frames: Vec<FrameId>,
+    /// Each with the number of its stack. They are sorted once the bucket is complete.
+    spells: Vec<(u32, Spell)>,
 }
 
 impl Bucket {
     /// The callchain of one of this bucket's stacks, from the leaf outward.
     #[inline]
     pub fn chain(&self, stack: &Stack) -> &[FrameId] {
-        &self.frames[stack.start..][..stack.length as usize]
+        &self.frames[stack.start as usize..][..stack.length as usize]
+    }
+
+    /// The callchain, or else only the leaf.
+    #[inline]
+    pub fn frames<'a>(&'a self, stack: &'a Stack) -> &'a [FrameId] {
+        if stack.length == 0 { std::slice::from_ref(&stack.leaf) } else { self.chain(stack) }
+    }
+
+    /// With [`Dimensions::timeline`](crate::Dimensions), one for each of a stack's samples, by time.
+    pub fn spells(&self, stack: &Stack) -> impl Iterator<Item = Spell> + use<'_> {
+        let (number, first) = (stack.number, self.spells.partition_point(|spell| spell.0 < stack.number));
+        self.spells[first..].iter().take_while(move |spell| spell.0 == number).map(|spell| spell.1)
+    }
+
+    /// Gives `removed` each spell of the stacks that go.
+    pub(crate) fn retain(
+        &mut self,
+        keeps: impl Fn(&Stack, &[FrameId]) -> bool,
+        mut removed: impl FnMut(&Stack, Spell),
+    ) {
+        let mut stacks = std::mem::take(&mut self.stacks);
+        stacks.retain(|stack| {
+            let stays = keeps(stack, self.frames(stack));
+            if !stays {
+                self.spells(stack).for_each(|spell| removed(stack, spell));
+            }
+            stays
+        });
+        self.stacks = stacks;
+    }
+
+    /// Stacks stay distinct only if the new leaf follows from the callchain.
+    pub(crate) fn change_leaves(&mut self, leaf: impl Fn(&Stack, &[FrameId]) -> Option<FrameId>) {
+        for position in 0..self.stacks.len() {
+            let stack = &self.stacks[position];
+            self.stacks[position].leaf = leaf(stack, self.chain(stack)).unwrap_or(stack.leaf);
+        }
+    }
+
+    pub(crate) fn change_periods(&mut self, is_wanted: impl Fn(&Stack) -> bool, change: impl Fn(u64) -> u64) {
+        for stack in self.stacks.iter_mut().filter(|stack| is_wanted(stack)) {
+            stack.weight.period = change(stack.weight.period);
+        }
+        let spells = self.spells.iter_mut().filter(|spell| is_wanted(&self.stacks[spell.0 as usize]));
+        spells.for_each(|(_, spell)| spell.period = change(spell.period));
     }
 }
 
@@ -89,25 +150,27 @@ impl GrowingBucket {
         (self.slots[self.probe(hash, hash as usize)].number as usize).saturating_sub(1)
     }
 
-    /// `stack` need not have its place in the frames set.
+    /// `stack` need not have its place in the frames set. Gives its number.
     #[inline]
-    fn add(&mut self, stack: &Stack, chain: &[FrameId]) {
+    fn add(&mut self, stack: &Stack, chain: &[FrameId]) -> u32 {
         let mut at = self.probe(stack.hash, stack.hash as usize);
         while let Some(position) = (self.slots[at].number as usize).checked_sub(1) {
             let known = &self.bucket.stacks[position];
             if (known.context, known.leaf) == (stack.context, stack.leaf) && self.bucket.chain(known) == chain
             {
                 self.bucket.stacks[position].weight += stack.weight;
-                return;
+                return position as u32;
             }
             at = self.probe(stack.hash, at + 1);
         }
-        self.bucket.stacks.push(Stack { start: self.bucket.frames.len(), ..*stack });
+        let number = self.bucket.stacks.len() as u32;
+        self.bucket.stacks.push(Stack { start: self.bucket.frames.len() as u32, number, ..*stack });
         self.bucket.frames.extend_from_slice(chain);
         self.slots[at] = Slot { hash: stack.hash, number: self.bucket.stacks.len() as u32 };
         if 2 * self.bucket.stacks.len() > self.slots.len() {
             self.grow();
         }
+        number
     }
 
     #[cold]
@@ -161,6 +224,20 @@ impl StackTable {
         }
     }
 
+    /// The same, with the times of its samples.
+    pub fn add_timed(
+        &mut self,
+        context: ContextId,
+        leaf: FrameId,
+        chain: &[FrameId],
+        weight: Weight,
+        spells: impl IntoIterator<Item = Spell>,
+    ) {
+        let number = self.targets.len() as u32;
+        self.waiting.spells.extend(spells.into_iter().map(|spell| (number, spell)));
+        self.enqueue(context, leaf, chain, weight);
+    }
+
     fn enqueue(&mut self, context: ContextId, leaf: FrameId, chain: &[FrameId], weight: Weight) {
         let mix = |hash: u64, high: u32, low: u32| {
             let product = u128::from(hash ^ (u64::from(high) << 32 | u64::from(low))) * 0x9e37_79b9_7f4a_7c15;
@@ -174,8 +251,8 @@ impl StackTable {
         let bucket = &self.buckets[target];
         prefetch_index(&bucket.slots, bucket.home(hash));
 
-        let (start, length) = (self.waiting.frames.len(), chain.len() as u32);
-        self.waiting.stacks.push(Stack { context, leaf, weight, start, length, hash });
+        let (start, length) = (self.waiting.frames.len() as u32, chain.len() as u32);
+        self.waiting.stacks.push(Stack { context, leaf, weight, start, length, hash, number: 0 });
         self.waiting.frames.extend_from_slice(chain);
         self.targets.push(target);
         if self.targets.len() == BATCH {
@@ -195,12 +272,21 @@ impl StackTable {
             for (&target, guess) in self.targets.iter().zip(guesses) {
                 let bucket = &self.buckets[target].bucket;
                 if let Some(known) = bucket.stacks.get(guess) {
-                    prefetch_index(&bucket.frames, known.start);
-                    prefetch_index(&bucket.frames, known.start + known.length as usize);
+                    prefetch_index(&bucket.frames, known.start as usize);
+                    prefetch_index(&bucket.frames, (known.start + known.length) as usize);
                 }
             }
         }
-        batch().for_each(|(stack, &target)| self.buckets[target].add(stack, self.waiting.chain(stack)));
+        let mut numbers = [0; BATCH];
+        for ((stack, &target), number) in batch().zip(&mut numbers) {
+            *number = self.buckets[target].add(stack, self.waiting.chain(stack));
+        }
+        for (waiting, spell) in self.waiting.spells.drain(..) {
+            self.buckets[self.targets[waiting as usize]]
+                .bucket
+                .spells
+                .push((numbers[waiting as usize], spell));
+        }
         self.waiting.stacks.clear();
         self.waiting.frames.clear();
         self.targets.clear();
@@ -222,8 +308,14 @@ impl StackTable {
             parts.sort_by_key(|part| part.bucket.stacks.len());
             let mut largest = parts.pop().unwrap_or_default();
             for GrowingBucket { bucket, .. } in parts {
-                bucket.stacks.iter().for_each(|stack| largest.add(stack, bucket.chain(stack)));
+                let numbers =
+                    Vec::from_iter(bucket.stacks.iter().map(|stack| largest.add(stack, bucket.chain(stack))));
+                largest
+                    .bucket
+                    .spells
+                    .extend(bucket.spells.into_iter().map(|(old, spell)| (numbers[old as usize], spell)));
             }
+            largest.bucket.spells.sort_unstable();
             largest.bucket
         })
     }

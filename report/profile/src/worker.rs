@@ -4,8 +4,8 @@ use std::sync::Mutex;
 
 use anyhow::Result;
 use foldhash::HashMap;
-use perfpipe_common::EventIndex;
 use perfpipe_common::profile::{Fingerprint, Weight};
+use perfpipe_common::{EventIndex, Timestamp};
 use perfpipe_engine::model::ThreadName;
 use perfpipe_engine::workers::{Workers, lock};
 use perfpipe_engine::{
@@ -15,7 +15,7 @@ use perfpipe_engine::{
 use crate::addresses::AddressTable;
 use crate::contexts::{BranchOutcome, ContextId, ContextKey};
 use crate::dimensions::Dimensions;
-use crate::stacks::StackTable;
+use crate::stacks::{Spell, StackTable};
 use crate::tracepoint_texts::{TextCache, TextTable};
 
 /// So many addresses wait before they are looked up, while their part of the cache is fetched.
@@ -94,8 +94,8 @@ pub struct Worker {
     plain_context: Option<(EventIndex, ThreadName, ContextId)>,
     /// For each waiting sample, its leaf and then its callchain.
     addresses: Vec<CodeAddress>,
-    /// The waiting samples, each with where its addresses end.
-    waiting: Vec<(ContextId, Weight, usize)>,
+    /// The waiting samples, each with its period, its time and where its addresses end.
+    waiting: Vec<(ContextId, u64, Timestamp, usize)>,
     chain: Vec<FrameId>,
     texts: TextCache,
     pub stacks: StackTable,
@@ -138,9 +138,12 @@ impl Worker {
         let leaf = resolver.leaf_of(hit);
         resolver.push(leaf, &mut self.addresses);
         if dimensions.callchain {
+            let before = self.addresses.len();
             resolver.push_stack(hit, adder.max_stack, &mut self.addresses);
+            self.addresses
+                .extend((dimensions.always_chain && self.addresses.len() == before).then_some(leaf));
         }
-        self.waiting.push((context, Weight { period: hit.period, samples: 1 }, self.addresses.len()));
+        self.waiting.push((context, hit.period, origin.time.unwrap_or_default(), self.addresses.len()));
         if self.addresses.len() >= WAITING_ADDRESSES {
             self.flush(adder, resolver);
         }
@@ -163,7 +166,7 @@ impl Worker {
             };
             let context = self.context(key, adder);
             self.addresses.extend([branch.to, branch.from].map(|end| hit.anywhere(end)));
-            self.waiting.push((context, Weight { period: 1, samples: 1 }, self.addresses.len()));
+            self.waiting.push((context, 1, hit.sample.origin.time.unwrap_or_default(), self.addresses.len()));
         }
         self.flush(adder, resolver);
     }
@@ -174,11 +177,22 @@ impl Worker {
             self.count_addresses(resolver);
         }
         let mut start = 0;
-        for (context, weight, end) in self.waiting.drain(..) {
+        for (context, period, time, end) in self.waiting.drain(..) {
             let leaf = resolver.leaf(self.addresses[start]);
             self.chain.clear();
             self.addresses[start + 1..end].iter().for_each(|&code| resolver.extend(code, &mut self.chain));
-            self.stacks.add(context, leaf, &self.chain, weight);
+            let weight = Weight { period, samples: 1 };
+            if adder.dimensions.timeline {
+                self.stacks.add_timed(
+                    context,
+                    leaf,
+                    &self.chain,
+                    weight,
+                    [Spell { start: time, period, is_wait: false }],
+                );
+            } else {
+                self.stacks.add(context, leaf, &self.chain, weight);
+            }
             start = end;
         }
         self.addresses.clear();
@@ -187,16 +201,18 @@ impl Worker {
     #[inline(never)]
     fn count_addresses(&mut self, resolver: &mut Resolver<'_>) {
         let mut start = 0;
-        for &(context, weight, end) in &self.waiting {
-            let code = self.addresses[start];
-            let leaf = resolver.leaf(code);
-            self.sampled_addresses.add(
-                context,
-                leaf,
-                Place::of(code, &resolver.scene.index.model).offset,
-                weight,
-            );
+        for &(context, period, _, end) in &self.waiting {
+            let (code, callers) = (self.addresses[start], &self.addresses[start + 1..end]);
             start = end;
+            if !resolver.scene.filter.reshape.focus.is_empty() {
+                self.chain.clear();
+                callers.iter().for_each(|&code| resolver.extend(code, &mut self.chain));
+                if !resolver.is_in_focus(&self.chain) {
+                    continue;
+                }
+            }
+            let offset = Place::of(code, &resolver.scene.index.model).offset;
+            self.sampled_addresses.add(context, resolver.leaf(code), offset, Weight { period, samples: 1 });
         }
     }
 

@@ -1,7 +1,7 @@
 //! `perfpipe annotate`.
 
 use std::io::{BufWriter, IsTerminal};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -16,7 +16,7 @@ use perfpipe_views::table_flags::TableArgs;
 
 use super::browse::{BrowseArgs, load_for_browser};
 use super::load::{Job, LoadArgs};
-use super::shared::{InputArgs, RunArgs};
+use super::shared::{InputArgs, RunArgs, SourceArgs};
 
 /// So many functions of one name are opened in the browser. Its table leads to the rest.
 const LISTINGS_OPENED: usize = 16;
@@ -35,7 +35,7 @@ enum DisassemblerStyle {
 
 #[derive(Args, Debug)]
 pub struct AnnotateArgs {
-    /// A function's name, or the end of its path [default: every sampled function, hottest first]
+    /// A function's name, or the end of its path. It may be an inlined one [default: every sampled function, hottest first]
     #[arg(value_name = "SYMBOL")]
     name: Option<String>,
     /// The same as SYMBOL
@@ -90,12 +90,8 @@ pub struct AnnotateArgs {
     /// Leave out functions with a smaller share of their event
     #[arg(long, value_name = "PERCENT", default_value = "0", value_parser = percent)]
     percent_limit: f64,
-    /// Look for source files beneath this folder
-    #[arg(long, value_name = "DIR")]
-    prefix: Option<PathBuf>,
-    /// First drop this many folders from the start of their paths
-    #[arg(long, value_name = "N", requires = "prefix")]
-    prefix_strip: Option<usize>,
+    #[command(flatten)]
+    sources: SourceArgs,
     /// Say nothing of functions whose code cannot be had
     #[arg(long)]
     skip_missing: bool,
@@ -134,7 +130,7 @@ impl AnnotateArgs {
                 let name = &profile.events[event.0 as usize].name;
                 profile.warnings.push(format!("this shows only {name}; --event picks another").into());
             }
-            profile.filter(&Filter { event: Some(*event), ..Filter::default() });
+            profile.filter(&Filter { event: Some(*event), ..Filter::default() }, self.run.workers());
         }
         perfpipe_engine::forget_interrupt();
         browser::run_listings(&setup, Arc::new(profile), annotator, listings, self.style(true))?.carry_out()
@@ -142,6 +138,7 @@ impl AnnotateArgs {
 
     fn write(&self, job: Job<'_>) -> Result<()> {
         let destination = self.run.destination(&self.input)?;
+        let job = if self.is_json() { job } else { job.for_people() };
         let profile = job.profile(Dimensions { addresses: true, ..Dimensions::default() })?;
         let (events, too_light) = self.choose(&profile)?;
 
@@ -182,7 +179,7 @@ impl AnnotateArgs {
             DisassemblerStyle::Att => Syntax::Att,
             DisassemblerStyle::Intel => Syntax::Intel,
         };
-        Annotator::new(syntax, self.prefix.clone(), self.prefix_strip.unwrap_or(0))
+        self.sources.annotator(syntax)
     }
 
     fn is_json(&self) -> bool {

@@ -59,7 +59,7 @@ pub fn load_for_browser(job: Job<'_>, table: &TableArgs) -> Result<(Profile, Set
     };
     let setup = Setup::new(table, job.run.workers(), printable_path(path).into_owned());
     let setup = Setup { header, is_relative: job.args.is_relative(), ..setup };
-    Ok((job.profile(dimensions)?, setup))
+    Ok((job.for_people().profile(dimensions)?, setup))
 }
 
 /// Keys come from standard input if that is a terminal, and else from the process's own.

@@ -174,6 +174,7 @@ impl DiffArgs {
                     inputs: &names,
                     periods: self.period,
                     separator,
+                    full_names: self.load.symbols.full_names,
                     bare: self.run.quiet,
                 };
                 text::write(&comparisons, &style, out)
@@ -182,7 +183,7 @@ impl DiffArgs {
             Format::Html | Format::Svg => {
                 let form = if format == Format::Html { FlameForm::Page } else { FlameForm::Picture };
                 let graph = Graph::difference([before, after], &pairs, method.measure, notes, workers);
-                self.flame.write(form, &graph, names.join(" → "), workers, out)
+                self.flame.write(form, graph, (names.join(" → "), &self.load), workers, out)
             }
         };
         self.run.warn(&warnings);

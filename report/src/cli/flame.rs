@@ -11,10 +11,11 @@ use perfpipe_common::text::printable;
 use perfpipe_engine::Diagnostic;
 use perfpipe_engine::workers::Workers;
 use perfpipe_profile::Dimensions;
-
+use perfpipe_views::annotate::Syntax;
 use perfpipe_views::flame::{Graph, Style, page, picture};
 
-use super::load::{Job, busiest_event};
+use super::load::{Job, LoadArgs, busiest_event};
+use super::shared::SourceArgs;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FlameForm {
@@ -40,6 +41,11 @@ pub struct FlameArgs {
     /// The narrowest box that an SVG draws
     #[arg(long, alias = "minwidth", value_name = "PIXELS", default_value_t = 0.5, value_parser = parse_pixels)]
     min_width: f64,
+    /// Leave the text of source lines out of a page
+    #[arg(long)]
+    no_source: bool,
+    #[command(flatten)]
+    sources: SourceArgs,
 }
 
 fn parse_pixels(text: &str) -> Result<f64, &'static str> {
@@ -59,21 +65,29 @@ impl FlameArgs {
     }
 
     pub fn write_page(&self, job: Job<'_>, out: &mut (dyn Write + Send)) -> Result<Vec<Diagnostic>> {
-        let (name, workers) = (input_name(&job), job.run.workers());
-        let profile = job.profile(Dimensions { thread: true, ..Self::dimensions() })?;
+        let (name, workers, load) = (input_name(&job), job.run.workers(), job.args);
+        let dimensions = Dimensions {
+            thread: true,
+            command_line: true,
+            lines: true,
+            timeline: true,
+            ..Self::dimensions()
+        };
+        let profile = job.for_people().profile(dimensions)?;
         let sampled =
             (0..).zip(&profile.events).filter(|(_, event)| !event.is_hidden && event.total.samples > 0);
         let events: Vec<EventIndex> = sampled.map(|(index, _)| EventIndex(index)).collect();
-        self.write(FlameForm::Page, &Graph::new(&profile, &events, workers), name, workers, out)
+        self.write(FlameForm::Page, Graph::new(&profile, &events, workers), (name, load), workers, out)
             .context("cannot write the output")?;
         Ok(profile.into_warnings())
     }
 
     pub fn write_picture(&self, job: Job<'_>, out: &mut (dyn Write + Send)) -> Result<Vec<Diagnostic>> {
         let (name, workers, event) = (input_name(&job), job.run.workers(), job.filter.event);
-        let mut profile = job.profile(Self::dimensions())?;
+        let load = job.args;
+        let mut profile = job.for_people().profile(Self::dimensions())?;
         let event = event.unwrap_or_else(|| busiest_event(&mut profile));
-        self.write(FlameForm::Picture, &Graph::new(&profile, &[event], workers), name, workers, out)
+        self.write(FlameForm::Picture, Graph::new(&profile, &[event], workers), (name, load), workers, out)
             .context("cannot write the output")?;
         Ok(profile.into_warnings())
     }
@@ -82,18 +96,23 @@ impl FlameArgs {
     pub fn write(
         &self,
         form: FlameForm,
-        graph: &Graph,
-        name: String,
+        mut graph: Graph,
+        (name, load): (String, &LoadArgs),
         workers: Workers,
         out: &mut dyn Write,
     ) -> io::Result<()> {
         let title = self.title.as_ref().map_or(name, |title| printable(title.as_bytes()).into_owned());
         let FlameArgs { icicle, reverse, width, min_width: narrowest_box, .. } = *self;
-        let style = Style { title, icicle, reverse, width, narrowest_box };
+        let filters = load.variation().iter().map(|flag| printable(flag.as_bytes()).into_owned()).collect();
+        let style = Style { title, icicle, reverse, filters, width, narrowest_box };
+        if !load.symbols.full_names {
+            graph.shorten_names();
+        }
+        let annotator = (!self.no_source).then(|| self.sources.annotator(Syntax::default()));
         let mut out = BufWriter::new(out);
         match form {
-            FlameForm::Page => page::write(graph, &style, workers, &mut out)?,
-            FlameForm::Picture => picture::write(graph, &style, &mut out)?,
+            FlameForm::Page => page::write(&graph, &style, annotator.as_ref(), workers, &mut out)?,
+            FlameForm::Picture => picture::write(&graph, &style, &mut out)?,
         }
         out.flush()
     }

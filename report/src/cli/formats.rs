@@ -133,6 +133,7 @@ fn table(job: &Job<'_>, flags: &Flags<'_>, is_text: bool) -> Result<Table> {
 
 fn write_text(job: Job<'_>, flags: &Flags<'_>, out: Out<'_>) -> Result<Vec<Diagnostic>> {
     let (table, workers) = (table(&job, flags, true)?, job.run.workers());
+    let job = if flags.table.has_separator() { job } else { job.for_people() };
     let profile = job.profile(Dimensions { skid: true, ..table.dimensions })?;
     text::write(&profile, &table.grouping, &table.style, workers, out).context(CANNOT_WRITE)?;
     Ok(profile.into_warnings())

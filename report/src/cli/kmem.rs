@@ -1,6 +1,6 @@
 //! `perfpipe kmem`.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::parser::ValueSource;
 use clap::{ArgAction, ArgMatches, Args, Command, FromArgMatches, Subcommand, ValueEnum};
 use perfpipe_engine::TimeRanges;
@@ -115,11 +115,8 @@ impl KmemArgs {
                 (_, false) => &["slab"],
             });
         }
-        let span = |time: &TimeRanges| {
-            time.only_span().context("--time takes one range here: START,STOP in seconds")
-        };
         let options = Options {
-            span: self.flags.time.as_ref().map(span).transpose()?,
+            time: perfpipe_tools::only_span(self.flags.time.as_ref())?,
             slab: (*slab || !page).then(|| self.tables("slab", SortKey::FOR_SLAB)).transpose()?,
             page: page.then(|| self.tables("page", SortKey::FOR_PAGES)).transpose()?,
             only_live: self.flags.live,

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
-use perfpipe_common::event_names::{OFF_CPU_SWITCHES, OFF_CPU_TIME};
+use perfpipe_common::event_names::{OFF_CPU_SWITCHES, OFF_CPU_TIME, OFF_CPU_WAKERS, OFF_CPU_WAKEUPS};
 use perfpipe_common::text::printable;
 use perfpipe_common::{EventIndex, Metadata};
 use perfpipe_engine::{Diagnostic, Filter, Input, JoinedEvents, Options, WhyEmpty};
@@ -42,6 +42,9 @@ pub struct LoadArgs {
     /// Only samples that hit a known function
     #[arg(short = 'U', long)]
     hide_unresolved: bool,
+    /// Call each process by its command line, wherever its command's name would be shown
+    #[arg(long)]
+    by_cmdline: bool,
     /// What percentages are shares of, when there are filters
     #[arg(long, default_value = "absolute", ignore_case = true)]
     percentage: Percentage,
@@ -58,6 +61,8 @@ pub struct Job<'a> {
     pub filter: Filter,
     /// False for a part of a sum, which is filtered as a whole.
     pub is_filtered: bool,
+    /// Whether a person will read the names.
+    pub is_for_people: bool,
 }
 
 impl LoadArgs {
@@ -103,7 +108,7 @@ impl LoadArgs {
                 && source.metadata().events.iter().all(|(_, event)| *event.name() != *WALL_CLOCK.as_bytes())),
             "a profile has its events already: pass --wall-clock to the command that makes it"
         );
-        Ok(Job { source, input, run, args: self, filter, is_filtered: true })
+        Ok(Job { source, input, run, args: self, filter, is_filtered: true, is_for_people: false })
     }
 
     pub fn sampled(&self, source: Source) -> Result<Source> {
@@ -111,19 +116,17 @@ impl LoadArgs {
         self.symbols.sampled(engine, false).map(Source::Recording)
     }
 
-    /// The flags that choose among a recording's samples, if any are given.
+    /// The flags that choose among a recording's samples or change them, as they would be typed.
     pub fn variation(&self) -> Vec<String> {
-        let labels = self.labels.iter().map(|(key, value)| format!("{}={}", &**key, &**value));
-        let switches = [(self.hide_unresolved, "-U"), (self.wall_clock, WALL_CLOCK)]
-            .into_iter()
-            .filter(|switch| switch.0);
-        let mut flags: Vec<String> = self
-            .filters
-            .given()
-            .chain(self.event.clone())
-            .chain(labels)
-            .chain(switches.map(|switch| switch.1.to_owned()))
-            .collect();
+        let labels = self.labels.iter().map(|(key, value)| format!("--where {}={}", &**key, &**value));
+        let switches = [
+            (self.hide_unresolved, "-U"),
+            (self.wall_clock, "--wall-clock"),
+            (self.by_cmdline, "--by-cmdline"),
+        ];
+        let switches = switches.into_iter().filter(|switch| switch.0).map(|switch| switch.1.to_owned());
+        let mut flags = self.filters.given();
+        flags.extend(self.event.iter().map(|event| format!("--event {event}")).chain(labels).chain(switches));
         flags.sort();
         flags
     }
@@ -142,9 +145,18 @@ impl Job<'_> {
         self
     }
 
+    /// For a view that a person reads, and so has short names.
+    pub fn for_people(self) -> Self {
+        Job { is_for_people: true, ..self }
+    }
+
     /// For a view whose rows would be wrong without these dimensions. Others show what there is.
     pub fn require(&self, dimensions: Dimensions) -> Result<()> {
-        let Dimensions { lines, thread, cpu, time, cgroup, .. } = dimensions;
+        let Dimensions { lines, thread, command_line, cpu, time, cgroup, .. } = dimensions;
+        ensure!(
+            !command_line || matches!(self.source, Source::Recording(_)),
+            "only a recording has command lines: pass --by-cmdline to the command that reads it, and sort by comm"
+        );
         let needs_more = lines || thread || cpu || time.is_some() || cgroup;
         ensure!(
             !(self.source.is_folded() && needs_more),
@@ -164,15 +176,26 @@ impl Job<'_> {
     }
 
     pub fn profile(self, dimensions: Dimensions) -> Result<Profile> {
-        let Job { source, input, run, args, filter, is_filtered } = self;
-        let dimensions = Dimensions { wall_clock: args.wall_clock, ..dimensions };
+        let Job { source, input, run, args, filter, is_filtered, is_for_people } = self;
+        let needs_lines = args.by_cmdline || (dimensions.command_line && !dimensions.timeline);
+        let command_line = dimensions.command_line || args.by_cmdline;
+        let dimensions = Dimensions { wall_clock: args.wall_clock, command_line, ..dimensions };
         let is_recording = matches!(source, Source::Recording(_));
         let why_empty =
             if is_recording { WhyEmpty::of(&source.metadata().events) } else { WhyEmpty::Unknown };
         let mut profile = source.profile(input, dimensions, &filter, &args.options(run))?;
+        if (is_for_people || args.by_cmdline) && !args.symbols.full_names {
+            profile.shorten_names();
+        }
+        if needs_lines
+            && profile.had_samples()
+            && profile.contexts.iter().all(|context| context.command_line.is_none())
+        {
+            profile.warnings.push("the input has no command lines: record with --cmdline".to_owned().into());
+        }
         if is_filtered {
             let had_samples = profile.had_samples() || filter.narrows_window();
-            profile.filter(&filter);
+            profile.filter(&filter, run.workers());
             if args.is_relative() {
                 profile.recount();
             }
@@ -180,13 +203,23 @@ impl Job<'_> {
                 profile.is_empty().then(|| Diagnostic::empty(had_samples, why_empty, &profile.warnings));
             profile.warnings.extend(emptiness);
         }
+        if args.by_cmdline {
+            profile.contexts.iter_mut().for_each(|context| context.comm = context.command().to_owned());
+        }
         Ok(profile)
     }
 }
 
 /// The name may leave out the modifiers, as `cycles` does of `cycles:ppp`.
 fn choose_event(wanted: &str, metadata: &Metadata, filter: &mut Filter) -> Result<()> {
-    let shown = |name: &str| if name == OFF_CPU_SWITCHES { OFF_CPU_TIME } else { name }.to_owned();
+    let shown = |name: &str| {
+        match name {
+            OFF_CPU_SWITCHES => OFF_CPU_TIME,
+            OFF_CPU_WAKEUPS => OFF_CPU_WAKERS,
+            name => name,
+        }
+        .to_owned()
+    };
     let names: Vec<_> =
         metadata.events.iter().map(|(index, event)| (index, shown(&printable(&event.name())))).collect();
     let wanted: &str = &shown(wanted);
@@ -205,9 +238,14 @@ fn choose_event(wanted: &str, metadata: &Metadata, filter: &mut Filter) -> Resul
     }
     ensure!(
         filter.event.is_some(),
-        "--event {} does not name one event; the recording has {}",
+        "--event {} does not name one event; the recording has {}{}",
         wanted.escape_debug(),
-        Vec::from_iter(names.into_iter().map(|(_, name)| name)).join(", ")
+        Vec::from_iter(names.into_iter().map(|(_, name)| name)).join(", "),
+        if wanted == OFF_CPU_WAKERS {
+            "; for wakers, record with --off-cpu as root, and with tracefs mounted"
+        } else {
+            ""
+        }
     );
     Ok(())
 }

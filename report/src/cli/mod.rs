@@ -19,9 +19,11 @@ mod lock;
 mod portable;
 mod preset;
 mod report;
+mod reshape;
 mod sched;
 mod script;
 mod shared;
+mod stacks;
 mod top;
 mod trace;
 mod unwind;
@@ -85,6 +87,9 @@ commands! {
     #[command(after_help = "Keys: h lists them all, f freezes the picture, z forgets older samples, a annotates, and q quits.")]
     #[command(override_usage = "perfpipe top [OPTIONS] [COMMAND]...", args_override_self = true, infer_long_args = true)]
     Top(top::TopArgs),
+    /// Prints the stack of every thread of a running process, without stopping it
+    #[command(override_usage = "perfpipe stacks [OPTIONS] <PID>...")]
+    Stacks(stacks::StacksArgs),
     /// Shows how long threads waited for a CPU
     #[command(args_override_self = true, infer_long_args = true)]
     Sched(sched::SchedArgs),

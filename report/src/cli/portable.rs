@@ -81,7 +81,15 @@ pub fn add_up(inputs: &[Input], load: &LoadArgs, run: &RunArgs, lines: bool) -> 
             source => {
                 let source = load.sampled(source)?;
                 store(
-                    Job { source, input, run, args: load, filter: Filter::default(), is_filtered: false },
+                    Job {
+                        source,
+                        input,
+                        run,
+                        args: load,
+                        filter: Filter::default(),
+                        is_filtered: false,
+                        is_for_people: false,
+                    },
                     lines,
                 )?
                 .0

@@ -16,6 +16,9 @@ use perfpipe_engine::workers::Workers;
 use perfpipe_engine::{Engine, Filter, Input, Names, Options, TimeRanges};
 use perfpipe_itrace::{Content, Itrace};
 use perfpipe_system::Destination;
+use perfpipe_views::annotate::{Annotator, Syntax};
+
+use super::reshape::ReshapeArgs;
 
 /// More threads than this only get in each other's way.
 const MOST_WORKERS: usize = 1024;
@@ -146,6 +149,9 @@ pub struct SymbolArgs {
     /// Show source files with their whole paths
     #[arg(long)]
     full_source_path: bool,
+    /// Show long names and command lines as they are, and not in short
+    #[arg(long)]
+    pub full_names: bool,
     /// Also show the native frames that only run those of Python, Java, JavaScript or .NET
     #[arg(long)]
     all_frames: bool,
@@ -176,6 +182,7 @@ impl SymbolArgs {
             demangles: !self.no_demangle,
             inlines: !self.no_inline,
             full_source_paths: self.full_source_path,
+            full_names: self.full_names,
             shows_machinery: self.all_frames,
             max_stack: self.max_stack(),
             workers,
@@ -221,19 +228,29 @@ pub struct FilterArgs {
     /// Only these CPUs, such as 0,2-5
     #[arg(short = 'C', long, value_name = "LIST")]
     cpu: Option<String>,
-    /// Only these times: START,STOP in seconds, or shares such as 10%/2 or 0%-10%,30%-40%
+    /// Only these times: from the start as in 2s,2.5s, in the seconds that script shows, or shares such as 10%/2 or 0%-10%,30%-40%
     #[arg(long, value_name = "RANGES")]
     time: Option<TimeRanges>,
+    #[command(flatten)]
+    reshape: ReshapeArgs,
 }
 
 impl FilterArgs {
-    /// Those that are given, as text.
-    pub fn given(&self) -> impl Iterator<Item = String> {
-        let FilterArgs { comms, pid, tid, dsos, symbols, cpu, time } = self;
-        let is_given = !(comms.is_empty() && dsos.is_empty() && symbols.is_empty() && !self.needs_samples());
-        is_given
-            .then(|| format!("{comms:?} {pid:?} {tid:?} {dsos:?} {symbols:?} {cpu:?} {time:?}"))
-            .into_iter()
+    /// Those that are given, as they would be typed.
+    pub fn given(&self) -> Vec<String> {
+        let FilterArgs { comms, pid, tid, dsos, symbols, cpu, time, reshape } = self;
+        let numbers = |ids: &[i32]| Vec::from_iter(ids.iter().map(i32::to_string)).join(",");
+        let values = [
+            ("--comms", comms.join(",")),
+            ("--pid", numbers(pid)),
+            ("--tid", numbers(tid)),
+            ("--dsos", dsos.join(",")),
+            ("--symbols", symbols.join(",")),
+            ("--cpu", cpu.clone().unwrap_or_default()),
+            ("--time", time.clone().unwrap_or_default().to_string()),
+        ];
+        let given = values.into_iter().filter(|(_, value)| !value.is_empty());
+        given.map(|(flag, value)| format!("{flag} {value}")).chain(reshape.given()).collect()
     }
 
     /// Whether one is about what a sum of samples no longer has.
@@ -262,7 +279,24 @@ impl FilterArgs {
             tids: self.tid.iter().copied().map(Tid).collect(),
             dsos: Names::gather(&self.dsos)?,
             symbols: Names::gather(&self.symbols)?,
+            reshape: self.reshape.reshape()?,
             ..Filter::default()
         })
+    }
+}
+
+#[derive(Args, Clone, Debug)]
+pub struct SourceArgs {
+    /// Look for source files beneath this folder
+    #[arg(long, value_name = "DIR")]
+    prefix: Option<PathBuf>,
+    /// First drop this many folders from the start of their paths
+    #[arg(long, value_name = "N", requires = "prefix")]
+    prefix_strip: Option<usize>,
+}
+
+impl SourceArgs {
+    pub fn annotator(&self, syntax: Syntax) -> Annotator {
+        Annotator::new(syntax, self.prefix.clone(), self.prefix_strip.unwrap_or(0))
     }
 }

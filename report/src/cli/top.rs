@@ -25,6 +25,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::browse::BrowseArgs;
+use super::reshape::ReshapeArgs;
 use super::shared::SymbolArgs;
 
 /// A table that is printed again and again should fit on a screen.
@@ -55,6 +56,8 @@ pub struct TopArgs {
     /// Only samples that hit these functions
     #[arg(long, value_name = "NAME,…", value_delimiter = ',', help_heading = "Filters")]
     symbols: Vec<String>,
+    #[command(flatten)]
+    reshape: ReshapeArgs,
     #[command(flatten)]
     sampling: SamplingArgs,
     #[command(flatten)]
@@ -182,6 +185,7 @@ impl TopArgs {
             comms: Names::gather(&self.comms)?,
             dsos: Names::gather(&self.dsos)?,
             symbols: Names::gather(&self.symbols)?,
+            reshape: self.reshape.reshape()?,
             ..Filter::default()
         };
         let mut arguments = self.sampling.for_recorder(&self.command);

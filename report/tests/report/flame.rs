@@ -2,6 +2,9 @@
 
 use std::fs;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use flate2::read::ZlibDecoder;
 use perfpipe_common::ByteOrder;
 use regex::Regex;
 use serde_json::Value;
@@ -32,7 +35,8 @@ fn find<'a>(boxes: &'a [Drawn], name: &str) -> &'a Drawn {
 
 fn description(page: &str) -> Value {
     let (_, rest) = page.split_once(r#"id="description">"#).unwrap();
-    serde_json::from_str(rest.split_once("</script>").unwrap().0).unwrap()
+    let packed = STANDARD.decode(rest.split_once("</script>").unwrap().0).unwrap();
+    serde_json::from_reader(ZlibDecoder::new(&packed[..])).unwrap()
 }
 
 /// `main` calls `parse` for three samples, one of them in the kernel, and `eval` for one.
@@ -94,8 +98,8 @@ fn the_page_has_every_event_and_the_picture_the_busiest() {
     scene.exec(1, "app").sample(1, &[at(PROGRAM, 0)]).event = 1;
     scene.sample(1, &[at(PROGRAM, 1)]).sample(1, &[at(PROGRAM, 1)]);
     let page = description(&scene.show("--format html"));
-    let is_time: Vec<_> = page["events"].as_array().unwrap().iter().map(|event| &event["isTime"]).collect();
-    assert_eq!(is_time, [true, false]);
+    let quantities = page["events"].as_array().unwrap().iter().map(|event| &event["quantity"]);
+    assert_eq!(Vec::from_iter(quantities), ["time", "count"]);
     assert_eq!(page["firstEvent"], 1);
     assert!(scene.show("--format svg").contains("page-faults: 2 samples, 20 events."));
     assert!(scene.show("--format svg --event cpu-clock").contains("cpu-clock: 1 sample, 10 ns."));

@@ -106,7 +106,7 @@ fn sleeping_preemption_and_running_add_up_to_the_wall_clock() {
     assert_eq!((all, &*warnings), (["app;main;eval 10", waits[0], waits[1]].map(String::from).into(), ""));
 
     let json = scene.show("--wall-clock --format json --no-children -s dso,sym");
-    let expected = r#"{"events":[{"name":"wall-clock","samples":3,"period":115000000,"lost":0,"rows":[{"dso":"[off-cpu]","sym":"[sleeping]","samples":1,"period":100000000}"#;
+    let expected = r#"{"events":[{"name":"wall-clock","samples":3,"period":115000000,"lost":0,"rows":[{"dso":"app","sym":"parse","samples":1,"period":100000000}"#;
     assert!(json.starts_with(expected), "{json}");
     let by_host = scene.show("--event offcpu-time --format json --no-children -s host");
     assert!(by_host.contains(r#""rows":[{"host":"scene","#) && !by_host.contains("N/A"), "{by_host}");

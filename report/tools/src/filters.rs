@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use perfpipe_common::Cpu;
 use perfpipe_common::text::parse_cpu_list;
-use perfpipe_engine::{TimeRanges, TimeSpan};
+use perfpipe_engine::TimeRanges;
 
 /// The value of `-C`. An empty list admits all.
 #[derive(Debug, Default)]
@@ -23,7 +23,7 @@ impl Cpus {
 }
 
 /// The value of `--time`, for a tool that takes only one range.
-pub fn only_span(time: Option<&TimeRanges>) -> Result<TimeSpan> {
-    let span = time.map_or(Some(TimeSpan::ALL), TimeRanges::only_span);
-    span.context("--time takes one range here: write START,STOP in seconds")
+pub fn only_span(time: Option<&TimeRanges>) -> Result<TimeRanges> {
+    let time = Some(time.cloned().unwrap_or_default()).filter(TimeRanges::is_one_span);
+    time.context("--time takes one range here: write START,STOP in seconds, or from the start as in 2s,2.5s")
 }

@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 
 use perfpipe_common::abi::CpuMode;
-use perfpipe_common::{Metadata, VirtAddr};
+use perfpipe_common::{Metadata, Timestamp, VirtAddr};
 use perfpipe_engine::model::{MachineId, Model, Moment, SpaceId, ThreadName};
-use perfpipe_engine::{Catalog, CodeAddress, Frame, Library, Place, Scene, StackId};
+use perfpipe_engine::{Catalog, CodeAddress, Frame, Library, Place, Scene, StackId, TimeRanges, TimeSpan};
 
 /// All that is known of the recording so far.
 #[derive(Clone, Copy)]
@@ -32,6 +32,11 @@ pub struct Site<'a> {
 impl<'a> Names<'a> {
     pub(crate) fn thread(&self, name: ThreadName) -> Cow<'a, str> {
         self.model.name(name)
+    }
+
+    /// The times that `--time` stands for in this recording.
+    pub(crate) fn span(&self, time: &TimeRanges) -> TimeSpan {
+        time.only_span(self.scene.map_or(Timestamp(0), |scene| scene.index.start()))
     }
 
     pub(crate) fn kernel_at(&self, moment: Moment) -> SpaceId {

@@ -30,6 +30,11 @@ pub trait Code {
     /// Asked only around code that has no table, and then of any word on the stack.
     fn call_before(&mut self, address: VirtAddr) -> CallSite;
 
+    /// How far the frame pointer is above the stack pointer there, if the function's instructions show that.
+    fn frame_size(&mut self, _address: VirtAddr, _is_return: bool) -> Option<u64> {
+        None
+    }
+
     /// Whether the process has a JIT whose code may save the frame pointer without setting it, as HotSpot's does.
     fn has_careless_jit(&mut self) -> bool {
         false

@@ -14,6 +14,8 @@ use crate::{Frame, Rule, Stack};
 /// What lies beyond the copy of one stack.
 #[derive(Debug, Default)]
 pub struct OuterFrames<'a> {
+    /// All of the stack, to take the place of the copy, if the thread stood still while it was read.
+    pub whole: Option<&'a [u8]>,
     known: SmallVec<[Stack<'a>; 2]>,
     is_at_anchor: bool,
     /// The outermost return address that a somewhat deeper sample would still have in its copy.

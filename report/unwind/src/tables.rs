@@ -118,6 +118,14 @@ impl FrameTables {
         }
     }
 
+    /// As [`Code::frame_size`](crate::Code::frame_size).
+    pub fn frame_size(&self, image: &Image, address: LinkAddr, is_return: bool) -> Option<u64> {
+        let function = self.function(LinkAddr(address.0.checked_sub(is_return.into())?))?;
+        let program =
+            Program { image, architecture: self.architecture, described: &|_| None, callees: &self.callees };
+        program.frame_size(function.start, address, is_return)
+    }
+
     /// What comes before `address`, if that is to be returned to.
     pub fn call_before(&self, image: &Image, address: LinkAddr, scratch: &mut Scratch) -> CallSite {
         match call_before(image, address, self.architecture) {

@@ -82,6 +82,9 @@ pub(crate) fn walk<'a>(
     let mut address = frame.program_counter();
     let (mut guessed, mut stack_is_known) = (false, true);
     for _ in 0..MOST_FRAMES {
+        if frame.get(pointer) == Err(Failure::Unknown) && stack_is_known {
+            recover_frame_pointer(&mut frame, (address, is_return), code);
+        }
         let mut found = code.find(address, is_return);
         if is_return && matches!(found, Found::Unmapped) {
             let Some(plain) = doubt::mapped(address, architecture, code) else {
@@ -183,6 +186,16 @@ pub(crate) fn walk<'a>(
         (address, is_return) = (next, kind == Kind::Call);
     }
     End::Astray
+}
+
+/// Of a thread that sleeps, only the stack pointer is known until some frame has saved the frame pointer.
+#[cold]
+fn recover_frame_pointer(frame: &mut Frame, (address, is_return): (VirtAddr, bool), code: &mut impl Code) {
+    let pointer = frame.architecture.frame_pointer();
+    let is_needed = matches!(code.find(address, is_return), Found::Rule(Rule { cfa: Cfa::Offset(base, _), .. }) if *base == pointer);
+    if let Some(size) = is_needed.then(|| code.frame_size(address, is_return)).flatten() {
+        frame.set(pointer, Ok(frame.stack_pointer().0.wrapping_add(size)));
+    }
 }
 
 fn is_plausible(record: u64, stack_pointer: VirtAddr, architecture: Architecture) -> bool {

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use perfpipe_common::abi::CpuMode;
 use perfpipe_common::{EventIndex, Timestamp};
 use perfpipe_engine::Frame;
+use perfpipe_profile::off_cpu::OFF_CPU_MODULE;
 use perfpipe_profile::{Context, Dimensions, Profile, TracepointKey};
 
 /// Each column's name, heading and content. As in perf, a name may be cut short, and the first that fits is taken.
@@ -31,6 +32,9 @@ const COLUMNS: &[Entry] = {
             .numbered(),
         Entry::new("tid", "    Tid:Command", Of(thread)).of_threads(),
         Entry::new("tgid", "   Tgid:Command", Of(process)).of_threads(),
+        Entry::new("cmdline", "Command Line", Of(|context, _| context.command().into()))
+            .needing(|needs| needs.command_line = true),
+        Entry::new("cause", "Cause", Other(Part::Wait)).needing(|needs| needs.callchain = true),
         Entry::new("overhead", "Overhead", Sum(Measure::Overhead)),
         Entry::new("overhead_children", "Children", Sum(Measure::Children)),
         Entry::new("overhead_sys", "sys", Sum(Measure::OverheadIn(CpuMode::Kernel))),
@@ -100,6 +104,8 @@ enum Part {
     Name,
     Line,
     File,
+    /// The cause that it names, if it is that of a wait.
+    Wait,
 }
 
 impl Entry {
@@ -347,10 +353,13 @@ impl Key {
             Some(frame @ Frame { line: Some(_), .. }) if self.part() == Some(Part::Line) => {
                 profile.source_line(frame).unwrap_or_default().into()
             }
-            Some(frame @ Frame { function: Some(name), .. }) if frame.is_inlined() => {
-                format!("{name} (inlined)").into()
+            Some(frame) if self.part() == Some(Part::Wait) => {
+                frame.shown().filter(|_| profile.module_name(frame) == OFF_CPU_MODULE).unwrap_or(NONE).into()
             }
-            Some(Frame { function: Some(name), .. }) => name.into(),
+            Some(frame @ Frame { function: Some(name), .. }) => match frame.shown().unwrap_or(name) {
+                name if frame.is_inlined() => format!("{name} (inlined)").into(),
+                name => name.into(),
+            },
             Some(Frame { address: 0, .. }) => "0000000000000000".into(),
             Some(Frame { address, .. }) => {
                 let mut text = *b"0x0000000000000000";

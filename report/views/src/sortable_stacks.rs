@@ -3,9 +3,8 @@
 use std::cmp::Ordering;
 use std::ops::Range;
 
-use perfpipe_engine::FrameId;
 use perfpipe_engine::workers::Workers;
-use perfpipe_profile::{Bucket, Profile, Stack, Weight};
+use perfpipe_profile::{Bucket, Profile, Spell, Stack, Weight};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Row<'a, O> {
@@ -13,49 +12,61 @@ pub struct Row<'a, O> {
     /// What sets apart stacks that have the same numbers.
     pub origin: O,
     pub weight: Weight,
+    pub spells: &'a [Spell],
 }
 
 /// The stacks of one bucket.
 pub struct Part<O> {
     numbers: Vec<u32>,
-    rows: Vec<(Range<usize>, O, Weight)>,
+    spells: Vec<Spell>,
+    rows: Vec<([Range<usize>; 2], O, Weight)>,
 }
 
 impl<O: Send> Part<O> {
-    /// One for each bucket. `spell` is given each stack with its [`frames`].
+    pub fn new() -> Self {
+        Part { numbers: Vec::new(), spells: Vec::new(), rows: Vec::new() }
+    }
+
+    /// One for each bucket. `spell` is given each stack with its bucket.
     pub fn all(
         profile: &Profile,
         workers: Workers,
-        spell: impl Fn(&mut Self, &Stack, &[FrameId]) + Sync,
+        spell: impl Fn(&mut Self, &Stack, &Bucket) + Sync,
     ) -> Vec<Self> {
         workers.map(&profile.buckets, |bucket| {
-            let mut part = Part { numbers: Vec::new(), rows: Vec::new() };
-            bucket.stacks.iter().for_each(|stack| spell(&mut part, stack, frames(bucket, stack)));
+            let mut part = Part::new();
+            bucket.stacks.iter().for_each(|stack| spell(&mut part, stack, bucket));
             part
         })
     }
 
-    pub fn push(&mut self, numbers: impl Iterator<Item = u32>, origin: O, weight: Weight) {
-        let start = self.numbers.len();
+    pub fn push(
+        &mut self,
+        numbers: impl Iterator<Item = u32>,
+        origin: O,
+        weight: Weight,
+        spells: impl IntoIterator<Item = Spell>,
+    ) {
+        let starts = (self.numbers.len(), self.spells.len());
         self.numbers.extend(numbers);
-        self.rows.push((start..self.numbers.len(), origin, weight));
+        self.spells.extend(spells);
+        self.rows.push(([starts.0..self.numbers.len(), starts.1..self.spells.len()], origin, weight));
     }
-}
-
-/// The callchain, or else only the leaf.
-#[inline]
-pub fn frames<'a>(bucket: &'a Bucket, stack: &'a Stack) -> &'a [FrameId] {
-    Some(bucket.chain(stack)).filter(|chain| !chain.is_empty()).unwrap_or(std::slice::from_ref(&stack.leaf))
 }
 
 /// In no particular order, and some may be alike.
 pub fn rows<O: Copy>(parts: &[Part<O>]) -> impl Iterator<Item = Row<'_, O>> {
-    parts.iter().flat_map(|Part { numbers, rows }| {
-        rows.iter().map(|&(ref span, origin, weight)| Row { numbers: &numbers[span.clone()], origin, weight })
+    parts.iter().flat_map(|Part { numbers, spells, rows }| {
+        rows.iter().map(|&([ref own, ref times], origin, weight)| Row {
+            numbers: &numbers[own.clone()],
+            origin,
+            weight,
+            spells: &spells[times.clone()],
+        })
     })
 }
 
-/// Sorted, with those that are alike added up.
+/// Sorted, with the weights of those that are alike added up.
 pub fn merged<O: Copy + Eq + Send>(
     parts: &[Part<O>],
     workers: Workers,

@@ -296,6 +296,11 @@ impl TableArgs {
         Ok(Table { dimensions, grouping, style })
     }
 
+    /// Whether the table is for a program to read.
+    pub fn has_separator(&self) -> bool {
+        self.field_separator.is_some()
+    }
+
     /// Whether a key or the call graphs are about lines of source.
     pub fn needs_lines(&self) -> bool {
         self.known_keys().any(Key::is_source) || self.call_graph.is_some_and(|graph| graph.by_line)

@@ -2,31 +2,6 @@
 
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-/// The last two parts of a C++ or Rust path, without generic arguments. `None` if that is no shorter.
-pub(crate) fn short_name(name: &str) -> Option<String> {
-    // The brackets of `operator<` have no partners.
-    if !name.contains("::") || name.contains("::operator") {
-        return None;
-    }
-    let (mut plain, mut depth, mut previous) = (String::new(), 0_u32, ' ');
-    // Of `<Type as Trait>::method`, the type says more.
-    let path = name.strip_prefix('<').unwrap_or(name);
-    for (at, character) in path.char_indices() {
-        match character {
-            '<' | '(' => depth += 1,
-            '>' if previous == '-' => {}
-            '>' | ')' => depth = depth.saturating_sub(1),
-            ' ' if depth == 0 && path[at..].starts_with(" as ") => depth = 1,
-            _ if depth == 0 => plain.push(character),
-            _ => {}
-        }
-        previous = character;
-    }
-    let parts: Vec<&str> = plain.split("::").filter(|part| !part.is_empty()).collect();
-    let short = parts[parts.len().saturating_sub(2)..].join("::");
-    (!short.is_empty() && short != name).then_some(short)
-}
-
 /// At most `columns` wide, with a mark if it was cut.
 pub fn shortened(text: &str, columns: usize) -> String {
     if text.width() <= columns {
@@ -68,23 +43,11 @@ pub(crate) fn time(nanoseconds: u64) -> String {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::short_name;
-
-    #[test]
-    fn a_short_name_keeps_the_type_and_the_method() {
-        for (name, short) in [
-            ("std::collections::HashMap<K, alloc::Vec<V>>::insert", Some("HashMap::insert")),
-            ("<alloc::vec::Vec<T> as core::ops::Drop>::drop", Some("Vec::drop")),
-            ("a::call::<fn() -> b::C>", Some("a::call")),
-            ("(anonymous namespace)::run", Some("run")),
-            ("a::b::operator<", None),
-            ("a::b", None),
-            ("::", None),
-            ("main", None),
-        ] {
-            assert_eq!(short_name(name).as_deref(), short, "{name}");
-        }
+/// In the units of 1,024.
+pub(crate) fn size(bytes: u64) -> String {
+    let units = [(1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB")];
+    match units.into_iter().find(|(scale, _)| bytes >= *scale) {
+        Some((scale, unit)) => format!("{:.2} {unit}", bytes as f64 / scale as f64),
+        None => counted(bytes, "byte"),
     }
 }

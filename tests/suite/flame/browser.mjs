@@ -1,159 +1,111 @@
-// Drives one tab of headless Chromium through the DevTools protocol, on a pair of pipes.
+// One tab of a headless Chromium or Firefox. NODE_PATH must lead to puppeteer-core.
 
-import { spawn } from "node:child_process";
-import { once } from "node:events";
+import { execFileSync } from "node:child_process";
+import { createRequire } from "node:module";
 import { resolve } from "node:path";
 import { pathToFileURL } from "node:url";
 
-const FLAGS = [
-  "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
-  "--disable-component-update", "--disable-sync", "--disable-dev-shm-usage", "--remote-debugging-pipe",
-  "--user-data-dir=chromium", ...(process.getuid?.() === 0 ? ["--no-sandbox"] : []),
-];
-const KEY_CODES = new Map([
-  ["Backspace", 8], ["Tab", 9], ["Enter", 13], ["Escape", 27],
-  ["ArrowLeft", 37], ["ArrowUp", 38], ["ArrowRight", 39], ["ArrowDown", 40],
-]);
-const COMPLAINTS = ["Runtime.exceptionThrown", "Runtime.consoleAPICalled", "Log.entryAdded", "Page.javascriptDialogOpening"];
+const puppeteer = createRequire(import.meta.url)("puppeteer-core");
 
 export class Browser {
-  /** @param {string} program */
-  constructor(program) {
-    this.child = spawn(program, FLAGS, { stdio: ["ignore", "ignore", "inherit", "pipe", "pipe"] });
-    this.input = /** @type {import("node:stream").Writable} */ (this.child.stdio[3]);
-    /** @type {Map<number | string, (message: any) => void>} By the id of a command, or the name of an event. */
-    this.waiting = new Map();
-    this.lastId = 0;
-    /** @type {string | undefined} */
-    this.session = undefined;
+  /** @param {"chromium" | "firefox-esr"} program */
+  static async launch(program) {
+    const executablePath = execFileSync("which", [program], { encoding: "utf8" }).trim();
+    const args = ["--disable-gpu", "--disable-quic", ...(process.getuid() === 0 ? ["--no-sandbox"] : [])];
+    const kind = program === "chromium" ? { browser: "chrome", pipe: true, args } : { browser: "firefox" };
+    const browser = await puppeteer.launch({ executablePath, timeout: 120_000, ...kind });
+    const made = new Browser(browser, await browser.newPage());
+    await made.resize(1200, 800, 1);
+    return made;
+  }
+
+  constructor(browser, page) {
+    this.browser = browser;
+    this.page = page;
     this.address = "";
-    /** @type {string[]} Whatever pages have logged, thrown or asked the network for. */
+    /** Whatever pages have logged, thrown or asked the network for. */
     this.complaints = [];
-    let rest = "";
-    /** @type {import("node:stream").Readable} */ (this.child.stdio[4]).setEncoding("utf8").on("data", (text) => {
-      const messages = (rest + text).split("\0");
-      rest = messages.pop() ?? "";
-      for (const message of messages) this.receive(JSON.parse(message));
+    page.setDefaultTimeout(120_000);
+    page.on("console", (message) => this.complaints.push(message.text()));
+    page.on("pageerror", (error) => this.complaints.push(String(error.stack ?? error)));
+    page.on("dialog", (dialog) => this.complaints.push(dialog.message()) && dialog.dismiss());
+    page.on("request", (request) => {
+      const address = request.url().split("#")[0];
+      // Firefox draws the marker of a <details> with a font of its own, which it loads from such an address.
+      if (address !== this.address && address !== "about:blank" && !address.startsWith("data:")) this.complaints.push(request.url());
     });
   }
 
-  /** @param {string} program */
-  static async launch(program) {
-    const browser = new Browser(program);
-    const { targetId } = await browser.send("Target.createTarget", { url: "about:blank" });
-    browser.session = (await browser.send("Target.attachToTarget", { targetId, flatten: true })).sessionId;
-    for (const domain of ["Page", "Runtime", "Log", "Network"]) await browser.send(`${domain}.enable`);
-    await browser.send("Emulation.setFocusEmulationEnabled", { enabled: true });
-    await browser.resize(1200, 800, 1);
-    return browser;
+  evaluate(expression) {
+    return this.page.evaluate(expression);
   }
 
-  /** @param {{id?: number, method: string, params: any}} message */
-  receive(message) {
-    const { id, method, params } = message;
-    const isRequest = method === "Network.requestWillBeSent" && ![this.address, "data:,"].includes(params.request.url);
-    if (isRequest || COMPLAINTS.includes(method)) this.complaints.push(JSON.stringify(message));
-    this.waiting.get(id ?? method)?.(message);
-    this.waiting.delete(id ?? method);
-  }
-
-  /**
-   * @param {string} method
-   * @param {object} params
-   * @returns {Promise<any>}
-   */
-  async send(method, params = {}) {
-    const id = ++this.lastId, answer = new Promise((done) => this.waiting.set(id, done));
-    this.input.write(`${JSON.stringify({ id, method, params, sessionId: this.session })}\0`);
-    const { error, result } = await answer;
-    if (error) throw new Error(`${method}: ${error.message}`);
-    return result;
-  }
-
-  /** @param {string} expression */
-  async evaluate(expression) {
-    const { result, exceptionDetails } = await this.send("Runtime.evaluate", { expression, awaitPromise: true, returnByValue: true });
-    if (exceptionDetails) throw new Error(`${expression}: ${result.description}`);
-    return result.value;
-  }
-
-  /** @param {string} condition */
   async until(condition) {
-    await this.evaluate(`new Promise((done) => { const poll = () => (${condition}) ? done() : setTimeout(poll, 5); poll(); })`);
+    await this.page.waitForFunction(condition, { polling: 5 });
   }
 
-  /** @param {string} file */
-  async open(file) {
-    const loaded = new Promise((done) => this.waiting.set("Page.loadEventFired", done));
-    this.address = pathToFileURL(resolve(file)).href;
-    await this.send("Page.navigate", { url: this.address });
-    await loaded;
-    await this.until(`document.body.getAttribute("aria-busy") === "false"`);
+  /** Waits until the page has been drawn. */
+  async settle() {
+    await this.until(`document.body?.getAttribute("aria-busy") === "false"`);
     await this.evaluate("new Promise((done) => requestAnimationFrame(() => setTimeout(done)))");
   }
 
-  /**
-   * @param {number} width
-   * @param {number} height
-   * @param {number} deviceScaleFactor
-   */
+  async open(file, hash = "") {
+    this.address = pathToFileURL(resolve(file)).href;
+    await this.page.goto("about:blank");
+    await this.page.goto(this.address + hash);
+    await this.settle();
+  }
+
   async resize(width, height, deviceScaleFactor) {
-    await this.send("Emulation.setDeviceMetricsOverride", { width, height, deviceScaleFactor, mobile: false });
+    await this.page.setViewport({ width, height, deviceScaleFactor });
   }
 
-  /**
-   * The text that a user sees in an element.
-   * @param {string} selector
-   * @returns {Promise<string>}
-   */
+  /** The text that a user sees in an element. */
   text(selector) {
-    return this.evaluate(`((found) => found.checkVisibility() ? found.innerText : "")(document.querySelector(${JSON.stringify(selector)}))`);
+    return this.page.$eval(selector, (found) => (found.checkVisibility() ? found.innerText : ""));
   }
 
-  /**
-   * @param {string} selector
-   * @returns {Promise<{left: number, top: number, bottom: number, width: number, height: number}>}
-   */
   bounds(selector) {
-    return this.evaluate(`document.querySelector(${JSON.stringify(selector)}).getBoundingClientRect().toJSON()`);
+    return this.page.$eval(selector, (found) => found.getBoundingClientRect().toJSON());
   }
 
-  /** @param {{x: number, y: number}} point */
-  async hover(point) {
-    await this.send("Input.dispatchMouseEvent", { type: "mouseMoved", ...point });
+  async hover({ x, y }) {
+    await this.page.mouse.move(x, y);
   }
 
-  /** @param {{x: number, y: number}} point */
-  async clickAt(point) {
-    for (const type of ["mousePressed", "mouseReleased"]) {
-      await this.send("Input.dispatchMouseEvent", { type, button: "left", clickCount: 1, ...point });
-    }
+  async clickAt({ x, y }) {
+    await this.page.mouse.click(x, y);
   }
 
-  /** @param {string} selector */
   async click(selector) {
-    const { left, top, width, height } = await this.bounds(selector);
-    await this.clickAt({ x: left + width / 2, y: top + height / 2 });
+    await this.page.click(selector);
   }
 
-  /** @param {string[]} keys */
+  /** Over the first track of the timeline, between two shares of its width. */
+  async drag(from, to) {
+    const { left, top, width } = await this.bounds("#activity"), { mouse } = this.page;
+    await mouse.move(left + from * width, top + 9);
+    await mouse.down();
+    await mouse.move(left + to * width, top + 9);
+    await mouse.up();
+  }
+
+  async holding(key, action) {
+    await this.page.keyboard.down(key);
+    await action();
+    await this.page.keyboard.up(key);
+  }
+
   async press(...keys) {
-    for (const key of keys) {
-      const text = key === "Enter" ? "\r" : key.length === 1 ? key : undefined;
-      const facts = { key, windowsVirtualKeyCode: KEY_CODES.get(key) };
-      await this.send("Input.dispatchKeyEvent", { type: "keyDown", text, ...facts });
-      await this.send("Input.dispatchKeyEvent", { type: "keyUp", ...facts });
-    }
+    for (const key of keys) await this.page.keyboard.press(key);
   }
 
-  /** @param {string} text */
   async type(text) {
-    await this.send("Input.insertText", { text });
+    await this.page.keyboard.type(text);
   }
 
-  /** Chromium ends when its pipe does. */
   async close() {
-    this.input.end();
-    await once(this.child, "exit");
+    await this.browser.close();
   }
 }

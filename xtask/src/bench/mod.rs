@@ -9,9 +9,11 @@ mod endurance;
 mod firefox;
 mod fleet;
 mod flood;
+mod heap;
 mod job;
 mod languages;
 mod lengthen;
+mod page;
 mod rows;
 mod scaling;
 mod sched;
@@ -32,7 +34,9 @@ use stopwatch::Cost;
 type Table = fn(&Arena, u32) -> Result<()>;
 
 /// The rows that print a table of their own.
-const TABLES: [(&str, Table); 6] = [
+const TABLES: [(&str, Table); 8] = [
+    (page::NAME, page::measure),
+    (heap::NAME, heap::measure),
     (slowdown::NAME, slowdown::measure),
     (languages::NAME, languages::measure),
     (endurance::NAME, endurance::measure),

@@ -35,7 +35,7 @@ pub fn prepare(matrix: Matrix) -> Result<Vec<(&'static str, PathBuf)>> {
 
 fn fetch(matrix: Matrix) -> Result<Vec<(&'static str, PathBuf)>> {
     let mut variables = vec![
-        ("PERFPIPE_CHROMIUM", web::CHROMIUM.program.into()),
+        ("PERFPIPE_NODE_MODULES", web::install_modules()?),
         ("PERFPIPE_CLUSTER", tools::cluster()?),
         ("PERFPIPE_SAMPLY", tools::samply(Build::Quick)?),
     ];

@@ -35,12 +35,12 @@ fn circles_of(root: &Path, first_file: &Path) -> Result<Vec<String>> {
     Ok(circles.iter().map(|circle| format!("In the crate of {}, {circle}", first_file.display())).collect())
 }
 
-/// The first file of each crate.
+/// The first file of each crate. A build script has no modules of its own.
 fn crates(root: &Path) -> Result<Vec<PathBuf>> {
     let mut cargo = workspace::cargo("metadata --no-deps --format-version 1 --manifest-path");
     let metadata: Value = serde_json::from_str(&cargo.arg(root.join("Cargo.toml")).read()?)?;
     let packages = metadata["packages"].as_array().context("cargo names no packages")?;
     let targets = packages.iter().filter_map(|package| package["targets"].as_array()).flatten();
-    let judged = targets.filter(|target| target["kind"][0] != "test");
+    let judged = targets.filter(|target| target["kind"][0] != "test" && target["kind"][0] != "custom-build");
     judged.map(|target| Ok(target["src_path"].as_str().context("a crate has no source")?.into())).collect()
 }

@@ -95,7 +95,9 @@ impl Setup<'_> {
         // A tracepoint needs just that, because one occurrence can count for many, such as nanoseconds.
         attr.sample_type.set(
             SampleFormat::PERIOD,
-            pace.is_frequency || (sampler.is_tracepoint_or_probe() && pace.value == 1),
+            pace.is_frequency
+                || spec.is_made_by_recorder()
+                || (sampler.is_tracepoint_or_probe() && pace.value == 1),
         );
         if sampler.has('S') {
             attr.sample_type |= SampleFormat::READ;

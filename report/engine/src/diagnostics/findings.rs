@@ -94,7 +94,8 @@ impl Index {
             event: (!events[event].attr.is_dummy()).then(|| printable(&events[event].name()).into_owned()),
             is_tracepoint: events[event].attr.kind == event_type::TRACEPOINT,
         });
-        self.flaws().into_iter().chain(losses).collect()
+        let caveats = self.model.caveats().iter().cloned().map(Diagnostic::Remark);
+        self.flaws().into_iter().chain(losses).chain(caveats).collect()
     }
 }
 

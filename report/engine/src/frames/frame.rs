@@ -38,6 +38,10 @@ pub struct Frame {
     pub module: Option<ModuleId>,
     /// `None` if no symbol covers it.
     pub function: Option<String>,
+    /// For a function of C++, its symbol, which has the parameters that tell overloads apart.
+    pub symbol: Option<Box<[u8]>>,
+    /// What a person is shown in place of the function's name, once a profile's names have been shortened.
+    pub label: Option<Box<str>>,
     /// The function's start, which tells apart those of one name; without a function, the address.
     pub address: u64,
     /// The privilege level that it ran at.
@@ -73,7 +77,23 @@ pub struct Detail {
 impl Frame {
     /// A frame with only a name, as far as its module does not give it more.
     pub fn named(kind: FrameKind, module: Option<ModuleId>, name: String) -> Frame {
-        Frame { kind, module, function: Some(name), address: 0, mode: CpuMode::User, line: None, exact: None }
+        Frame {
+            kind,
+            module,
+            function: Some(name),
+            symbol: None,
+            label: None,
+            address: 0,
+            mode: CpuMode::User,
+            line: None,
+            exact: None,
+        }
+    }
+
+    /// Its label, or else its function's name.
+    #[inline]
+    pub fn shown(&self) -> Option<&str> {
+        self.label.as_deref().or(self.function.as_deref())
     }
 
     /// Whether the compiler copied it into its caller.
@@ -133,6 +153,8 @@ impl Frame {
             kind,
             module: place.binary.map(|binary| ModuleId(binary.0)),
             function,
+            symbol: place.binary.zip(symbol).and_then(|(binary, symbol)| library.cpp_symbol(binary, symbol)),
+            label: None,
             address: symbol.map_or(place.offset.0, |symbol| symbol.start.0),
             mode: place.mode,
             line: None,

@@ -86,7 +86,7 @@ impl FrameTable {
         }))
     }
 
-    fn get(&self, id: FrameId) -> Frame {
+    pub fn get(&self, id: FrameId) -> Frame {
         lock(&self.frames).values()[id.0 as usize].clone()
     }
 

@@ -157,6 +157,11 @@ impl Index {
         Ok(index)
     }
 
+    /// The time of the first sample, from which `--time` can count.
+    pub fn start(&self) -> Timestamp {
+        self.tally.sample_times.first
+    }
+
     fn learn_build_ids(&mut self) {
         self.metadata.features.build_ids().for_each(|entry| self.model.add_build_id(entry));
     }

@@ -34,6 +34,7 @@ impl Model {
             spaces.change_each(|old| ProcessSpace {
                 current: copier.copy(old.current),
                 before_exec: copier.copy(old.before_exec),
+                ..old
             });
         }
         for machine in self.machines.values_mut() {
@@ -54,5 +55,42 @@ impl Model {
     /// It changes when the ids of address spaces do, so that what was cached by those is void.
     pub(crate) fn numbering(&self) -> u32 {
         self.forgetting.count
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use perfpipe_common::abi::CpuMode;
+    use perfpipe_common::records::Mmap;
+    use perfpipe_common::{EventTable, Pid, VirtAddr};
+
+    use super::*;
+    use crate::model::{MachineId, Moment};
+
+    #[test]
+    fn maps_that_come_and_go_leave_nothing_behind() {
+        let (mut model, pid) = (Model::of_running_processes(), Pid(std::process::id() as i32));
+        let at = |turn: u64| Moment::end_of(Timestamp(turn));
+        let start = |turn: u64| VirtAddr((1 + turn % 200) << 20);
+        for turn in 1..=50_000 {
+            let (mode, tid, length) = (CpuMode::User, pid.main_thread(), 4096 * (1 + turn % 3));
+            let map = Mmap {
+                mode,
+                pid,
+                tid,
+                start: start(turn),
+                length,
+                protection: 5,
+                path: b"/a",
+                ..Mmap::default()
+            };
+            model.mmap(&map, at(turn), &EventTable::default());
+            model.settle();
+            model.forget_maps_before(Timestamp(turn.saturating_sub(100)));
+            assert!(model.spaces.node_count() < FEWEST_NODES);
+        }
+        assert!(model.numbering() >= 3);
+        let space = model.thread_at(MachineId::Host, pid, pid.main_thread(), at(49_950)).user.current;
+        assert!((0..200).all(|turn| model.mapping(space, start(turn)).is_some()));
     }
 }

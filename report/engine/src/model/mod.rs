@@ -6,6 +6,7 @@ mod binary;
 mod files;
 mod forgetting;
 mod jit;
+mod notes;
 mod replay;
 mod sources;
 mod spaces;
@@ -21,6 +22,8 @@ use foldhash::HashMap;
 use forgetting::Forgetting;
 use jit::Jit;
 pub use jit::{Patience, SharedDump};
+use notes::Notes;
+pub use notes::{BlockageId, ExecutionId};
 use perfpipe_common::text::printable;
 use perfpipe_common::{ByteOrder, EventId, Pid, Tid, Timestamp, VirtAddr, Words};
 use perfpipe_symbols::Mapper;
@@ -92,6 +95,8 @@ pub struct ProcessSpace {
     pub current: SpaceId,
     /// While the kernel carries out an exec, the saved user registers still point into these.
     pub before_exec: SpaceId,
+    /// The run of a program that they belong to.
+    pub execution: ExecutionId,
 }
 
 /// A thread as it was at one moment.
@@ -149,6 +154,7 @@ pub struct Model {
     mapped_at: Moment,
     jit: Jit,
     sources: Sources,
+    notes: Notes,
     is_recording: bool,
     forgetting: Forgetting,
 }
@@ -228,6 +234,12 @@ impl Model {
     /// The thread that started this one.
     pub fn parent(&self, thread: ThreadId) -> Option<Tid> {
         self.threads[thread.0 as usize].parent
+    }
+
+    /// Every thread that was given a name.
+    pub fn named_tasks(&self) -> impl Iterator<Item = (Pid, Tid)> {
+        let named = self.threads.iter().filter(|thread| thread.names.latest().is_some());
+        named.map(|thread| (thread.pid, thread.tid))
     }
 
     /// The name that a thread ended with.

@@ -90,6 +90,7 @@ impl Model {
         Language::of(record).into_iter().for_each(|language| self.add_language(language));
         RuntimeFrame::of(record).into_iter().for_each(|frame| self.add_runtime_frame(frame));
         Owner::of(record).into_iter().for_each(|owner| self.add_owner(owner));
+        self.notes.add(record);
         Ok(())
     }
 
@@ -116,7 +117,8 @@ impl Model {
             self.spaces.seal();
             let spaces = &mut self.processes[process.0 as usize];
             let before_exec = spaces.latest().unwrap_or_default().current;
-            spaces.set(moment, ProcessSpace { current: SpaceId::EMPTY, before_exec });
+            let execution = self.notes.execution(comm.pid, moment.time);
+            spaces.set(moment, ProcessSpace { current: SpaceId::EMPTY, before_exec, execution });
         }
     }
 
@@ -131,9 +133,8 @@ impl Model {
             // Old recorders did not mark the forks that they made up, but gave them no time.
             let inherits = !task.synthesized && task.time != Timestamp(0);
             self.spaces.seal();
-            let maps =
-                self.processes[parent_process.0 as usize].latest().filter(|_| inherits).unwrap_or_default();
-            let process = self.new_process(maps.current, moment);
+            let maps = self.processes[parent_process.0 as usize].latest().filter(|_| inherits);
+            let process = self.new_process(task.pid, maps, moment);
             self.fork_jit((parent_process, task.parent_pid), (process, task.pid), inherits, moment);
             process
         };
@@ -144,7 +145,7 @@ impl Model {
         }
     }
 
-    fn mmap(&mut self, map: &Mmap<'_>, moment: Moment, events: &EventTable) {
+    pub(super) fn mmap(&mut self, map: &Mmap<'_>, moment: Moment, events: &EventTable) {
         let mut mapping = Mapping {
             start: map.start,
             end: VirtAddr(map.start.0.saturating_add(map.length)),
@@ -250,7 +251,7 @@ impl Model {
         let known = self.machines.get(&MachineId::Host).and_then(|host| host.threads.get(&tid)?.latest());
         let id = known.filter(|id| self.threads[id.0 as usize].pid == pid).unwrap_or_else(|| {
             let process = if tid == pid.main_thread() {
-                self.new_process(SpaceId::EMPTY, moment)
+                self.new_process(pid, None, moment)
             } else {
                 self.thread(pid, pid.main_thread(), moment).process
             };
@@ -273,9 +274,12 @@ impl Model {
         id
     }
 
-    fn new_process(&mut self, current: SpaceId, moment: Moment) -> ProcessId {
+    fn new_process(&mut self, pid: Pid, parent: Option<ProcessSpace>, moment: Moment) -> ProcessId {
+        let execution =
+            parent.map_or_else(|| self.notes.execution(pid, Timestamp(0)), |parent| parent.execution);
+        let current = parent.unwrap_or_default().current;
         let mut spaces = Timeline::default();
-        spaces.set(moment, ProcessSpace { current, before_exec: SpaceId::EMPTY });
+        spaces.set(moment, ProcessSpace { current, before_exec: SpaceId::EMPTY, execution });
         self.processes.push(spaces);
         ProcessId(self.processes.len() as u32 - 1)
     }

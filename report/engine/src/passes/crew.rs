@@ -86,7 +86,8 @@ pub(super) struct Crew<S> {
 }
 
 impl<S: Default> Crew<S> {
-    pub fn new(library: Library, filter: Filter, needs: Needs, options: &Options) -> Crew<S> {
+    pub fn new(library: Library, filter: Filter, mut needs: Needs, options: &Options) -> Crew<S> {
+        needs.detail.inlined |= !filter.reshape.is_idle();
         Crew {
             library,
             members: Members::new(options.workers),

@@ -18,7 +18,7 @@ pub use in_order::{Found, InOrder};
 pub use lender::Lender;
 pub use losses::Loss;
 pub use merge::{Merged, Timed};
-pub use resolver::{Resolved, Resolver};
+pub use resolver::{Piece, Reshaped, Resolved, Resolver};
 pub use runs::Run;
 pub use scene::{Naming, Needs, Scene};
 pub use visit::{ChunkNumber, Visit, Visitor};

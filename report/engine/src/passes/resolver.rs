@@ -1,7 +1,11 @@
 //! One worker's way from a sample to its frames.
 
+mod reshaping;
+
 use perfpipe_common::records::Observation;
 use perfpipe_unwind::OuterFrames;
+use reshaping::Reshaping;
+pub use reshaping::{Piece, Reshaped};
 
 use super::scene::Scene;
 use crate::diagnostics::Findings;
@@ -24,6 +28,7 @@ pub(super) struct Memory {
     leaves: Vec<u64>,
     addresses: Vec<CodeAddress>,
     stack: Vec<FrameId>,
+    reshaping: Reshaping,
 }
 
 /// Finds the frames of samples. Each worker has its own, so it takes no lock for what it has met before.
@@ -61,7 +66,7 @@ impl Memory {
 impl<'a> Resolver<'a> {
     pub(super) fn new(scene: &'a Scene<'a>, memory: &'a mut Memory) -> Resolver<'a> {
         if std::mem::replace(&mut memory.names_version, scene.names_version) != scene.names_version {
-            (memory.frames, memory.admitted) = Default::default();
+            (memory.frames, memory.admitted, memory.reshaping) = Default::default();
         }
         memory.walker.starts_at_exact_leaves = scene.needs.exact_leaves;
         Resolver { scene, memory }
@@ -70,15 +75,22 @@ impl<'a> Resolver<'a> {
     /// The frames of a sample. If it has no name, the pass's diagnostics will say so.
     #[inline]
     pub fn resolve(&mut self, hit: &Hit<'_>) -> Resolved<'_> {
-        let leaf = self.leaf_of(hit);
-        let leaf = self.leaf(leaf);
-        let leaves = &mut self.memory.leaves;
+        let mut stack = std::mem::take(&mut self.memory.stack);
+        let reshaped = self.reshaped(hit).map(|Reshaped { own, stack: pieces }| {
+            stack.clear();
+            stack.extend(pieces.iter().map(|piece| piece.frame));
+            own.frame
+        });
+        self.memory.stack = stack;
+        let leaf = reshaped.unwrap_or_else(|| {
+            self.find_stack(hit, self.scene.max_stack);
+            let leaf = self.leaf_of(hit);
+            self.leaf(leaf)
+        });
+        let Memory { leaves, stack, .. } = self.memory;
         leaves.resize(leaves.len().max(leaf.0 as usize + 1), 0);
         leaves[leaf.0 as usize] += 1;
-        self.find_stack(hit, self.scene.max_stack);
-        if self.memory.stack.is_empty() {
-            self.memory.stack.push(leaf);
-        }
+        stack.extend(stack.is_empty().then_some(leaf));
         Resolved { leaf, stack: &self.memory.stack }
     }
 
@@ -123,16 +135,21 @@ impl<'a> Resolver<'a> {
 
     fn admits_by_name(&mut self, hit: &Hit<'_>) -> bool {
         let (scene, model) = (self.scene, &hit.index.model);
-        let admits_place = |place| {
-            scene.frames_at(place, Detail::default()).last().is_some_and(|frame| {
-                scene
-                    .filter
-                    .admits_frame(frame, frame.binary().map(|id| Module::of(model.binary(id))).as_ref())
-            })
+        let admits_frame = |frame: &Frame| {
+            scene.filter.admits_frame(frame, frame.binary().map(|id| Module::of(model.binary(id))).as_ref())
         };
-        let (task, leaf) = (Some((hit.thread.pid, hit.thread.tid)), self.leaf_of(hit));
-        scene.filter.admits_thread(hit.event, task, &model.name(self.thread_name(hit)))
-            && self.memory.admitted.get(leaf, model, |place| admits_place(place).into()) != 0
+        let admits_place = |place| scene.frames_at(place, Detail::default()).last().is_some_and(admits_frame);
+        let task = Some((hit.thread.pid, hit.thread.tid));
+        if !scene.filter.admits_thread(hit.event, task, &model.name(self.thread_name(hit))) {
+            return false;
+        }
+        if !scene.filter.reshape.is_idle() {
+            return self
+                .own_if_in_focus(hit)
+                .is_some_and(|own| !scene.filter.names_code() || admits_frame(&scene.frames.get(own)));
+        }
+        let leaf = self.leaf_of(hit);
+        self.memory.admitted.get(leaf, model, |place| admits_place(place).into()) != 0
     }
 }
 

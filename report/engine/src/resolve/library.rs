@@ -259,6 +259,12 @@ impl Library {
         printable(&name).into_owned()
     }
 
+    /// That symbol as the linker has it, if it is of C++ and was demangled.
+    pub(crate) fn cpp_symbol(&self, binary: BinaryId, symbol: Symbol) -> Option<Box<[u8]>> {
+        let Loaded::Image(program) = self.hit(binary).filter(|_| self.demangle)? else { return None };
+        Some(program.name(symbol, false)).filter(|name| perfpipe_demangle::is_cpp(name)).map(Into::into)
+    }
+
     /// Where a binary that was hit has the symbol of exactly this name.
     pub fn address_of(&self, binary: BinaryId, name: &str) -> Option<LinkAddr> {
         self.hit(binary)?.table()?.address_of(name.as_bytes())

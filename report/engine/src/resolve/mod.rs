@@ -26,7 +26,7 @@ pub use code::{Code, Excerpt};
 pub use ends::StackEnds;
 pub use library::Library;
 pub use perfpipe_common::records::StackEnd;
-pub use place::{CodeAddress, Place};
+pub use place::{ALL_HIDDEN, CodeAddress, Place};
 pub use program::binary_in_made_up_name;
 pub use samples::{Hit, Note, SampleReader};
 pub use source::{Source, SourceLine};

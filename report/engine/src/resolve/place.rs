@@ -19,8 +19,13 @@ pub struct CodeAddress {
     pub is_return: bool,
 }
 
-const MARKERS: [(CodeAddress, &str); 2] =
-    [(CodeAddress::CUT, "[cut stack]"), (CodeAddress::MISSING_CALLER, "[missing caller]")];
+const MARKERS: [(CodeAddress, &str); 3] = [
+    (CodeAddress::CUT, "[cut stack]"),
+    (CodeAddress::MISSING_CALLER, "[missing caller]"),
+    (CodeAddress::HIDDEN, ALL_HIDDEN),
+];
+/// The frame of a stack whose every frame is hidden.
+pub const ALL_HIDDEN: &str = "[hidden]";
 
 impl CodeAddress {
     /// The frame at the root of a stack that lacks its outer frames. No call returns to this address.
@@ -33,6 +38,8 @@ impl CodeAddress {
     /// Stands for a caller that the kernel's chain skips, and that nothing names.
     pub(crate) const MISSING_CALLER: CodeAddress =
         CodeAddress { address: VirtAddr(u64::MAX - 1), ..CodeAddress::CUT };
+    pub(crate) const HIDDEN: CodeAddress =
+        CodeAddress { address: VirtAddr(u64::MAX - 2), ..CodeAddress::CUT };
 }
 
 /// Where an address lies.

@@ -21,6 +21,8 @@ const NO_RULE: u32 = u32::MAX - 1;
 pub struct Rules {
     cache: AddressCache,
     call_sites: AddressCache,
+    /// One more than each size, or 0.
+    frame_sizes: AddressCache,
     list: Vec<Rule>,
     scratch: Scratch,
     careless_jits: HashMap<SpaceId, bool>,
@@ -78,6 +80,17 @@ impl Code for ProcessCode<'_> {
             NO_RULE => Found::NoRule,
             position => Found::Rule(&list[position as usize]),
         }
+    }
+
+    fn frame_size(&mut self, address: VirtAddr, is_return: bool) -> Option<u64> {
+        let work_out = |place: Place| {
+            let (image, tables, at) =
+                self.library.frame_tables(&self.index.model, place, self.architecture)?;
+            u32::try_from(tables.frame_size(image, at, is_return)? + 1).ok()
+        };
+        let code = CodeAddress { address, is_return, ..self.first };
+        u64::from(self.rules.frame_sizes.get(code, &self.index.model, |place| work_out(place).unwrap_or(0)))
+            .checked_sub(1)
     }
 
     fn has_careless_jit(&mut self) -> bool {

@@ -269,7 +269,8 @@ impl Walker {
         let mut last = hit.user_code(frame.program_counter());
         let probes = self.probes(hit);
         let mut code = self.rules.of_process(last, architecture, (hit.thread.pid, hit.index), library);
-        let stack = Stack { start: frame.stack_pointer(), bytes: tail.user_stack.bytes };
+        let bytes = outer.as_ref().and_then(|outer| outer.whole).unwrap_or(tail.user_stack.bytes);
+        let stack = Stack { start: frame.stack_pointer(), bytes };
         // Each step reads where the one before says, so the processor cannot fetch ahead by itself.
         (0..stack.bytes.len().min(PREFETCHED))
             .step_by(64)

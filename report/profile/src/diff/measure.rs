@@ -2,12 +2,17 @@
 //! arithmetic in `figures.js`.
 
 use perfpipe_common::EventIndex;
+use perfpipe_common::event_names::HEAP;
+use perfpipe_engine::FrameId;
 
 use crate::off_cpu::OFF_CPU_MODULE;
 use crate::{Profile, Weight, folded, percent};
 
 /// A table has hundreds of rows, so at two standard errors some would always pass by chance.
 pub const STANDARD_ERRORS: f64 = 3.0;
+
+/// A block of this many bytes is counted, and not sampled. So one sample of a huge block is no sign of chance.
+const HEAP_GRAIN: f64 = 16384.0;
 
 /// What is compared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,16 +58,15 @@ pub fn grain(profiles: [&Profile; 2], events: [EventIndex; 2]) -> Option<f64> {
         if event.total.samples == event.total.period && event.name != folded::EVENT {
             return Some(0.0);
         }
-        let stacks = profile.stacks().map(|(stack, _)| stack);
-        let sampled = stacks.filter(|stack| {
-            profile.context(stack.context).event == events[side]
-                && profile.module_name(profile.frame(stack.leaf)) != OFF_CPU_MODULE
+        if HEAP.contains(&event.name.as_str()) {
+            return Some(HEAP_GRAIN);
+        }
+        let is_off_cpu = |frame: &FrameId| profile.module_name(profile.frame(*frame)) == OFF_CPU_MODULE;
+        let sampled = profile.stacks().filter(|(stack, chain)| {
+            profile.context(stack.context).event == events[side] && !chain.iter().any(is_off_cpu)
         });
-        profile
-            .modules
-            .iter()
-            .any(|module| module.name == OFF_CPU_MODULE)
-            .then(|| mean_period(crate::sum(sampled.map(|stack| stack.weight))))
+        let has_waits = profile.modules.iter().any(|module| module.name == OFF_CPU_MODULE);
+        has_waits.then(|| mean_period(crate::sum(sampled.map(|(stack, _)| stack.weight))))
     };
     Some(of_side(0)?.max(of_side(1)?))
 }

@@ -8,11 +8,12 @@ use perfpipe_common::Tid;
 use perfpipe_common::abi::{AttrFlags, RecordType};
 use perfpipe_common::records::{Comm, Lost, Switch, Task};
 use perfpipe_engine::workers::lock;
-use perfpipe_engine::{ChunkNumber, Found, Hit, Resolver, StackId, Visit, Visitor};
+use perfpipe_engine::{ChunkNumber, Found, Hit, Resolver, Visit, Visitor};
 
-use super::charges::Charges;
-use super::roles::Roles;
+use super::charges::{Charges, Story};
+use super::roles::{Roles, Wakeups};
 use super::turns::{Cause, Step, Turn};
+use super::wakers::Waker;
 use crate::contexts::ContextKey;
 use crate::worker::{Adder, Worker};
 
@@ -36,7 +37,13 @@ impl Visitor for Collector<'_> {
         if !visit.is_sample() {
             found.items.extend(other_turn(&visit, self.roles));
         } else if self.roles.runs_in_cycles
-            || visit.scene.index.metadata.events.owner(visit.record) == Ok(self.roles.waiting)
+            || visit
+                .scene
+                .index
+                .metadata
+                .events
+                .owner(visit.record)
+                .is_ok_and(|event| self.roles.tells_of_waits(event))
         {
             visit.unfiltered_samples(|hit, resolver| found.items.extend(self.turn(hit, resolver)));
         }
@@ -56,21 +63,28 @@ impl Collector<'_> {
     fn turn(&self, hit: &Hit<'_>, resolver: &mut Resolver<'_>) -> Option<Turn> {
         let (Adder { dimensions, max_stack, .. }, origin) = (self.adder, hit.sample.origin);
         let is_admitted = resolver.scene.window.admits(origin.time, origin.cpu);
-        let mut stack =
-            || if dimensions.callchain { resolver.stack_id(hit, *max_stack) } else { StackId::EMPTY };
+        let mut stack = || resolver.stack_id(hit, *max_stack);
+        let (mut tid, wakeups) =
+            (hit.thread.tid, self.roles.wakeups.filter(|wakeups| wakeups.event == hit.event));
         let step = if self.roles.is_running(hit) {
             Step::Cycles(hit.period)
+        } else if let Some(Wakeups { woken_at, .. }) = wakeups {
+            let waker;
+            (tid, waker) = Waker::decode(hit.raw(), woken_at, hit.thread.name, stack())?;
+            Step::Woken(waker)
         } else if hit.event != self.roles.waiting || hit.thread.tid == Tid(0) {
             return None;
+        } else if let Some(blockage) = hit.index.model.blockage_at(tid, hit.moment.time) {
+            Step::Found(stack(), blockage)
         } else if !self.roles.is_measured {
             Step::Stack(stack())
         } else {
             let context = ContextKey::of(hit.event, hit.thread, origin.cpu, hit.moment.time, *dimensions);
             let stack = is_admitted.then(stack)?;
-            lock(&self.measured).add(context, Some(stack), Cause::Sleeping, hit.period);
+            lock(&self.measured).add(context, Story::of_sleep(stack), hit.period, None);
             return None;
         };
-        Some(Turn { moment: hit.moment, pid: hit.thread.pid, tid: hit.thread.tid, cpu: origin.cpu, step })
+        Some(Turn { moment: hit.moment, pid: hit.thread.pid, tid, cpu: origin.cpu, step })
     }
 }
 

@@ -9,6 +9,7 @@ mod roles;
 mod speed;
 mod turns;
 mod waits;
+mod wakers;
 
 use std::mem::take;
 use std::sync::Arc;
@@ -17,7 +18,7 @@ use anyhow::Result;
 use charges::{Charges, Terms};
 use perfpipe_common::Metadata;
 use perfpipe_common::abi::AttrFlags;
-use perfpipe_common::event_names::OFF_CPU_TIME;
+use perfpipe_common::event_names::{OFF_CPU_TIME, OFF_CPU_WAKERS};
 use perfpipe_engine::workers::lock;
 use perfpipe_engine::{InOrder, Index, Merged, Scene, Window};
 pub(crate) use roles::Roles;
@@ -26,9 +27,9 @@ use turns::Turn;
 use waits::{Doubts, Waits};
 
 use self::collector::Collector;
-use crate::Profile;
 use crate::stacks::StackTable;
 use crate::worker::{Adder, Worker};
+use crate::{ContextId, Profile};
 
 /// The one event of the wall-clock view.
 pub const WALL_CLOCK: &str = "wall-clock";
@@ -36,6 +37,8 @@ pub const WALL_CLOCK: &str = "wall-clock";
 pub const OFF_CPU_MODULE: &str = "[off-cpu]";
 /// The frame of a wait for a CPU.
 pub const PREEMPTED: &str = "[preempted]";
+/// How the frame starts that joins a wait to the stack of its waker.
+pub(crate) const WOKEN_BY: &str = "[woken by ";
 
 pub(crate) struct OffCpu<'a> {
     collector: Collector<'a>,
@@ -60,7 +63,13 @@ impl<'a> InOrder for OffCpu<'a> {
         let Collector { adder, roles, .. } = self.collector;
         self.window.clone_from(&scene.window);
         let (window, model) = (&self.window, &scene.index.model);
-        let terms = Terms { event: roles.waiting, window, dimensions: adder.dimensions, model };
+        let terms = Terms {
+            event: roles.waiting,
+            with_wakers: roles.with_wakers(),
+            window,
+            dimensions: adder.dimensions,
+            model,
+        };
         for turn in turns {
             if roles.runs_in_cycles {
                 self.speed.take(turn);
@@ -89,6 +98,7 @@ impl<'a> OffCpu<'a> {
             self;
         let terms = Terms {
             event: roles.waiting,
+            with_wakers: roles.with_wakers(),
             window: &window,
             dimensions: adder.dimensions,
             model: &index.model,
@@ -99,6 +109,9 @@ impl<'a> OffCpu<'a> {
         profile.buckets = StackTable::reduce(tables, adder.workers);
 
         profile.events[roles.waiting.0 as usize].name = OFF_CPU_TIME.to_owned();
+        roles
+            .wakeups
+            .inspect(|wakeups| profile.events[wakeups.event.0 as usize].name = OFF_CPU_WAKERS.to_owned());
         profile.warnings.extend(warnings(doubts, roles, index).map(Into::into));
         if roles.runs_in_cycles {
             turn_cycles_into_time(profile, roles, &speed);
@@ -110,15 +123,13 @@ impl<'a> OffCpu<'a> {
 }
 
 fn turn_cycles_into_time(profile: &mut Profile, roles: &Roles, speed: &Speed) {
-    let stacks = profile.buckets.iter_mut().flat_map(|bucket| &mut bucket.stacks);
+    let is_running = |context: ContextId| profile.contexts[context.0 as usize].event != roles.waiting;
+    for bucket in &mut profile.buckets {
+        bucket.change_periods(|stack| is_running(stack.context), |cycles| speed.nanoseconds_of(cycles));
+    }
     let addresses = profile.addresses.iter_mut().flat_map(|addresses| &mut addresses.sampled);
-    let weights = stacks
-        .map(|stack| (stack.context, &mut stack.weight))
-        .chain(addresses.map(|sampled| (sampled.context, &mut sampled.weight)));
-    for (context, weight) in weights {
-        if profile.contexts[context.0 as usize].event != roles.waiting {
-            weight.period = speed.nanoseconds_of(weight.period);
-        }
+    for sampled in addresses.filter(|sampled| is_running(sampled.context)) {
+        sampled.weight.period = speed.nanoseconds_of(sampled.weight.period);
     }
     profile.warnings.push(format!(
         "CPU time is estimated from cycles, at their average of {:.2} GHz; record with -e cpu-clock to measure it",
@@ -142,7 +153,7 @@ fn warnings(Doubts { cut, unpaired }: Doubts, roles: &Roles, index: &Index) -> i
     let lacks_stacks = !roles.is_measured && flags.contains(AttrFlags::EXCLUDE_KERNEL);
     [
         lacks_stacks.then(|| {
-            "waits have no stacks, because the kernel could not be sampled; record as root, with CAP_PERFMON, or \
+            "the waits that began while recording have no stacks, because the kernel could not be sampled; record as root, with CAP_PERFMON, or \
              with kernel.perf_event_paranoid at 1"
                 .to_owned()
         }),

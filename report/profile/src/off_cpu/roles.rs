@@ -1,13 +1,15 @@
 //! Which events of a recording tell of waiting, and which of running.
 
 use anyhow::{Context, Result, ensure};
-use perfpipe_common::event_names::{OFF_CPU_SWITCHES, OFF_CPU_TIME};
-use perfpipe_common::{EventIndex, EventTable, Tid};
+use perfpipe_common::event_names::{OFF_CPU_SWITCHES, OFF_CPU_TIME, OFF_CPU_WAKEUPS};
+use perfpipe_common::tracepoints::Tracepoints;
+use perfpipe_common::{EventIndex, Metadata, Tid};
 use perfpipe_engine::{Hit, JoinedEvents, Unit};
 
 #[derive(Clone, Debug)]
 pub struct Roles {
     pub waiting: EventIndex,
+    pub wakeups: Option<Wakeups>,
     /// Its samples bring their own durations, as those of perf's BPF program do.
     pub is_measured: bool,
     /// For the wall-clock view, the events that stand for CPU time. Otherwise empty.
@@ -15,13 +17,29 @@ pub struct Roles {
     pub runs_in_cycles: bool,
 }
 
+/// The event whose samples are of threads that wake others.
+#[derive(Clone, Copy, Debug)]
+pub struct Wakeups {
+    pub event: EventIndex,
+    /// Where its data has the id of the woken thread.
+    pub woken_at: usize,
+}
+
 impl Roles {
     /// `None` if the samples need no more than adding up.
-    pub fn of(events: &EventTable, wall_clock: bool) -> Result<Option<Roles>> {
+    pub fn of(metadata: &Metadata, wall_clock: bool) -> Result<Option<Roles>> {
+        let events = &metadata.events;
         let named = |name: &str| events.iter().find(|(_, event)| *event.name() == *name.as_bytes());
         let switches = named(OFF_CPU_SWITCHES).map(|(index, _)| index);
+        let wakeups = named(OFF_CPU_WAKEUPS).and_then(|(index, event)| {
+            Some(Wakeups {
+                event: index,
+                woken_at: Tracepoints::of(metadata).get(&event.attr)?.field("pid")?.offset,
+            })
+        });
         let roles = |waiting| Roles {
             waiting,
+            wakeups,
             is_measured: switches.is_none(),
             running: Vec::new(),
             runs_in_cycles: false,
@@ -59,7 +77,16 @@ impl Roles {
     /// Whether a sample counts as it would in any profile.
     #[inline]
     pub fn counts_plainly(&self, hit: &Hit<'_>) -> bool {
-        if self.is_wall_clock() { self.is_running(hit) } else { hit.event != self.waiting }
+        if self.is_wall_clock() { self.is_running(hit) } else { !self.tells_of_waits(hit.event) }
+    }
+
+    /// The event that has the waits once more, with their wakers. The wall clock must count each only once.
+    pub fn with_wakers(&self) -> Option<EventIndex> {
+        self.wakeups.filter(|_| !self.is_wall_clock()).map(|wakeups| wakeups.event)
+    }
+
+    pub fn tells_of_waits(&self, event: EventIndex) -> bool {
+        event == self.waiting || self.wakeups.is_some_and(|wakeups| wakeups.event == event)
     }
 
     /// An idle CPU is no thread's time.

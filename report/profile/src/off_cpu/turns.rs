@@ -1,8 +1,10 @@
 //! What happens to threads, as far as it tells when they ran.
 
 use perfpipe_common::{Cpu, Pid, Tid};
-use perfpipe_engine::model::Moment;
+use perfpipe_engine::model::{BlockageId, Moment};
 use perfpipe_engine::{StackId, Timed};
+
+use super::wakers::Waker;
 
 /// Something that happened to a thread, or to the recording.
 #[derive(Clone, Copy, Debug)]
@@ -18,6 +20,10 @@ pub struct Turn {
 pub enum Step {
     /// The thread is about to leave its CPU, here.
     Stack(StackId),
+    /// The recorder has found it waiting here.
+    Found(StackId, BlockageId),
+    /// This one has made it ready to run.
+    Woken(Waker),
     Leave(Cause),
     Return,
     /// The thread was sampled after so many cycles.

@@ -9,9 +9,10 @@ use std::collections::VecDeque;
 use foldhash::HashMap;
 use perfpipe_common::{Cpu, Pid, Tid, Timestamp};
 use perfpipe_engine::StackId;
-use perfpipe_engine::model::Moment;
+use perfpipe_engine::model::{BlockageId, Moment};
 
 use super::turns::{Cause, Step, Turn};
+use super::wakers::Waker;
 
 /// So many finished waits are held, which is seconds' worth on a busy machine.
 const HELD: usize = 1 << 19;
@@ -25,6 +26,8 @@ pub struct Wait {
     pub end: Timestamp,
     pub chain: Option<StackId>,
     pub cause: Cause,
+    pub blockage: Option<BlockageId>,
+    pub waker: Option<Waker>,
     /// No return ended it, so it is real only if the thread did not exit.
     is_unfinished: bool,
     is_cut: bool,
@@ -100,6 +103,7 @@ impl Waits {
             }
             Step::TaskLoss => self.has_lost_tasks = true,
             Step::Cycles(_) => {}
+            Step::Found(..) | Step::Woken(_) => self.learn(turn),
             step => {
                 if matches!(step, Step::Leave(_) | Step::Return) {
                     let switches = &mut self.rings.entry(turn.cpu).or_default().switches;
@@ -128,6 +132,19 @@ impl Waits {
         self.doubts
     }
 
+    /// Adds to what is known of a wait that goes on.
+    fn learn(&mut self, turn: &Turn) {
+        let Some(State::Waiting(wait)) = self.threads.get_mut(&turn.tid) else { return };
+        match turn.step {
+            Step::Found(chain, blockage) if wait.chain.is_none() => {
+                (wait.chain, wait.blockage) = (Some(chain), Some(blockage))
+            }
+            // The kernel also gives the woken thread's own event a sample, which comes second and lacks user frames.
+            Step::Woken(waker) if wait.cause != Cause::Preempted => _ = wait.waker.get_or_insert(waker),
+            _ => {}
+        }
+    }
+
     fn advance(&mut self, turn: &Turn) {
         let Turn { moment, pid, tid, cpu, step } = *turn;
         let wait = |start, cpu, chain, cause| Wait {
@@ -138,6 +155,8 @@ impl Waits {
             end: moment.time,
             chain,
             cause,
+            blockage: None,
+            waker: None,
             is_unfinished: false,
             is_cut: false,
         };

@@ -20,6 +20,7 @@ use super::chain;
 /// One question's work.
 struct Round<'a> {
     looks: &'a [Look],
+    whole_stacks: HashMap<(Tid, Timestamp), &'a [u8]>,
     /// For each block.
     results: Mutex<Vec<Unwound>>,
 }
@@ -54,8 +55,13 @@ pub fn serve() -> Result<()> {
         let block = |range: &Range<u64>| shared.bytes().get(range.start as usize..range.end as usize);
         let blocks: Option<Vec<&[u8]>> = question.blocks.iter().map(block).collect();
         let blocks = blocks.context("a block lies outside the shared memory")?;
-        let round =
-            Round { looks: &looks, results: Mutex::new(blocks.iter().map(|_| Unwound::default()).collect()) };
+        let whole_stacks =
+            question.whole_stacks.iter().map(|stack| ((stack.tid, stack.time), &stack.bytes[..])).collect();
+        let round = Round {
+            looks: &looks,
+            whole_stacks,
+            results: Mutex::new(blocks.iter().map(|_| Unwound::default()).collect()),
+        };
         unwinder.fold(&question.records, &blocks, &round)?;
         answer(std::mem::take(&mut lock(&round.results))).send(&socket)?;
     }
@@ -69,7 +75,7 @@ impl Visitor for Round<'_> {
         let observation = std::mem::replace(&mut result.observation, Observation::of(visit.record));
         visit.whole_sample(|hit, resolver| {
             resolver.weave(observation);
-            let wanted = unwind(resolver, hit, self.looks, words);
+            let wanted = unwind(resolver, hit, self, words);
             result.wanted.extend(wanted.map(|anchor| (hit.moment.time, anchor)));
         });
         Encoder::native(&mut result.chains).u64(words.len() as u64 / 8).bytes(words);
@@ -97,14 +103,22 @@ fn answer(results: Vec<Unwound>) -> Answer {
 }
 
 /// Appends the sample's callchain. If that is cut for want of a look, it gives where to look.
-fn unwind(resolver: &mut Resolver<'_>, hit: &Hit<'_>, looks: &[Look], words: &mut Vec<u8>) -> Option<Anchor> {
+fn unwind(
+    resolver: &mut Resolver<'_>,
+    hit: &Hit<'_>,
+    round: &Round<'_>,
+    words: &mut Vec<u8>,
+) -> Option<Anchor> {
     let tid = hit.thread.tid;
-    let own = looks.iter().filter(|look| look.anchor.tid == tid);
+    let own = round.looks.iter().filter(|look| look.anchor.tid == tid);
     let mut outer =
         OuterFrames::new(own.map(|look| Stack { start: look.anchor.address, bytes: &look.bytes }));
+    outer.whole = round.whole_stacks.get(&(tid, hit.moment.time)).copied();
     let chosen_depth = Some(hit.attr.sample_max_stack).filter(|depth| (1..MOST_FRAMES).contains(depth));
     let depth = chosen_depth.map_or(usize::MAX, usize::from);
     let end = chain::write(resolver, hit, depth, Some(&mut outer), &mut Encoder::native(words));
-    let address = outer.wanted().filter(|_| !matches!(end, StackEnd::Whole | StackEnd::TooDeep))?;
+    let address = outer
+        .wanted()
+        .filter(|_| !matches!(end, StackEnd::Whole | StackEnd::TooDeep) && outer.whole.is_none())?;
     Some(Anchor { tid, address })
 }

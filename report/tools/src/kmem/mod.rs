@@ -18,7 +18,7 @@ use machine::Machine;
 pub use order::{SortKey, View};
 use pages::{PageReport, Pages};
 use perfpipe_common::Metadata;
-use perfpipe_engine::TimeSpan;
+use perfpipe_engine::TimeRanges;
 use slab::{Slab, SlabReport};
 use text::Text;
 
@@ -41,7 +41,7 @@ pub struct Options {
     /// `None` leaves the page allocator out.
     pub page: Option<Tables>,
     /// Only the events in it count.
-    pub span: Option<TimeSpan>,
+    pub time: TimeRanges,
     /// Whether the tables leave out what was freed.
     pub only_live: bool,
     /// Call sites are shown as addresses.
@@ -96,7 +96,8 @@ impl Analysis for Allocations {
     }
 
     fn consume(&mut self, run: Events<'_, KmemEvent>, names: &Names<'_>, _: &mut Output<'_>) -> Result<()> {
-        for at in run.filter(|at| self.options.span.is_none_or(|span| span.contains(at.time()))) {
+        let span = names.span(&self.options.time);
+        for at in run.filter(|at| span.contains(at.time())) {
             match &at.what {
                 What::Event(KmemEvent::SlabAlloc(alloc)) => {
                     self.slab.allocate(alloc, at.moment, at.cpu, || self.machine.node_of(at.cpu));

@@ -6,7 +6,7 @@ use perfpipe_common::abi::SampleFormat;
 use perfpipe_common::text::printable;
 use perfpipe_common::tracepoints::Field;
 use perfpipe_common::{Metadata, Tid, VirtAddr};
-use perfpipe_engine::{Hit, TimeSpan};
+use perfpipe_engine::{Hit, TimeRanges};
 
 use super::Options;
 use crate::{Decoder, Probe, Probes};
@@ -111,7 +111,7 @@ struct Layout {
 
 pub struct KworkDecoder {
     probes: Probes<Layout>,
-    time: TimeSpan,
+    time: TimeRanges,
     depth: usize,
     pub(crate) softirq_names: Vec<(Source, String)>,
     /// Warnings for what the recording lacks.
@@ -152,7 +152,7 @@ impl KworkDecoder {
         {
             gaps.push("the recording lacks callchains: record with `perfpipe kwork record -g`".to_owned());
         }
-        Ok(KworkDecoder { probes, time: options.time, depth: needs.depth, softirq_names, gaps })
+        Ok(KworkDecoder { probes, time: options.time.clone(), depth: needs.depth, softirq_names, gaps })
     }
 }
 
@@ -222,7 +222,8 @@ impl Decoder for KworkDecoder {
     type Event = Event;
 
     fn wants(&self, hit: &Hit<'_>) -> bool {
-        self.probes.get(hit.event).is_some() && self.time.contains(hit.moment.time)
+        self.probes.get(hit.event).is_some()
+            && self.time.only_span(hit.index.start()).contains(hit.moment.time)
     }
 
     fn decode(&self, hit: &Hit<'_>, raw: &[u8]) -> Option<Event> {

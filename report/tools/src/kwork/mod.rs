@@ -10,7 +10,7 @@ mod tracker;
 mod works;
 
 pub use events::Class;
-use perfpipe_engine::TimeSpan;
+use perfpipe_engine::TimeRanges;
 pub use table::{SortKey, Table};
 pub use timehist::Timehist;
 
@@ -26,7 +26,7 @@ pub struct Options {
     /// Only the work of this name counts.
     pub name: Option<String>,
     /// Only the work in this span counts.
-    pub time: TimeSpan,
+    pub time: TimeRanges,
     /// Whether a softirq that is raised again while it waits is timed from the first raise. perf takes the last.
     pub from_first_raise: bool,
 }

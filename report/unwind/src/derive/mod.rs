@@ -50,6 +50,18 @@ impl Program<'_> {
         }
     }
 
+    /// How far the frame pointer is above the stack pointer at `address`, on every way there from the function's `entry`.
+    pub fn frame_size(&self, entry: LinkAddr, address: LinkAddr, is_return: bool) -> Option<u64> {
+        let mut paths = Paths::new(self, entry, None).watching(address, is_return);
+        while paths.round().is_some() {}
+        let mut sizes = paths
+            .arrivals
+            .iter()
+            .map(|state| state.get(self.architecture.frame_pointer())?.above(state.stack_pointer()?));
+        let first = sizes.next()??;
+        sizes.all(|size| size == Some(first)).then_some(first)?.try_into().ok()
+    }
+
     /// Also tells whether a path goes straight to where a thread begins.
     fn by_exits(&self, address: LinkAddr, call: Option<Option<LinkAddr>>) -> (Option<Caller>, bool) {
         let mut paths = Paths::new(self, address, call);

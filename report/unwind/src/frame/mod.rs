@@ -59,7 +59,9 @@ impl Frame {
         let mut frame = Frame { architecture, values: [0; Register::COUNT], known: 0, beyond: 0 };
         let all_ones = u64::MAX >> (64 - 8 * architecture.word());
         for value in registers.values.iter() {
-            if let Some(register) = architecture.sampled_register(mask.trailing_zeros()) {
+            if let Some(register) =
+                architecture.sampled_register(mask.trailing_zeros()).filter(|_| value != Registers::UNKNOWN)
+            {
                 frame.set(register, Ok(value & all_ones));
             }
             mask &= mask.wrapping_sub(1);

@@ -1,13 +1,13 @@
 //! Finds the sampled functions that a name stands for, or says why there are none.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
 use foldhash::HashMap;
 use perfpipe_common::EventIndex;
 use perfpipe_common::text::printable;
-use perfpipe_engine::ModuleId;
+use perfpipe_demangle::brief;
 use perfpipe_profile::{Addresses, Profile, Weight, sum};
 use perfpipe_symbols::{ImageOffset, demangle};
 
@@ -27,11 +27,13 @@ pub struct Sampled {
     /// The weight of all its samples.
     pub total: Weight,
     pub(super) samples: Vec<(ImageOffset, Weight)>,
+    /// If so, it is only the copies of this function that were inlined into that one.
+    pub(super) inlined: Option<String>,
 }
 
 impl Sampled {
     pub(super) fn new(function: Function, samples: Vec<(ImageOffset, Weight)>) -> Sampled {
-        Sampled { function, total: sum(samples.iter().map(|&(_, weight)| weight)), samples }
+        Sampled { function, total: sum(samples.iter().map(|&(_, weight)| weight)), samples, inlined: None }
     }
 }
 
@@ -51,19 +53,31 @@ pub fn choose(profile: &Profile, wanted: Option<&str>) -> Result<Vec<(EventIndex
     }
     let sampled = |((event, function), samples)| (event, Sampled::new(function, samples));
     let mut all: Vec<_> = by_function.into_iter().map(sampled).collect();
-    all.sort_by_cached_key(|(event, Sampled { function, total, .. })| {
-        // Modules are numbered in the order of the recording, so that is the same for any number of workers.
-        (*event, Reverse(*total), function.name(), function.module.0, function.start)
-    });
     if let Some(wanted) = wanted.filter(|_| !all.is_empty()) {
         let wanted = printable(wanted.as_bytes());
         let plain = printable(&demangle(wanted.as_bytes())).into_owned();
-        let fit = |sampled: &Sampled| fit(sampled, &wanted).or_else(|| fit(sampled, &plain));
+        let labelled = profile.frames.iter().filter(|frame| frame.label.as_deref() == Some(&wanted));
+        let labelled = Vec::from_iter(labelled.filter_map(|frame| Function::of(frame, addresses)));
+        let copies = inlined_copies(&all, addresses, |name| {
+            [&*wanted, &plain].iter().any(|it| fit_of_name(name, it).is_some())
+        });
+        all.extend(copies);
+        let fit = |sampled: &Sampled| {
+            let is_labelled = sampled.inlined.is_none() && labelled.contains(&sampled.function);
+            is_labelled
+                .then_some(Fit::Whole)
+                .or_else(|| fit(sampled, &wanted))
+                .or_else(|| fit(sampled, &plain))
+        };
         let Some(best) = all.iter().filter_map(|(_, sampled)| fit(sampled)).min() else {
             bail!(why_none(profile, addresses, &wanted));
         };
         all.retain(|(_, sampled)| fit(sampled) == Some(best));
     }
+    all.sort_by_cached_key(|(event, Sampled { function, total, inlined, .. })| {
+        // Modules are numbered in the order of the recording, so that is the same for any number of workers.
+        (*event, Reverse(*total), function.name(), function.module.0, function.start, inlined.clone())
+    });
     let mut events = BTreeMap::<_, Vec<_>>::new();
     all.into_iter().for_each(|(event, sampled)| events.entry(event).or_default().push(sampled));
     Ok(events.into_iter().map(|(event, functions)| (EventIndex(event), functions)).collect())
@@ -79,6 +93,9 @@ enum Fit {
 }
 
 fn fit(sampled: &Sampled, wanted: &str) -> Option<Fit> {
+    if let Some(name) = &sampled.inlined {
+        return fit_of_name(name, wanted);
+    }
     if let Bounds::Symbol(name) = &sampled.function.bounds {
         return fit_of_name(name, wanted);
     }
@@ -106,7 +123,7 @@ fn fit_of_name(name: &str, wanted: &str) -> Option<Fit> {
     let plain = without_generics(original);
     // A JIT may add where the function is defined.
     let first_word = plain.split(' ').next().unwrap_or_default();
-    [original, &plain, first_word].into_iter().any(ends_so).then_some(Fit::Ending)
+    [original, &plain, first_word, &brief(original)].into_iter().any(ends_so).then_some(Fit::Ending)
 }
 
 /// `<app::Table<K> as Index>::get::<u8>` is `app::Table::get`.
@@ -128,10 +145,6 @@ fn without_generics(name: &str) -> String {
 }
 
 fn why_none(profile: &Profile, addresses: &Addresses, wanted: &str) -> String {
-    let hosts = hosts(profile, addresses, None, |name| fit_of_name(name, wanted).is_some());
-    if !hosts.is_empty() {
-        return only_inlined(wanted, &hosts);
-    }
     let (mut weights, mut unreadable) = (HashMap::<&str, u64>::default(), BTreeMap::new());
     for sample in &addresses.sampled {
         let leaf = profile.frame(sample.leaf);
@@ -168,44 +181,37 @@ fn why_none(profile: &Profile, addresses: &Addresses, wanted: &str) -> String {
     message + &heaviest_first(unreadable).into_iter().find_map(reason).unwrap_or_default()
 }
 
-/// The functions in which samples hit inlined code that `is_wanted`, heaviest first.
-pub(super) fn hosts<'a>(
-    profile: &'a Profile,
+/// For each of `hosts`, the samples that hit a function which was inlined into it and whose name `is_wanted`.
+fn inlined_copies(
+    hosts: &[(u32, Sampled)],
     addresses: &Addresses,
-    only_in: Option<ModuleId>,
     is_wanted: impl Fn(&str) -> bool,
-) -> Vec<&'a str> {
-    let mut places = HashMap::<_, u64>::default();
-    for sample in &addresses.sampled {
-        let leaf = profile.frame(sample.leaf);
-        if let Some((module, host)) = leaf.module.zip(leaf.function.as_deref())
-            && only_in.is_none_or(|only| only == module)
-        {
-            *places.entry((module, sample.offset, host)).or_default() += sample.weight.samples;
+) -> Vec<(u32, Sampled)> {
+    let (mut copies, mut known) = (Vec::new(), HashMap::<Vec<u8>, Option<String>>::default());
+    for (event, host) in hosts {
+        let code = host.function.code(addresses);
+        let Some(image) = code.image() else { continue };
+        let mut samples: BTreeMap<String, Vec<_>> = BTreeMap::new();
+        for &(offset, weight) in &host.samples {
+            let mut frames =
+                image.address_at(offset).map(|address| image.inlined(address, false)).unwrap_or_default();
+            frames.pop();
+            let wanted = |name| {
+                known
+                    .entry(name)
+                    .or_insert_with_key(|name| Some(code.spelled(name)).filter(|name| is_wanted(name)))
+                    .clone()
+            };
+            let names: BTreeSet<String> =
+                frames.into_iter().filter_map(|frame| frame.function).filter_map(wanted).collect();
+            names.into_iter().for_each(|name| samples.entry(name).or_default().push((offset, weight)));
         }
+        let copy = |(name, samples)| {
+            (*event, Sampled { inlined: Some(name), ..Sampled::new(host.function.clone(), samples) })
+        };
+        copies.extend(samples.into_iter().map(copy));
     }
-    let mut images = HashMap::default();
-    let mut hosts = HashMap::<&str, u64>::default();
-    for ((module, offset, host), samples) in places {
-        let code = &addresses.code[module.0 as usize];
-        let Some(image) = images.entry(module).or_insert_with(|| code.image()) else { continue };
-        let mut frames =
-            image.address_at(offset).map(|address| image.inlined(address, false)).unwrap_or_default();
-        frames.pop();
-        let mut names = frames.iter().filter_map(|frame| frame.function.as_ref());
-        if names.any(|name| is_wanted(&code.spelled(name))) {
-            *hosts.entry(host).or_default() += samples;
-        }
-    }
-    heaviest_first(hosts)
-}
-
-pub(super) fn only_inlined(name: &str, hosts: &[&str]) -> String {
-    match hosts {
-        [] => format!("{name} was inlined, so it has no code of its own: annotate its caller"),
-        [host] => format!("{name} was inlined into {host}: annotate that"),
-        _ => format!("{name} was inlined into {}: annotate one of those", listed(hosts, NAMES_OFFERED)),
-    }
+    copies
 }
 
 fn heaviest_first<T: Ord + Copy>(weights: impl IntoIterator<Item = (T, u64)>) -> Vec<T> {

@@ -35,6 +35,8 @@ pub fn listing(sampled: &Sampled, (path, first_line): (&[u8], u32), sources: &So
         notes,
         source_notes,
         has_code: false,
+        full_name: None,
+        is_of_inlined: false,
     };
     for (number, weight) in weights {
         let (text, note) = sources.line(path, number, None);

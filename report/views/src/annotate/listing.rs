@@ -1,10 +1,11 @@
 //! One function's instructions and lines, with their weights. All text in it is safe on a terminal.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use perfpipe_disassembly::Use;
 use perfpipe_engine::SourceLine;
-use perfpipe_profile::Weight;
+use perfpipe_profile::{Weight, short_names};
 use smallvec::SmallVec;
 
 use super::Function;
@@ -16,6 +17,8 @@ pub struct Listing {
     pub function: Function,
     /// With a clone's suffix such as `.cold`, also where the profile's name lacks it.
     pub name: String,
+    /// What `name` is short for, if anything.
+    pub full_name: Option<String>,
     /// The address of the first instruction.
     pub start: u64,
     /// The sum over the instructions.
@@ -30,6 +33,8 @@ pub struct Listing {
     pub source_notes: Vec<String>,
     /// Without it, each of its instructions is a line of source.
     pub has_code: bool,
+    /// It has only the instructions of a function that was inlined into this one.
+    pub is_of_inlined: bool,
 }
 
 /// A position in [`Listing::lines`].
@@ -106,6 +111,27 @@ pub enum Row {
 }
 
 impl Listing {
+    /// Replaces long names with their short forms.
+    pub(super) fn shorten_names(&mut self) {
+        let of_instructions = self.instructions.iter_mut().flat_map(|instruction| {
+            let target = instruction.target.as_mut().and_then(|target| target.name.as_mut());
+            target.into_iter().chain(instruction.inlined.iter_mut().map(|inlined| &mut inlined.function))
+        });
+        let whole = self.name.clone();
+        let mut names = Vec::from_iter(of_instructions.chain([&mut self.name]));
+        // An offset such as `+0x1c` is no part of a name.
+        let stem = |name: &str| name.rfind("+0x").unwrap_or(name.len());
+        let stems = BTreeSet::from_iter(names.iter().map(|name| name[..stem(name)].to_owned()));
+        let short = short_names::of_names(stems.iter().map(String::as_str));
+        for name in &mut names {
+            let end = stem(name);
+            if let Some(short) = short.get(&name[..end]) {
+                name.replace_range(..end, short);
+            }
+        }
+        self.full_name = Some(whole).filter(|whole| *whole != self.name);
+    }
+
     /// The line with this number.
     pub fn line(&self, index: LineIndex) -> &Line {
         &self.lines[index.0]

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use perfpipe_common::text::printable;
 use perfpipe_disassembly::{Decoded, InstructionSet, Syntax, Use, disassemble};
 use perfpipe_engine::{Code, Excerpt, SourceLine};
-use perfpipe_profile::{Profile, Weight};
+use perfpipe_profile::{Profile, Weight, short_names};
 use perfpipe_symbols::{Identity, Image, LinkAddr, Processor, SourceFrame};
 
 use super::function::Bounds;
@@ -42,18 +42,35 @@ pub fn listing(annotator: &Annotator, profile: &Profile, code: &Code, sampled: &
     let mut listing = Listing {
         function: function.clone(),
         name,
+        full_name: None,
         start: excerpt.code.start.0,
         total: sampled.total,
         instructions,
         lines: Vec::new(),
         source_notes: Vec::new(),
         has_code: true,
+        is_of_inlined: sampled.inlined.is_some(),
         notes: notes(function, excerpt.image, &profile.modules[function.module.0 as usize].path),
     };
-    link_jumps(&mut listing.instructions);
     if let Some(image) = excerpt.image {
         add_lines(&mut listing, image, code, &annotator.sources);
     }
+    if let Some(name) = &sampled.inlined {
+        listing
+            .instructions
+            .retain(|instruction| instruction.inlined.iter().any(|inlined| inlined.function == *name));
+    }
+    if profile.has_short_names {
+        listing.shorten_names();
+    }
+    if let Some(inlined) = &sampled.inlined {
+        let short = short_names::of_names([&**inlined].into_iter()).into_values().next();
+        let short = short.as_ref().filter(|_| profile.has_short_names).unwrap_or(inlined);
+        let host = listing.full_name.as_ref().unwrap_or(&listing.name);
+        listing.full_name = Some(format!("{inlined} (inlined into {host})"));
+        listing.name = format!("{short} (inlined into {})", listing.name);
+    }
+    link_jumps(&mut listing.instructions);
     Ok(listing)
 }
 

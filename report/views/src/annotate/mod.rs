@@ -13,9 +13,10 @@ mod make;
 mod sources;
 pub mod text;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 pub use choice::{Sampled, choose};
 pub use function::Function;
 pub use listing::{Inlined, Instruction, Line, LineIndex, Listing, Row, Target};
@@ -39,6 +40,21 @@ impl Annotator {
         Annotator { syntax, sources: Sources::new(prefix, strip) }
     }
 
+    /// Where a source file is looked for.
+    pub(crate) fn place_of(&self, path: &str) -> PathBuf {
+        self.sources.moved(Path::new(path))
+    }
+
+    /// The text of a line, and a sentence on what is wrong with its file.
+    pub(crate) fn line(
+        &self,
+        path: &str,
+        number: u32,
+        built_at: Option<SystemTime>,
+    ) -> (Option<String>, Option<String>) {
+        self.sources.line(path.as_bytes(), number, built_at)
+    }
+
     /// The listing of a function, with its samples whose context is marked in `contexts`. An error, shown
     /// with `{:#}`, is a sentence for the user.
     pub fn listing(&self, profile: &Profile, function: &Function, contexts: &[bool]) -> Result<Listing> {
@@ -59,14 +75,10 @@ impl Annotator {
     }
 }
 
-/// The function to annotate for a frame. For an inlined one, the error says where it was inlined.
+/// The function to annotate for a frame.
 pub fn function_of(profile: &Profile, frame: &Frame) -> Result<Function> {
     let addresses = addresses(profile)?;
-    if frame.is_inlined() {
-        let name = frame.function.as_deref().unwrap_or_default();
-        let hosts = choice::hosts(profile, addresses, frame.module, |inlined| inlined == name);
-        bail!(choice::only_inlined(name, &hosts));
-    }
+    ensure!(!frame.is_inlined(), "it was inlined, so it has no code of its own: annotate its caller");
     Function::of(frame, addresses).context("that address lies in no binary, so there is no code to annotate")
 }
 

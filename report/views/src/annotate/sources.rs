@@ -65,7 +65,7 @@ impl Sources {
         }
     }
 
-    fn moved(&self, path: &Path) -> PathBuf {
+    pub fn moved(&self, path: &Path) -> PathBuf {
         let Some(prefix) = &self.prefix else { return path.to_owned() };
         let parts: Vec<_> = path
             .components()

@@ -168,6 +168,7 @@ impl Page<'_> {
     fn write_heading(&self, out: &mut impl Write) -> io::Result<()> {
         let (Listing { name, start, total, .. }, event, width) =
             (self.listing, &self.event.name, self.style.column.width());
+        let name = self.listing.full_name.as_ref().unwrap_or(name);
         let kind = self.style.percent_type.to_possible_value();
         let (samples, percent) =
             (total.samples, kind.map(|kind| kind.get_name().replace('-', " ")).unwrap_or_default());

@@ -3,6 +3,7 @@
 use std::io::{self, BufWriter, Write};
 
 use perfpipe_profile::diff::{Change, Comparison, Key, Measure, Method};
+use perfpipe_profile::short_names;
 use unicode_width::UnicodeWidthStr;
 
 const NOISE: &str = "~";
@@ -18,6 +19,8 @@ pub struct Style<'a> {
     pub periods: bool,
     /// Put between the columns, in place of padding.
     pub separator: Option<&'a str>,
+    /// Long names are shown as they are.
+    pub full_names: bool,
     /// No comments.
     pub bare: bool,
 }
@@ -66,7 +69,14 @@ fn write_rows(rows: &[Change], style: &Style<'_>, out: &mut dyn Write) -> io::Re
         Key::Dso => "Shared Object",
         Key::Sym => "Symbol",
     }));
-    let lines: Vec<Vec<String>> = rows.iter().map(|change| cells(change, style)).collect();
+    let mut lines: Vec<Vec<String>> = rows.iter().map(|change| cells(change, style)).collect();
+    let symbols = style.method.keys.iter().position(|key| *key == Key::Sym);
+    if let Some(at) = symbols.filter(|_| !style.full_names && style.separator.is_none()) {
+        let short = short_names::of_names(rows.iter().map(|change| change.names[at].as_str()));
+        for (line, change) in lines.iter_mut().zip(rows) {
+            short.get(change.names[at].as_str()).inspect(|short| line[figures + at].clone_from(short));
+        }
+    }
     let widest = |(column, heading): (usize, &&str)| {
         lines.iter().map(|line| line[column].width()).fold(heading.len(), usize::max)
     };

@@ -1,9 +1,12 @@
 //! Flame graphs of one profile, or of the change between two: a page to explore, and a still picture.
 
+mod blocks;
+mod excerpts;
 mod names;
 pub mod page;
 mod palette;
 pub mod picture;
+mod timeline;
 
 use perfpipe_common::EventIndex;
 use perfpipe_engine::workers::Workers;
@@ -12,6 +15,8 @@ use perfpipe_profile::{Profile, Weight};
 use serde::Serialize;
 
 use self::names::{Names, Numbers};
+use self::timeline::Timeline;
+use crate::quantity::Quantity;
 use crate::sortable_stacks::{self, Part};
 
 /// Indexes of what a graph has one of for each profile. A single profile counts as `AFTER`.
@@ -27,6 +32,8 @@ pub struct Style {
     pub icicle: bool,
     /// Stacks merge from their leaves.
     pub reverse: bool,
+    /// The flags that chose the samples or changed their stacks.
+    pub filters: Vec<String>,
     /// That of a picture, in pixels.
     #[serde(skip)]
     pub width: u32,
@@ -48,16 +55,18 @@ struct Origin {
     event: u32,
     side: u32,
     thread: u32,
-    /// How many of the innermost functions are inlined into the one that the samples count for.
-    inlined: u32,
+    /// How many functions are further in than the one that the samples count for.
+    own: u32,
+    is_wait: bool,
 }
 
-/// Its numbers are functions, from the command to the leaf.
+/// Its numbers are sites, from the command to the leaf. Samples that a filter has taken out have none.
 type Row<'a> = sortable_stacks::Row<'a, Origin>;
 
 #[derive(Debug)]
 struct Event {
     name: String,
+    quantity: Quantity,
     /// What shares are of, for each side.
     totals: [Weight; 2],
     /// For the noise of a comparison.
@@ -71,6 +80,7 @@ pub struct Graph {
     events: Vec<Event>,
     names: Names,
     stacks: Vec<Part<Origin>>,
+    timeline: Option<Timeline>,
     warnings: Vec<String>,
 }
 
@@ -78,7 +88,10 @@ impl Graph {
     /// The graph of these events of a profile.
     pub fn new(profile: &Profile, events: &[EventIndex], workers: Workers) -> Graph {
         let warnings = profile.warnings.iter().map(ToString::to_string).collect();
-        Graph::of_sides(&[Side { profile, events }], warnings, workers)
+        Graph {
+            timeline: Timeline::of(profile),
+            ..Graph::of_sides(&[Side { profile, events }], warnings, workers)
+        }
     }
 
     /// Each of `pairs` is an event of `before` and the same event of `after`. `notes` are about
@@ -104,8 +117,10 @@ impl Graph {
             let summary = |side: usize| {
                 sides.get(side).and_then(|side| side.profile.events.get(side.events[number].0 as usize))
             };
+            let name = summary(AFTER).map(|event| event.name.clone()).unwrap_or_default();
             Event {
-                name: summary(AFTER).map(|event| event.name.clone()).unwrap_or_default(),
+                quantity: Quantity::of(&name),
+                name,
                 totals: [AFTER, BEFORE]
                     .map(|side| summary(side).map(|event| event.total).unwrap_or_default()),
                 grain: <&[Side<'_>; 2]>::try_from(sides).ok().and_then(|sides| {
@@ -118,11 +133,17 @@ impl Graph {
         let stacks = stacks.flat_map(|((number, side), numbers)| side.stacks(number, numbers, workers));
         Graph {
             measure: None,
+            timeline: None,
             events: (0..sides[AFTER].events.len()).map(event).collect(),
             stacks: stacks.collect(),
             names,
             warnings,
         }
+    }
+
+    /// From now on, long names are drawn in their short forms.
+    pub fn shorten_names(&mut self) {
+        self.names.shorten();
     }
 
     fn is_difference(&self) -> bool {
@@ -144,31 +165,42 @@ impl Graph {
 
 impl Side<'_> {
     fn stacks(&self, side: u32, numbers: &Numbers, workers: Workers) -> Vec<Part<Origin>> {
-        Part::all(self.profile, workers, |part, stack, frames| {
-            let (context, own) = (stack.context.0 as usize, self.profile.context(stack.context).event);
-            for (event, _) in (0..).zip(self.events).filter(|(_, shown)| **shown == own) {
-                let inlined = frames.iter().position(|&id| !self.profile.frame(id).is_inlined()).unwrap_or(0);
+        let profile = self.profile;
+        let shown_as =
+            |own: EventIndex| (0..).zip(self.events).filter(move |(_, shown)| **shown == own).map(|it| it.0);
+        let mut parts = Part::all(profile, workers, |part, stack, bucket| {
+            let (context, frames) = (stack.context.0 as usize, bucket.frames(stack));
+            for event in shown_as(profile.context(stack.context).event) {
+                let mut spells = bucket.spells(stack).peekable();
                 let origin = Origin {
                     event,
                     side,
                     thread: numbers.thread_of_context[context],
-                    inlined: inlined as u32,
+                    own: profile.position_of_leaf(stack, frames) as u32,
+                    is_wait: spells.peek().is_some_and(|spell| spell.is_wait),
                 };
-                let calls = frames.iter().rev().map(|id| numbers.function_of_frame[id.0 as usize]);
+                let calls = frames.iter().rev().map(|id| numbers.site_of_frame[id.0 as usize]);
                 part.push(
-                    numbers.function_of_context[context].into_iter().chain(calls),
+                    numbers.site_of_context[context].into_iter().chain(calls),
                     origin,
                     stack.weight,
+                    spells,
                 );
             }
-        })
-    }
-}
-
-impl Event {
-    /// Whether its periods are nanoseconds, as those of `cpu-clock:u` and `offcpu-time` are.
-    fn is_time(&self) -> bool {
-        let name = self.name.split([':', '/']).next().unwrap_or_default();
-        name.ends_with("-clock") || name.ends_with("-time")
+        });
+        let mut left_out = Part::new();
+        for &(own, spell) in &profile.left_out {
+            for event in shown_as(own) {
+                let origin = Origin { event, side, thread: 0, own: 0, is_wait: spell.is_wait };
+                left_out.push(
+                    std::iter::empty(),
+                    origin,
+                    Weight { period: spell.period, samples: 1 },
+                    [spell],
+                );
+            }
+        }
+        parts.push(left_out);
+        parts
     }
 }

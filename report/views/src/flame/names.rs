@@ -2,10 +2,12 @@
 //! profiles.
 
 use std::collections::BTreeSet;
+use std::time::SystemTime;
 
 use perfpipe_engine::Frame;
 use perfpipe_profile::Profile;
 use perfpipe_profile::folded::frame_name;
+use perfpipe_profile::short_names::{self, Spelling};
 use serde::Serialize;
 
 use super::{AFTER, BEFORE, Side};
@@ -19,6 +21,30 @@ pub struct Function {
     pub binary: String,
     pub is_kernel: bool,
     pub is_inlined: bool,
+    /// It is all the code of its binary that has no name.
+    pub is_unnamed: bool,
+    /// Tells apart those of one name, as `report` does.
+    start: u64,
+    symbol: Option<Box<[u8]>>,
+    /// What is shown in place of the name.
+    pub label: Option<String>,
+}
+
+/// A function at one of its lines. Without lines, sites have the numbers of their functions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Site {
+    pub function: u32,
+    pub file: Option<u32>,
+    pub line: u32,
+    pub function_start: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct File {
+    /// With as many folders as tell it from the others.
+    pub name: String,
+    pub path: String,
+    pub built_at: Option<SystemTime>,
 }
 
 /// A thread, while it had one name.
@@ -34,20 +60,24 @@ pub struct Task {
     tid: i32,
     name: String,
     process: String,
+    line: Option<String>,
 }
 
 /// From the ids of one profile to the graph's numbers.
 #[derive(Debug)]
 pub struct Numbers {
-    pub function_of_frame: Vec<u32>,
+    pub site_of_frame: Vec<u32>,
     /// An empty command gets no box.
-    pub function_of_context: Vec<Option<u32>>,
+    pub site_of_context: Vec<Option<u32>>,
     pub thread_of_context: Vec<u32>,
 }
 
 #[derive(Debug)]
 pub struct Names {
     pub functions: Vec<Function>,
+    /// By function, file and line.
+    pub sites: Vec<Site>,
+    pub files: Vec<File>,
     pub threads: Vec<Thread>,
     pub sides: Vec<Numbers>,
 }
@@ -85,14 +115,15 @@ impl Names {
             Classes::new(functions.iter())
         };
         let thread_classes = Classes::new(threads.iter());
+        let (sites, site_classes, files) = number_sites(sides, &function_classes);
 
-        let (of_frames, of_commands) = function_classes.of.split_at(functions.len() - commands.len());
+        let (of_frames, of_commands) = site_classes.split_at(functions.len() - commands.len());
         let mut of_frames = of_frames.iter().copied();
         let mut of_commands = of_commands.iter().copied();
         let mut of_threads = thread_classes.of.iter().copied();
         let numbers = |side: &Spelled| Numbers {
-            function_of_frame: of_frames.by_ref().take(side.functions.len()).collect(),
-            function_of_context: (side.threads.iter())
+            site_of_frame: of_frames.by_ref().take(side.functions.len()).collect(),
+            site_of_context: (side.threads.iter())
                 .map(|thread| of_commands.next().filter(|_| !thread.command.is_empty()))
                 .collect(),
             thread_of_context: of_threads.by_ref().take(side.threads.len()).collect(),
@@ -100,9 +131,67 @@ impl Names {
         Names {
             sides: spelled.iter().map(numbers).collect(),
             functions: unite(&functions, &function_classes, spelled[AFTER].functions.len()),
+            sites,
+            files,
             threads: thread_classes.examples.iter().map(|&item| threads[item as usize].clone()).collect(),
         }
     }
+}
+
+impl Names {
+    /// Gives the functions whose names are long or alike their labels.
+    pub fn shorten(&mut self) {
+        let spellings = Vec::from_iter(self.functions.iter().map(Function::spelling));
+        let labels = short_names::of_functions(&spellings);
+        self.functions
+            .iter_mut()
+            .zip(labels)
+            .filter(|(it, _)| !it.is_command)
+            .for_each(|(it, label)| it.label = label);
+    }
+}
+
+impl Function {
+    pub fn spelling(&self) -> Spelling<'_> {
+        (&self.name, self.symbol.as_deref())
+    }
+
+    pub fn shown(&self) -> &str {
+        self.label.as_deref().unwrap_or(&self.name)
+    }
+}
+
+/// Gives the sites, the site of each item of `functions`, and the files. Those items begin with the sides' frames.
+fn number_sites(sides: &[Side<'_>], functions: &Classes) -> (Vec<Site>, Vec<u32>, Vec<File>) {
+    let frames =
+        || sides.iter().flat_map(|side| side.profile.frames.iter().map(|frame| (side.profile, frame)));
+    fn file_of<'a>(
+        (profile, frame): (&'a Profile, &'a Frame),
+    ) -> Option<(&'a str, &'a str, Option<SystemTime>)> {
+        let built_at = frame.module.and_then(|module| *profile.built_at.get(module.0 as usize)?);
+        Some((profile.source_file(frame)?, &frame.line.as_ref()?.path, built_at))
+    }
+    let files: BTreeSet<_> = frames().filter_map(file_of).collect();
+    let files = Vec::from_iter(files);
+    let mut places = frames().map(|pair| {
+        let file = file_of(pair).and_then(|file| files.binary_search(&file).ok()).map(|number| number as u32);
+        pair.1.line.as_ref().map(|line| Site {
+            function: 0,
+            file,
+            line: line.number,
+            function_start: line.function_start,
+        })
+    });
+    let all = Vec::from_iter(
+        functions.of.iter().map(|&function| Site { function, ..places.next().flatten().unwrap_or_default() }),
+    );
+    let Classes { of, examples } = Classes::new(all.iter());
+    let file = |(name, path, built_at): (&str, &str, _)| File {
+        name: name.to_owned(),
+        path: path.to_owned(),
+        built_at,
+    };
+    (examples.into_iter().map(|item| all[item as usize]).collect(), of, files.into_iter().map(file).collect())
 }
 
 impl Spelled {
@@ -113,6 +202,10 @@ impl Spelled {
             binary: profile.module(frame).map(|module| module.name.clone()).unwrap_or_default(),
             is_kernel: frame.mode.is_kernel(),
             is_inlined: frame.is_inlined(),
+            is_unnamed: frame.function.is_none(),
+            start: if frame.function.is_some() { frame.address } else { 0 },
+            symbol: frame.symbol.clone(),
+            label: None,
         };
         let threads = profile.contexts.iter().map(|context| Thread {
             command: context.comm.clone(),
@@ -121,6 +214,7 @@ impl Spelled {
                 tid: thread.tid.0,
                 name: thread.name.clone(),
                 process: thread.process_name.clone(),
+                line: context.command_line.is_some().then(|| context.command().to_owned()),
             }),
         });
         Spelled { functions: profile.frames.iter().map(function).collect(), threads: threads.collect() }
@@ -137,6 +231,9 @@ fn unite(members: &[&Function], classes: &Classes, newer: usize) -> Vec<Function
             let function = &mut united[class as usize];
             function.is_kernel &= member.is_kernel;
             function.is_inlined &= member.is_inlined;
+            if function.symbol != member.symbol {
+                function.symbol = None;
+            }
             if function.binary != member.binary {
                 function.binary.clear();
             }

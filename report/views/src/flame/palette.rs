@@ -9,7 +9,7 @@ use super::names::Function;
 pub const USER: [&str; 8] =
     ["#f9b256", "#f7a05b", "#fbc55e", "#f4906a", "#fad46e", "#f6ab74", "#f0bc4c", "#f39a4e"];
 pub const KERNEL: [&str; 4] = ["#7ccbc0", "#8fd3b4", "#74c2cc", "#9ad8cc"];
-const WAITING: &str = "#9db8f0";
+pub const WAITING: &str = "#9db8f0";
 const WAITING_FOR_CPU: &str = "#cfa8e8";
 
 /// How a change is coloured. Red and blue stay apart in every common form of colour blindness.

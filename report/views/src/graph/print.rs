@@ -123,7 +123,7 @@ impl Printer<'_> {
     fn name(&mut self, frame: FrameId, then: &str) {
         let frame = self.profile.frame(frame);
         let start = self.text.len();
-        _ = match &frame.function {
+        _ = match frame.shown() {
             Some(name) => self.text.write_all(name.as_bytes()),
             None if frame.address == 0 => write!(self.text, "0"),
             None => write!(self.text, "{:#x}", frame.address),

@@ -5,7 +5,7 @@ use perfpipe_common::text::printable;
 use perfpipe_common::{ByteOrder, Cursor, Encoder};
 use perfpipe_engine::model::BinaryId;
 use perfpipe_engine::padding::{Append, json_string};
-use perfpipe_engine::{AddressCache, CodeAddress, Detail, Frame, Place};
+use perfpipe_engine::{AddressCache, CodeAddress, Detail, Frame, Hit, Piece, Place, Resolver};
 use prefetch_index::prefetch_index;
 
 use super::Shared;
@@ -66,6 +66,8 @@ pub struct Store {
     cache: AddressCache,
     /// The cache forgets, and without this a place would be stored anew each time that it does.
     numbers: HashMap<Place, u32>,
+    /// The same for single frames of a place.
+    pieces: HashMap<(Place, usize), u32>,
     texts: Vec<Text>,
     /// For each place: the length of its text, its position in `texts`, and the text. The cache gives the start.
     bytes: Vec<u8>,
@@ -82,16 +84,45 @@ impl Store {
         self.texts[self.copy(start, out)]
     }
 
-    /// Adds a frame for [`write_chain`](Self::write_chain).
-    #[inline]
-    pub fn push(&mut self, code: CodeAddress) {
-        self.cache.prefetch(code);
-        self.chain.push(code);
+    /// Appends the frame that a sample counts for. `before` is told its address first.
+    #[inline(always)]
+    pub fn write_own(
+        &mut self,
+        hit: &Hit<'_>,
+        resolver: &mut Resolver<'_>,
+        shared: &Shared<'_>,
+        out: &mut Vec<u8>,
+        before: impl Fn(CodeAddress, &mut Vec<u8>),
+    ) -> Text {
+        if let Some(reshaped) = resolver.reshaped(hit) {
+            before(reshaped.own.code, out);
+            return self.write_piece(reshaped.own, shared, out);
+        }
+        let leaf = resolver.leaf_of(hit);
+        before(leaf, out);
+        self.write(leaf, shared, out)
     }
 
     /// Gives the text of the first frame. Each step is taken for all frames, so that their cache misses overlap.
     #[inline]
-    pub fn write_chain(&mut self, shared: &Shared<'_>, out: &mut Vec<u8>) -> Option<Text> {
+    pub fn write_stack(
+        &mut self,
+        hit: &Hit<'_>,
+        resolver: &mut Resolver<'_>,
+        shared: &Shared<'_>,
+        out: &mut Vec<u8>,
+    ) -> Option<Text> {
+        if let Some(reshaped) = resolver.reshaped(hit) {
+            return reshaped
+                .stack
+                .iter()
+                .map(|&piece| self.write_piece(piece, shared, out))
+                .reduce(|first, _| first);
+        }
+        resolver.walk(hit, shared.max_stack, |code| {
+            self.cache.prefetch(code);
+            self.chain.push(code);
+        });
         self.found.clear();
         for position in 0..self.chain.len() {
             let start = self.find(self.chain[position], shared);
@@ -121,25 +152,46 @@ impl Store {
         position
     }
 
+    /// Appends one of the frames at an address.
+    fn write_piece(&mut self, piece: Piece, shared: &Shared<'_>, out: &mut Vec<u8>) -> Text {
+        let place = Place::of(piece.code, &shared.index.model);
+        let store =
+            || store((place, Some(piece.within)), self.style, shared, &mut self.bytes, &mut self.texts);
+        let start = *self.pieces.entry((place, piece.within)).or_insert_with(store);
+        self.texts[self.copy(start, out)]
+    }
+
     #[inline(always)]
     fn find(&mut self, code: CodeAddress, shared: &Shared<'_>) -> u32 {
-        let mut store = |place: Place| {
-            let start = self.bytes.len();
-            Encoder::native(&mut self.bytes).u32(0).u32(self.texts.len() as u32);
-            let is_named = format(place, self.style, shared, &mut self.bytes);
-            let length = (self.bytes.len() - start - 8) as u32;
-            self.bytes[start..][..4].copy_from_slice(&length.to_ne_bytes());
-            self.texts.push(Text { binary: place.binary, is_named });
-            start as u32
-        };
         self.cache.get(code, &shared.index.model, |place| {
-            *self.numbers.entry(place).or_insert_with(|| store(place))
+            let store = || store((place, None), self.style, shared, &mut self.bytes, &mut self.texts);
+            *self.numbers.entry(place).or_insert_with(store)
         })
     }
 }
 
+/// A place, and the only one of its frames that is wanted.
+type Wanted = (Place, Option<usize>);
+
+/// Gives where it starts in `bytes`.
+fn store(
+    wanted: Wanted,
+    style: Style,
+    shared: &Shared<'_>,
+    bytes: &mut Vec<u8>,
+    texts: &mut Vec<Text>,
+) -> u32 {
+    let start = bytes.len();
+    Encoder::native(bytes).u32(0).u32(texts.len() as u32);
+    let is_named = format(wanted, style, shared, bytes);
+    let length = (bytes.len() - start - 8) as u32;
+    bytes[start..][..4].copy_from_slice(&length.to_ne_bytes());
+    texts.push(Text { binary: wanted.0.binary, is_named });
+    start as u32
+}
+
 /// Says whether the place has a real name.
-fn format(place: Place, style: Style, shared: &Shared<'_>, out: &mut Vec<u8>) -> bool {
+fn format((place, only): Wanted, style: Style, shared: &Shared<'_>, out: &mut Vec<u8>) -> bool {
     let (inlined, lines) = match style {
         Style::Frame(fields) => (true, fields.contains(Fields::SRCLINE)),
         Style::Names(fields) => (false, fields.contains(Fields::SRCLINE)),
@@ -147,9 +199,10 @@ fn format(place: Place, style: Style, shared: &Shared<'_>, out: &mut Vec<u8>) ->
         Style::JsonFrame => (true, shared.scene.library.inlines),
         Style::JsonMembers => (false, shared.scene.library.inlines),
     };
-    let frames = shared.scene.frames_at(place, Detail { inlined, lines, exact: true });
+    let frames =
+        shared.scene.frames_at(place, Detail { inlined: inlined || only.is_some(), lines, exact: true });
     let Some(real) = frames.last() else { return false };
-    for frame in &frames {
+    for frame in frames.iter().skip(only.unwrap_or(0)).take(only.map_or(usize::MAX, |_| 1)) {
         // As in perf, an inlined function shows the offset in the real one.
         let named = Named { frame, place, into: real.instruction().into, shared };
         match style {

@@ -29,8 +29,13 @@ pub fn sample(
     number("period", Some(hit.period), out);
     out.put(r#","mode":""#).put(mode_name(hit.mode)).put("\"");
     address("ip", hit.sample.ip.map(|ip| ip.0), out);
-    let leaf =
-        worker.code.in_style(Style::JsonMembers, shared).write(resolver.leaf_of(hit), shared, out.put(","));
+    let leaf = worker.code.in_style(Style::JsonMembers, shared).write_own(
+        hit,
+        resolver,
+        shared,
+        out.put(","),
+        |_, _| {},
+    );
     count_leaf(&leaf, hit, layout, resolver);
     address("addr", hit.sample.addr.map(|addr| addr.0), out);
     if layout.is_branch {
@@ -44,11 +49,10 @@ pub fn sample(
         write_tracepoint(worker, hit, resolver, out);
     }
 
-    let frames = worker.code.in_style(Style::JsonFrame, shared);
+    out.put(r#","callchain":["#);
     if layout.has_callchain {
-        resolver.walk(hit, shared.max_stack, |code| frames.push(code));
+        worker.code.in_style(Style::JsonFrame, shared).write_stack(hit, resolver, shared, out);
     }
-    frames.write_chain(shared, out.put(r#","callchain":["#));
     end_list(out);
     out.put("}\n");
 }

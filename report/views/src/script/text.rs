@@ -62,15 +62,20 @@ pub fn sample(
     let tail = fields.intersects(IN_TAIL).then(|| hit.tail());
     tail.iter().for_each(|tail| before_code(tail, hit.attr, fields, shared, out));
     if fields.contains(Fields::IP) {
-        let leaf = if layout.has_callchain {
-            let frames = worker.code.in_style(Style::Frame(fields), shared);
-            resolver.walk(hit, shared.max_stack, |code| frames.push(code));
-            frames.write_chain(shared, out.put("\n"))
-        } else {
-            let leaf = resolver.leaf_of(hit);
-            out.put(" ").hex(leaf.address.0, 16);
-            Some(worker.code.in_style(Style::Names(fields), shared).write(leaf, shared, out))
-        };
+        let leaf =
+            if layout.has_callchain {
+                worker.code.in_style(Style::Frame(fields), shared).write_stack(
+                    hit,
+                    resolver,
+                    shared,
+                    out.put("\n"),
+                )
+            } else {
+                let names = worker.code.in_style(Style::Names(fields), shared);
+                Some(names.write_own(hit, resolver, shared, out, |leaf, out| {
+                    _ = out.put(" ").hex(leaf.address.0, 16)
+                }))
+            };
         leaf.iter().for_each(|leaf| count_leaf(leaf, hit, layout, resolver));
     }
     if let Some(target) = hit.sample.addr.filter(|_| layout.is_branch && fields.contains(Fields::ADDR)) {

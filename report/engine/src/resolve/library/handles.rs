@@ -1,6 +1,7 @@
 //! Gives out handles to the code of binaries, which outlive the library.
 
 use std::sync::{Arc, OnceLock};
+use std::time::SystemTime;
 
 use perfpipe_common::abi::CpuMode;
 use perfpipe_symbols::{Bytes, KernelSymbols, Missing};
@@ -15,6 +16,14 @@ impl Library {
     pub fn code(&self, model: &Model) -> Vec<Code> {
         let binaries = model.numbered_binaries();
         binaries.map(|(id, binary)| Code { store: self.store(id, binary), demangle: self.demangle }).collect()
+    }
+
+    /// For each binary of the model: when it was built, or else recorded.
+    pub fn built_at(&self, model: &Model) -> Vec<Option<SystemTime>> {
+        let of_file = |id| {
+            if let Loaded::Image(program) = self.hit(id)? { program.image.bytes().written_at() } else { None }
+        };
+        model.numbered_binaries().map(|(id, _)| of_file(id).or(self.search.recorded_at)).collect()
     }
 
     /// A handle for one binary, which is loaded if it has not been hit.

@@ -81,6 +81,8 @@ pub struct Filters {
     tids: Vec<i32>,
     priorities: Vec<i16>,
     pub cpus: Cpus,
+    pub wanted_time: TimeRanges,
+    /// What that is in the recording.
     pub time: TimeSpan,
 }
 
@@ -96,7 +98,8 @@ impl Filters {
             tids: flags.tid.clone(),
             priorities: priorities.iter().map(|number| number.0 as i16).collect(),
             cpus: Cpus::parse(flags.cpu.as_deref())?,
-            time: only_span(flags.time.as_ref())?,
+            wanted_time: only_span(flags.time.as_ref())?,
+            time: TimeSpan::ALL,
         })
     }
 

@@ -153,6 +153,7 @@ impl Analysis for Timehist<'_> {
     }
 
     fn consume(&mut self, run: Events<'_, Event>, names: &Names<'_>, out: &mut Output<'_>) -> Result<()> {
+        self.filters.time = names.span(&self.filters.wanted_time);
         for at in run {
             match at.what {
                 What::Event(Event::Switch(ref switch)) => self.switch(at, switch, names),

@@ -8,7 +8,6 @@ use perfpipe_profile::folded::frame_name;
 
 use super::{Strings, proto};
 use crate::classes::Classes;
-use crate::sortable_stacks::frames;
 
 /// A location is a real function at one line, with what was inlined there.
 pub struct Locations<'a> {
@@ -26,7 +25,7 @@ impl<'a> Locations<'a> {
         let is_inlined: Vec<bool> = profile.frames.iter().map(|frame| frame.is_inlined()).collect();
         let mut found = workers.states(HashSet::default);
         share_out(&mut found, &profile.buckets, |found, bucket| {
-            bucket.stacks.iter().for_each(|stack| found.extend(split(frames(bucket, stack), &is_inlined)));
+            bucket.stacks.iter().for_each(|stack| found.extend(split(bucket.frames(stack), &is_inlined)));
         });
         let found: Vec<&[FrameId]> = found.into_iter().flatten().collect();
         let key = |frame: &'a Frame| (path_of(profile, frame), frame_name(profile, frame), &frame.line);

@@ -7,15 +7,14 @@ use std::io::{self, Write};
 
 use locations::Locations;
 use perfpipe_common::Metadata;
-use perfpipe_common::event_names::OFF_CPU_TIME;
 use perfpipe_engine::workers::Workers;
 use perfpipe_engine::{Interner, Unit};
-use perfpipe_profile::off_cpu::WALL_CLOCK;
 use perfpipe_profile::{Context, Profile, Weight};
 use prost::Message;
 
 use super::gzip;
 use crate::classes::Classes;
+use crate::quantity::Quantity;
 use crate::sortable_stacks::{self, Part, Row};
 
 const STACKS_PER_JOB: usize = 4096;
@@ -54,8 +53,13 @@ pub fn write(
         let thread = context.thread.as_ref().map(|thread| (thread.pid, thread.tid, &thread.name));
         (context.event.0, &context.comm, thread, context.labels.as_deref())
     }));
-    let stacks = Part::all(profile, workers, |part, stack, frames| {
-        part.push(locations.ids(frames), contexts.of[stack.context.0 as usize], stack.weight)
+    let stacks = Part::all(profile, workers, |part, stack, bucket| {
+        part.push(
+            locations.ids(bucket.frames(stack)),
+            contexts.of[stack.context.0 as usize],
+            stack.weight,
+            [],
+        )
     });
     let traces =
         sortable_stacks::merged(&stacks, workers, |a, b| (a.origin, a.numbers).cmp(&(b.origin, b.numbers)));
@@ -102,8 +106,7 @@ fn describe_events(
         let name = profile.events.get(event).map_or("period", |event| &event.name);
         let unit = match metadata.events.as_slice().get(event).map(|event| Unit::of(&event.attr)) {
             Some(Unit::Nanoseconds) => "nanoseconds",
-            _ if [OFF_CPU_TIME, WALL_CLOCK].contains(&name) => "nanoseconds",
-            _ => "count",
+            _ => Quantity::of(name).unit(),
         };
         let count =
             if shown.len() == 1 && name != "samples" { "samples" } else { &format!("{name}_samples") };

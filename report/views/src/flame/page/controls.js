@@ -10,21 +10,28 @@ function makeCommands(app) {
     change();
     app.show();
   };
+  /** @type {(id: string) => () => void} */
+  const toggling = (id) => showing(() => (byId(id).hidden = !byId(id).hidden));
+  const selection = { chosen: () => app.view.threads, choose: (/** @type {number[]} */ threads) => app.go({ threads }) };
   return {
-    back: () => app.back(),
+    back: () => stepsTaken() > 0 && history.back(),
     invert: () => app.go({ inverted: !app.view.inverted, path: app.view.merged === ALL ? [] : [app.view.merged] }),
     inlined: () => app.toggleInlined(),
+    own: () => app.go({ inlinedSelf: !app.view.inlinedSelf }),
+    fold: () => app.go({ foldsRecursion: !app.view.foldsRecursion }),
     commands: () => app.go({ showsCommands: !app.view.showsCommands, merged: ALL, path: [] }),
-    icicle: showing(() => (app.icicle = !app.icicle)),
-    before: showing(() => (app.side = app.profile.scale ? BEFORE : AFTER)),
-    after: showing(() => (app.side = AFTER)),
-    list: showing(() => (byId("functions").hidden = !byId("functions").hidden)),
+    icicle: () => app.adjust({ icicle: !app.view.icicle }),
+    before: () => app.adjust({ side: BEFORE }),
+    vanished: () => app.adjust({ side: BEFORE }),
+    after: () => app.adjust({ side: AFTER }),
+    list: toggling("bottom"),
+    time: toggling("timeline"),
+    closer: () => app.view.range && app.go({ window: app.view.range }),
+    whole: () => app.go(app.view.window ? { window: null } : { range: null, baseline: null }),
+    compare: () => byId("compare").setAttribute("aria-pressed", String(byId("compare").getAttribute("aria-pressed") !== "true")),
     theme: showing(() => document.documentElement.classList.toggle("dark")),
     help: () => dialogById("keys").showModal(),
-    threads: () => openChooser(gatherChoices(app.profile, app.view.event), app.graph.scene.measure, (choice) => {
-      app.go({ choice });
-      app.graph.frame.focus();
-    }),
+    threads: () => openChooser(gatherChoices(app.graph.scene.tree.profile, app.view.event), app.graph.scene.measure, selection),
   };
 }
 
@@ -41,20 +48,25 @@ function connectKeys(app, commands) {
     app.showStatus(graph.cursor);
   };
   const pointedAt = () => (graph.hovered && !graph.hovered.narrow ? graph.hovered.box : graph.cursor);
-  const copy = () => navigator.clipboard.writeText(pointedAt().path().map((func) => profile.functions[func].name).join("\n"));
+  const copy = () => navigator.clipboard.writeText(pointedAt().path().map((func) => profile.functions[func].full).join("\n"));
+  /** @type {(verb: Rule["verb"]) => () => void} */
+  const ruling = (verb) => () => {
+    const func = app.view.picked === ALL ? pointedAt().func : app.view.picked;
+    if (func !== ALL && !profile.functions[func].isCommand) app.addRule({ verb, kind: "function", value: String(func) });
+  };
   const keys = new Map(Object.entries({
     ArrowLeft: moving(() => graph.moveSideways(-1)),
     ArrowRight: moving(() => graph.moveSideways(1)),
     ArrowUp: moving(() => graph.moveVertically(true)),
     ArrowDown: moving(() => graph.moveVertically(false)),
-    n: moving(() => graph.moveToMatch(1)),
-    N: moving(() => graph.moveToMatch(-1)),
+    n: moving(() => app.visitMatch(1)),
+    N: moving(() => app.visitMatch(-1)),
     Enter: () => app.zoom(graph.cursor),
     Backspace: commands.back,
     Escape: () => app.escape(),
     "/": () => field.select(),
     "?": commands.help,
-    b: () => (app.side === AFTER ? commands.before() : commands.after()),
+    b: () => (app.view.side === AFTER ? commands.before() : commands.after()),
     c: async () => {
       byId("status").textContent = await Promise.resolve().then(copy)
         .then(() => "The stack is copied.", () => "The browser does not let this page copy.");
@@ -66,17 +78,27 @@ function connectKeys(app, commands) {
     i: commands.invert,
     l: () => byId("inlined").hidden || commands.inlined(),
     m: () => app.merge(pointedAt().func),
+    o: () => byId("own").hidden || commands.own(),
+    r: commands.fold,
+    s: () => app.adjust({ picked: pointedAt().func }),
     t: () => byId("threads").hidden || commands.threads(),
     u: commands.icicle,
+    z: commands.closer,
+    C: ruling("collapse"),
+    F: ruling("focus"),
+    H: ruling("hide"),
+    T: () => byId("time").hidden || commands.time(),
+    Z: commands.whole,
   }));
   document.addEventListener("keydown", (press) => {
     const { key, target } = press, isModified = press.ctrlKey || press.metaKey || press.altKey;
     if (press.defaultPrevented || press.isComposing || document.querySelector("dialog[open]")) return;
-    const isForControl = target instanceof HTMLSelectElement
+    const isForControl = (target instanceof HTMLInputElement && target.type === "text")
+      || (target instanceof HTMLSelectElement && (key === "Enter" || key.startsWith("Arrow")))
       || (key === "Enter" && target instanceof Element && target.matches("button, summary"));
     let act = isModified || isForControl ? undefined : keys.get(key);
     if (target === field) {
-      act = key === "Enter" ? keys.get("n") : key === "Escape" ? moving(() => app.search("")) : undefined;
+      act = key === "Enter" ? keys.get("n") : key === "Escape" ? moving(() => app.adjust({ query: "", picked: ALL })) : undefined;
     }
     // The browser's own search cannot see into a canvas.
     if (key === "f" && (press.ctrlKey || press.metaKey)) act = keys.get("/");
@@ -109,8 +131,15 @@ function connectMouse(app) {
     const placed = graph.under(mouse);
     graph.showsCursor = false;
     if (placed) app.zoom(placed.narrow?.[0] ?? placed.box);
-    else app.pick(ALL);
+    else app.adjust({ picked: ALL });
   });
+  canvas.addEventListener("contextmenu", (mouse) => {
+    const placed = graph.under(mouse);
+    if (!placed || placed.narrow) return;
+    mouse.preventDefault();
+    app.adjust({ picked: placed.box.func });
+  });
+  for (const pane of [graph.frame, byId("functions")]) pane.addEventListener("scroll", () => app.saveAddressSoon());
   for (const dialog of document.querySelectorAll("dialog")) {
     dialog.addEventListener("click", ({ target, offsetX, offsetY }) => {
       const isInside = offsetX >= 0 && offsetY >= 0 && offsetX < dialog.offsetWidth && offsetY < dialog.offsetHeight;
@@ -121,12 +150,12 @@ function connectMouse(app) {
 
 /**
  * A window that moves to another screen may keep its size and change its density.
- * @param {Graph} graph
+ * @param {App} app
  */
-function followDensity(graph) {
+function followDensity(app) {
   matchMedia(`(resolution: ${devicePixelRatio}dppx)`).addEventListener("change", () => {
-    graph.paint();
-    followDensity(graph);
+    app.show();
+    followDensity(app);
   }, { once: true });
 }
 
@@ -144,19 +173,29 @@ function run(profile) {
   byId("message").hidden = true;
   byId("event").hidden = profile.events.length < 2;
   byId("threads").hidden = profile.threads.length < 2;
-  byId("inlined").hidden = !profile.functions.some((func) => func.isInlined);
-  byId("sides").hidden = !profile.scale;
+  byId("inlined").hidden = byId("own").hidden = !profile.functions.some((func) => func.isInlined);
+  byId("time").hidden = byId("timeline").hidden = !profile.clock;
   byId("event").append(...profile.events.map(({ name }, number) => new Option(name, String(number))));
-  showLegend(profile);
 
   const app = new App(profile), commands = makeCommands(app);
   for (const [id, command] of Object.entries(commands)) byId(id).addEventListener("click", command);
   byId("event").addEventListener("change", () => app.go({ event: Number(inputById("event").value) }));
-  byId("search").addEventListener("input", () => app.search(inputById("search").value));
+  byId("search").addEventListener("input", () => app.adjust({ query: inputById("search").value, picked: ALL }));
+  for (const id of ["range", "baseline"]) {
+    byId(id).addEventListener("change", () => {
+      const text = inputById(id).value, span = parseSpan(text, profile.clock);
+      inputById(id).setCustomValidity(span || !text.trim() ? "" : "Write two times from the start, such as 2s,2.5s");
+      if (!inputById(id).reportValidity()) return;
+      app.go({ [id]: span });
+      app.graph.frame.focus();
+    });
+  }
+  byId("chooser").addEventListener("close", () => app.graph.frame.focus());
+  addEventListener("popstate", () => app.followAddress());
   connectKeys(app, commands);
   connectMouse(app);
-  followDensity(app.graph);
-  app.show();
+  followDensity(app);
+  app.followAddress();
   app.graph.frame.focus();
   return app;
 }
@@ -174,7 +213,8 @@ async function start() {
     const profile = await readProfile();
     document.title = byId("title").textContent = profile.title;
     showWarnings(profile.warnings);
-    if (profile.stacks.count > 0) app = run(profile);
+    byId("filters").textContent = profile.filters.length > 0 ? `Made with ${profile.filters.join(" ")}` : "";
+    if (profile.frameCount > 0) app = run(profile);
     else byId("message").textContent = "There are no samples to draw.";
   } catch (error) {
     byId("message").hidden = false;

@@ -41,7 +41,22 @@ function button(act, ...children) {
 /** @param {Func} func */
 function nameWithTags(func) {
   const tags = [func.isCommand && "command", func.isKernel && "kernel", func.isInlined && "inlined"];
-  return [element("bdi", "", func.name), ...tags.flatMap((tag) => (tag ? [element("span", "tag", tag)] : []))];
+  return [element("bdi", "", func.label), ...tags.flatMap((tag) => (tag ? [element("span", "tag", tag)] : []))];
+}
+
+/**
+ * Sizes a canvas in CSS pixels, which also clears it.
+ * @param {HTMLCanvasElement} canvas
+ * @param {number} width
+ * @param {number} height
+ */
+function blankCanvas(canvas, width, height) {
+  canvas.width = Math.round(width * devicePixelRatio);
+  canvas.height = Math.round(height * devicePixelRatio);
+  Object.assign(canvas.style, { width: `${width}px`, height: `${height}px` });
+  const context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
+  context.scale(devicePixelRatio, devicePixelRatio);
+  return context;
 }
 
 /** @param {number} change */

@@ -28,17 +28,35 @@ function timeText(nanoseconds) {
   return unit ? `${(nanoseconds / unit[0]).toFixed(2)} ${unit[1]}` : `${nanoseconds} ns`;
 }
 
+/** @param {number} bytes */
+function sizeText(bytes) {
+  /** @type {[number, string][]} */
+  const units = [[2 ** 30, "GiB"], [2 ** 20, "MiB"], [2 ** 10, "KiB"]];
+  const unit = units.find(([scale]) => bytes >= scale);
+  return unit ? `${(bytes / unit[0]).toFixed(2)} ${unit[1]}` : counted(bytes, "byte");
+}
+
+/**
+ * How two sides are compared. The cost of before is multiplied by `stretch`, where it was over another length of time.
+ * @typedef {Scale & {byCost: boolean, stretch: number}} Comparison
+ */
+
 /** Puts weights in proportion to the totals of one event. */
 class Measure {
   /**
    * @param {SampledEvent} event
-   * @param {Scale | null} scale
+   * @param {Comparison | null} scale
    * @param {number} side The one whose widths are drawn.
    */
   constructor(event, scale, side) {
     this.event = event;
     this.scale = scale;
     this.side = side;
+  }
+
+  /** What a change in cost is measured against: the total before, unless nothing ran then. */
+  get whole() {
+    return this.event.totals[BEFORE] || this.event.totals[AFTER] / (this.scale?.stretch ?? 1);
   }
 
   /** @param {Weights} weights */
@@ -49,7 +67,7 @@ class Measure {
   /** @param {Weights} weights */
   amount(weights, side = this.side) {
     const period = weights[side], samples = counted(weights[side + 1], "sample");
-    if (this.event.isTime) return `${samples}, ${timeText(period)}`;
+    if (this.event.quantity !== "count") return `${samples}, ${(this.event.quantity === "time" ? timeText : sizeText)(period)}`;
     return period === weights[side + 1] ? samples : `${samples}, ${counted(period, "event")}`;
   }
 
@@ -63,7 +81,7 @@ class Measure {
    * @param {Weights} weights
    */
   change(weights) {
-    if (this.scale?.byCost) return percent(weights[AFTER] - weights[BEFORE], this.event.totals[BEFORE]);
+    if (this.scale?.byCost) return percent(weights[AFTER] / this.scale.stretch - weights[BEFORE], this.whole);
     return this.share(weights, AFTER) - this.share(weights, BEFORE);
   }
 
@@ -75,7 +93,8 @@ class Measure {
     const { totals } = this.event, [, after, , before] = totals;
     if (this.scale?.byCost) {
       const periods = [AFTER, BEFORE].map((side) => this.event.grain ?? Math.max(meanPeriod(weights, side), meanPeriod(totals, side)));
-      return percent((weights[AFTER] + weights[BEFORE]) / 2, totals[BEFORE]) * percent(periods[0] + periods[1], totals[BEFORE]);
+      const { stretch } = this.scale, pooled = (weights[AFTER] + weights[BEFORE]) / (1 + stretch);
+      return percent(pooled, this.whole) * percent(periods[0] / stretch + periods[1], this.whole);
     }
     const pooled = (this.share(weights, AFTER) * after + this.share(weights, BEFORE) * before) / (after + before);
     return pooled * (100 - pooled) * (1 / after + 1 / before);
@@ -109,7 +128,8 @@ class Measure {
   /** @param {Weights} weights */
   verdict(weights) {
     const hasRatio = this.scale?.byCost && weights[BEFORE] > 0;
-    const ratio = hasRatio ? `${(weights[AFTER] / weights[BEFORE]).toFixed(2)}× the cost, ` : "";
+    const stretch = this.scale?.stretch ?? 1, times = weights[AFTER] / stretch / weights[BEFORE];
+    const ratio = hasRatio ? `${times.toFixed(2)}× the cost${stretch === 1 ? "" : " per second"}, ` : "";
     return `${ratio}${this.changeText(weights)} points${this.realChange(weights) ? "" : ", within sampling noise"}`;
   }
 }

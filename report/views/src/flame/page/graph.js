@@ -31,6 +31,8 @@ class Graph {
     this.isLaidOutFully = true;
     /** The pixels that are scrolled out of sight on the side of the root. */
     this.offset = 0;
+    /** What that was when it came to this zoom. */
+    this.firstOffset = 0;
     /** The box that the keyboard is at. */
     this.cursor = scene.zoom;
     this.showsCursor = false;
@@ -58,6 +60,13 @@ class Graph {
       const trunk = this.endOfTrunk().depth;
       this.offset = trunk * ROW < this.frame.clientHeight / 3 ? 0 : Math.max(0, trunk - 3) * ROW;
     }
+    this.refresh();
+    if (hasMoved) this.firstOffset = Math.round(this.offset);
+  }
+
+  /** @param {number} offset */
+  scrollTo(offset) {
+    this.offset = offset;
     this.refresh();
   }
 
@@ -199,12 +208,5 @@ class Graph {
     if (!this.showsCursor && cursor.depth * ROW < this.offset) this.moveTo(this.endOfTrunk());
     else if (isUp === this.scene.icicle) this.moveTo(cursor.parent);
     else this.moveTo(this.boxesAt(cursor.depth + 1).find((box) => box.parent === cursor));
-  }
-
-  /** @param {number} step -1 for the previous match, 1 for the next. */
-  moveToMatch(step) {
-    const boxes = this.rows.flatMap((_, depth) => this.boxesAt(depth));
-    const matches = boxes.filter((box) => this.scene.marked?.[box.func]), at = matches.indexOf(this.cursor);
-    this.moveTo(matches.at(at < 0 ? Math.min(step, 0) : (at + step) % matches.length));
   }
 }

@@ -26,9 +26,9 @@ class Painter {
 
   static readTheme() {
     const style = getComputedStyle(document.documentElement);
-    const [ink, faint, plain, narrow, match] =
-      ["ink", "faint", "plain", "narrow", "match"].map((name) => style.getPropertyValue(`--${name}`));
-    return { ink, faint, plain, narrow, match, inlinedAlpha: Number(style.getPropertyValue("--inlined-alpha")) };
+    const [ink, faint, plain, narrow, match, accent] =
+      ["ink", "faint", "plain", "narrow", "match", "accent"].map((name) => style.getPropertyValue(`--${name}`));
+    return { ink, faint, plain, narrow, match, accent, inlinedAlpha: Number(style.getPropertyValue("--inlined-alpha")) };
   }
 
   makeStripes() {
@@ -45,12 +45,7 @@ class Painter {
    * @param {number} height
    */
   clear(width, height) {
-    const { canvas, context } = this;
-    canvas.width = Math.round(width * devicePixelRatio);
-    canvas.height = Math.round(height * devicePixelRatio);
-    Object.assign(canvas.style, { width: `${width}px`, height: `${height}px` });
-    context.scale(devicePixelRatio, devicePixelRatio);
-    context.textBaseline = "middle";
+    blankCanvas(this.canvas, width, height).textBaseline = "middle";
     this.theme = Painter.readTheme();
   }
 
@@ -74,7 +69,7 @@ class Painter {
    * @param {{isMatch: boolean, isFaded: boolean}} emphasis
    */
   box(placed, y, measure, { isMatch, isFaded }) {
-    const { context, theme } = this, { scale, functions } = this.profile, { box } = placed;
+    const { context, theme } = this, { functions } = this.profile, { scale } = measure, { box } = placed;
     const func = box.func === ALL ? null : functions[box.func], change = measure.realChange(box.weights);
     let colour = func && !func.isCommand && !scale ? func.colour : null;
     if (scale && change) {
@@ -102,7 +97,7 @@ class Painter {
     context.fillStyle = colour && !isFaded ? DARK_INK : theme.ink;
     const arrow = change > 0 ? "▲ " : change < 0 ? "▼ " : "";
     const figure = change ? measure.changeText(box.weights) : percentText(measure.share(box.weights));
-    this.caption(arrow + (func?.name ?? "all"), arrow + (func?.short ?? "all"), figure, edges);
+    this.caption(arrow + (func?.label ?? "all"), arrow + (func?.brief ?? "all"), figure, edges);
   }
 
   /**
@@ -161,8 +156,11 @@ class Painter {
   }
 }
 
-/** @param {Profile} profile */
-function showLegend({ scale, legend, functions }) {
+/**
+ * @param {Profile} profile
+ * @param {Comparison | null} scale
+ */
+function showLegend({ legend, functions, events }, scale) {
   /** @type {(colour: string, text: string, pattern?: string) => (HTMLElement | string)[]} */
   const entry = (colour, text, pattern = "") => {
     const swatch = element("i", pattern);
@@ -179,6 +177,7 @@ function showLegend({ scale, legend, functions }) {
       ...scale.grew.map((colour, step) => entry(colour, `▲ ${sizes[step]}`)),
     ];
   }
+  if (!scale && events.some(({ name }) => /^(offcpu-|wall-clock)/.test(name))) entries.push(entry(legend[2], "waiting"));
   if (functions.some((func) => func.isKernel)) entries.push(entry(kernel, "kernel", "kernel"));
   if (functions.some((func) => func.isInlined)) entries.push(entry(user, "inlined", "inlined"));
   byId("legend").replaceChildren(...entries.flat());

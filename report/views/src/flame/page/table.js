@@ -1,7 +1,7 @@
 // The table of the functions in the zoomed box.
 
-/** So many rows are shown at first, and added on request. */
-const ROWS_PER_PAGE = 100;
+/** So many rows are made at first. More come as the table is scrolled, because each costs every drag time. */
+const ROWS_PER_PAGE = 25;
 
 /**
  * @typedef {{number: number, func: Func, self: Weights, total: Weights, isSelfInlined: boolean}} Entry
@@ -11,8 +11,6 @@ const ROWS_PER_PAGE = 100;
  * @property {string} kind Its class in the style sheet.
  * @property {(entry: Entry) => number | string} key
  * @property {(entry: Entry, cell: HTMLElement) => void} fill
- *
- * @typedef {{pick: (func: number) => void, merge: (func: number) => void}} TableActions
  */
 
 /**
@@ -23,7 +21,7 @@ function tableColumns(measure) {
   /** @type {(title: string, part: "self" | "total", side: number) => Column} */
   const share = (title, part, side) => ({
     title,
-    kind: "number",
+    kind: measure.scale ? "number minor" : "number",
     key: (entry) => entry[part][side],
     fill(entry, cell) {
       const value = measure.share(entry[part], side), isRepeated = part === "self" && entry.isSelfInlined;
@@ -47,23 +45,31 @@ function tableColumns(measure) {
   /** @type {(part: "self" | "total") => Column} */
   const samples = (part) => ({
     title: "Samples",
-    kind: "number",
+    kind: "number minor",
     key: (entry) => entry[part][AFTER + 1],
     fill: (entry, cell) => cell.append(element("span", "faint", COUNT_FORMAT.format(entry[part][AFTER + 1]))),
   });
+  /** @type {(part: "self" | "total") => Column} */
+  const bytes = (part) => ({
+    title: "Bytes",
+    kind: "number minor",
+    key: (entry) => entry[part][AFTER],
+    fill: (entry, cell) => cell.append(element("span", "faint", sizeText(entry[part][AFTER]))),
+  });
+  const amount = measure.event.quantity === "bytes" ? bytes : samples;
   const figures = measure.scale
     ? [change("Δ Self", "self"), share("Before", "self", BEFORE), share("After", "self", AFTER),
       change("Δ Total", "total"), share("Before", "total", BEFORE), share("After", "total", AFTER)]
-    : [share("Self", "self", AFTER), samples("self"), share("Total", "total", AFTER), samples("total")];
+    : [share("Self", "self", AFTER), amount("self"), share("Total", "total", AFTER), amount("total")];
   return [
     ...figures,
     {
       title: "Function",
       kind: "name",
-      key: ({ func }) => func.name,
+      key: ({ func }) => func.label,
       fill({ func }, cell) {
         cell.append(element("div", "", ...nameWithTags(func)));
-        cell.title = func.name;
+        cell.title = func.full;
       },
     },
     { title: "Binary", kind: "binary", key: ({ func }) => func.binary, fill: ({ func }, cell) => cell.append(func.binary) },
@@ -71,7 +77,7 @@ function tableColumns(measure) {
 }
 
 class FunctionTable {
-  /** @param {TableActions} actions */
+  /** @param {DetailActions} actions */
   constructor(actions) {
     this.actions = actions;
     /** @type {Column[]} */
@@ -90,6 +96,14 @@ class FunctionTable {
       this.limit *= 4;
       this.fill();
     });
+    new IntersectionObserver((seen) => seen.at(-1)?.isIntersecting && this.extend(), { root: byId("functions") }).observe(byId("more"));
+  }
+
+  /** Keeps the focus on its row. */
+  extend() {
+    const focused = Array.from(byId("rows").children).findIndex((row) => row === document.activeElement);
+    byId("more").click();
+    /** @type {HTMLElement | undefined} */ (byId("rows").children[focused])?.focus({ preventScroll: true });
   }
 
   /**
@@ -99,7 +113,7 @@ class FunctionTable {
   show({ tree, zoom, measure }, filter) {
     if (zoom === this.box && filter === this.filter) return;
     if (zoom !== this.box) {
-      const { self, inlinedSelf, total } = tree.functionSums(zoom);
+      const { self, inlinedSelf, total } = functionSums(tree, zoom);
       this.entries = tree.profile.functions.flatMap((func, number) => {
         if (func.isCommand || total[4 * number + AFTER + 1] + total[4 * number + BEFORE + 1] === 0) return [];
         const isSelfInlined = func.isInlined && !weightsAt(self, number).some(Boolean);
@@ -109,14 +123,24 @@ class FunctionTable {
     }
     this.box = zoom;
     this.filter = filter;
+    const old = this.columns.map(({ title }) => title).join();
     this.columns = tableColumns(measure);
     this.limit = ROWS_PER_PAGE;
-    if (!byId("columns").firstChild) this.makeHeadings();
-    this.fill();
+    if (old !== this.columns.map(({ title }) => title).join()) this.makeHeadings();
+    // Before the rows change, or it would lay them out once more.
     byId("functions").scrollTop = 0;
+    this.fill();
+  }
+
+  /** @param {number} top */
+  scrollTo(top) {
+    const pane = byId("functions");
+    while (pane.scrollHeight - pane.clientHeight < top && !byId("more").hidden) byId("more").click();
+    pane.scrollTop = top;
   }
 
   makeHeadings() {
+    [this.sortedBy, this.isFlipped] = [0, false];
     const headings = this.columns.map(({ title, kind }, index) => {
       const sort = () => {
         this.isFlipped = index === this.sortedBy && !this.isFlipped;
@@ -125,11 +149,11 @@ class FunctionTable {
       };
       return element("th", kind, button(sort, title));
     });
-    byId("columns").append(element("tr", "", ...headings, element("th", "action")));
+    byId("columns").replaceChildren(element("tr", "", ...headings, element("th", "action")));
   }
 
   fill() {
-    const { key, kind } = this.columns[this.sortedBy], sign = (kind === "number") === this.isFlipped ? 1 : -1;
+    const { key, kind } = this.columns[this.sortedBy], sign = kind.startsWith("number") === this.isFlipped ? 1 : -1;
     const keyed = this.entries.filter(({ number }) => this.filter?.[number] ?? true).map((entry) => ({ entry, key: key(entry) }));
     keyed.sort((a, b) => sign * (Number(a.key > b.key) - Number(a.key < b.key)) || b.entry.total[AFTER] - a.entry.total[AFTER]);
     byId("columns").querySelectorAll("th").forEach((heading, index) => {

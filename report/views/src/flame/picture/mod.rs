@@ -5,20 +5,25 @@ mod layout;
 use std::fmt::Write as _;
 use std::io::{self, Write};
 
+use perfpipe_demangle::brief;
 use perfpipe_profile::diff::{Growth, Measure};
-use perfpipe_profile::{Weight, percent};
+use perfpipe_profile::{Weight, percent, short_names};
 use unicode_width::UnicodeWidthStr;
 
 use self::layout::{Content, Layout, Placed};
 use super::names::Function;
 use super::palette::{self, SCALE};
 use super::{AFTER, BEFORE, Event, Graph, Style};
+use crate::quantity::Quantity;
 use crate::{sortable_stacks, wording};
 
 const MARGIN: f64 = 12.0;
 const ROW: f64 = 17.0;
 /// The width of a column of text, in the font of `picture.css`.
 const COLUMN: f64 = 7.0;
+/// No letter of the title is wider on average.
+const TITLE_COLUMN: f64 = 11.5;
+const MOST_UPRIGHT_ROWS: usize = 48;
 const PLAIN: &str = "#e2e5e9";
 const NARROW: &str = "#f0f1f3";
 const STRIPES: &str = r##"<pattern id="stripes" width="6" height="6" patternUnits="userSpaceOnUse" patternTransform="rotate(45)"><rect width="2" height="6" fill="#fff" fill-opacity=".45"/></pattern>"##;
@@ -41,7 +46,8 @@ struct Sheet {
 
 /// Writes the graph as an SVG.
 pub fn write(graph: &Graph, style: &Style, out: &mut dyn Write) -> io::Result<()> {
-    let mut sheet = Sheet { text: String::new(), width: f64::from(style.width) - 2.0 * MARGIN, bottom: 34.0 };
+    let mut sheet = Sheet { text: String::new(), width: f64::from(style.width) - 2.0 * MARGIN, bottom: 10.0 };
+    sheet.title(&style.title);
     let shown = graph.busiest_event();
     let rows =
         sortable_stacks::rows(&graph.stacks).filter(|row| row.origin.event as usize == shown).collect();
@@ -49,11 +55,19 @@ pub fn write(graph: &Graph, style: &Style, out: &mut dyn Write) -> io::Result<()
     let event = graph.events.get(shown).filter(|_| layout.boxes[0].weights[AFTER].period > 0);
     let absence = || "There are no samples to draw.".to_owned();
     sheet.paragraph("note", &event.map_or_else(absence, |event| summary(graph, event, style)));
+    if !style.filters.is_empty() {
+        sheet.paragraph("note", &format!("Made with {}", style.filters.join(" ")));
+    }
+    // A browser shows the top of a picture, where a tall one has only the tips of a few stacks.
+    let is_tall = !style.icicle && layout.boxes.iter().any(|placed| placed.depth >= MOST_UPRIGHT_ROWS);
+    if is_tall {
+        sheet.paragraph("note", "The stacks are too tall for a screen, so they hang from their root.");
+    }
     graph.warnings.iter().for_each(|warning| sheet.paragraph("warning", &format!("Warning: {warning}")));
     if let Some(event) = event {
         omissions(&layout, event, style).for_each(|note| sheet.paragraph("note", &note));
         sheet.legend(graph);
-        sheet.boxes(graph, event, &layout, style);
+        sheet.boxes(graph, event, &layout, style.icicle || is_tall);
     }
 
     let (width, height, title) = (style.width, sheet.bottom + MARGIN, escape(&style.title));
@@ -64,7 +78,6 @@ pub fn write(graph: &Graph, style: &Style, out: &mut dyn Write) -> io::Result<()
 <style>{style_sheet}</style>
 <defs>{STRIPES}</defs>
 <rect width="100%" height="100%" fill="#fff"/>
-<text class="title" x="{MARGIN}" y="26">{title}</text>
 {}</svg>"##,
         sheet.text
     )
@@ -114,8 +127,10 @@ fn omissions(layout: &Layout, event: &Event, style: &Style) -> impl Iterator<Ite
 
 fn amount(weight: Weight, event: &Event) -> String {
     let samples = wording::counted(weight.samples, "sample");
-    if event.is_time() {
+    if event.quantity == Quantity::Time {
         format!("{samples}, {}", wording::time(weight.period))
+    } else if event.quantity == Quantity::Bytes {
+        format!("{samples}, {}", wording::size(weight.period))
     } else if weight.period == weight.samples {
         samples
     } else {
@@ -150,15 +165,16 @@ fn full_name(function: &Function) -> String {
         (function.is_inlined, "inlined"),
     ];
     let facts: Vec<&str> = facts.into_iter().filter_map(|(holds, fact)| holds.then_some(fact)).collect();
-    if facts.is_empty() { function.name.clone() } else { format!("{} ({})", function.name, facts.join(", ")) }
+    let name = short_names::full_name(function.spelling());
+    if facts.is_empty() { name } else { format!("{name} ({})", facts.join(", ")) }
 }
 
 impl Sheet {
-    fn boxes(&mut self, graph: &Graph, event: &Event, layout: &Layout, style: &Style) {
+    fn boxes(&mut self, graph: &Graph, event: &Event, layout: &Layout, hangs: bool) {
         let deepest = layout.boxes.iter().map(|placed| placed.depth).max().unwrap_or(0);
         let scale = self.width / layout.boxes[0].weights[AFTER].period as f64;
         for placed in &layout.boxes {
-            let row = if style.icicle { placed.depth } else { deepest - placed.depth };
+            let row = if hangs { placed.depth } else { deepest - placed.depth };
             let (x, y) = (MARGIN + placed.offset as f64 * scale, self.bottom + row as f64 * ROW);
             let width = placed.weights[AFTER].period as f64 * scale;
             let columns = ((width - 6.0) / COLUMN) as usize;
@@ -183,9 +199,11 @@ impl Sheet {
                         None if graph.is_difference() || function.is_command => (PLAIN, ""),
                         None => (palette::colour(function), ""),
                     };
-                    let is_long = arrow.width() + function.name.width() > columns;
-                    let short = is_long.then(|| wording::short_name(&function.name)).flatten();
-                    let caption = format!("{arrow}{}", short.as_ref().unwrap_or(&function.name));
+                    let is_long = arrow.width() + function.shown().width() > columns && !function.is_command;
+                    let caption = format!(
+                        "{arrow}{}",
+                        if is_long { brief(&function.name) } else { function.shown().to_owned() }
+                    );
                     let look =
                         Look { colour, is_kernel: function.is_kernel, is_inlined: function.is_inlined };
                     (full_name(function), caption, look)
@@ -260,22 +278,40 @@ impl Sheet {
         self.bottom += ROW + 10.0;
     }
 
-    fn paragraph(&mut self, class: &str, text: &str) {
-        let mut lines: Vec<String> = Vec::new();
-        for word in text.split(' ') {
-            match lines.last_mut() {
-                Some(line) if (line.width() + 1 + word.width()) as f64 * COLUMN <= self.width => {
-                    line.extend([" ", word]);
-                }
-                _ => lines.push(word.to_owned()),
-            }
+    fn title(&mut self, text: &str) {
+        for line in wrapped(text, (self.width / TITLE_COLUMN) as usize) {
+            let (line, base) = (escape(&line), self.bottom + 16.0);
+            _ = writeln!(self.text, r#"<text class="title" x="{MARGIN}" y="{base}">{line}</text>"#);
+            self.bottom += 24.0;
         }
-        for line in lines {
+    }
+
+    fn paragraph(&mut self, class: &str, text: &str) {
+        for line in wrapped(text, (self.width / COLUMN) as usize) {
             let (line, base) = (escape(&line), self.bottom + 12.0);
             _ = writeln!(self.text, r#"<text class="{class}" x="{MARGIN}" y="{base}">{line}</text>"#);
             self.bottom += ROW;
         }
     }
+}
+
+/// Lines end at spaces, and within a word that is longer than one.
+fn wrapped(text: &str, columns: usize) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for word in text.split(' ') {
+        match lines.last_mut() {
+            Some(line) if line.width() + 1 + word.width() <= columns => line.extend([" ", word]),
+            _ => {
+                let mut line = String::new();
+                for character in word.chars() {
+                    lines.extend((line.width() >= columns).then(|| std::mem::take(&mut line)));
+                    line.push(character);
+                }
+                lines.push(line);
+            }
+        }
+    }
+    lines
 }
 
 fn escape(text: &str) -> String {
