@@ -15,6 +15,7 @@ pub mod features;
 mod ids;
 mod metadata;
 pub mod profile;
+pub mod ratios;
 mod read;
 pub mod records;
 pub mod text;

@@ -9,7 +9,8 @@ pub const FIRST_STEP: &str = "perfpipe record -g ./app && perfpipe report";
 /// its stage is a subcommand of that stage.
 pub const COMMANDS: &[(&str, &str, &str)] = &[
     ("record", "record", "Sample a command, running processes or whole CPUs into perf.data"),
-    ("list", "record", "List the events that this machine can record"),
+    ("stat", "record", "Count the events of a command, running processes or whole CPUs, or compare commands"),
+    ("list", "record", "List the events and metrics that this machine has"),
     ("report", "report", "Show where a recording spent its time"),
     ("annotate", "report", "Show a function's source and instructions, with the share of each"),
     ("diff", "report", "Compare two recordings by function"),
@@ -22,7 +23,11 @@ pub const COMMANDS: &[(&str, &str, &str)] = &[
     ("kwork", "report", "Show the time spent on interrupts and work queues"),
     ("trace", "report", "Show system calls with their arguments and durations"),
     ("unwind", "report", "Replace the copied stacks of a recording with plain callchains"),
-    ("inject", "report", "Replace the CoreSight trace of a recording with samples"),
+    (
+        "inject",
+        "report",
+        "Copy a recording, with its hardware trace decoded, its build ids added or its stacks unwound",
+    ),
     ("archive", "report", "Bundle the binaries and symbols that a recording needs elsewhere"),
     ("evlist", "report", "List the events of a recording"),
     ("buildid-list", "report", "List the build ids of a recording"),
@@ -33,7 +38,7 @@ pub const COMMANDS: &[(&str, &str, &str)] = &[
 ];
 
 /// The first argument with which a stage is asked for one of its subcommands. To the recorder, a plain word would
-/// be a command to record.
+/// be a command to record, and `--stat` is a flag of perf's.
 pub fn subcommand(name: &str, stage: &str) -> Option<String> {
-    (name != stage).then(|| if stage == "record" { format!("--{name}") } else { name.to_owned() })
+    (name != stage).then(|| if stage == "record" { format!("--as-{name}") } else { name.to_owned() })
 }

@@ -98,6 +98,7 @@ impl Control {
                 answers: answers.as_deref().map(open_fifo).transpose()?,
             },
             Channel::Descriptors(commands, answers) => {
+                let inherited = |fd| inherited(fd, "--control");
                 // Both are checked first: the copy of one could take the number of a missing other.
                 [*commands].into_iter().chain(*answers).try_for_each(|fd| inherited(fd).map(drop))?;
                 Control { commands: inherited(*commands)?, answers: answers.map(inherited).transpose()? }
@@ -133,11 +134,12 @@ fn open_fifo(path: &Path) -> Result<File> {
         .with_context(|| format!("cannot open {shown} for --control"))
 }
 
-fn inherited(fd: RawFd) -> Result<File> {
+/// A copy of a descriptor that `flag` names.
+pub fn inherited(fd: RawFd, flag: &str) -> Result<File> {
     // SAFETY: the number is not negative, and is only duplicated. If it is not open, that fails.
     let copy = unsafe { BorrowedFd::borrow_raw(fd) }.try_clone_to_owned();
     copy.map(File::from)
-        .with_context(|| format!("--control cannot use descriptor {fd}; open it as in `exec {fd}<>FIFO`"))
+        .with_context(|| format!("{flag} cannot use descriptor {fd}; open it as in `exec {fd}<>FILE`"))
 }
 
 /// A command ends with a newline or a NUL, or, as perf allows, when no more has been written.

@@ -33,6 +33,7 @@ mod session;
 mod signals;
 mod sleepers;
 mod stage;
+pub mod stat;
 #[cfg(test)]
 mod tests;
 mod unwinding;

@@ -5,13 +5,14 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
-use perfpipe_record::{Cli, Ending, buildid_cache, list, print_error, run};
+use perfpipe_record::{Cli, Ending, buildid_cache, list, print_error, run, stat};
 
 fn main() -> ExitCode {
     let rest = || env::args_os().skip(1);
     let first = rest().next().unwrap_or_default();
-    let name = first.to_str().and_then(|first| first.strip_prefix("--")).unwrap_or_default();
+    let name = first.to_str().and_then(|first| first.strip_prefix("--as-")).unwrap_or_default();
     let outcome = match name {
+        "stat" => return stat::main(rest()),
         "list" => Some(list::run(&list::Cli::parse_from(rest()))),
         "buildid-cache" => Some(buildid_cache::run(&buildid_cache::Cli::parse_from(rest()))),
         _ => None,

@@ -302,7 +302,7 @@ mod tests {
         };
         (1..=7).for_each(|kind| write_backward(&ring, kind));
         assert_eq!(ring.snapshot(event.as_fd()), [record(6, 48), record(7, 48)].concat());
-        assert_eq!(ring.snapshot(event.as_fd()), []);
+        assert!(ring.snapshot(event.as_fd()).is_empty());
         write_backward(&ring, 8);
         assert_eq!(ring.snapshot(event.as_fd()), record(8, 48));
     }

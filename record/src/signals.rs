@@ -39,17 +39,18 @@ impl Ending {
     }
 }
 
-/// Opening many events takes a while, and SIGUSR2 must not be fatal meanwhile.
-pub fn ignore_dumps() {
-    // SAFETY: no handler is installed.
-    unsafe { libc::signal(SIGUSR2, libc::SIG_IGN) };
+/// Opening many events takes a while, and SIGUSR2 must not be fatal meanwhile. At the limit on file size, a write must
+/// fail instead of killing.
+pub fn ignore_harmless() {
+    for signal in [SIGUSR2, libc::SIGXFSZ] {
+        // SAFETY: no handler is installed.
+        unsafe { libc::signal(signal, libc::SIG_IGN) };
+    }
 }
 
 /// Turns SIGUSR2 and requests to stop into notices. If finishing hangs, as on a pipe that nobody reads, a second
 /// request ends the process at once.
 pub fn forward(notices: Sender<Notice>) -> io::Result<()> {
-    // SAFETY: no handler is installed. At the limit on file size, a write now fails instead of killing.
-    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
     // `nohup` is respected. An ignored SIGINT is not, because scripts stop background recorders with it.
     let mut signals =
         Signals::new([SIGINT, SIGTERM, SIGUSR2].into_iter().chain((!is_ignored(SIGHUP)).then_some(SIGHUP)))?;

@@ -2,16 +2,19 @@
 
 use std::ffi::{CString, OsString, c_char};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
-use std::{ptr, thread};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::Instant;
+use std::{mem, ptr, thread};
 
 use anyhow::{Context, Result, anyhow};
 use crossbeam::channel::Sender;
 use perfpipe_common::Pid;
 use perfpipe_common::text::printable;
 use rustix::io::retry_on_intr;
-use rustix::process::{self, Signal, WaitId, WaitIdOptions, WaitOptions};
+use rustix::process::{self, Signal, WaitId, WaitIdOptions};
 
 use crate::notice::Notice;
 use crate::signals::Ending;
@@ -26,6 +29,8 @@ pub struct Workload {
     /// Carries the errno of a failed exec. One that succeeds closes it.
     exec_error: PipeReader,
     reaped: bool,
+    /// What it and the children that it waited for have used, once it has been finished.
+    pub usage: Option<libc::rusage>,
 }
 
 impl Workload {
@@ -33,7 +38,7 @@ impl Workload {
     pub fn fork(
         command: &[OsString],
         variables: &[(OsString, OsString)],
-        stdout_to_stderr: bool,
+        stdout: Option<BorrowedFd<'_>>,
     ) -> Result<Workload> {
         let words =
             command.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<Vec<_>, _>>()?;
@@ -53,28 +58,30 @@ impl Workload {
         if pid == 0 {
             drop(go);
             // SAFETY: this is the child, and both are null-terminated lists of live C strings, with at least one word.
-            unsafe {
-                await_and_exec(&lists, wait_for_go.as_raw_fd(), report_error.as_raw_fd(), stdout_to_stderr)
-            }
+            unsafe { await_and_exec(&lists, wait_for_go.as_raw_fd(), report_error.as_raw_fd(), stdout) }
         }
         let pid = process::Pid::from_raw(pid.max(0))
             .ok_or_else(io::Error::last_os_error)
             .with_context(cannot_fork)?;
         // SAFETY: no handler is installed. Were the signal left ignored, the exit status would be discarded.
         unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
-        Ok(Workload { pid, program, go: Some(go), exec_error, reaped: false })
+        Ok(Workload { pid, program, go: Some(go), exec_error, reaped: false, usage: None })
     }
 
     pub fn pid(&self) -> Pid {
         Pid(self.pid.as_raw_pid())
     }
 
-    pub fn program(&self) -> &str {
-        &self.program
+    /// What to say if a signal has ended it.
+    pub fn obituary(&self, ending: Ending) -> Option<String> {
+        let Ending::Signal(signal) = ending else { return None };
+        let name = signal_hook::low_level::signal_name(signal)
+            .map_or_else(|| format!("signal {signal}"), String::from);
+        Some(format!("`{}` was killed by {name}", self.program))
     }
 
-    /// Lets the command run, and returns once its exec has succeeded. Its end comes as a notice.
-    pub fn release(&mut self, notices: Sender<Notice>) -> Result<()> {
+    /// Lets the command run, and gives the time at which it let go. Its end comes as a notice.
+    pub fn release(&mut self, notices: Sender<Notice>) -> Result<Instant> {
         let pid = self.pid;
         let watch = move || {
             // The child stays a zombie, so that its pid cannot pass to another process and be signalled.
@@ -87,8 +94,14 @@ impl Workload {
             .name("perfpipe-wait".to_owned())
             .spawn(watch)
             .context("cannot start a thread")?;
+        let start = Instant::now();
         // If the child was killed meanwhile, the notice says so.
         _ = self.go.take().map(|mut go| go.write_all(&[1]));
+        Ok(start)
+    }
+
+    /// Waits for the exec of a command that has been released, and says why that has failed.
+    pub fn await_exec(&mut self) -> Result<()> {
         let mut errno = [0; 4];
         if self.exec_error.read_exact(&mut errno).is_err() {
             return Ok(());
@@ -111,12 +124,17 @@ impl Workload {
             _ = process::kill_process(self.pid, Signal::TERM);
             // A stopped child would never act on the request.
             _ = process::kill_process(self.pid, Signal::CONT);
-            if let Ok(Some((_, status))) =
-                retry_on_intr(|| process::waitpid(Some(self.pid), WaitOptions::empty()))
-            {
-                let code = status.exit_status().unwrap_or(1) as u8;
-                return status.terminating_signal().map_or(Ending::Exit(code), Ending::Signal);
+            // SAFETY: all zeros are a valid `rusage`.
+            let (mut status, mut usage) = (0, unsafe { mem::zeroed() });
+            // SAFETY: both pointers are to live values of the right types.
+            while unsafe { libc::wait4(self.pid.as_raw_pid(), &mut status, 0, &mut usage) } < 0 {
+                if io::Error::last_os_error().kind() != io::ErrorKind::Interrupted {
+                    return Ending::Exit(1);
+                }
             }
+            let status = ExitStatus::from_raw(status);
+            self.usage = Some(usage);
+            return status.signal().map_or(Ending::Exit(status.code().unwrap_or(1) as u8), Ending::Signal);
         }
         Ending::Exit(1)
     }
@@ -136,14 +154,14 @@ unsafe fn await_and_exec(
     [argv, environment]: &[Vec<*const c_char>; 2],
     go: RawFd,
     exec_error: RawFd,
-    stdout_to_stderr: bool,
+    stdout: Option<BorrowedFd<'_>>,
 ) -> ! {
     // SAFETY: these calls are safe after a fork, and each pointer is to a live buffer of the stated size.
     unsafe {
         // Rust's runtime ignores SIGPIPE, and an exec would pass that on.
         libc::signal(libc::SIGPIPE, libc::SIG_DFL);
-        if stdout_to_stderr {
-            libc::dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO);
+        if let Some(stdout) = stdout {
+            libc::dup2(stdout.as_raw_fd(), libc::STDOUT_FILENO);
         }
         let mut byte = 0_u8;
         if libc::read(go, (&raw mut byte).cast(), 1) == 1 {

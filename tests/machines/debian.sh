@@ -35,12 +35,12 @@ mirror() {
 
 apt_options=(-qq -o APT::Sandbox::User="$(id -un)")
 
-# use_release RELEASE ARCHITECTURE: makes the functions below take from there, as if nothing were installed.
+# use_release RELEASE ARCHITECTURE [deb-src]: makes the functions below take from there, as if nothing were installed.
 use_release() {
   local address
   address=$(mirror)
   mkdir -p apt/{lists/partial,cache/archives/partial}
-  echo "deb [arch=$2 signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $address $1 main" >apt/sources.list
+  echo "${3:-deb} [arch=$2 signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $address $1 main" >apt/sources.list
   : >apt/status
   apt_options+=(-o "APT::Architecture=$2" -o "APT::Architectures=$2" -o "Dir::Etc::sourcelist=$PWD/apt/sources.list"
     -o Dir::Etc::sourceparts=/nonexistent -o "Dir::State::Lists=$PWD/apt/lists" -o "Dir::State::status=$PWD/apt/status"

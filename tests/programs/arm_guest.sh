@@ -13,3 +13,14 @@ record -e cycles:u --call-graph fp -o fp.data leaf
 record -e cpu-clock:u -g -o default.data leaf
 record -e cpu-clock:u --call-graph dwarf,2048 -o copies.data leaf
 record -e uprobe:/bin/calls:bare,uprobe:/bin/calls:recursive --call-graph fp -o probes.data calls
+
+# count NAME EVENTS
+count() {
+  perf stat -x, -o "perf-$1.counts" -e "$2" leaf
+  perfpipe-record --as-stat -x, -o "perfpipe-$1.counts" -e "$2" leaf
+}
+count alone cycles:u,instructions:u
+count group '{cycles,instructions}:u'
+count turns "$(yes instructions:u | head -n 10 | xargs | tr ' ' ,)"
+perf record -q -N -B --no-bpf-event --synth=no -e cycles:u -c 500000 -o perf-cycles.data leaf
+record -e cycles:u -c 500000 -o perfpipe-cycles.data leaf

@@ -69,6 +69,17 @@ echo +cpuset >$CGROUPS/cgroup.subtree_control
 mkdir -p $CGROUPS/inside/below $CGROUPS/outside
 check cgroup : "-a $CALLS -m 64 -G inside -- sh /tmp/flood_in outside 400 inside 200 inside/below 100"
 
+# count NAME ARGUMENTS
+count() {
+  for tool in perf perfpipe; do sh -c "$tool stat -x, -o $tool-$1.counts $CALLS $2" >/dev/null; done
+}
+ON_THREE='taskset -c 3 sh /tmp/flood_on 500 0 1 6'
+count all "-a $ON_THREE"
+count cpus "-A -C 1,5-6 $ON_THREE"
+for part in core socket node; do count $part "-a --per-$part $ON_THREE"; done
+count cgroup "-a -G inside sh /tmp/flood_in outside 400 inside 200 inside/below 100"
+count each "-a --for-each-cgroup inside,outside sh /tmp/flood_in outside 400 inside 200"
+
 echo 2-5 >$CGROUPS/outside/cpuset.cpus
 layout cpuset "echo 0 >$CGROUPS/outside/cgroup.procs" --threads=core 2 3 4 5
 
@@ -81,6 +92,7 @@ for level in -1 0 1 2 3; do
 done
 
 echo 2 >$LEVEL
+su guest -c 'perfpipe stat -x, true' 2>unprivileged.counts
 check little-memory 'ulimit -l 64' "-F 500 app"
 check large-rings 'ulimit -l 64' "-F 500 -m 1024 app"
 echo 0 >/proc/sys/kernel/perf_event_mlock_kb

@@ -66,6 +66,13 @@ pub fn aarch64_stages() -> Option<PathBuf> {
     path
 }
 
+/// What `cargo xtask test` has fetched and named in this variable.
+pub fn fetched(variable: &str) -> Option<PathBuf> {
+    let path = path_in(variable);
+    holds(path.is_some(), &format!("{variable}, which `cargo xtask test` sets on Debian"));
+    path
+}
+
 /// A program that runs its arguments as a command, with tracefs mounted for that command alone.
 pub fn tracefs() -> Option<&'static str> {
     const WITH_TRACEFS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/programs/with_tracefs.sh");

@@ -110,7 +110,10 @@ pub fn assert_same_symbols(found: &Counts<Vec<String>>, right: &Counts<Vec<Strin
             counts,
         )
     });
-    found.assert_equals(&right);
+    // Stray words can fill the kernel's chain, which perfpipe then marks as cut.
+    let has_strays = right.keys().flatten().any(|word| word == NAMELESS);
+    let is_marker = |key: &Vec<String>| has_strays && key.iter().any(|word| word == "[cut");
+    found.regroup(|key| (!is_marker(key)).then(|| key.clone())).assert_equals(&right);
 }
 
 /// perf's unwinder shows a caller one byte before its return address, and perfpipe may show the address.

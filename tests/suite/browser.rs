@@ -46,6 +46,16 @@ fn the_browser_has_the_figures_of_the_text_table() {
 }
 
 #[test]
+fn the_browser_shows_the_ratios_of_the_row_at_the_cursor() {
+    let scratch = Scratch::new();
+    crate::ratios::record(&scratch);
+    let text = scratch.perfpipe("report -s sym").text();
+    let line = text.lines().rfind(|line| line.ends_with(" second")).unwrap();
+    let expected = format!("insn_per_cycle {}", line.split_whitespace().nth(1).unwrap());
+    Terminal::open(&scratch).run("pp report").shows(&expected).press("q").is_restored(0);
+}
+
+#[test]
 fn a_piped_recording_leads_to_its_hottest_line() {
     let scratch = Scratch::new();
     scratch.build("chain.c");

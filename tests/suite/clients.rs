@@ -1,6 +1,17 @@
 //! Programs that run perf get what they need from perfpipe in its place.
 
+use std::os::unix::fs::symlink;
+
+use perfpipe_common::abi::{BranchFormat, SampleFormat as F};
+use perfpipe_common::records::{BranchStack, SampleTail};
+use perfpipe_common::{ByteOrder, EventAttr, Words};
 use perfpipe_tests::{Job, Scratch, Tool, needs};
+
+use crate::made_up::{MadeUp, bytes_of};
+
+const PROFGEN: (&str, &str) =
+    ("llvm-profgen-14", "--binary program --perfdata perf.data --format text --output result");
+const PERF2BOLT: (&str, &str) = ("/usr/lib/llvm-16/bin/perf2bolt", "program -p perf.data -o result");
 
 fn flamegraph(scratch: &Scratch, arguments: &str) -> Option<Job> {
     scratch.build("app.c");
@@ -68,4 +79,75 @@ fn hotspot_finds_its_options_and_they_record() {
     let header = scratch.perf("report --header-only").text();
     let version = header.lines().find_map(|line| line.strip_prefix("# perf version : ")).unwrap();
     assert!(version.split('.').next().unwrap().parse::<u32>().unwrap() > 3, "{header}");
+}
+
+#[test]
+fn hotspots_parser_names_every_form_of_our_recordings() {
+    let (Some(parser), scratch) = (needs::fetched("PERFPIPE_PERFPARSER"), Scratch::new()) else { return };
+    scratch.build_as("app", "app.c", "-fomit-frame-pointer");
+    for flags in ["-g -o perf.data", "--call-graph dwarf,4096 -o perf.data", "-g -o -"] {
+        let piped = scratch.perfpipe("record -N -e cpu-clock:u").args(flags).arg("./app").succeeds().stdout;
+        if !piped.is_empty() {
+            scratch.write("perf.data", piped);
+        }
+        let samples = scratch.perfpipe("script -G -F tid").text().lines().count();
+        let statistics = scratch.job(&parser, "--input perf.data --print-stats").text();
+        assert!(
+            samples > 20 && statistics.starts_with(&format!("samples: {samples}\n")),
+            "{flags}: {statistics}"
+        );
+        let parsed = scratch.job(&parser, "--input perf.data").text();
+        assert!(["one_round", "long_path", "short_path"].iter().all(|name| parsed.contains(name)), "{flags}");
+    }
+}
+
+/// What a client makes of `perf.data` with perfpipe as `perf`. With perf itself it must make the same.
+fn result_of((client, arguments): (&str, &str), flags: &str, scratch: &Scratch) -> String {
+    let [ours, perfs] = [Tool::perfpipe().path(), "/usr/bin/perf".as_ref()].map(|perf| {
+        let folder = Scratch::new();
+        symlink(perf, folder.path("perf")).unwrap();
+        let path = format!("{}:/usr/bin", folder.folder().display());
+        scratch.job(client, arguments).args(flags).env("PATH", path).succeeds();
+        let mut lines =
+            Vec::from_iter(String::from_utf8(scratch.read("result")).unwrap().lines().map(str::to_owned));
+        lines.sort();
+        lines.join("\n")
+    });
+    assert_eq!(ours, perfs, "{client}");
+    ours
+}
+
+#[test]
+fn llvm_profgen_and_perf2bolt_count_the_branches_of_a_loop() {
+    const BASE: u64 = 0x5555_5555_4000;
+    if !needs::x86_64() {
+        return;
+    }
+    let scratch = Scratch::new();
+    scratch.build_as("program", "leaf.c", "-pie -Wl,--emit-relocs");
+    let listing = scratch.job("objdump", "--no-show-raw-insn --disassemble=leaf program").text();
+    let jump = Vec::from_iter(listing.lines().find(|line| line.contains("jne")).unwrap().split_whitespace());
+    let [from, to] =
+        [jump[0], jump[2]].map(|it| BASE + u64::from_str_radix(it.trim_end_matches(':'), 16).unwrap());
+    let sample_type = F::IP | F::TID | F::BRANCH_STACK;
+    let attr = EventAttr { sample_type, branch_sample_type: BranchFormat::ANY, ..EventAttr::default() };
+    let (mut recording, entries) =
+        (MadeUp::new(&scratch, "x86_64", attr), bytes_of([from, to, 2].repeat(16)));
+    recording.map_code(BASE + 0x1000, 0x1000);
+    let branches = BranchStack { entries: Words::new(&entries, ByteOrder::Little), ..BranchStack::default() };
+    (0..100).for_each(|_| recording.sample(to, &[], &SampleTail { branches, ..SampleTail::default() }));
+    recording.save();
+
+    let profile = result_of(PROFGEN, "", &scratch);
+    assert!(profile.contains("leaf:") && profile.contains(": 1500"), "{profile}");
+    let profile = result_of(PERF2BOLT, "", &scratch);
+    assert!(profile.starts_with("1 leaf ") && profile.ends_with(" 0 1600"), "{profile}");
+}
+
+#[test]
+fn perf2bolt_reads_plain_samples_that_we_have_recorded() {
+    let scratch = Scratch::new();
+    scratch.build_as("program", "leaf.c", "-pie -Wl,--emit-relocs");
+    scratch.perfpipe("record -N -e cpu-clock:u ./program").succeeds();
+    assert!(result_of(PERF2BOLT, "-nl", &scratch).contains("1 leaf "));
 }

@@ -237,13 +237,8 @@ fn inject_writes_samples_that_both_perfs_read() {
     for tool in [Tool::perfpipe(), Tool::perf(), new_perf] {
         assert_eq!(hops(scratch.tool(&tool, "script -i plain.data")), decoded);
     }
-    assert!(
-        scratch
-            .perfpipe("inject -i plain.data -o again.data")
-            .run()
-            .stderr
-            .contains("has no CoreSight trace")
-    );
+    scratch.perfpipe("inject -i plain.data -o again.data").succeeds();
+    assert_eq!(hops(scratch.perfpipe("script -i again.data")), decoded);
 }
 
 #[test]

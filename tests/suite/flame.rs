@@ -66,6 +66,12 @@ fn write_real_pages(scratch: &Scratch) {
     }
 }
 
+fn write_page_of_ratios(scratch: &Scratch) {
+    crate::ratios::record(scratch);
+    scratch.perfpipe("report -o ratios.html").succeeds();
+    scratch.perfpipe("report -s sym -o ratios.json").succeeds();
+}
+
 fn write_pages_of_long_names(scratch: &Scratch) {
     scratch.build("long_names.cc");
     scratch.perfpipe("record -N --call-graph fp -e page-faults:u -c 1 ./long_names").succeeds();
@@ -122,7 +128,13 @@ fn the_page_works_in(browser: &str) {
     needs::holds(modules.is_some(), "PERFPIPE_NODE_MODULES to name a folder with puppeteer-core");
     let Some(modules) = modules else { return };
     let scratch = Scratch::new();
-    for write in [write_made_up_pages, write_real_pages, write_pages_of_long_names, write_pages_of_time] {
+    for write in [
+        write_made_up_pages,
+        write_real_pages,
+        write_page_of_ratios,
+        write_pages_of_long_names,
+        write_pages_of_time,
+    ] {
         write(&scratch);
     }
     let checks = concat!(env!("CARGO_MANIFEST_DIR"), "/suite/flame/checks.mjs");

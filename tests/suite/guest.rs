@@ -3,7 +3,7 @@
 
 use perfpipe_tests::{Counts, Scratch, Tool, guest};
 
-pub static GUEST: guest::Guest = guest::Guest::new("guest.sh", &["app.c", "flood.c", "bpf_loop.c"]);
+pub static GUEST: guest::Guest = guest::Guest::new("guest.sh", &["app.c", "flood.c", "bpf_loop.c", "perf"]);
 
 const ALL_CPUS: &[u32] = &[0, 1, 2, 3, 4, 5, 6, 7];
 

@@ -85,3 +85,19 @@ fn one_block_that_grew_fails_the_gate() {
     }
     assert_eq!(scratch.perfpipe("diff --event heap-peak --fail-above 20").run().status.code(), Some(1));
 }
+
+#[test]
+fn forked_workers_and_neighbours_behind_new_have_their_own_leaks() {
+    let scratch = Scratch::new();
+    scratch.build_as("workers", "workers.cc", "-fno-pie -no-pie");
+    let run = scratch.perfpipe("record --heap ./workers").succeeds();
+    assert!(!run.stderr.contains("cannot be seen"), "{}", run.stderr);
+    let (leaks, right) = (stacks(&scratch, "heap-leaked"), run.text().trim().parse::<u64>().unwrap());
+    for site in ["in_worker", "by_new"] {
+        assert!(
+            bytes_under(&leaks, site).abs_diff(right) < right / 4,
+            "{site}: {}",
+            bytes_under(&leaks, site)
+        );
+    }
+}

@@ -85,3 +85,16 @@ fn assert_shown(recordings: impl Iterator<Item = PathBuf>) {
         assert_eq!(dump.matches("\n# event : ").count(), events.lines().count(), "{}", recording.display());
     }
 }
+
+#[test]
+fn the_list_of_tasks_is_perfs() {
+    let scratch = Scratch::new();
+    scratch.build("threads.c");
+    scratch.perfpipe("record -N -e cpu-clock:u ./threads").succeeds();
+    let [ours, perfs] = [scratch.perfpipe("report --tasks"), scratch.perf("report --tasks")].map(|job| {
+        let lines = job.text().replace('|', " ");
+        let words = lines.lines().map(|line| Vec::from_iter(line.split_whitespace()).join(" "));
+        std::collections::BTreeSet::from_iter(words.filter(|line| !line.ends_with("swapper")))
+    });
+    assert!(ours == perfs && ours.len() == 4, "{ours:?} {perfs:?}");
+}

@@ -3,9 +3,9 @@
 use std::fs::File;
 
 use perfpipe_common::abi::{CpuMode, Misc};
-use perfpipe_common::records::{Comm, Mmap, Sample, SampleId, SampleTail, Trailer};
+use perfpipe_common::records::{Comm, FileIdentity, Mmap, Sample, SampleId, SampleTail, Trailer};
 use perfpipe_common::{
-    ByteOrder, Encoder, Event, EventAttr, FeatureId, Metadata, Pid, Tid, VirtAddr, Words, Writer,
+    BuildId, ByteOrder, Encoder, Event, EventAttr, FeatureId, Metadata, Pid, Tid, VirtAddr, Words, Writer,
 };
 use perfpipe_tests::Scratch;
 
@@ -52,6 +52,26 @@ impl<'a> MadeUp<'a> {
             metadata,
             origin: SampleId { task: Some(TASK), ..SampleId::default() },
         }
+    }
+
+    /// Starts anew, with the page of code that a small program has if it is not static.
+    pub fn map_code(&mut self, start: u64, file_offset: u64) {
+        let path = self.scratch.path("program");
+        let map = Mmap {
+            mode: CpuMode::User,
+            pid: TASK.0,
+            tid: TASK.1,
+            start: VirtAddr(start),
+            length: 0x1000,
+            file_offset,
+            identity: FileIdentity::BuildId(BuildId::of_elf(&File::open(&path).unwrap()).unwrap()),
+            protection: Mmap::PROT_READ | Mmap::PROT_EXEC,
+            flags: Mmap::MAP_PRIVATE,
+            path: path.as_os_str().as_encoded_bytes(),
+        };
+        self.records.clear();
+        self.thread(TASK.1.0, "program");
+        map.encode(Trailer::Synthesized, &mut Encoder::new(&mut self.records, ByteOrder::Little)).unwrap();
     }
 
     /// Names a further thread of the process.

@@ -16,6 +16,8 @@ const STAND_INS: &[(&str, &str)] = &[
     ("top -g -s", "top -p $(passing_process) -g -s"),
     ("record sleep", "record -p $(lasting_process) sleep"),
     ("record -g sleep", "record -g -p $(lasting_process) sleep"),
+    ("stat -I 1000 -p 1234", "stat -I 100 --interval-count 2 -p $(lasting_process)"),
+    ("stat --compare ./app", "stat -r 2 --compare ./app"),
     ("-p 1234 -- ", "-p $(lasting_process) -- "),
     ("-p 1234", "-p $(passing_process)"),
     ("stacks 1234", "stacks $(lasting_process)"),
@@ -45,7 +47,13 @@ struct Failure {
     unless: &'static [&'static str],
 }
 
-const FAILURES: [Failure; 3] = [
+const FAILURES: [Failure; 4] = [
+    Failure {
+        start: "perfpipe stat --topdown",
+        status: 1,
+        reason: "top-down needs counters",
+        unless: &["events/instructions", "events/inst_retired"],
+    },
     Failure { start: "perfpipe record -e cs_etm", status: 1, reason: "has no `cs_etm`", unless: &["sinks"] },
     Failure {
         start: "perfpipe record -e '{cycles,instructions}",

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use crate::machines;
 use crate::process::Run;
 use crate::tools::Tool;
 use crate::workspace::{self, cargo};
@@ -36,5 +37,6 @@ fn hand_over(task: &str, destination: &Path) -> Result<()> {
     cargo(&format!("run --locked --package perfpipe-dist --profile {profile} -- {task}"))
         .arg(launcher.parent().context("the launcher is in no folder")?)
         .arg(destination)
+        .envs(machines::libpfm(env::consts::ARCH)?.map(|folder| ("PERFPIPE_LIBPFM", folder)))
         .run()
 }

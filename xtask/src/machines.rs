@@ -1,4 +1,4 @@
-//! Fetches the newer perf and Go, and the guests' kernels, with the scripts in `tests/machines`.
+//! Fetches what Debian's stable release lacks, and the guests' kernels, with the scripts in `tests/machines`.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -14,17 +14,35 @@ pub fn new_perf() -> Result<Option<PathBuf>> {
     newer("PERFPIPE_NEW_PERF", "get-new-perf")
 }
 
-/// The same for Go 1.21 or later.
+/// Debian's for aarch64, which has the tables of Arm's processors.
+pub fn new_perf_of_aarch64() -> Result<Option<PathBuf>> {
+    fetched("get-new-perf", &["aarch64"])
+}
+
+/// Go 1.21 or later, by the same rule as [`new_perf`].
 pub fn new_go() -> Result<Option<PathBuf>> {
     newer("PERFPIPE_NEW_GO", "get-new-go")
+}
+
+/// The program with which hotspot reads recordings.
+pub fn perfparser() -> Result<Option<PathBuf>> {
+    fetched("get-perfparser", &[])
+}
+
+/// The folder of a libpfm4 that knows today's processors, for this machine or for aarch64.
+pub fn libpfm(machine: &str) -> Result<Option<PathBuf>> {
+    fetched("get-libpfm", &[machine])
 }
 
 fn newer(variable: &str, fetcher: &str) -> Result<Option<PathBuf>> {
     match env::var_os(variable) {
         Some(path) => Ok(Some(std::path::absolute(path)?)),
-        None if is_debian() => Ok(Some(script(fetcher).read()?.trim().into())),
-        None => Ok(None),
+        None => fetched(fetcher, &[]),
     }
+}
+
+fn fetched(fetcher: &str, arguments: &[&str]) -> Result<Option<PathBuf>> {
+    is_debian().then(|| Ok(script(fetcher).args(arguments).read()?.trim().into())).transpose()
 }
 
 /// A guest would do this when it first boots, while the tests wait for it.

@@ -46,6 +46,11 @@ pub const FOR_GUEST: [Tool; 4] = [
     BUSYBOX,
     Tool { program: "cpio", package: "cpio" },
 ];
+/// Programs that run perf.
+pub const CLIENTS: [Tool; 2] = [
+    Tool { program: "llvm-profgen-14", package: "llvm-14" },
+    Tool { program: "perf2bolt-16", package: "bolt-16" },
+];
 const BUSYBOX: Tool = Tool { program: "busybox", package: "busybox-static" };
 pub const NODE: Tool = Tool { program: "node", package: "nodejs" };
 pub const TMUX: Tool = Tool { program: "tmux", package: "tmux" };

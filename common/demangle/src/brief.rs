@@ -21,6 +21,11 @@ pub fn brief(name: &str) -> String {
     if brief.is_empty() { name.to_owned() } else { brief }
 }
 
+/// The whole path of a C++ or Rust function, without generic arguments.
+pub fn without_generics(name: &str) -> String {
+    of_path(name, usize::MAX, 0)
+}
+
 /// The last `wanted` parts of a path of C++ or Rust.
 fn of_path(path: &str, wanted: usize, nesting: u32) -> String {
     let mut parts: Vec<String> = Vec::new();

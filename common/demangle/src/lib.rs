@@ -5,7 +5,7 @@ mod brief;
 use std::borrow::Cow;
 use std::fmt::{self, Write};
 
-pub use brief::brief;
+pub use brief::{brief, without_generics};
 use cpp_demangle::{BorrowedSymbol, DemangleOptions, ParseOptions};
 
 /// Back-references let a short symbol stand for an enormous name. Such a one stays mangled.

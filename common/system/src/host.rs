@@ -5,6 +5,9 @@ use std::{env, fs};
 
 use perfpipe_common::{BuildId, FeatureId, Features};
 
+use crate::processor::{self, ProcessorId};
+use crate::{secrets, topology};
+
 /// Readers parse the leading number to learn what the file can be trusted for.
 const VERSION: &str = concat!("6.1.perfpipe-", env!("CARGO_PKG_VERSION"));
 
@@ -17,19 +20,15 @@ pub fn features() -> Features {
     features.set_string(FeatureId::OSRELEASE, names.release().to_bytes());
     features.set_string(FeatureId::ARCH, names.machine().to_bytes());
     features.set_string(FeatureId::VERSION, VERSION.as_bytes());
-    features.set_command_line(&env::args_os().map(OsStringExt::into_vec).collect::<Vec<_>>());
+    features.set_command_line(&secrets::masked(env::args_os().map(OsStringExt::into_vec)));
 
     let memory = rustix::system::sysinfo();
     let kilobytes = u128::from(memory.totalram) * u128::from(memory.mem_unit) / 1024;
     features.set(FeatureId::TOTAL_MEM, |out| _ = out.u64(kilobytes as u64));
 
-    let cpus = |list| perfpipe_common::text::parse_cpu_list(&fs::read_to_string(list).ok()?).ok();
-    if let Some(present) = cpus("/sys/devices/system/cpu/present")
-        && let Some(online) = cpus("/sys/devices/system/cpu/online")
-        && let Some(last) = present.last()
-    {
-        features.set(FeatureId::NRCPUS, |out| _ = out.u32(last.0 + 1).u32(online.len() as u32));
-    }
+    ProcessorId::of(0).inspect(|id| features.set_string(FeatureId::CPUID, id.text().as_bytes()));
+    processor::brand().inspect(|brand| features.set_string(FeatureId::CPUDESC, brand.as_bytes()));
+    topology::describe(&mut features);
     features
 }
 

@@ -8,7 +8,10 @@ pub mod family;
 pub mod host;
 pub mod inode;
 pub mod modules;
+pub mod processor;
+pub mod secrets;
 pub mod siblings;
+pub mod topology;
 pub mod trust;
 pub mod vdso;
 

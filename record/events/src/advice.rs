@@ -32,7 +32,7 @@ pub fn explain(kernel: &impl Kernel, selection: &Selection<'_>, layout: &Layout,
             let has_odd_clock =
                 attr.flags.contains(AttrFlags::USE_CLOCKID) && attr.clockid != libc::CLOCK_MONOTONIC;
             match errno {
-                _ if is_denial(errno) => denied(kernel, selection.target, spec, thread, errno),
+                _ if is_denial(errno) => denied(kernel, selection, spec, thread, errno),
                 libc::EMFILE => out_of_descriptors(kernel, selection, layout),
                 libc::EINVAL if has_odd_clock => anyhow!(
                     "the kernel refuses the event with this clock: {error}: use `-k monotonic`, which suits all events"
@@ -118,17 +118,18 @@ fn for_kind_of_event(
 
 fn denied(
     kernel: &impl Kernel,
-    target: &Target,
+    selection: &Selection<'_>,
     spec: Option<&EventSpec>,
     thread: Option<Tid>,
     errno: i32,
 ) -> Error {
     const FILTERED: &str = "permission to use perf_event_open is denied, probably by a container or a security \
         module: give the container CAP_PERFMON (`docker run --cap-add PERFMON`), or record from the host";
+    let (target, verb) = (selection.target, selection.verb());
     let (action, needed) = match target {
-        Target::Cpus(_) => ("sample whole CPUs", 0),
-        _ if spec.is_some_and(EventSpec::samples_kernel) => ("sample the kernel", 1),
-        _ => ("sample", 2),
+        Target::Cpus(_) => (format!("{verb} whole CPUs"), 0),
+        _ if spec.is_some_and(EventSpec::samples_kernel) => (format!("{verb} the kernel"), 1),
+        _ => (verb.to_owned(), 2),
     };
     let is_attached = matches!(target, Target::Processes(_) | Target::Threads(_) | Target::User(_));
     match (kernel.setting("perf_event_paranoid"), thread) {
@@ -139,7 +140,7 @@ fn denied(
              with CAP_PERFMON, or `sudo sysctl kernel.perf_event_paranoid={needed}`"
         ),
         (_, Some(tid)) if is_attached => anyhow!(
-            "permission to sample task {tid} is denied, because it is another user's or has more privileges: \
+            "permission to {verb} task {tid} is denied, because it is another user's or has more privileges: \
              run as its owner, or as root"
         ),
         _ => anyhow!(FILTERED),

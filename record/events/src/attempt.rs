@@ -48,6 +48,7 @@ struct Attempt<'a, K: Kernel> {
     /// Whether the thread that is being opened may have these events already.
     is_late: bool,
     late_ids: HashSet<EventId>,
+    unsupported: HashSet<EventIndex>,
     /// Whether the user did not name the threads that are being opened, so that some may be left out.
     are_unnamed: bool,
     /// How many of those may not be sampled, and the refusal for the last of them.
@@ -86,6 +87,7 @@ pub fn open<K: Kernel>(
         adopt: &mut adopt,
         is_late: false,
         late_ids: HashSet::default(),
+        unsupported: HashSet::default(),
         are_unnamed: false,
         denied: (0, None),
         tracepoints: HashMap::default(),
@@ -99,7 +101,7 @@ pub fn open<K: Kernel>(
         Target::Processes(pids) => attempt.open_processes(pids)?,
         Target::User(uid) => attempt.open_user(*uid)?,
     }
-    let Attempt { events, mut instances, late_ids, denied: (denied, _), probes, .. } = attempt;
+    let Attempt { events, mut instances, late_ids, unsupported, denied: (denied, _), probes, .. } = attempt;
     if instances.count_in_main_table() + room.plenty > free {
         instances.make_room();
     }
@@ -114,6 +116,7 @@ pub fn open<K: Kernel>(
     Ok(EventSet {
         events,
         late_ids,
+        unsupported,
         notes,
         hooks: layout.count_hooks(),
         instances,
@@ -267,6 +270,9 @@ impl<K: Kernel> Attempt<'_, K> {
         let mut groups: HashMap<EventIndex, Group<K::Handle>> = HashMap::default();
         for &event in events {
             let placement = self.layout.placement(event);
+            if placement.leader.into_iter().chain([event]).any(|event| self.unsupported.contains(&event)) {
+                continue;
+            }
             let (attr, is_defined) = self.attr_to_open(event, cpu);
             let group = placement.leader.and_then(|leader| groups.get_mut(&leader));
             let spec = placement.spec;
@@ -283,6 +289,10 @@ impl<K: Kernel> Attempt<'_, K> {
                 && self.is_hardware_trace(event)
                 && handle.as_ref().is_err_and(|it| is_errno(it, libc::EBUSY))
             {
+                continue;
+            }
+            if handle.as_ref().is_err_and(|error| self.is_plainly_missing(&attr, event, error)) {
+                self.unsupported.insert(event);
                 continue;
             }
             let refusal = |error| {
@@ -309,6 +319,16 @@ impl<K: Kernel> Attempt<'_, K> {
             self.instances.push(instance, is_fixed);
         }
         Ok(())
+    }
+
+    /// Whether counting goes on without it. Starting over for each such event would take a time that grows with their square.
+    fn is_plainly_missing(&self, attr: &EventAttr, event: EventIndex, error: &io::Error) -> bool {
+        let is_generic = matches!(attr.kind, event_type::HARDWARE | event_type::HW_CACHE | event_type::RAW);
+        let is_plain = is_generic && attr.config >> 32 == 0 && attr.precise_ip == 0;
+        self.selection.only_counts
+            && is_plain
+            && is_errno(error, libc::ENOENT)
+            && self.events[event.0 as usize].ids.is_empty()
     }
 
     /// It differs from the stored one only in how the kernel is to go about it. Also says if it is a defined probe.

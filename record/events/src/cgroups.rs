@@ -25,6 +25,22 @@ pub fn folders(names: &[String], events: usize, before: usize) -> Result<Vec<Opt
     folders_under(&root, names, events, before)
 }
 
+/// The names of the cgroups whose paths beneath the root pass the test, sorted.
+pub fn matching(is_match: impl Fn(&str) -> bool) -> Vec<String> {
+    let Some(root) = hierarchy(&fs::read("/proc/self/mounts").unwrap_or_default()) else { return Vec::new() };
+    let (mut unread, mut names) = (vec![root.clone()], Vec::new());
+    while let Some(folder) = unread.pop() {
+        let children = fs::read_dir(&folder).into_iter().flatten().flatten();
+        unread.extend(
+            children.filter(|child| child.file_type().is_ok_and(|it| it.is_dir())).map(|child| child.path()),
+        );
+        let name = folder.strip_prefix(&root).ok().and_then(Path::to_str).filter(|name| is_match(name));
+        names.extend(name.map(|name| if name.is_empty() { "/" } else { name }.to_owned()));
+    }
+    names.sort_unstable();
+    names
+}
+
 fn folders_under(
     root: &Path,
     names: &[String],

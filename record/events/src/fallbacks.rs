@@ -45,18 +45,21 @@ fn leave_out_kernel(selection: &mut Selection<'_>, kernel: &impl Kernel, event: 
     let Some(level) = kernel.setting("perf_event_paranoid").filter(|&level| level > 1) else {
         return false;
     };
-    let changed = selection.specs[event].restrict_to_user_space();
-    if changed {
-        selection.note(format!(
-            "kernel.perf_event_paranoid is {level}, so only user space is sampled: to see the kernel too, \
-             run as root or `sudo sysctl kernel.perf_event_paranoid=1`"
-        ));
+    if !selection.specs[event].restrict_to_user_space() {
+        return false;
     }
-    if changed && selection.specs[event].samples_switches() {
+    // The others would be refused too, each in a try of its own.
+    selection.specs.iter_mut().for_each(|spec| _ = spec.restrict_to_user_space());
+    let done = if selection.only_counts { "counted" } else { "sampled" };
+    selection.note(format!(
+        "kernel.perf_event_paranoid is {level}, so only user space is {done}: to see the kernel too, \
+         run as root or `sudo sysctl kernel.perf_event_paranoid=1`"
+    ));
+    if selection.specs.iter().any(EventSpec::samples_switches) {
         selection
             .note("waits get their times but no stacks, because threads switch in the kernel".to_owned());
     }
-    changed
+    true
 }
 
 fn break_weak_group(selection: &mut Selection<'_>, event: usize) -> bool {
@@ -67,8 +70,9 @@ fn break_weak_group(selection: &mut Selection<'_>, event: usize) -> bool {
     let leader = leader.0 as usize;
     let (name, count) = (selection.specs[leader].name(), selection.group_of(&selection.specs[leader]).len());
     selection.specs[leader..leader + count].iter_mut().for_each(|spec| spec.membership = Membership::Alone);
+    let doing = if selection.only_counts { "counting" } else { "sampling" };
     selection
-        .note(format!("the kernel refuses the group of {}: sampling its events one by one", quoted(&name)));
+        .note(format!("the kernel refuses the group of {}: {doing} its events one by one", quoted(&name)));
     true
 }
 

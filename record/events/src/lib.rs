@@ -42,6 +42,8 @@ pub use reading::{Count, Reading};
 pub use refusal::Refusal;
 pub use selection::{Placement, Selection};
 pub use set::EventSet;
-pub use spec::{ChainMethod, Counter, EventSpec, Membership, Origin, Overrides, Rate, Side, Tracepoint};
+pub use spec::{
+    ChainMethod, Counter, EventSpec, Membership, Origin, Overrides, Rate, Side, Time, Tracepoint,
+};
 pub use target::Target;
 pub use tripwire::Tripwire;

@@ -23,5 +23,6 @@ pub fn is_offered(kernel: &impl Kernel, catalog: &Catalog, name: &str) -> bool {
             Err(error) => is_denial(error.raw_os_error().unwrap_or(0)) && counter.origin == Origin::Software,
         }
     };
-    parse::events(catalog, &[Choice::Events(name.to_owned())]).is_ok_and(|specs| specs.iter().any(opens))
+    parse::events(catalog, &[Choice::Events(name.to_owned())])
+        .is_ok_and(|specs| specs.iter().any(|spec| spec.time().is_some() || opens(spec)))
 }

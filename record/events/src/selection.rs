@@ -33,6 +33,8 @@ pub struct Selection<'a> {
     pub cgroups: &'a [Option<PathBuf>],
     /// What has been given up so far, for the user.
     pub notes: Vec<String>,
+    /// Whether it takes no samples.
+    pub(crate) only_counts: bool,
     /// Which of the optional features are given up.
     pub(crate) dropped: [bool; REMOVALS.len()],
 }
@@ -67,17 +69,23 @@ impl<'a> Selection<'a> {
             spare_cpus: Vec::new(),
             cgroups: &[],
             notes,
+            only_counts: false,
             dropped: Default::default(),
         })
     }
 
-    /// Opens each event once for a thread, and not once for each CPU. Such events are never inherited.
+    /// Opens each event once for a thread, and not once for each CPU. Such events are inherited only if they count.
     pub fn follow_threads(&mut self) {
         (self.online_cpus, self.chosen_cpus) = (vec![ANY_CPU], vec![ANY_CPU]);
     }
 
     fn follows_threads(&self) -> bool {
         self.chosen_cpus == [ANY_CPU]
+    }
+
+    /// `sample` or `count`, for messages.
+    pub(crate) fn verb(&self) -> &'static str {
+        if self.only_counts { "count" } else { "sample" }
     }
 
     /// Adds to [`notes`](Self::notes), unless it is there.
@@ -176,6 +184,7 @@ impl<'a> Selection<'a> {
             | match self.target {
                 Target::Launched(_) => inherit | AttrFlags::ENABLE_ON_EXEC,
                 Target::Processes(_) | Target::User(_) => inherit,
+                Target::Threads(_) if self.only_counts => inherit,
                 Target::Threads(_) | Target::Cpus(_) => AttrFlags::empty(),
             }
     }
@@ -183,7 +192,7 @@ impl<'a> Selection<'a> {
     fn should_inherit(&self, spec: &EventSpec) -> bool {
         // The kernel lets no event be mapped that follows its thread and is inherited too.
         !matches!(self.target, Target::Cpus(_))
-            && !self.follows_threads()
+            && (self.only_counts || !self.follows_threads())
             && spec.overrides.inherit.unwrap_or(self.target_flags().contains(AttrFlags::INHERIT))
     }
 }

@@ -18,6 +18,8 @@ pub struct EventSet<H> {
     pub events: Vec<Event>,
     /// The ids opened on threads that appeared while attaching, and so may also have inherited events.
     pub late_ids: HashSet<EventId>,
+    /// When counting: the events that the machine lacks.
+    pub unsupported: HashSet<EventIndex>,
     /// What the user should know about how this differs from what was asked for.
     pub notes: Vec<String>,
     /// How many distinct tracepoints and probes there are. The kernel is slow to remove each.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use perfpipe_common::abi::{AttrFlags, BranchFormat, event_type};
 use perfpipe_common::event_names::{
     GLIMPSES, HARDWARE_CYCLES, HEAP, OFF_CPU_SWITCHES, OFF_CPU_WAKEUPS, SOFTWARE, SOFTWARE_CPU_CLOCK,
+    SOFTWARE_TASK_CLOCK,
 };
 use perfpipe_common::{Cpu, EventIndex};
 
@@ -46,6 +47,41 @@ pub enum Origin {
     KernelProbe(Option<CString>),
     /// With the file's path.
     UserProbe(CString),
+    /// No event of the kernel's.
+    Time(Time),
+}
+
+/// A time that is read from a clock or from the kernel's accounts, in nanoseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Time {
+    /// By the clock on the wall.
+    Elapsed,
+    /// On a CPU, in user space.
+    User,
+    /// On a CPU, in the kernel.
+    System,
+}
+
+/// What sysfs says of an event's counts.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Unit {
+    /// What a count is multiplied by.
+    pub scale: Option<f64>,
+    /// What it is then in, such as `Joules`.
+    pub name: String,
+    /// Whether all CPUs of a package read the same counter.
+    pub is_per_package: bool,
+    /// Whether it is a level, which no earlier reading is taken from.
+    pub is_snapshot: bool,
+}
+
+/// The name that was written for an event. It may stand for several, on as many PMUs.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Mention {
+    /// How many names were written before it.
+    pub number: usize,
+    /// Without its modifiers.
+    pub text: String,
 }
 
 /// A tracepoint, as tracefs describes it.
@@ -129,7 +165,7 @@ pub enum Membership {
 }
 
 /// One event to count or to sample.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct EventSpec {
     /// The name without its modifiers.
     pub(crate) base_name: String,
@@ -140,6 +176,10 @@ pub struct EventSpec {
     pub side: Option<Side>,
     /// What the name stands for.
     pub counter: Counter,
+    /// Where it comes from.
+    pub mention: Mention,
+    /// How to show its counts.
+    pub unit: Unit,
     /// What its terms ask for.
     pub overrides: Overrides,
     /// Its place in a group.
@@ -148,6 +188,8 @@ pub struct EventSpec {
     pub filter: Option<CString>,
     /// How many steps of precision the kernel has refused.
     pub(crate) precision_given_up: u8,
+    /// Whether the kernel was left out against the user's wish.
+    pub is_restricted: bool,
     /// Whether perfpipe chose the event, and wants the best precision for it.
     pub is_default: bool,
 }
@@ -155,12 +197,21 @@ pub struct EventSpec {
 impl EventSpec {
     /// What a recording calls it: the term `name`, or else as it was written.
     pub fn name(&self) -> String {
+        self.with_modifiers(&self.base_name)
+    }
+
+    /// The name that it shares with those of the other PMUs.
+    pub fn shared_name(&self) -> String {
+        self.with_modifiers(&self.mention.text)
+    }
+
+    fn with_modifiers(&self, base: &str) -> String {
         match &self.overrides.name {
             Some(name) => name.clone(),
             // Tools find their tracepoints by the exact name.
-            None if self.modifiers.is_empty() || self.tracepoint().is_some() => self.base_name.clone(),
-            None if self.base_name.ends_with('/') => format!("{}{}", self.base_name, self.modifiers),
-            None => format!("{}:{}", self.base_name, self.modifiers),
+            None if self.modifiers.is_empty() || self.tracepoint().is_some() => base.to_owned(),
+            None if base.ends_with('/') => format!("{base}{}", self.modifiers),
+            None => format!("{base}:{}", self.modifiers),
         }
     }
 
@@ -179,7 +230,23 @@ impl EventSpec {
         if let Origin::Tracepoint(tracepoint) = &self.counter.origin { Some(tracepoint) } else { None }
     }
 
-    pub(crate) fn is_probe(&self) -> bool {
+    /// Which, if it is `duration_time` or one of its kin.
+    pub fn time(&self) -> Option<Time> {
+        if let Origin::Time(time) = self.counter.origin { Some(time) } else { None }
+    }
+
+    /// Whether it is `cpu-clock` or `task-clock`.
+    pub fn is_clock(&self) -> bool {
+        self.counter.kind == event_type::SOFTWARE && self.counter.configs[0] <= SOFTWARE_TASK_CLOCK
+    }
+
+    /// Whether its PMU belongs to no core, and so counts all that a part of the machine does.
+    pub fn is_uncore(&self) -> bool {
+        self.counter.origin == Origin::Device && self.counter.cpus.is_some()
+    }
+
+    /// Whether it is a probe in the kernel or in a file.
+    pub fn is_probe(&self) -> bool {
         matches!(self.counter.origin, Origin::KernelProbe(_) | Origin::UserProbe(_))
     }
 
@@ -274,9 +341,10 @@ impl EventSpec {
     pub(crate) fn restrict_to_user_space(&mut self) -> bool {
         // Of the tracepoints, only those of system calls count as user space: the others would stay silent.
         let is_in_kernel = self.is_probe() || self.tracepoint().is_some_and(|it| it.system != "syscalls");
-        let is_open = !self.has_chosen_levels() && !is_in_kernel;
+        let is_open = !self.has_chosen_levels() && !is_in_kernel && self.time().is_none();
         if is_open {
             self.modifiers.push('u');
+            self.is_restricted = true;
         }
         is_open
     }
@@ -299,8 +367,7 @@ impl EventSpec {
 
     /// Whether it advances whenever its target runs: cycles, or one of the two clocks.
     pub fn measures_time(&self) -> bool {
-        self.is_cycles()
-            || self.counter.kind == event_type::SOFTWARE && self.counter.configs[0] <= SOFTWARE_CPU_CLOCK + 1
+        self.is_cycles() || self.is_clock()
     }
 
     /// Turns cycles into the timer that stands in for them. That of one kind of core keeps to its CPUs.

@@ -15,7 +15,8 @@ fn a_group_counts_only_while_it_is_on() {
     let choices = [Choice::Events("{task-clock,page-faults}".to_owned())];
     let specs = parse::events(&Catalog::of_this_machine(), &choices).unwrap();
     let target = Target::Threads(vec![Tid(rustix::thread::gettid().as_raw_pid())]);
-    let events = open_counters(&Linux, Selection::new(&Linux, specs, &target).unwrap()).unwrap();
+    let events =
+        open_counters(&Linux, &mut Selection::new(&Linux, specs, &target).unwrap(), |_| true).unwrap();
     let total =
         |index| events.read(|event| event == EventIndex(index)).iter().map(|it| it.count.value).sum::<u64>();
     let work = || drop(black_box(vec![1_u8; FRESH_BYTES]));

@@ -8,6 +8,7 @@
 
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/futex.h>
@@ -78,6 +79,7 @@ static struct process {
 
 static struct shared *shared;
 static _Atomic size_t large;
+static uintptr_t operator_new;
 // The sampled blocks that are live, and how many of them each bucket has.
 static _Atomic uintptr_t (*buckets)[BUCKET_SIZE];
 static _Atomic uint8_t marks[BUCKETS];
@@ -95,6 +97,10 @@ static size_t early_used;
 
 extern char __ehdr_start[] __attribute__((visibility("hidden"))), __etext[] __attribute__((visibility("hidden")));
 extern void *dlsym(void *, const char *) __attribute__((weak));
+extern int dladdr1(const void *, Dl_info *, void **, int) __attribute__((weak));
+extern int __register_atfork(void (*)(void), void (*)(void), void (*)(void), void *) __attribute__((weak));
+extern int pthread_atfork(void (*)(void), void (*)(void), void (*)(void)) __attribute__((weak));
+extern void *_Znwm(size_t) __attribute__((weak));
 extern char *getenv(const char *);
 extern unsigned long long strtoull(const char *, char **, int);
 extern void *__libc_malloc(size_t) __attribute__((weak)), *__libc_calloc(size_t, size_t) __attribute__((weak));
@@ -205,6 +211,22 @@ static void find_next(void) {
   next = found;
 }
 
+// Children with their parent's countdowns would all sample the same bytes, or all miss them.
+static void forget_countdowns(void) {
+  memset(thread.left, 0, sizeof thread.left);
+  memset(thread.classes, 0, sizeof thread.classes);
+}
+
+// A program at a fixed address that takes the address of malloc has a stub for it, whose symbol is undefined.
+static bool has_own_malloc(void) {
+  char *first = dlsym ? dlsym(RTLD_DEFAULT, "malloc") : __ehdr_start;
+  Dl_info place;
+  void *symbol = NULL;
+  if (first >= __ehdr_start && first < __etext) return false;
+  if (!dladdr1 || !dladdr1(first, &place, &symbol, 1) || !symbol) return true;
+  return (sizeof first == 8 ? ((Elf64_Sym *)symbol)->st_shndx : ((Elf32_Sym *)symbol)->st_shndx) != SHN_UNDEF;
+}
+
 // The variable holds the token, a colon, and a path.
 static void attach(void) {
   char *path = getenv("PERFPIPE_HEAP");
@@ -217,9 +239,12 @@ static void attach(void) {
   buckets = map(BUCKETS * sizeof *buckets, MAP_PRIVATE | MAP_ANONYMOUS, -1);
   if (!to || to->token != token || !process || !buckets || madvise(process, PAGE, MADV_WIPEONFORK) != 0) return;
   madvise(buckets, BUCKETS * sizeof *buckets, MADV_NOHUGEPAGE);
-  char *first = dlsym ? dlsym(RTLD_DEFAULT, "malloc") : __ehdr_start;
+  enum kind kind = has_own_malloc() ? STARTED_WITH_OWN_MALLOC : STARTED;
+  operator_new = (uintptr_t)_Znwm;
+  if (__register_atfork) __register_atfork(NULL, NULL, forget_countdowns, NULL);
+  else if (pthread_atfork) pthread_atfork(NULL, NULL, forget_countdowns);
   shared = to, large = LEAST_LARGE;
-  enter(first >= __ehdr_start && first < __etext ? STARTED : STARTED_WITH_OWN_MALLOC);
+  enter(kind);
 }
 
 // The first allocation can come before it, but no second thread can.
@@ -338,11 +363,13 @@ APART void *sample(void *block, size_t size, int class) {
   return block;
 }
 
-enum { UNSAMPLED = -2 };
+enum { UNSAMPLED = -2, LONGEST_NEW = 64 };
 
 // Before the start, everything is large.
 INLINE int due_class(size_t size, void *caller) {
   if (RARELY(size >= atomic_load_explicit(&large, memory_order_relaxed))) return -1;
+  // C++ calls from one place. That keeps its own caller in its second word, and a wrong guess only picks another class.
+  if ((uintptr_t)caller - operator_new < LONGEST_NEW) caller = ((void **)__builtin_dwarf_cfa())[1];
   uint64_t key = (uintptr_t)caller + ((uintptr_t)__builtin_dwarf_cfa() << 16) + __builtin_clzll(size | 1);
   int class = key * 0x9e3779b97f4a7c15 >> (64 - CLASS_BITS);
   return RARELY((thread.left[class] = (uint32_t)thread.left[class] - (uint32_t)size) < 0) ? class : UNSAMPLED;
@@ -414,4 +441,11 @@ EXPORTED void *realloc(void *old, size_t size) {
   if (may_be_sampled(old)) forget(old);
   int class = due_class(size, __builtin_return_address(0));
   return class == UNSAMPLED ? next.realloc(old, size) : sample(next.realloc(old, size), size, class);
+}
+
+// A thread's storage is taken out of its stack, and sampling needs some more.
+EXPORTED int pthread_attr_setstacksize(void *attributes, size_t size) {
+  int (*set)(void *, size_t) = dlsym ? dlsym(RTLD_NEXT, "pthread_attr_setstacksize") : NULL;
+  int error = set ? set(attributes, size) : 0;
+  return error || !set ? error : set(attributes, size + 4 * PAGE);
 }

@@ -1,7 +1,8 @@
 //! `-e` and the flags that refer to the one before them. Derived parsers forget the order of flags.
 
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
-use perfpipe_events::parse::Choice;
+use perfpipe_events::catalog::Catalog;
+use perfpipe_events::parse::{self, Choice};
 
 #[derive(Debug)]
 pub struct Choices {
@@ -12,6 +13,11 @@ pub struct Choices {
 }
 
 impl Choices {
+    /// How many events a single cgroup is for, if not all.
+    pub fn events_before_cgroups(&self, catalog: &Catalog) -> anyhow::Result<Option<usize>> {
+        self.before_cgroups.map(|count| Ok(parse::events(catalog, &self.all[..count])?.len())).transpose()
+    }
+
     /// Puts these before all that the user chose.
     pub fn prepend(&mut self, choices: Vec<Choice>) {
         self.before_cgroups = self.before_cgroups.map(|count| count + choices.len());

@@ -1,11 +1,11 @@
 //! The command line, in perf's spelling.
 
-mod choices;
+pub mod choices;
 mod flow;
 mod presets;
 mod sampling;
-mod target;
-mod unsupported;
+pub mod target;
+pub mod unsupported;
 mod values;
 
 use std::ffi::OsString;
@@ -135,7 +135,7 @@ impl Cli {
                 *arg = format!("-z={level}").into();
                 Cli::try_parse_from(&args)
             })
-            .map_err(unsupported::explain)
+            .map_err(|error| unsupported::explain(error, &unsupported::OF_RECORD))
     }
 
     pub(crate) fn into_plan(mut self, catalog: &Catalog) -> Result<Plan> {

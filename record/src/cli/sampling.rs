@@ -1,6 +1,6 @@
 //! The flags for which events to sample, and what each sample holds.
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use clap::Args;
 use perfpipe_common::abi::{BranchFormat, SampleFormat};
 use perfpipe_common::event_names::{GLIMPSES, HEAP, OFF_CPU_SWITCHES, OFF_CPU_WAKEUPS};
@@ -132,10 +132,13 @@ impl SamplingArgs {
             self.add_off_cpu(catalog);
         }
         let mut events = parse::events(catalog, &self.events.all)?;
-        let before_cgroups = match self.events.before_cgroups {
-            Some(count) => parse::events(catalog, &self.events.all[..count])?.len(),
-            None => events.len(),
-        };
+        if let Some(time) = events.iter().find(|spec| spec.time().is_some()) {
+            bail!(
+                "`{}` cannot be sampled: count it with `perfpipe stat`, or sample `cpu-clock`",
+                time.name()
+            );
+        }
+        let before_cgroups = self.events.events_before_cgroups(catalog)?.unwrap_or(events.len());
         // Switches happen in the kernel, whichever side the user cares for.
         for spec in events.iter_mut().filter(|spec| !spec.samples_switches() && !spec.samples_wakeups()) {
             spec.side = side(self.all_user, self.all_kernel);

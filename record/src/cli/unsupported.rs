@@ -1,7 +1,18 @@
-//! The flags of `perf record` that perfpipe lacks. They stay out of the parser, and so out of `--help`,
+//! The flags of `perf record` and `perf stat` that perfpipe lacks. They stay out of the parser, and so out of `--help`,
 //! which tools search to learn what they may ask for.
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
+
+/// Flags, and what to do about one.
+pub struct Lacking(pub &'static str, pub &'static str);
+
+pub const OF_RECORD: Lacking =
+    Lacking(FLAGS, "leave it out, or record with perf, whose files `perfpipe report` reads");
+pub const OF_STAT: Lacking = Lacking(
+    "-T --transaction -b --bpf-prog --bpf-counters --bpf-attr-map --iostat --smi-cost --record-tpebs --tpebs-mode \
+     --percore-show-thread --pmu-filter",
+    "leave it out, or count with perf",
+);
 
 const FLAGS: &str = "\
     -n --no-samples -r --realtime -s --stat \
@@ -15,15 +26,12 @@ const FLAGS: &str = "\
     --transaction --vmlinux";
 
 /// Rewords the error for one of these flags, which is no typing mistake.
-pub fn explain(error: clap::Error) -> clap::Error {
+pub fn explain(error: clap::Error, Lacking(flags, fix): &Lacking) -> clap::Error {
     match error.get(ContextKind::InvalidArg) {
         Some(ContextValue::String(flag))
-            if error.kind() == ErrorKind::UnknownArgument && FLAGS.split(' ').any(|known| known == flag) =>
+            if error.kind() == ErrorKind::UnknownArgument && flags.split(' ').any(|known| known == flag) =>
         {
-            let message = format!(
-                "perf's `{flag}` is not supported: leave it out, or record with perf, whose files \
-                 `perfpipe report` reads\n"
-            );
+            let message = format!("perf's `{flag}` is not supported: {fix}\n");
             clap::Error::raw(ErrorKind::UnknownArgument, message)
         }
         _ => error,

@@ -73,7 +73,7 @@ impl BlindSpots {
             )
         });
         let others = [
-            listed(&unloaded).map(|names| format!("the allocations of {names} cannot be seen: it is linked statically, as Go programs are, or is set-user-ID, or was started without LD_PRELOAD; link it with the C library dynamically, or use `record -g -e page-faults`")),
+            listed(&unloaded).map(|names| format!("the allocations of {names} cannot be seen: it is linked statically, as Go programs are, or runs as another user, or was started without LD_PRELOAD; link it with the C library dynamically, or use `record -g -e page-faults`")),
             listed(&replaced).map(|names| format!("the allocations of {names} cannot be seen, because it has a malloc of its own: build it with the system's allocator")),
             (self.untracked > 0).then(|| format!("{} are missing from the peak and the leaks, because too many were live: record for less long", counted(self.untracked, "sample"))),
             (self.strangers > 0).then(|| "processes in another PID namespace were left out: run perfpipe inside it".to_owned()),

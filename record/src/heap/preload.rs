@@ -23,7 +23,16 @@ pub fn environment(channel: &Channel) -> Result<Vec<(OsString, OsString)>> {
     preloaded.extend(env::var_os("LD_PRELOAD").into_iter().flat_map(|others| [":".into(), others]));
     let (name, value) = channel.variable();
     let python = env::var_os("PYTHONMALLOC").unwrap_or_else(|| "malloc".into());
-    Ok(vec![("LD_PRELOAD".into(), preloaded), (name.into(), value.into()), ("PYTHONMALLOC".into(), python)])
+    // AddressSanitizer would otherwise end a program in which it does not come first.
+    let mut sanitizer = OsString::from("verify_asan_link_order=0");
+    sanitizer.extend(env::var_os("ASAN_OPTIONS").into_iter().flat_map(|others| [":".into(), others]));
+    let all = [
+        ("LD_PRELOAD", preloaded),
+        (name, value.into()),
+        ("PYTHONMALLOC", python),
+        ("ASAN_OPTIONS", sanitizer),
+    ];
+    Ok(all.map(|(name, value)| (name.into(), value)).into())
 }
 
 /// It stays, because a process that outlives the recording passes the variable on.

@@ -87,7 +87,7 @@ impl Rig {
                 }
             }
         }
-        assert_eq!(times, []);
+        assert!(times.is_empty());
         rounds
     }
 }

@@ -83,9 +83,10 @@ pub fn record(plan: &Plan) -> Result<Ending> {
         .transpose()
         .context("cannot share memory with the command")?;
     let variables = heap.as_ref().map(preload::environment).transpose()?.unwrap_or_default();
-    let fork = || Workload::fork(&plan.command, &variables, output::is_standard_output(&plan.output));
+    let stdout = output::is_standard_output(&plan.output).then_some(rustix::stdio::stderr());
+    let fork = || Workload::fork(&plan.command, &variables, stdout);
     let mut workload = (!plan.command.is_empty()).then(fork).transpose()?;
-    signals::ignore_dumps();
+    signals::ignore_harmless();
     let mut session = Session::start(&Linux, plan, control, workload.as_mut(), heap)?;
     let (cause, ran) =
         or_default(if plan.request.glimpses { session.glimpse().map(|()| None) } else { session.run() });
@@ -103,10 +104,8 @@ pub fn record(plan: &Plan) -> Result<Ending> {
         Notice::Signal(signal) => Some(Ending::Signal(signal)),
         _ => None,
     });
-    if let (None, Some(Ending::Signal(signal)), Some(workload)) = (signal, workload_ending, &workload) {
-        let name = signal_hook::low_level::signal_name(signal)
-            .map_or_else(|| format!("signal {signal}"), String::from);
-        plan.verbosity.note(format_args!("`{}` was killed by {name}", workload.program()));
+    if let (None, Some(ending), Some(workload)) = (signal, workload_ending, &workload) {
+        workload.obituary(ending).inspect(|note| plan.verbosity.note(note));
     }
     Ok(signal.or(workload_ending).unwrap_or(Ending::Exit(0)))
 }

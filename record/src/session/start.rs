@@ -139,6 +139,7 @@ impl<'a, H: Mappable> Session<'a, H> {
         }
         if let Some(workload) = workload {
             workload.release(notifier.clone())?;
+            workload.await_exec()?;
         }
         let started = Instant::now();
         files.output.commit();

@@ -36,6 +36,11 @@ impl Browser<'_, '_> {
         if let Some(flame) = self.flame.as_mut().filter(|_| self.state.listings.is_empty()) {
             paint::line(flame.details(total), spare(paint::take_bottom), buffer);
         }
+        let shows_table = self.flame.is_none() && self.state.listings.is_empty();
+        if let Some(item) = self.table.cursor.filter(|_| shows_table && !self.tables.ratios.is_empty()) {
+            let ratios = self.tables.ratios.describe(self.table.outline.row(item).key);
+            paint::line(Line::styled(format!(" {ratios}"), ACCENT), spare(paint::take_bottom), buffer);
+        }
 
         match (self.why_empty(), &mut self.flame) {
             _ if !self.state.listings.is_empty() => self.draw_listing(body, buffer),

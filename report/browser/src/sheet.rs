@@ -10,8 +10,8 @@ use perfpipe_views::classes::Classes;
 use perfpipe_views::graph::{Path, node_classes};
 use perfpipe_views::keys::{Key, Measure, Subject};
 use perfpipe_views::order::RowOrder;
+use perfpipe_views::ratios::Ratios;
 use perfpipe_views::rows::{RowKey, Rows};
-
 use perfpipe_views::text::sections::{self, Line, Section};
 
 use super::Setup;
@@ -49,6 +49,7 @@ impl<'a> Data<'a> {
 pub struct Tables {
     pub contexts: Vec<bool>,
     pub sections: Vec<Section>,
+    pub ratios: Ratios,
 }
 
 impl Tables {
@@ -59,7 +60,7 @@ impl Tables {
         let mut sections = sections::gather(rows, order, &contexts, &setup.style.groups, setup.workers);
         // The state knows a table by its position, which a refresh must not change.
         sections.retain(|section| section.has_samples() || setup.is_live);
-        Tables { sections, contexts }
+        Tables { sections, ratios: Ratios::new(rows, order, &contexts, setup.workers), contexts }
     }
 }
 

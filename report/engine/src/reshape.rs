@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
-use perfpipe_demangle::brief;
+use perfpipe_demangle::{brief, parameters, without_generics};
 use regex::Regex;
 
 use crate::frames::{Frame, FrameKind, Module};
@@ -82,8 +82,14 @@ impl Selector {
             // Nothing may pass a cut stack off as a whole one.
             _ if frame.kind == FrameKind::Marker && module.is_none() => false,
             Kind::Function => {
+                let ends_so = |path: &str| {
+                    path.strip_suffix(&self.text)
+                        .is_some_and(|outer| outer.is_empty() || outer.ends_with("::"))
+                };
                 frame.label.as_deref() == Some(&self.text)
-                    || name.is_some_and(|name| name == self.text || brief(name) == self.text)
+                    || name.is_some_and(|name| {
+                        ends_so(name) || ends_so(&without_generics(name)) || brief(name) == self.text
+                    })
             }
             Kind::Library(library) if library == "kernel" => frame.mode.is_kernel(),
             Kind::Library(library) => module.is_some_and(|module| {
@@ -91,9 +97,13 @@ impl Selector {
                 module.path == *library
                     || rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '-']))
             }),
-            Kind::Pattern(pattern) => {
-                name.is_some_and(|name| pattern.is_match(name) || pattern.is_match(&brief(name)))
-            }
+            Kind::Pattern(pattern) => name.is_some_and(|name| {
+                let in_full = || Some(format!("{name}{}", parameters(frame.symbol.as_deref()?)?));
+                pattern.is_match(name)
+                    || pattern.is_match(&brief(name))
+                    || frame.label.as_deref().is_some_and(|label| pattern.is_match(label))
+                    || in_full().is_some_and(|name| pattern.is_match(&name))
+            }),
         }
     }
 }
@@ -190,6 +200,19 @@ mod tests {
 
     fn list(texts: &str) -> Vec<Selector> {
         texts.split(' ').map(|text| text.parse().unwrap()).collect()
+    }
+
+    #[test]
+    fn a_function_is_named_by_the_end_of_its_path_and_a_pattern_sees_its_parameters() {
+        let mut frame = Frame::named(FrameKind::Native, None, "db::store::Table<int>::insert".to_owned());
+        frame.symbol = Some((*b"_ZN2db5store5TableIiE6insertEd").into());
+        let matches = |text: &str| text.parse::<Selector>().unwrap().matches(&frame, None);
+        for text in ["insert", "Table::insert", "store::Table::insert", "Table<int>::insert", r"/\(double/"] {
+            assert!(matches(text), "{text}");
+        }
+        for text in ["sert", "Table", "ore::Table::insert", r"/\(int/"] {
+            assert!(!matches(text), "{text}");
+        }
     }
 
     #[test]

@@ -17,7 +17,7 @@ const SYSTEM_FUNCTIONS: &str = "std:: core:: alloc:: hashbrown:: parking_lot __g
 
 /// How much a frame says about what the program was doing, the least first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Rank {
+pub(crate) enum Rank {
     Kernel,
     Marker,
     CLibrary,
@@ -57,18 +57,23 @@ impl Profile {
     }
 }
 
-fn rank(frame: &Frame, module: Option<&Module>) -> Rank {
+pub(crate) fn rank(frame: &Frame, module: Option<&Module>) -> Rank {
     let starts_so = |text: &str, starts: &str| starts.split_whitespace().any(|start| text.starts_with(start));
     let Some(Module { name, path, .. }) = module.filter(|_| frame.mode == CpuMode::User) else {
         return Rank::Kernel;
     };
     let function =
         frame.function.as_deref().unwrap_or_default().trim_start_matches(['<', '&']).replace(' ', "_");
+    // Such as `<usize as core::fmt::Display>::fmt`.
+    let function = function
+        .split_once("_as_")
+        .filter(|(own, _)| !own.contains("::"))
+        .map_or(&*function, |parts| parts.1);
     let is_of_python = path.contains("/lib/python3") && !path.contains("-packages/");
     match frame.kind {
         FrameKind::Marker => Rank::Marker,
         _ if starts_so(name, SYSTEM_LIBRARIES) || function == "_start" => Rank::CLibrary,
-        _ if is_of_python || starts_so(path, "node: <frozen") || starts_so(&function, SYSTEM_FUNCTIONS) => {
+        _ if is_of_python || starts_so(path, "node: <frozen") || starts_so(function, SYSTEM_FUNCTIONS) => {
             Rank::Standard
         }
         _ => Rank::Own,

@@ -1,4 +1,5 @@
-//! Makes a recording fit to travel: `unwind` replaces its copied stacks, and `archive` gathers its binaries.
+//! Makes a recording fit to travel: `unwind` and `inject` rewrite it, and `archive` gathers its binaries.
 
 pub mod archive;
+pub mod rewrite;
 pub mod unwind;

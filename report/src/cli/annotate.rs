@@ -70,6 +70,9 @@ pub struct AnnotateArgs {
     no_source: bool,
     #[arg(long, hide = true)]
     source: bool,
+    /// perfpipe has its own disassembler.
+    #[arg(long, hide = true)]
+    objdump: Option<String>,
     /// Show the bytes of each instruction
     #[arg(long, overrides_with = "no_asm_raw")]
     asm_raw: bool,

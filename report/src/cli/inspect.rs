@@ -22,6 +22,9 @@ pub struct InspectArgs {
     /// Count its records by type, in place of the report
     #[arg(long)]
     stats: bool,
+    /// List its threads, in place of the report
+    #[arg(long)]
+    tasks: bool,
     /// Show every record, in place of the report
     #[arg(short = 'D', long)]
     dump_raw_trace: bool,
@@ -33,7 +36,7 @@ impl InspectArgs {
     }
 
     pub fn replaces_the_report(&self) -> bool {
-        self.header_only || self.stats || self.dump_raw_trace
+        self.header_only || self.stats || self.tasks || self.dump_raw_trace
     }
 
     /// Writes nothing unless the header is wanted.
@@ -55,6 +58,8 @@ impl InspectArgs {
             Ok(damage.map(|damage| format!("the header may be incomplete: {damage}").into()).collect())
         } else if self.dump_raw_trace {
             inspect::dump(engine, out)
+        } else if self.tasks {
+            inspect::tasks(engine, out)
         } else {
             inspect::stats(engine, out)
         }

@@ -108,7 +108,7 @@ commands! {
     /// Replaces the copied stacks of a recording with plain callchains
     #[command(override_usage = "perfpipe unwind [OPTIONS]")]
     Unwind(unwind::UnwindArgs),
-    /// Replaces the CoreSight trace of a recording with samples
+    /// Copies a recording, with build ids, with plain callchains, or with samples for its CoreSight trace
     #[command(override_usage = "perfpipe inject [OPTIONS]")]
     Inject(inject::InjectArgs),
     /// Bundles the binaries and symbols that a recording needs on another machine

@@ -71,7 +71,7 @@ impl ReportArgs {
         let flags =
             Flags { table: &self.table, flame: &self.flame, weight: self.weight, labels: &self.label };
         let warnings = if self.inspect.replaces_the_report() {
-            self.inspect.write(source.into_engine("--header-only, --stats or -D")?, out)?
+            self.inspect.write(source.into_engine("--header-only, --stats, --tasks or -D")?, out)?
         } else if self.inspect.wants_header() {
             ensure!(
                 format.name == "text",

@@ -146,6 +146,9 @@ pub struct SymbolArgs {
     no_inline: bool,
     #[arg(long, hide = true)]
     inline: bool,
+    /// perfpipe has its own unwinder.
+    #[arg(long, hide = true)]
+    unwind_style: Option<String>,
     /// Show source files with their whole paths
     #[arg(long)]
     full_source_path: bool,

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use clap::Args;
 use perfpipe_engine::Engine;
+use perfpipe_repack::rewrite::{self, Changes};
 use perfpipe_repack::unwind;
 use perfpipe_system::Destination;
 
@@ -29,7 +30,7 @@ impl UnwindArgs {
         let engine = Engine::open(&self.input, self.symbols.options(self.run.workers(), !self.run.quiet))?;
         let destination =
             self.run.destination_with_mode(&self.input, Destination::PRIVATE)?.unless_terminal()?;
-        let warnings = unwind::write(engine, &destination)?;
+        let warnings = rewrite::write(engine, Changes { unwinds: true, ..Changes::default() }, &destination)?;
         destination.publish().context("cannot write the output")?;
         self.run.warn(&warnings);
         Ok(())

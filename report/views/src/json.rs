@@ -11,6 +11,7 @@ use serde::ser::{SerializeMap, Serializer};
 use super::Grouping;
 use super::keys::{Column, Key, Measure};
 use super::order::RowOrder;
+use super::ratios::Ratios;
 use super::rows::{Row, Rows};
 
 #[derive(Serialize)]
@@ -31,6 +32,7 @@ struct Event<'a> {
 struct Entry<'a> {
     rows: &'a Rows<'a>,
     row: &'a Row,
+    ratios: &'a Ratios,
 }
 
 impl Serialize for Entry<'_> {
@@ -54,13 +56,19 @@ impl Serialize for Entry<'_> {
             map.serialize_entry("children_samples", &figures.with_children.samples)?;
             map.serialize_entry("children_period", &figures.with_children.period)?;
         }
+        let ratios =
+            BTreeMap::from_iter(self.ratios.named(self.row.key).map(|(it, value)| (&it.name, value)));
+        if !ratios.is_empty() {
+            map.serialize_entry("ratios", &ratios)?;
+        }
         map.end()
     }
 }
 
 /// A label that is named like another key of a row is only among its `labels`.
 fn is_shadowed(key: Key) -> bool {
-    let others = ["sym", "samples", "children_samples", "children_period", "fields", "labels", "trace"];
+    let others =
+        ["sym", "samples", "children_samples", "children_period", "fields", "labels", "ratios", "trace"];
     matches!(key, Key::Label(name) if Column::names().chain(others).any(|other| other == name))
 }
 
@@ -69,7 +77,7 @@ struct Fields<'a>(&'a Entry<'a>);
 
 impl Serialize for Fields<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Entry { rows, row } = self.0;
+        let Entry { rows, row, .. } = self.0;
         let keys = rows.grouping.keys().filter(|key| key.is_field() && key.is_about(row.key.scope.event));
         serializer.collect_map(keys.map(|key| (key.json_name(), rows.text(key, row.key))))
     }
@@ -84,7 +92,9 @@ pub fn write(
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let rows = Rows::new(profile, grouping);
-    let gathered = rows.gather(&vec![true; profile.contexts.len()], workers);
+    let (order, contexts) = (RowOrder::new(&rows, workers), vec![true; profile.contexts.len()]);
+    let (gathered, ratios) =
+        (rows.gather(&contexts, workers), Ratios::new(&rows, &order, &contexts, workers));
     let mut events: Vec<Event<'_>> = (profile.events.iter())
         .map(|event| Event {
             name: &event.name,
@@ -94,10 +104,10 @@ pub fn write(
             rows: Vec::new(),
         })
         .collect();
-    for row in RowOrder::new(&rows, workers).sort(&gathered, workers) {
+    for row in order.sort(&gathered, workers) {
         let event = &mut events[row.key.scope.event.0 as usize];
         if perfpipe_profile::percent(row.figures.measure(Measure::Children), event.period) >= percent_limit {
-            event.rows.push(Entry { rows: &rows, row });
+            event.rows.push(Entry { rows: &rows, row, ratios: &ratios });
         }
     }
     let mut summaries = profile.events.iter();

@@ -13,6 +13,7 @@ pub mod json;
 pub mod keys;
 pub mod order;
 mod quantity;
+pub mod ratios;
 pub mod rows;
 pub mod script;
 mod sortable_stacks;

@@ -91,8 +91,9 @@ impl Threads {
         sightings.dedup_by_key(|sighting| sighting.task);
         let is_seen =
             |task: &(Pid, Tid)| sightings.binary_search_by_key(task, |sighting| sighting.task).is_ok();
-        let unseen =
-            BTreeSet::from_iter(model.named_tasks().filter(|task| task.0 > Pid(0) && !is_seen(task)));
+        let unseen = BTreeSet::from_iter(
+            model.named_tasks().map(|named| named.0).filter(|task| task.0 > Pid(0) && !is_seen(task)),
+        );
         let mut warnings = Vec::from_iter(outcome.diagnostics().iter().map(ToString::to_string));
         if !unseen.is_empty() {
             let tids = listed(unseen.iter().map(|(_, tid)| tid.to_string()));
@@ -100,6 +101,13 @@ impl Threads {
                 "no stack of {} ({tids}): such a thread has ended, or was neither asleep nor on a CPU; try again",
                 counted(unseen.len() as u64, "thread")
             ));
+        }
+
+        if catalog.frames.iter().any(|frame| frame.function.as_deref() == Some("runtime.futex")) {
+            warnings.push(
+                "a parked goroutine has no thread and is not shown: Go lists them at /debug/pprof/goroutine"
+                    .to_owned(),
+            );
         }
 
         let call = |frame: &Frame| Call {

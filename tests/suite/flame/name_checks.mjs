@@ -1,6 +1,7 @@
 // Long names, source, and the actions that reshape stacks, on a C++ program.
 
 import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
 
 import { agreesWith, browser, clickRow, point, search, shows, table, tooltip } from "./reading.mjs";
 
@@ -12,6 +13,14 @@ export async function shortNamesAndOverloadsAreThoseOfReport() {
   assert.equal((await table()).filter((row) => row[4].startsWith("shop::parse(")).length, 2);
   await browser.press("o");
   await agreesWith("inlined-self.txt");
+}
+
+export async function ratiosAreThoseOfReport() {
+  await browser.open("ratios.html");
+  const shown = await table(), { rows } = JSON.parse(readFileSync("ratios.json", "utf8")).events[0];
+  for (const name of ["first", "second"]) {
+    assert.equal(shown.find((row) => row[5] === name)[4], rows.find((row) => row.sym === name).ratios.insn_per_cycle.toFixed(2));
+  }
 }
 
 export async function selfIsTheSameInTooltipAndTable() {

@@ -48,7 +48,10 @@ export async function goBack(action) {
   await browser.evaluate("window.wentBack");
 }
 
+const showAllRows = () => browser.evaluate(`for (const more = document.getElementById("more"); !more.hidden;) more.click()`);
+
 export async function clickRow(name) {
+  await showAllRows();
   const rows = await table(), at = rows.findIndex((row) => row.includes(name));
   assert.ok(at >= 0, `${name} in ${rows.join("\n")}`);
   await browser.click(`#rows tr:nth-child(${at + 1}) td`);
@@ -59,6 +62,7 @@ export async function agreesWith(report) {
   const fields = [...readFileSync(report, "utf8").matchAll(/^ +(?:([\d.]+%) +)?([\d.]+%) +(\d+) +\[\.\] (?!0)(.*?)(?: \(inlined\))? *$/gm)];
   assert.ok(fields.length > 0, report);
   const expected = fields.map(([, total, self, samples, name]) => `${name} ${self} ${samples} ${total ?? self}`);
+  await showAllRows();
   const found = (await table()).filter((row) => !/^(0x|\[unknown)/.test(row[4])).map(([self, samples, total, , name]) =>
     `${name} ${self.startsWith("(") ? "0.00% 0" : `${self} ${samples.replaceAll(",", "")}`} ${total}`);
   assert.deepEqual(found.sort(), expected.sort(), report);

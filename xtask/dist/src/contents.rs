@@ -1,7 +1,7 @@
 //! What an installation holds, and where.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
@@ -32,6 +32,15 @@ pub fn gather(programs: &Path) -> Result<Tree> {
     tree.add(documents.join("THIRD-PARTY-NOTICES"), notices::of_dependencies()?);
     if let Some(notices) = notices::of_standard_library()? {
         tree.copy(&notices, &documents.join("RUST-LIBRARY-NOTICES.html"))?;
+    }
+    match std::env::var_os("PERFPIPE_LIBPFM").map(PathBuf::from) {
+        Some(folder) => {
+            tree.copy(&folder.join("libpfm.so.4"), Path::new("lib/perfpipe/libpfm.so.4"))?;
+            tree.copy(&folder.join("COPYING"), &documents.join("LIBPFM-NOTICE"))?;
+        }
+        None => eprintln!(
+            "No libpfm4 goes with it: install your system's, for the names of the processor's events"
+        ),
     }
     Ok(tree)
 }

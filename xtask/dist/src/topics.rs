@@ -48,6 +48,7 @@ fn definition(name: &str, stage: &str) -> Result<Command> {
     let mut program = match stage {
         "record" if name == "buildid-cache" => perfpipe_record::buildid_cache::Cli::command(),
         "record" if name == "list" => perfpipe_record::list::Cli::command(),
+        "record" if name == "stat" => perfpipe_record::stat::Cli::command(),
         "record" => perfpipe_record::Cli::command(),
         "synth" => perfpipe_synth::Cli::command(),
         "merge" => perfpipe_merge::Cli::command(),

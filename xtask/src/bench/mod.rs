@@ -5,6 +5,7 @@ mod arena;
 mod contest;
 mod copied_stacks;
 mod coresight;
+mod counting;
 mod endurance;
 mod firefox;
 mod fleet;
@@ -34,7 +35,8 @@ use stopwatch::Cost;
 type Table = fn(&Arena, u32) -> Result<()>;
 
 /// The rows that print a table of their own.
-const TABLES: [(&str, Table); 8] = [
+const TABLES: [(&str, Table); 9] = [
+    (counting::NAME, counting::measure),
     (page::NAME, page::measure),
     (heap::NAME, heap::measure),
     (slowdown::NAME, slowdown::measure),

@@ -17,6 +17,7 @@ pub fn install() -> Result<()> {
         &lints::LINTERS,
         &tools::FOR_SYMBOLS,
         &tools::FOR_GUEST,
+        &tools::CLIENTS,
         &tools::FOR_CLUSTER,
         &dist::FOR_TESTS,
         &readers::PACKAGES,
@@ -43,6 +44,10 @@ fn fetch(matrix: Matrix) -> Result<Vec<(&'static str, PathBuf)>> {
     variables.extend(machines::new_perf()?.map(|perf| ("PERFPIPE_NEW_PERF", perf)));
     variables.extend(machines::new_go()?.map(|go| ("PERFPIPE_NEW_GO", go)));
     variables.push(("PERFPIPE_RUNTIMES", std::env::join_paths(runtimes::prepare(matrix)?)?.into()));
+    variables.extend(machines::libpfm(std::env::consts::ARCH)?.map(|folder| ("PERFPIPE_LIBPFM", folder)));
+    variables.extend(machines::libpfm("aarch64")?.map(|folder| ("PERFPIPE_AARCH64_LIBPFM", folder)));
+    variables.extend(machines::new_perf_of_aarch64()?.map(|perf| ("PERFPIPE_AARCH64_PERF", perf)));
+    variables.extend(machines::perfparser()?.map(|parser| ("PERFPIPE_PERFPARSER", parser)));
     machines::fetch_guests()?;
     Ok(variables)
 }

@@ -3,7 +3,7 @@
 use perfpipe_common::abi::event_type;
 use perfpipe_common::event_names::{HARDWARE, SOFTWARE, cache_event};
 
-use crate::spec::{Counter, Origin};
+use crate::spec::{Counter, EventSpec, Origin, Side, Time};
 
 /// The spellings of each cache, operation and result, indexed by their numbers.
 const CACHES: [&[&str]; 7] = [
@@ -19,14 +19,26 @@ const OPERATIONS: [&[&str]; 3] =
     [&["load", "loads", "read"], &["store", "stores", "write"], &["prefetch", "prefetches"]];
 const RESULTS: [&[&str]; 2] = [&["refs", "reference", "ops", "access"], &["misses", "miss"]];
 
+/// The events that `stat` measures by itself.
+pub const TIMES: [(&str, Time); 3] =
+    [("duration_time", Time::Elapsed), ("user_time", Time::User), ("system_time", Time::System)];
+
 /// An event by any of its names, or a raw one such as `r003c`.
 pub(crate) fn find(name: &str) -> Option<Counter> {
     let name = name.to_ascii_lowercase();
     let core = |kind, config| Counter::new(kind, config, Origin::Core);
     (index_in(&HARDWARE, &name).map(|config| core(event_type::HARDWARE, config)))
         .or_else(|| Some(Counter::new(event_type::SOFTWARE, index_in(&SOFTWARE, &name)?, Origin::Software)))
+        .or_else(|| {
+            Some(Counter::new(u32::MAX, 0, Origin::Time(TIMES.iter().find(|time| time.0 == name)?.1)))
+        })
         .or_else(|| Some(core(event_type::HW_CACHE, cache_config(&name)?)))
         .or_else(|| Some(core(event_type::RAW, raw_config(&name)?)))
+}
+
+/// An event that counts nothing in user space, and so only tells how long it was on a CPU.
+pub fn dummy() -> EventSpec {
+    EventSpec { counter: find("dummy").unwrap_or_default(), side: Some(Side::User), ..EventSpec::default() }
 }
 
 /// The usual name of each cache event.
@@ -36,8 +48,10 @@ pub fn cache_names() -> impl Iterator<Item = String> {
     all.filter_map(|(cache, operation, result)| cache_event(pack(cache, operation, result)? as usize))
 }
 
-pub(crate) fn names() -> impl Iterator<Item = String> {
-    HARDWARE.iter().chain(&SOFTWARE).copied().flatten().map(|&name| name.to_owned()).chain(cache_names())
+/// Every name of an event that is in no PMU's folder.
+pub fn names() -> impl Iterator<Item = String> {
+    let plain = HARDWARE.iter().chain(&SOFTWARE).copied().flatten().copied().chain(TIMES.map(|time| time.0));
+    plain.map(str::to_owned).chain(cache_names())
 }
 
 fn index_in(table: &[&[&str]], name: &str) -> Option<u64> {

@@ -4,16 +4,20 @@ pub mod generic;
 mod pmu;
 pub(crate) mod probes;
 mod tracefs;
+mod vendor;
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
-use anyhow::Result;
-use perfpipe_common::text::printable;
+use anyhow::{Result, anyhow};
+use perfpipe_common::text::{format_cpu_list, printable};
 use perfpipe_common::{FeatureId, Features};
+use perfpipe_system::processor;
 pub use pmu::Pmu;
 pub(crate) use pmu::config_index;
 pub use tracefs::Tracefs;
+pub use vendor::{FILES_VARIABLE, Vendor, VendorEvent};
 
 use crate::spec::EventSpec;
 
@@ -24,26 +28,36 @@ pub struct Catalog {
     pub pmus: Vec<Pmu>,
     /// Where tracefs may be mounted. It is looked for only if a tracepoint is wanted.
     tracefs_places: Vec<PathBuf>,
+    vendor: OnceLock<Result<Vendor, String>>,
 }
 
 impl Catalog {
-    /// `devices` holds a folder for each PMU.
+    /// `devices` holds a folder for each PMU. It knows no names of a processor's maker.
     pub fn new(devices: &Path, tracefs_places: Vec<PathBuf>) -> Catalog {
         let pmus = names_in(devices).into_iter().filter_map(|name| Pmu::read(devices, name)).collect();
-        Catalog { pmus, tracefs_places }
+        Catalog { pmus, tracefs_places, vendor: OnceLock::from(Ok(Vendor::default())) }
     }
 
     /// Lists the PMUs in `/sys`.
     pub fn of_this_machine() -> Catalog {
-        Catalog::new(Path::new("/sys/bus/event_source/devices"), tracefs::places())
+        let devices = processor::sysfs().join("bus/event_source/devices");
+        Catalog { vendor: OnceLock::new(), ..Catalog::new(&devices, tracefs::places()) }
     }
 
-    pub(crate) fn pmu(&self, name: &str) -> Option<&Pmu> {
+    /// It is loaded when it is first wanted, which the kernel's own names never do.
+    pub fn vendor(&self) -> Result<&Vendor> {
+        let loaded =
+            self.vendor.get_or_init(|| Vendor::load(&self.pmus).map_err(|error| format!("{error:#}")));
+        loaded.as_ref().map_err(|error| anyhow!("{error}"))
+    }
+
+    /// The one with exactly this name.
+    pub fn pmu(&self, name: &str) -> Option<&Pmu> {
         self.pmus.iter().find(|pmu| pmu.name == name)
     }
 
     /// The PMU of each kind of core, if there are several kinds.
-    pub(crate) fn hybrid_pmus(&self) -> Vec<&Pmu> {
+    pub fn hybrid_pmus(&self) -> Vec<&Pmu> {
         let cores: Vec<_> = self.pmus.iter().filter(|pmu| pmu.is_core).collect();
         if cores.len() > 1 { cores } else { Vec::new() }
     }
@@ -64,6 +78,16 @@ impl Catalog {
             features.set(FeatureId::PMU_MAPPINGS, |out| {
                 out.u32(self.pmus.len() as u32);
                 self.pmus.iter().for_each(|pmu| _ = out.u32(pmu.kind).counted_string(pmu.name.as_bytes()));
+            });
+        }
+        let kinds = self.hybrid_pmus();
+        if !kinds.is_empty() {
+            features.set(FeatureId::HYBRID_TOPOLOGY, |out| {
+                out.u32(kinds.len() as u32);
+                for pmu in kinds {
+                    out.counted_string(pmu.name.as_bytes())
+                        .counted_string(format_cpu_list(pmu.cpus()).as_bytes());
+                }
             });
         }
         // By this, readers tell a stack of calls that is full from one that is whole.

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, ensure};
 use perfpipe_common::abi::event_type;
@@ -9,7 +10,7 @@ use perfpipe_common::text::parse_cpu_list;
 use perfpipe_common::{Cpu, coresight};
 
 use super::{names_in, quoted};
-use crate::spec::{Counter, Origin};
+use crate::spec::{Counter, Origin, Unit};
 
 /// The files beside an alias that say how to show its counts.
 const NOT_ALIASES: [&str; 4] = [".scale", ".unit", ".per-pkg", ".snapshot"];
@@ -25,6 +26,7 @@ pub struct Pmu {
     pub is_core: bool,
     cpus: Option<Vec<Cpu>>,
     folder: PathBuf,
+    aliases: OnceLock<Vec<String>>,
 }
 
 impl Pmu {
@@ -37,7 +39,7 @@ impl Pmu {
         let cpus = own_cores.or_else(|| text("cpumask")).and_then(|list| parse_cpu_list(&list).ok());
         // A kind of core whose CPUs are all offline has nothing to count on.
         let is_usable = cpus.as_ref().is_none_or(|cpus| !cpus.is_empty());
-        is_usable.then_some(Pmu { name, kind, is_core, cpus, folder })
+        is_usable.then_some(Pmu { name, kind, is_core, cpus, folder, aliases: OnceLock::new() })
     }
 
     /// Its event whose configs are all zero.
@@ -70,9 +72,48 @@ impl Pmu {
     }
 
     /// The terms that a named event stands for.
-    pub(crate) fn alias(&self, name: &str) -> Option<String> {
-        let name = self.aliases().into_iter().find(|alias| alias.eq_ignore_ascii_case(name))?;
-        Some(fs::read_to_string(self.folder.join("events").join(name)).ok()?.trim().to_owned())
+    pub fn alias(&self, name: &str) -> Option<String> {
+        self.beside_alias(name, "")
+    }
+
+    fn beside_alias(&self, name: &str, ending: &str) -> Option<String> {
+        let aliases = self.aliases.get_or_init(|| self.aliases());
+        self.text(&format!(
+            "events/{}{ending}",
+            aliases.iter().find(|alias| alias.eq_ignore_ascii_case(name))?
+        ))
+    }
+
+    /// How to show the counts of a named event.
+    pub(crate) fn unit(&self, alias: &str) -> Unit {
+        let [scale, name, per_package, snapshot] = NOT_ALIASES.map(|ending| self.beside_alias(alias, ending));
+        Unit {
+            scale: scale.and_then(|scale| scale.parse().ok()),
+            name: name.unwrap_or_default(),
+            is_per_package: per_package.is_some(),
+            is_snapshot: snapshot.is_some(),
+        }
+    }
+
+    /// Whether `name` stands for it among others, as `uncore_imc` and `imc` do for `uncore_imc_0`, or is a pattern for it.
+    pub fn is_one_of(&self, name: &str) -> bool {
+        let is_number = |suffix: &str| {
+            suffix.bytes().all(|digit| digit.is_ascii_hexdigit())
+                && (suffix.len() > 2 || suffix.parse::<u8>().is_ok())
+        };
+        let stem = self
+            .name
+            .rsplit_once('_')
+            .filter(|(_, suffix)| is_number(suffix))
+            .map_or(&*self.name, |parts| parts.0);
+        let pattern = glob::Pattern::new(name).ok();
+        let names = [&*self.name, stem].into_iter().flat_map(|own| [own, own.trim_start_matches("uncore_")]);
+        names.into_iter().any(|own| pattern.as_ref().is_some_and(|pattern| pattern.matches(own)))
+    }
+
+    /// Those that it counts on. None means all.
+    pub fn cpus(&self) -> &[Cpu] {
+        self.cpus.as_deref().unwrap_or_default()
     }
 
     /// The names of the terms that fill its configs, sorted.
@@ -88,12 +129,13 @@ impl Pmu {
         names_in(&self.folder.join(folder))
     }
 
-    pub(crate) fn text(&self, file: &str) -> Option<String> {
+    /// What one of its files says.
+    pub fn text(&self, file: &str) -> Option<String> {
         Some(fs::read_to_string(self.folder.join(file)).ok()?.trim().to_owned())
     }
 
     /// The number in one of its files.
-    pub(crate) fn hexadecimal(&self, file: &str) -> Option<u32> {
+    pub fn hexadecimal(&self, file: &str) -> Option<u32> {
         u32::from_str_radix(self.text(file)?.trim_start_matches("0x"), 16).ok()
     }
 

@@ -55,7 +55,7 @@ pub fn events(catalog: &Catalog, written: &Written<'_>) -> Result<Vec<EventSpec>
     let finish = |Found { name, counter, pmu, terms }| {
         let modifiers = written.modifiers.to_owned();
         let mut spec = EventSpec { base_name: name, modifiers, counter, ..EventSpec::default() };
-        terms::apply(&terms, pmu, !catalog.hybrid_pmus().is_empty(), &mut spec)
+        terms::apply(&terms, pmu, catalog, &mut spec)
             .map_err(|error| anyhow!("in {}: {error}", quoted(written.text)))?;
         Ok(spec)
     };
@@ -74,6 +74,13 @@ fn by_name<'a>(catalog: &'a Catalog, name: &str, written: &Written<'_>) -> Resul
         ensure!(pmu.kind != event_type::TRACEPOINT, "a tracepoint needs its format: name it as SYSTEM:NAME");
         return Ok(vec![found(written.text, pmu.counter(), Some(pmu), terms)]);
     }
+    let alike = catalog.pmus.iter().filter(|pmu| written.terms.is_some() && pmu.is_one_of(name));
+    let alike = Vec::from_iter(
+        alike.map(|pmu| found(&format!("{}/{terms}/", pmu.name), pmu.counter(), Some(pmu), terms)),
+    );
+    if !alike.is_empty() {
+        return Ok(alike);
+    }
     let name_and_terms = if terms.is_empty() { name.to_owned() } else { format!("{name},{terms}") };
     let name_on = |pmu: &Pmu| format!("{}/{name_and_terms}/", pmu.name);
     if let Some(counter) = generic::find(name) {
@@ -87,7 +94,11 @@ fn by_name<'a>(catalog: &'a Catalog, name: &str, written: &Written<'_>) -> Resul
             vec![found(written.text, counter, None, terms)]
         });
     }
-    let owners: Vec<_> = catalog.pmus.iter().filter(|pmu| pmu.alias(name).is_some()).collect();
+    let mut owners: Vec<_> = catalog.pmus.iter().filter(|pmu| pmu.alias(name).is_some()).collect();
+    if owners.is_empty() {
+        let vendor = catalog.vendor()?;
+        owners.extend(catalog.pmus.iter().filter(|pmu| vendor.terms(pmu, name).is_some()));
+    }
     let on = |&pmu: &&'a Pmu| {
         let shown = if owners.len() == 1 { written.text.to_owned() } else { name_on(pmu) };
         found(&shown, pmu.counter(), Some(pmu), &name_and_terms)
@@ -104,12 +115,18 @@ fn unknown(catalog: &Catalog, name: &str, written: &Written<'_>) -> Error {
     }
     let mut known: Vec<_> = generic::names().chain(catalog.pmus.iter().flat_map(Pmu::aliases)).collect();
     known.extend(catalog.tracefs().iter().flat_map(|tracefs| tracefs.names()));
+    let vendor = catalog.vendor().ok();
+    known.extend(vendor.iter().flat_map(|vendor| &vendor.events).map(|event| event.name.clone()));
     let mut what = "event";
     if written.terms.is_some() {
         what = "event or PMU";
         known.extend(catalog.pmus.iter().map(|pmu| pmu.name.clone()));
     }
-    let fix = suggestion(name, known);
+    let has_no_counters = name.contains('.') && !catalog.pmus.iter().any(|pmu| pmu.is_core);
+    let lack = has_no_counters.then(|| {
+        "this machine shows no counters of its processor, as is usual in virtual machines".to_owned()
+    });
+    let fix = suggestion(name, known).or_else(|| vendor?.lack.clone()).or(lack);
     let fix = fix.as_deref().unwrap_or("`perfpipe list` shows what this machine has");
     anyhow!("unknown {what} {}: {fix}", quoted(name))
 }

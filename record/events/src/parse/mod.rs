@@ -1,17 +1,17 @@
 //! Turns `-e`, `--filter` and `--exclude-perf` into the list of events to open.
 
+mod groups;
 mod lookup;
 mod syntax;
 mod terms;
 
 use std::ffi::CString;
 
-use anyhow::{Result, ensure};
-use perfpipe_common::{Cpu, EventIndex};
+use anyhow::{Context, Result, ensure};
 
 use crate::catalog::{Catalog, quoted};
 use crate::hardware_trace;
-use crate::spec::{EventSpec, Membership, Origin};
+use crate::spec::{EventSpec, Membership, Mention, Origin};
 
 /// One flag. Their order matters, because a filter belongs to the `-e` before it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,14 +48,49 @@ pub fn events(catalog: &Catalog, choices: &[Choice]) -> Result<Vec<EventSpec>> {
         add_list(catalog, "cycles", &mut specs)?;
         specs.iter_mut().for_each(|spec| spec.is_default = true);
     }
-    Ok(specs)
+    Ok(groups::lead_with_slots(catalog, specs))
+}
+
+/// Puts `more` behind `specs`, as if they had been written there. Gives what it adds to the numbers of their mentions.
+pub fn append(specs: &mut Vec<EventSpec>, more: Vec<EventSpec>) -> usize {
+    let (position, mentions) = (specs.len() as u32, next_mention(specs));
+    specs.extend(more.into_iter().map(|mut spec| {
+        spec.mention.number += mentions;
+        if let Membership::Member(leader) = &mut spec.membership {
+            leader.0 += position;
+        }
+        spec
+    }));
+    mentions
+}
+
+/// Drops the events of the other kinds of core. `kind` is a PMU's name, with or without `cpu_`.
+pub fn keep_kind_of_core(catalog: &Catalog, kind: &str, specs: &mut Vec<EventSpec>) -> Result<()> {
+    let pmu = catalog
+        .pmus
+        .iter()
+        .find(|pmu| pmu.is_core && [&pmu.name, pmu.name.trim_start_matches("cpu_")].contains(&kind));
+    let pmu =
+        pmu.with_context(|| format!("no kind of core is named {}: see `perfpipe list pmu`", quoted(kind)))?;
+    groups::retain(specs, |spec| {
+        spec.counter.origin != Origin::Core
+            || spec.counter.cpus.as_ref().is_none_or(|cpus| cpus == pmu.cpus())
+    });
+    Ok(())
+}
+
+fn next_mention(specs: &[EventSpec]) -> usize {
+    specs.iter().map(|spec| spec.mention.number + 1).max().unwrap_or(0)
 }
 
 fn add_list(catalog: &Catalog, list: &str, specs: &mut Vec<EventSpec>) -> Result<()> {
     for item in syntax::items(list)? {
         let mut events = Vec::new();
         for written in &item.events {
-            events.extend(lookup::events(catalog, written)?);
+            let number = next_mention(specs).max(next_mention(&events));
+            let mention = Mention { number, text: written.text.to_owned() };
+            let found = lookup::events(catalog, written)?.into_iter();
+            events.extend(found.map(|spec| EventSpec { mention: mention.clone(), ..spec }));
         }
         for spec in &mut events {
             item.group_modifiers.clone_into(&mut spec.group_modifiers);
@@ -66,42 +101,11 @@ fn add_list(catalog: &Catalog, list: &str, specs: &mut Vec<EventSpec>) -> Result
             );
         }
         match item.group_name {
-            Some(name) => by_kind_of_core(events).into_iter().for_each(|group| add_group(name, group, specs)),
+            Some(name) => groups::add(name, events, specs),
             None => specs.extend(events),
         }
     }
     Ok(())
-}
-
-/// A group cannot span kinds of core, so each kind gets one. The events that fit any CPU join them all.
-fn by_kind_of_core(events: Vec<EventSpec>) -> Vec<Vec<EventSpec>> {
-    fn cores(spec: &EventSpec) -> Option<&Vec<Cpu>> {
-        spec.counter.cpus.as_ref().filter(|_| spec.counter.origin == Origin::Core)
-    }
-    let mut kinds = Vec::new();
-    for cpus in events.iter().filter_map(cores) {
-        if !kinds.contains(&cpus) {
-            kinds.push(cpus);
-        }
-    }
-    if kinds.is_empty() {
-        return vec![events];
-    }
-    let group_for =
-        |kind| events.iter().filter(|spec| cores(spec).is_none_or(|own| own == kind)).cloned().collect();
-    kinds.into_iter().map(group_for).collect()
-}
-
-fn add_group(name: &str, mut group: Vec<EventSpec>, specs: &mut Vec<EventSpec>) {
-    if group.len() > 1 {
-        let leader = EventIndex(specs.len() as u32);
-        let cpus = group.iter().find_map(|spec| spec.counter.cpus.clone());
-        for spec in &mut group {
-            (spec.membership, spec.counter.cpus) = (Membership::Member(leader), cpus.clone());
-        }
-        group[0].membership = Membership::Leader(name.to_owned());
-    }
-    specs.extend(group);
 }
 
 fn add_address_filter(filter: &str, specs: &mut [EventSpec]) -> Result<()> {

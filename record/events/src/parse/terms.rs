@@ -1,9 +1,9 @@
 //! What the terms between an event's slashes do.
 
-use anyhow::{Error, Result, anyhow, ensure};
+use anyhow::{Error, Result, anyhow, bail, ensure};
 
 use super::syntax::{self, Term};
-use crate::catalog::{Pmu, config_index, generic, number, quoted, suggestion};
+use crate::catalog::{Catalog, Pmu, config_index, generic, number, quoted, suggestion};
 use crate::spec::{ChainMethod, EventSpec, Origin, Rate};
 use crate::{hardware_trace, values};
 
@@ -38,24 +38,34 @@ const UNSUPPORTED: [&str; 11] = [
     "driver-config",
 ];
 
-/// Applies terms from left to right. With a PMU, they can also name its fields and its events.
-pub fn apply(text: &str, pmu: Option<&Pmu>, is_hybrid: bool, spec: &mut EventSpec) -> Result<()> {
+/// With a PMU, terms can also name its fields and its events. An event comes first, and then the rest from left to right.
+pub fn apply(text: &str, pmu: Option<&Pmu>, catalog: &Catalog, spec: &mut EventSpec) -> Result<()> {
+    let mut others = Vec::new();
     for term in syntax::terms(text) {
-        let owner = pmu.filter(|pmu| term.value.is_none() && !pmu.has_field(term.name));
-        if let Some(pmu) = owner
-            && let Some(meaning) = pmu.alias(term.name)
-        {
+        let is_name = term.value.is_none() && !COMMON.contains(&term.name);
+        let Some(pmu) = pmu.filter(|pmu| is_name && !pmu.has_field(term.name)) else {
+            others.push(term);
+            continue;
+        };
+        if let Some(meaning) = pmu.alias(term.name) {
+            spec.unit = pmu.unit(term.name);
             apply_alias(&meaning, text, pmu, spec)?;
-        } else if let Some(pmu) = owner.filter(|pmu| pmu.is_core)
-            && let Some(counter) = generic::find(term.name).filter(|found| found.origin == Origin::Core)
+        } else if let Some(counter) =
+            generic::find(term.name).filter(|it| pmu.is_core && it.origin == Origin::Core)
         {
-            let counter = if is_hybrid { pmu.adopt(&counter) } else { counter };
+            let counter = if catalog.hybrid_pmus().is_empty() { counter } else { pmu.adopt(&counter) };
             (spec.counter.kind, spec.counter.configs[0]) = (counter.kind, counter.configs[0]);
+        } else if let Some(meaning) = catalog.vendor()?.terms(pmu, term.name) {
+            apply_alias(&meaning, text, pmu, spec)?;
         } else {
-            apply_one(term, pmu, spec)?;
+            let known = catalog.vendor()?.events.iter().filter(|event| event.pmu == pmu.name);
+            match suggestion(term.name, known.map(|event| &event.name)) {
+                Some(fix) => bail!("unknown event {}: {fix}", quoted(term.name)),
+                None => others.push(term),
+            }
         }
     }
-    Ok(())
+    others.into_iter().try_for_each(|term| apply_one(term, pmu, spec))
 }
 
 /// An alias leaves a field to the user by giving it the value `?`.

@@ -11,6 +11,8 @@ use super::{Batch, Chunk, ChunkIndex, Index, TimeSpan};
 use crate::timings::Step;
 use crate::workers::Workers;
 
+/// It must not depend on the workers, because a record without a time is ordered by its chunk.
+const STRETCHES: usize = 128;
 const SMALLEST_STRETCH: usize = 1 << 10;
 const LARGEST_STRETCH: usize = 1 << 20;
 /// So many records in a row must look sound for a guess to be made.
@@ -24,8 +26,7 @@ pub fn index(
 ) -> Result<()> {
     Step::Index.begin();
     let total: usize = sections.iter().map(|section| section.bytes().len()).sum();
-    let stretch =
-        (total / (4 * workers.count())).next_multiple_of(8).clamp(SMALLEST_STRETCH, LARGEST_STRETCH);
+    let stretch = (total / STRETCHES).next_multiple_of(8).clamp(SMALLEST_STRETCH, LARGEST_STRETCH);
     let starts = |number: usize| {
         (0..sections[number].bytes().len()).step_by(stretch).map(move |start| (number, start))
     };

@@ -237,9 +237,9 @@ impl Model {
     }
 
     /// Every thread that was given a name.
-    pub fn named_tasks(&self) -> impl Iterator<Item = (Pid, Tid)> {
-        let named = self.threads.iter().filter(|thread| thread.names.latest().is_some());
-        named.map(|thread| (thread.pid, thread.tid))
+    pub fn named_tasks(&self) -> impl Iterator<Item = ((Pid, Tid), ThreadId)> {
+        let named = self.threads.iter().zip(0..).filter(|(thread, _)| thread.names.latest().is_some());
+        named.map(|(thread, id)| ((thread.pid, thread.tid), ThreadId(id)))
     }
 
     /// The name that a thread ended with.

@@ -26,6 +26,9 @@ pub struct ShowArgs {
     /// Count each kind of error in the tables. Alone, it implies -s
     #[arg(long)]
     pub(super) errno_summary: bool,
+    /// The summary is the same however perf would make it.
+    #[arg(long, alias = "no-bpf-summary", hide = true)]
+    bpf_summary: bool,
     /// What a table is of
     #[arg(long, value_name = "MODE", default_value = "thread")]
     pub(super) summary_mode: SummaryMode,

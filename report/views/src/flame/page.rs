@@ -18,13 +18,14 @@ use super::timeline::Timeline;
 use super::{Graph, Style};
 use crate::annotate::Annotator;
 use crate::quantity::Quantity;
+use crate::ratios::{FEWEST_SAMPLES, Quotient};
 use crate::sortable_stacks;
 
 const STACKS_PER_BLOCK: usize = 1 << 16;
 const MARKUP: &str = include_str!("page/page.html");
 const STYLE_SHEET: &str = include_str!("page/page.css");
 /// They share one scope, and the last one starts the page.
-const SCRIPTS: [&str; 21] = [
+const SCRIPTS: [&str; 22] = [
     include_str!("page/data.js"),
     include_str!("page/figures.js"),
     include_str!("page/pattern.js"),
@@ -34,6 +35,7 @@ const SCRIPTS: [&str; 21] = [
     include_str!("page/partition.js"),
     include_str!("page/tree.js"),
     include_str!("page/sums.js"),
+    include_str!("page/ratios.js"),
     include_str!("page/elements.js"),
     include_str!("page/address.js"),
     include_str!("page/paint.js"),
@@ -60,6 +62,8 @@ struct Description<'a> {
     legend: [&'static str; 3],
     events: Vec<EventEntry<'a>>,
     first_event: usize,
+    ratios: Vec<Quotient>,
+    fewest_for_ratio: u64,
     functions: Vec<FunctionEntry<'a>>,
     /// For each site: its function less that of the site before, one more than its file, and its line.
     sites: Vec<u32>,
@@ -119,6 +123,8 @@ pub fn write(
         legend: [palette::USER[0], palette::KERNEL[0], palette::WAITING],
         events: events.collect(),
         first_event: graph.busiest_event(),
+        ratios: Quotient::among(&Vec::from_iter(graph.events.iter().map(|event| event.name.as_str()))),
+        fewest_for_ratio: FEWEST_SAMPLES,
         functions: graph.names.functions.iter().map(describe).collect(),
         sites: sites.flatten().collect(),
         files: excerpts::gather(graph, &rows, annotator),

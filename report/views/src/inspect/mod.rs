@@ -8,6 +8,7 @@ pub mod events;
 pub(crate) mod hardware;
 mod header;
 mod stats;
+mod tasks;
 mod topology;
 
 use std::fmt;
@@ -16,6 +17,7 @@ pub(crate) use describe::describe;
 pub use dump::dump;
 pub use header::header;
 pub use stats::stats;
+pub use tasks::tasks;
 
 /// A number as C's `%#x` shows it: zero has no prefix.
 struct Hex(u64);

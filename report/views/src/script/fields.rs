@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use bitflags::bitflags;
 use perfpipe_common::abi::{SampleFormat as F, event_type};
 use perfpipe_common::text::printable;
@@ -217,10 +217,16 @@ fn fields_of(
     {
         // Of the events that are made of one trace, only branches have a target.
         if asked.intersects(lacking) && !attr.is_dummy() && !(has_branches && lacking == Fields::ADDR) {
-            bail!(
+            let advice = format!(
                 "the samples of {name} have no {}: record {flag}, or leave it out of -F",
                 (asked & lacking).names()
             );
+            // perf2bolt always asks for addresses, and goes on without them only if it finds these very words.
+            ensure!(
+                lacking != Fields::ADDR,
+                "{advice} (Samples for '{name}' event do not have ADDR attribute set. Cannot print 'addr' field.)"
+            );
+            bail!(advice);
         }
         fields -= lacking;
     }

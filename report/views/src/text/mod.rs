@@ -2,6 +2,7 @@
 
 mod hierarchy;
 mod layout;
+mod ratios;
 pub mod sections;
 
 use std::io::{self, Write};
@@ -16,6 +17,7 @@ use super::Grouping;
 use super::graph::{GraphStyle, Graphs, Mode};
 use super::keys::{Column, Key, Measure};
 use super::order::RowOrder;
+use super::ratios::Ratios;
 use super::rows::Rows;
 
 /// So many rows without a graph make a job.
@@ -106,7 +108,10 @@ pub fn write(
             out.write_all(b"\n\n")?;
         }
     }
-    Ok(())
+    if style.bare {
+        return Ok(());
+    }
+    ratios::write(&Ratios::new(&rows, &order, &contexts, workers), &rows, style.most_rows, out)
 }
 
 fn has_graph(line: &Line, section: &Section, style: GraphStyle) -> bool {

@@ -160,7 +160,7 @@ class App {
     this.showMatches(scene);
     showLegend(this.profile, scene.measure.scale);
     if (!byId("bottom").hidden) {
-      this.table.show(scene, this.found);
+      this.table.show(scene, this.found, this.view);
       this.details.show(scene, picked === ALL ? scene.zoom.func : picked);
     }
     this.table.highlight(picked);

@@ -7,6 +7,7 @@
  * @typedef {{pid: number, tid: number, name: string, process: string, line: string | null}} Task
  * @typedef {{command: string, task: Task | null}} Thread
  * @typedef {{steps: number[], grew: string[], shrank: string[], noise: number}} Scale
+ * @typedef {{name: string, part: number, whole: number, factor: number, isShare: boolean}} Ratio One event over another.
  * @typedef {{tick: number}} Clock Times are nanoseconds from the first sample.
  * @typedef {{name: string, note: string | null, lines: Record<number, string>}} SourceFile
  *
@@ -21,6 +22,8 @@
  * @property {[string, string, string]} legend A colour of user code, of the kernel, and of waits.
  * @property {SampledEvent[]} events
  * @property {number} firstEvent
+ * @property {Ratio[]} ratios
+ * @property {number} fewestForRatio So many samples of the event below the line give one.
  * @property {string[][]} functions
  * @property {number[]} sites
  * @property {SourceFile[]} files

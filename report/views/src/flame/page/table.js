@@ -15,9 +15,10 @@ const ROWS_PER_PAGE = 25;
 
 /**
  * @param {Measure} measure
+ * @param {RatioColumn[]} ratios
  * @returns {Column[]}
  */
-function tableColumns(measure) {
+function tableColumns(measure, ratios) {
   /** @type {(title: string, part: "self" | "total", side: number) => Column} */
   const share = (title, part, side) => ({
     title,
@@ -56,6 +57,13 @@ function tableColumns(measure) {
     key: (entry) => entry[part][AFTER],
     fill: (entry, cell) => cell.append(element("span", "faint", sizeText(entry[part][AFTER]))),
   });
+  /** @type {(column: RatioColumn) => Column} */
+  const quotient = ({ ratio, valueOf }) => ({
+    title: ratio.name.replaceAll("_", " "),
+    kind: "number",
+    key: (entry) => valueOf(entry.number) ?? -1,
+    fill: (entry, cell) => cell.append(valueOf(entry.number)?.toFixed(2).concat(ratio.isShare ? "%" : "") ?? ""),
+  });
   const amount = measure.event.quantity === "bytes" ? bytes : samples;
   const figures = measure.scale
     ? [change("Δ Self", "self"), share("Before", "self", BEFORE), share("After", "self", AFTER),
@@ -63,6 +71,7 @@ function tableColumns(measure) {
     : [share("Self", "self", AFTER), amount("self"), share("Total", "total", AFTER), amount("total")];
   return [
     ...figures,
+    ...ratios.map(quotient),
     {
       title: "Function",
       kind: "name",
@@ -84,6 +93,8 @@ class FunctionTable {
     this.columns = [];
     /** @type {Entry[]} */
     this.entries = [];
+    /** @type {RatioColumn[]} */
+    this.ratios = [];
     /** @type {Box | null} What `entries` is about. */
     this.box = null;
     /** @type {Uint8Array | null} */
@@ -109,8 +120,10 @@ class FunctionTable {
   /**
    * @param {Scene} scene
    * @param {Uint8Array | null} filter
+   * @param {View} view
    */
-  show({ tree, zoom, measure }, filter) {
+  show(scene, filter, view) {
+    const { tree, zoom, measure } = scene;
     if (zoom === this.box && filter === this.filter) return;
     if (zoom !== this.box) {
       const { self, inlinedSelf, total } = functionSums(tree, zoom);
@@ -120,11 +133,12 @@ class FunctionTable {
         const own = weightsAt(isSelfInlined ? inlinedSelf : self, number);
         return [{ number, func, self: own, total: weightsAt(total, number), isSelfInlined }];
       });
+      this.ratios = ratioColumns(scene, view);
     }
     this.box = zoom;
     this.filter = filter;
     const old = this.columns.map(({ title }) => title).join();
-    this.columns = tableColumns(measure);
+    this.columns = tableColumns(measure, this.ratios);
     this.limit = ROWS_PER_PAGE;
     if (old !== this.columns.map(({ title }) => title).join()) this.makeHeadings();
     // Before the rows change, or it would lay them out once more.

@@ -1,0 +1,131 @@
+//! The lines of a sheet: each count, with the figures that follow from it.
+
+use std::borrow::Cow;
+
+use perfpipe_common::ratios::{self, Pair};
+use perfpipe_events::Time;
+
+use super::places::Place;
+use super::rows::{Derived, Rows};
+use super::sheet::{Cell, Heading, Sheet};
+
+#[derive(Clone, Debug)]
+pub struct Figure<'a> {
+    /// `None` if something that it needs was not counted.
+    pub value: Option<f64>,
+    pub decimals: usize,
+    /// Whether text puts `%` straight after it.
+    pub is_share: bool,
+    pub unit: Cow<'a, str>,
+}
+
+#[derive(Debug)]
+pub struct Line<'a> {
+    pub place: &'a Place,
+    pub row: usize,
+    pub heading: &'a Heading,
+    pub cgroup: Option<&'a str>,
+    pub cell: Cell,
+    pub figures: Vec<Figure<'a>>,
+}
+
+/// Which rows each row's figure takes besides its own. Those are of its own cgroup.
+#[derive(Debug)]
+pub struct Partners {
+    clocks: Vec<Option<usize>>,
+    pairs: Vec<Option<Pair>>,
+}
+
+impl Partners {
+    pub fn new(rows: &Rows, headings: &[Heading]) -> Partners {
+        let mut partners = Partners { clocks: vec![None; headings.len()], pairs: vec![None; headings.len()] };
+        let mut all = Vec::from_iter(0..headings.len());
+        all.sort_by_key(|&row| &rows.all[row].cgroup);
+        for kin in all.chunk_by(|&a, &b| rows.all[a].cgroup == rows.all[b].cgroup) {
+            let clock = kin.iter().copied().find(|&row| headings[row].is_clock);
+            kin.iter().for_each(|&row| partners.clocks[row] = clock);
+            for pair in ratios::among(&Vec::from_iter(kin.iter().map(|&row| headings[row].name.as_str()))) {
+                partners.pairs[kin[pair.part]] = Some(Pair { whole: kin[pair.whole], ..pair });
+            }
+        }
+        partners
+    }
+}
+
+/// A metric's value at one place, in its unit.
+pub fn value_of(derived: &Derived, rows: &Rows, sheet: &Sheet, cells: &[Cell]) -> Option<f64> {
+    let of_row = |&row: &usize| match rows.specs[rows.all[row].spec].time() {
+        Some(Time::Elapsed) => Some(sheet.elapsed.as_nanos() as f64),
+        // Formulas take a clock in nanoseconds.
+        _ => Some(cells[row].value? * if sheet.headings[row].is_clock { 1e6 } else { 1.0 }),
+    };
+    let count =
+        |event: usize| derived.inputs[event].iter().filter_map(of_row).reduce(|sum, value| sum + value);
+    Some(derived.formula.value(count)? * derived.metric.scale)
+}
+
+/// By place and then by row.
+pub fn of<'a>(rows: &'a Rows, partners: &Partners, sheet: &'a Sheet) -> Vec<Line<'a>> {
+    let mut lines = Vec::with_capacity(sheet.places.len() * rows.all.len());
+    let is_somewhere = Vec::from_iter(
+        (0..rows.all.len()).map(|row| sheet.places.values().any(|cells| cells[row].counters > 0)),
+    );
+    for (place, cells) in &sheet.places {
+        for (row, (heading, &cell)) in sheet.headings.iter().zip(cells).enumerate() {
+            if cell.counters == 0 && is_somewhere[row] {
+                continue;
+            }
+            let metric = |derived: &'a Derived| {
+                let (metric, value) = (&derived.metric, value_of(derived, rows, sheet, cells));
+                let decimals = if metric.unit == "%" {
+                    1
+                } else if value.is_some_and(|value| value.abs() < 0.1) {
+                    5
+                } else {
+                    2
+                };
+                let unit =
+                    perfpipe_common::text::printable(format!("{}  {}", metric.unit, metric.name).as_bytes())
+                        .into_owned();
+                Figure { value, decimals, is_share: false, unit: unit.into() }
+            };
+            let figures = match rows.metrics.is_empty() {
+                true => Vec::from_iter(usual_figure(rows, partners, sheet, cells, row)),
+                false => rows.metrics.iter().filter(|derived| derived.row == row).map(metric).collect(),
+            };
+            lines.push(Line { place, row, heading, cgroup: rows.all[row].cgroup.as_deref(), cell, figures });
+        }
+    }
+    lines
+}
+
+fn usual_figure(
+    rows: &Rows,
+    partners: &Partners,
+    sheet: &Sheet,
+    cells: &[Cell],
+    row: usize,
+) -> Option<Figure<'static>> {
+    let (value, spec) = (cells[row].value?, &rows.specs[rows.all[row].spec]);
+    let figure = |value: f64, decimals, is_share, unit: &'static str| {
+        value.is_finite().then_some(Figure { value: Some(value), decimals, is_share, unit: unit.into() })
+    };
+    if sheet.headings[row].is_clock {
+        return figure(value / 1e3 / sheet.elapsed.as_secs_f64(), 3, false, "CPUs utilized");
+    }
+    if let Some((pair, ratio)) = partners.pairs[row].as_ref().and_then(|pair| Some((pair, pair.ratio?))) {
+        return figure(pair.factor() * value / cells[pair.whole].value?, 2, ratio.is_share, ratio.caption);
+    }
+    // One kind of core has run for only a part of the clock's time.
+    let milliseconds = cells[partners.clocks[row]?].value?;
+    let seconds = if spec.counter.cpus.is_some() && !spec.is_uncore() {
+        cells[row].enabled as f64 / 1e9
+    } else {
+        milliseconds / 1e3
+    };
+    let rate = value / seconds;
+    let units = [(1e9, if spec.is_cycles() { "GHz" } else { "G/sec" }), (1e6, "M/sec"), (1e3, "K/sec")];
+    let (step, unit) =
+        units.into_iter().find(|unit| rate >= unit.0 || spec.is_cycles()).unwrap_or((1.0, "/sec"));
+    figure(rate / step, 3, false, unit)
+}
