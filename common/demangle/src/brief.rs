@@ -62,6 +62,9 @@ fn without_brackets(part: &str) -> String {
         let array = if rest.contains("[]") { "[]" } else { "" };
         return format!("operator {}{array}", without_brackets(split(rest, "::").pop().unwrap_or_default()));
     }
+    // Generic arguments may follow a lambda's braces.
+    let closing = tokens(part).find(|token| part.starts_with('{') && (token.text, token.depth) == ("}", 1));
+    let part = closing.map_or(part, |brace| &part[..=brace.at]);
     let outside =
         tokens(part).filter(|token| token.depth == u32::from(part.starts_with('{')) || token.text == "}");
     let plain: String =
@@ -156,6 +159,7 @@ mod tests {
             ("core::iter::range::<impl core::iter::Iterator for core::ops::Range<A>>::next", "Range::next"),
             ("app::net::Server::run::{{closure}}::{{closure}}", "Server::run::{{closure}}"),
             ("app::net::run::<u8>::{closure#0}", "net::run::{closure#0}"),
+            ("find::{closure#3}<a::B<c::{closure_env#0}<u8>>, ()>", "find::{closure#3}"),
             ("a::call::<fn() -> b::C>", "a::call"),
             ("example.org/team/store/index.(*Tree).Walk", "(*Tree).Walk"),
             ("java.util.concurrent.ThreadPoolExecutor.runWorker", "ThreadPoolExecutor.runWorker"),

@@ -9,7 +9,7 @@ pub struct Lacking(pub &'static str, pub &'static str);
 pub const OF_RECORD: Lacking =
     Lacking(FLAGS, "leave it out, or record with perf, whose files `perfpipe report` reads");
 pub const OF_STAT: Lacking = Lacking(
-    "-T --transaction -b --bpf-prog --bpf-counters --bpf-attr-map --iostat --smi-cost --record-tpebs --tpebs-mode \
+    "-g --group -T --transaction -b --bpf-prog --bpf-counters --bpf-attr-map --iostat --smi-cost --record-tpebs --tpebs-mode \
      --percore-show-thread --pmu-filter",
     "leave it out, or count with perf",
 );

@@ -30,7 +30,7 @@ const RUNS_OF_A_COMPARISON: usize = 10;
 /// Count the events of a command, running processes or whole CPUs, or compare commands
 #[derive(Debug, Parser)]
 #[command(name = "perfpipe-record", bin_name = "perfpipe stat", args_override_self = true, after_help = EXAMPLES)]
-#[command(mut_args = for_counting)]
+#[command(mut_args = for_counting, infer_long_args = true)]
 pub struct Cli {
     /// The command to count, with its children. With -p, -t, -a, -C or -G it only sets how long to count
     #[arg(trailing_var_arg = true)]
@@ -55,7 +55,7 @@ pub struct Cli {
     pub(super) comparing: CompareArgs,
     /// perf's flags for what perfpipe does anyway, or what changes no figure.
     #[arg(short, long, hide = true, action = ArgAction::Count)]
-    #[arg(aliases = ["scale", "affinity", "no-affinity", "metric-no-group", "metric-no-merge", "metric-no-threshold"])]
+    #[arg(aliases = ["inherit", "scale", "affinity", "no-affinity", "metric-no-group", "metric-no-merge", "metric-no-threshold"])]
     verbose: u8,
 }
 
@@ -197,6 +197,7 @@ impl Cli {
         );
         let named = self.target.target(command.is_empty() || self.events.has_cgroups())?;
         let aggregation = self.aggregation.aggregation();
+        let is_top_down = self.events.topdown;
         let rows =
             self.events.rows(catalog, named.as_ref(), aggregation != Aggregation::Cpu, comparing.compare)?;
         let target = named.or(rows.are_all_uncore().then_some(Target::Cpus(None)));
@@ -230,7 +231,7 @@ impl Cli {
             control: timing.control,
             hooks: [timing.pre, timing.post],
             syncs: timing.sync,
-            style: self.style.style(),
+            style: self.style.style(is_top_down),
         })
     }
 }
@@ -250,7 +251,10 @@ fn subject(target: Option<&Target>, command: &[OsString]) -> String {
 }
 
 impl StyleArgs {
-    fn style(self) -> Style {
+    fn style(self, is_top_down: bool) -> Style {
+        // To a program, perf gives only the shares.
+        let metrics_only =
+            self.metric_only || (is_top_down && (self.json_output || self.field_separator.is_some()));
         let separator = self.field_separator.map(|text| if text == "\\t" { "\t".to_owned() } else { text });
         let file = self
             .output
@@ -261,7 +265,7 @@ impl StyleArgs {
             output: file.or(self.log_fd.map(Output::Descriptor)).unwrap_or(Output::StandardError),
             is_quiet: self.quiet,
             groups_digits: !self.no_big_num,
-            metrics_only: self.metric_only,
+            metrics_only,
             summary: self.summary,
             marks_summary: !self.no_csv_summary,
             clears_screen: self.interval_clear,

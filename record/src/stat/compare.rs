@@ -2,10 +2,13 @@
 
 use std::fmt::Write;
 use std::fs::File;
+use std::io;
 use std::os::fd::AsFd;
 
 use anyhow::{Context, Result, bail, ensure};
 use perfpipe_events::catalog::quoted;
+use rustix::fs::{SeekFrom, seek};
+use rustix::stdio::dup2_stdin;
 use serde_json::Value;
 
 use super::cpu_times;
@@ -70,16 +73,42 @@ impl Column {
 pub fn run(plan: &Plan, comparison: &Comparison) -> Result<Ending> {
     let (mut runner, mut printer) = (Runner::new(plan)?, Printer::new(plan)?);
     runner.listen()?;
-    let nowhere = File::options().write(true).open("/dev/null").context("cannot open /dev/null")?;
+    let mut all: Vec<Vec<Column>> = vec![Vec::new(); comparison.commands.len()];
+    let interruption = take_turns(plan, comparison, &mut runner, &mut all);
+    // Whole rounds still tell something after Ctrl-C or trouble.
+    let rounds = all.iter().map(|columns| columns.first().map_or(0, |column| column.values.len())).min();
+    if let Some(rounds @ 2..) = rounds {
+        all.iter_mut().flatten().for_each(|column| column.values.truncate(rounds));
+        let text = render(plan, comparison, &all, rounds, &printer);
+        printer.write(&text)?;
+    }
+    Ok(interruption?.unwrap_or_else(|| Ending::Exit(exceeds_limit(comparison, &all).into())))
+}
+
+/// Fills `all`, and says how to end if the user has asked for that.
+fn take_turns(
+    plan: &Plan,
+    comparison: &Comparison,
+    runner: &mut Runner<'_>,
+    all: &mut [Vec<Column>],
+) -> Result<Option<Ending>> {
+    let nowhere =
+        File::options().read(true).write(true).open("/dev/null").context("cannot open /dev/null")?;
+    // Every run must get the same input: a file from the same place, or else none.
+    let start = seek(io::stdin(), SeekFrom::Current(0)).ok();
+    if start.is_none() {
+        dup2_stdin(&nowhere).context("cannot close standard input")?;
+    }
     let (count, rounds) = (comparison.commands.len(), plan.runs.unwrap_or_default());
-    let mut all: Vec<Vec<Column>> = vec![Vec::new(); count];
     for round in 0..comparison.warm_ups.saturating_add(rounds) {
         // Each comes first as often as the others.
         for number in (0..count).map(|turn| (round + turn) % count) {
+            start.map(|start| seek(io::stdin(), SeekFrom::Start(start))).transpose()?;
             let (line, words) = &comparison.commands[number];
             let run = runner.run(words, Some(nowhere.as_fd()), &mut |_, _| Ok(()))?;
+            runner.clean_up()?;
             match run.ending {
-                _ if run.was_interrupted => return Ok(run.ending),
+                _ if run.was_interrupted => return Ok(Some(run.ending)),
                 Ending::Exit(0) => {}
                 Ending::Exit(status) => {
                     bail!("`{line}` has failed with status {status}: to compare it anyway, add `|| true`")
@@ -98,9 +127,7 @@ pub fn run(plan: &Plan, comparison: &Comparison) -> Result<Ending> {
             }
         }
     }
-    let text = render(plan, comparison, &all, &printer);
-    printer.write(&text)?;
-    Ok(Ending::Exit(exceeds_limit(comparison, &all).into()))
+    Ok(None)
 }
 
 fn columns(plan: &Plan, run: &Run) -> Vec<Column> {
@@ -172,8 +199,14 @@ fn exceeds_limit(comparison: &Comparison, all: &[Vec<Column>]) -> bool {
     exceeds
 }
 
-fn render(plan: &Plan, comparison: &Comparison, all: &[Vec<Column>], printer: &Printer<'_>) -> String {
-    let (mut text, runs) = (String::new(), plan.runs.unwrap_or_default());
+fn render(
+    plan: &Plan,
+    comparison: &Comparison,
+    all: &[Vec<Column>],
+    runs: usize,
+    printer: &Printer<'_>,
+) -> String {
+    let mut text = String::new();
     for (number, ((line, _), columns)) in comparison.commands.iter().zip(all).enumerate() {
         if plan.style.form == Form::Text {
             let compared = if number == 0 { "" } else { "   change, with its 95% margin" };

@@ -2,10 +2,11 @@
 
 use std::fs;
 
-use perfpipe_events::Target;
+use perfpipe_common::Pid;
+use perfpipe_events::{Kernel, Linux, Target};
 
-/// Both, in nanoseconds. The accounts have whole ticks, and leave out children that still run.
-pub fn of_running(target: &Target) -> Option<[u64; 2]> {
+/// Both, in nanoseconds. The accounts have whole ticks.
+pub fn of_running(target: &Target, has_descendants: bool) -> Option<[u64; 2]> {
     let of_task = |path: String, fields: usize| {
         let text = fs::read(path).ok()?;
         let after_name = String::from_utf8_lossy(text.rsplit(|&byte| byte == b')').next()?).into_owned();
@@ -13,10 +14,15 @@ pub fn of_running(target: &Target) -> Option<[u64; 2]> {
             after_name.split_whitespace().skip(11).take(fields).map_while(|it| it.parse().ok()).collect();
         Some([0, 1].map(|side| ticks.iter().skip(side).step_by(2).sum()))
     };
-    let of_process = |pid| of_task(format!("/proc/{pid}/stat"), 4);
+    // A child's time passes to its parent when it is waited for.
+    let of_process = |pid: &Pid| of_task(format!("/proc/{pid}/stat"), if has_descendants { 4 } else { 2 });
+    let of_processes = |pids: &[Pid]| {
+        let descendants = if has_descendants { Linux.descendants_of(pids) } else { Vec::new() };
+        pids.iter().map(of_process).chain(descendants.iter().filter_map(of_process).map(Some)).collect()
+    };
     let parts: Option<Vec<[u64; 2]>> = match target {
-        Target::Launched(pid) => [of_process(pid)].into_iter().collect(),
-        Target::Processes(pids) => pids.iter().map(of_process).collect(),
+        Target::Launched(pid) => of_processes(&[*pid]),
+        Target::Processes(pids) => of_processes(pids),
         Target::Threads(tids) => {
             tids.iter().map(|tid| of_task(format!("/proc/{tid}/task/{tid}/stat"), 2)).collect()
         }

@@ -64,15 +64,16 @@ pub fn value_of(derived: &Derived, rows: &Rows, sheet: &Sheet, cells: &[Cell]) -
     Some(derived.formula.value(count)? * derived.metric.scale)
 }
 
-/// By place and then by row.
-pub fn of<'a>(rows: &'a Rows, partners: &Partners, sheet: &'a Sheet) -> Vec<Line<'a>> {
+/// By place and then by row. With `as_columns`, each row has the same figures in every sheet, and no two have one unit.
+pub fn of<'a>(rows: &'a Rows, partners: &Partners, sheet: &'a Sheet, as_columns: bool) -> Vec<Line<'a>> {
     let mut lines = Vec::with_capacity(sheet.places.len() * rows.all.len());
     let is_somewhere = Vec::from_iter(
         (0..rows.all.len()).map(|row| sheet.places.values().any(|cells| cells[row].counters > 0)),
     );
     for (place, cells) in &sheet.places {
+        let mut units = foldhash::HashSet::default();
         for (row, (heading, &cell)) in sheet.headings.iter().zip(cells).enumerate() {
-            if cell.counters == 0 && is_somewhere[row] {
+            if cell.counters == 0 && is_somewhere[row] && !as_columns {
                 continue;
             }
             let metric = |derived: &'a Derived| {
@@ -89,10 +90,16 @@ pub fn of<'a>(rows: &'a Rows, partners: &Partners, sheet: &'a Sheet) -> Vec<Line
                         .into_owned();
                 Figure { value, decimals, is_share: false, unit: unit.into() }
             };
-            let figures = match rows.metrics.is_empty() {
-                true => Vec::from_iter(usual_figure(rows, partners, sheet, cells, row)),
+            let mut figures = match rows.metrics.is_empty() {
+                true => Vec::from_iter(usual_figure(rows, partners, sheet, cells, row, as_columns)),
                 false => rows.metrics.iter().filter(|derived| derived.row == row).map(metric).collect(),
             };
+            for figure in figures.iter_mut().filter(|figure| as_columns && !units.insert(figure.unit.clone()))
+            {
+                let cgroup = rows.all[row].cgroup.as_deref().unwrap_or_default();
+                figure.unit =
+                    format!("{} {} {cgroup}", figure.unit, heading.name).trim_end().to_owned().into();
+            }
             lines.push(Line { place, row, heading, cgroup: rows.all[row].cgroup.as_deref(), cell, figures });
         }
     }
@@ -105,27 +112,35 @@ fn usual_figure(
     sheet: &Sheet,
     cells: &[Cell],
     row: usize,
+    as_column: bool,
 ) -> Option<Figure<'static>> {
-    let (value, spec) = (cells[row].value?, &rows.specs[rows.all[row].spec]);
-    let figure = |value: f64, decimals, is_share, unit: &'static str| {
-        value.is_finite().then_some(Figure { value: Some(value), decimals, is_share, unit: unit.into() })
+    let (value, spec) = (cells[row].value, &rows.specs[rows.all[row].spec]);
+    let figure = |value: Option<f64>, decimals, is_share, unit: &'static str| {
+        let value = value.filter(|value| value.is_finite());
+        (value.is_some() || as_column).then_some(Figure { value, decimals, is_share, unit: unit.into() })
     };
     if sheet.headings[row].is_clock {
-        return figure(value / 1e3 / sheet.elapsed.as_secs_f64(), 3, false, "CPUs utilized");
+        return figure(
+            value.map(|value| value / 1e3 / sheet.elapsed.as_secs_f64()),
+            3,
+            false,
+            "CPUs utilized",
+        );
     }
     if let Some((pair, ratio)) = partners.pairs[row].as_ref().and_then(|pair| Some((pair, pair.ratio?))) {
-        return figure(pair.factor() * value / cells[pair.whole].value?, 2, ratio.is_share, ratio.caption);
+        let quotient = value.zip(cells[pair.whole].value).map(|(part, whole)| pair.factor() * part / whole);
+        return figure(quotient, 2, ratio.is_share, ratio.caption);
     }
     // One kind of core has run for only a part of the clock's time.
-    let milliseconds = cells[partners.clocks[row]?].value?;
-    let seconds = if spec.counter.cpus.is_some() && !spec.is_uncore() {
-        cells[row].enabled as f64 / 1e9
-    } else {
-        milliseconds / 1e3
-    };
-    let rate = value / seconds;
-    let units = [(1e9, if spec.is_cycles() { "GHz" } else { "G/sec" }), (1e6, "M/sec"), (1e3, "K/sec")];
-    let (step, unit) =
-        units.into_iter().find(|unit| rate >= unit.0 || spec.is_cycles()).unwrap_or((1.0, "/sec"));
-    figure(rate / step, 3, false, unit)
+    let is_of_one_kind = spec.counter.cpus.is_some() && !spec.is_uncore();
+    let seconds = |clock: f64| if is_of_one_kind { cells[row].enabled as f64 / 1e9 } else { clock / 1e3 };
+    let rate = value.zip(cells[partners.clocks[row]?].value).map(|(value, clock)| value / seconds(clock));
+    if spec.is_cycles() {
+        return figure(rate.map(|rate| rate / 1e9), 3, false, "GHz");
+    }
+    // The unit of a rate depends on its size, so it can head no column.
+    let rate = rate.filter(|_| !as_column)?;
+    let units = [(1e9, "G/sec"), (1e6, "M/sec"), (1e3, "K/sec")];
+    let (step, unit) = units.into_iter().find(|unit| rate >= unit.0).unwrap_or((1.0, "/sec"));
+    figure(Some(rate / step), 3, false, unit)
 }

@@ -63,24 +63,36 @@ pub fn main(arguments: impl Iterator<Item = OsString>) -> ExitCode {
 fn count(plan: &Plan, catalog: &Catalog) -> Result<Ending> {
     let (mut runner, mut printer) = (Runner::new(plan)?, Printer::new(plan)?);
     runner.listen()?;
-    let (mut series, mut ending) = (Series::default(), Ending::Exit(0));
-    while plan.runs.is_none_or(|runs| series.elapsed.len() < runs) {
+    let mut series = Series::default();
+    let ending = repeat(plan, &mut runner, &mut printer, &mut series);
+    // Trouble in a later run must not cost the counts of the earlier ones.
+    if !series.elapsed.is_empty() {
+        let (mean, spreads) = series.mean();
+        if plan.interval.is_none() || plan.style.summary {
+            printer.summary(&series, &mean, &spreads)?;
+        }
+        verdict::of(plan, &mean, catalog).map_or(Ok(()), |sentence| printer.remark(&sentence))?;
+    }
+    ending
+}
+
+fn repeat(
+    plan: &Plan,
+    runner: &mut Runner<'_>,
+    printer: &mut Printer<'_>,
+    series: &mut Series,
+) -> Result<Ending> {
+    loop {
         let run = runner.run(&plan.command, None, &mut |time, sheet| {
             printer.counts(Moment::Interval(time), sheet, None)
         })?;
-        ending = run.ending;
         // A run that was cut short would pull the means down.
         if !run.was_interrupted || series.elapsed.is_empty() {
             series.add(run.sheet, run.usage);
         }
-        if run.was_interrupted {
-            break;
+        runner.clean_up()?;
+        if run.was_interrupted || plan.runs == Some(series.elapsed.len()) {
+            return Ok(run.ending);
         }
     }
-    let (mean, spreads) = series.mean();
-    if plan.interval.is_none() || plan.style.summary {
-        printer.summary(&series, &mean, &spreads)?;
-    }
-    verdict::of(plan, &mean, catalog).map_or(Ok(()), |sentence| printer.remark(&sentence))?;
-    Ok(ending)
 }

@@ -29,9 +29,17 @@ impl Numbers {
     }
 
     pub fn write(&self, value: f64, decimals: usize) -> String {
-        // Whole numbers are most of the output, and far quicker to write.
-        let plain =
-            if decimals == 0 { (value.round() as i128).to_string() } else { format!("{value:.decimals$}") };
+        // Integers are far quicker to write than floats.
+        let scale = 10_u64.pow(decimals as u32);
+        let plain = match (value * scale as f64).round() {
+            scaled @ 0.0..1e15 if decimals == 0 => (scaled as u64).to_string(),
+            scaled @ 0.0..1e15 => {
+                let mut digits = (scaled as u64 % scale + scale).to_string();
+                digits.replace_range(..1, ".");
+                (scaled as u64 / scale).to_string() + &digits
+            }
+            _ => format!("{value:.decimals$}"),
+        };
         if self.separator.is_empty() && self.point == "." {
             return plain;
         }

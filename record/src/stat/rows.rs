@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use clap::{ArgAction, Args};
 use perfpipe_common::text::{counted, printable};
-use perfpipe_events::catalog::{Catalog, quoted};
+use perfpipe_events::catalog::{Catalog, FILES_VARIABLE, quoted};
 use perfpipe_events::parse::{self, Choice};
 use perfpipe_events::{EventSpec, Origin, Side, Target, cgroups};
 use perfpipe_metrics::{Formula, Library, Metric, TOP_DOWN};
@@ -32,7 +32,7 @@ pub struct EventArgs {
     metrics: Vec<String>,
     /// Show what the processor's time went to, and what bounds the program
     #[arg(long)]
-    topdown: bool,
+    pub topdown: bool,
     /// The level of top-down. Those above 1 come from the files of the processor's maker
     #[arg(long, value_name = "N", default_value_t = 1, requires = "topdown")]
     td_level: u8,
@@ -115,6 +115,11 @@ impl EventArgs {
             return Ok(Rows::default());
         }
         self.metrics.extend(self.topdown.then(|| TOP_DOWN.to_owned()));
+        ensure!(
+            self.td_level < 2 || std::env::var_os(FILES_VARIABLE).is_some(),
+            "--td-level {} needs the metrics of the processor's maker: name its files in {FILES_VARIABLE}",
+            self.td_level
+        );
         self.metrics.extend((2..=self.td_level).map(|level| format!("TmaL{level}")));
         let mut rows =
             Rows { are_default: self.choices.all.is_empty() && self.metrics.is_empty(), ..Rows::default() };

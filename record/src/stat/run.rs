@@ -112,7 +112,11 @@ impl<'a> Runner<'a> {
 
         let wants_cpu_times =
             plan.rows.specs.iter().any(|spec| spec.time().is_some_and(|time| time != Time::Elapsed));
-        let cpu_times = || wants_cpu_times.then(|| cpu_times::of_running(&subject)).flatten();
+        let cpu_times = || {
+            wants_cpu_times
+                .then(|| cpu_times::of_running(&subject, !plan.no_inherit && !plan.no_descendants))
+                .flatten()
+        };
         let mut first = Reading::default();
         first.cpu_times = cpu_times();
         match (starts_by_exec, plan.schedule.starts_off) {
@@ -129,7 +133,8 @@ impl<'a> Runner<'a> {
             Stopwatch { past: Duration::ZERO, since: (!plan.schedule.starts_off).then_some(start) };
 
         let (mut previous, mut schedule, mut intervals) = (None, plan.schedule.clone(), 0);
-        let cause = loop {
+        let mut has_all_intervals = false;
+        let mut cause = loop {
             let next_interval = plan.interval.and_then(|interval| interval.checked_mul(intervals + 1));
             let watch = workload
                 .is_none()
@@ -153,8 +158,8 @@ impl<'a> Runner<'a> {
                 self.switch(on, None, &counters, &mut stopwatch)?;
             }
             let is_due = next_interval.is_some_and(|due| due <= time);
-            let is_last = is_due && plan.most_intervals == Some(intervals + 1);
-            if is_last
+            has_all_intervals = is_due && plan.most_intervals == Some(intervals + 1);
+            if has_all_intervals
                 || plan.timeout.is_some_and(|timeout| timeout <= time)
                 || (workload.is_none() && subject.has_ended())
             {
@@ -177,17 +182,38 @@ impl<'a> Runner<'a> {
         }
         let mut last = counters.read();
         (last.elapsed, last.cpu_times) = (elapsed, cpu_times());
+        let mut last_interval = |last: &Reading| match plan.interval {
+            Some(_) => on_interval(time, &counters.sheet(previous.as_ref().unwrap_or(&first), last)),
+            None => Ok(()),
+        };
+        if has_all_intervals {
+            last_interval(&last)?;
+            cause = workload.as_ref().and_then(|_| self.await_end());
+        }
         let (ending, was_interrupted) = self.finish(cause, workload.as_mut());
         let usage = workload.and_then(|workload| workload.usage).filter(|_| plan.target.is_none());
-        last.cpu_times = usage.as_ref().map(cpu_times::of_usage).or(last.cpu_times);
-        if plan.interval.is_some() {
-            on_interval(time, &counters.sheet(previous.as_ref().unwrap_or(&first), &last))?;
+        if !has_all_intervals {
+            last.cpu_times = usage.as_ref().map(cpu_times::of_usage).or(last.cpu_times);
+            last_interval(&last)?;
         }
         let sheet = counters.sheet(&first, &last);
         drop(counters);
         _ = setrlimit(Resource::Nofile, self.descriptor_limit);
-        hook("--post", &plan.hooks[1])?;
         Ok(Run { sheet, usage, ending, was_interrupted })
+    }
+
+    /// Call it after each run, once the counts are safe.
+    pub fn clean_up(&self) -> Result<()> {
+        hook("--post", &self.plan.hooks[1])
+    }
+
+    fn await_end(&self) -> Option<Notice> {
+        self.notices.1.iter().find(|notice| {
+            let ends =
+                matches!(notice, Notice::WorkloadEnded | Notice::Signal(_) | Notice::Command(Command::Stop));
+            self.control.iter().filter(|_| !ends).for_each(Control::acknowledge);
+            ends
+        })
     }
 
     /// Ends the command if it still runs, which is no failure. Also says whether the user has asked for the end.

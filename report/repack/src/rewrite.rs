@@ -110,7 +110,7 @@ pub fn write(engine: Engine, changes: Changes, destination: &Destination) -> Res
 
 /// A file that was changed since the recording must not pass for the recorded one.
 fn lacking_id(scene: &Scene<'_>, (id, binary): (BinaryId, &Binary)) -> Option<BuildIdEntry> {
-    if binary.build_id.is_some() || binary.kind != BinaryKind::File {
+    if binary.build_id.is_some() || !matches!(binary.kind, BinaryKind::File | BinaryKind::Vdso { .. }) {
         return None;
     }
     scene.library.code_of(&scene.index.model, id);

@@ -38,3 +38,12 @@ fn each_row_has_its_change_and_the_gate_judges_the_named_one() {
         assert_eq!(compare(commands, flags).status.code(), Some(2));
     }
 }
+
+#[test]
+fn every_run_reads_the_whole_input() {
+    let scratch = Scratch::new();
+    scratch.write("input", "ab");
+    let line = r#""$0" stat --compare -r 2 'cat >>log' 'cat >>log' <input"#;
+    scratch.job("sh", "-c").arg(line).arg(perfpipe_tests::Tool::perfpipe().path()).succeeds();
+    assert_eq!(scratch.read("log"), b"ab".repeat(6));
+}

@@ -107,10 +107,43 @@ fn the_status_is_the_commands_and_the_hooks_run_around_each_run() {
 }
 
 #[test]
-fn a_timeout_and_a_count_of_intervals_end_the_command() {
+fn a_timeout_ends_the_command_and_a_count_of_intervals_only_the_counting() {
     let scratch = Scratch::new();
     assert_eq!(counts(scratch.perfpipe("stat -x, -e cs --timeout 50 sleep 600")).len(), 1);
-    assert_eq!(counts(scratch.perfpipe("stat -x, -e cs -I 20 --interval-count 3 sleep 600")).len(), 3);
+    let stat = scratch.perfpipe("stat -x, -e cs -o out -I 20 --interval-count 3 sh -c");
+    let outcome = stat.arg("until [ $(grep -c ,cs out) = 3 ]; do sleep 0.02; done; sleep 0.1; exit 3").run();
+    assert_eq!(outcome.status.code(), Some(3));
+    assert_eq!(String::from_utf8(scratch.read("out")).unwrap().matches(",cs").count(), 3);
+}
+
+#[test]
+fn neither_a_failed_hook_nor_a_closed_pipe_costs_a_result() {
+    let scratch = Scratch::new();
+    let outcome = scratch.perfpipe("stat -x, -e cs -r 3 --post false true").run();
+    assert!(outcome.status.code() == Some(1) && outcome.stderr.contains(",cs"), "{outcome}");
+    let (_, closed) = std::io::pipe().unwrap();
+    let stat = scratch.perfpipe("stat -I 10 --log-fd 1 sh -c").arg("sleep 0.1; exit 7");
+    assert_eq!(stat.stdout(closed).run().status.code(), Some(7));
+}
+
+#[test]
+fn figures_alone_keep_their_columns_while_the_command_sleeps() {
+    let scratch = Scratch::new();
+    let flags = "stat --log-fd 1 -I 40 --metric-only -e task-clock,cpu-clock,major-faults,faults";
+    let text = scratch.perfpipe(flags).arg("-x,").args(NAP).text();
+    assert!(text.starts_with("time,CPUs utilized,CPUs utilized cpu-clock"), "{text}");
+    assert!(text.lines().count() > 1 && text.lines().all(|line| line.matches(',').count() == 4), "{text}");
+}
+
+#[test]
+fn the_user_time_of_an_interval_has_that_of_running_children() {
+    let scratch = Scratch::new();
+    scratch.build("app.c");
+    // The child never ends while it is counted.
+    let stat = scratch.perfpipe("stat -x, -e user_time,system_time -I 500 --interval-count 1 sh -c");
+    let said = stat.arg("timeout 1 ./app forever; true").succeeds().stderr;
+    let times = said.lines().filter_map(|line| line.split(',').nth(1)?.parse::<u64>().ok());
+    assert!(times.sum::<u64>() >= 20_000_000, "{said}");
 }
 
 #[test]

@@ -22,8 +22,8 @@ pub fn measure(arena: &Arena, runs: u32) -> Result<()> {
         Vec::from_iter([arena.perfpipe().args(arguments)].into_iter().chain(peers))
     };
     let of_true =
-        job::measure_in_turns(&sides(&format!("stat -o /dev/null -e {EVENTS} true")), runs * MORE_RUNS)?;
-    let intervals = format!("stat -o /dev/null -I 10 -e {many} sleep {}", arena.size(2).max(1));
+        job::measure_in_turns(&sides(&format!("stat --log-fd 1 -e {EVENTS} true")), runs * MORE_RUNS)?;
+    let intervals = format!("stat --log-fd 1 -I 10 -e {many} sleep {}", arena.size(2).max(1));
     let of_intervals = job::measure_in_turns(&sides(&intervals), runs)?;
     let in_milliseconds = |time: Duration, runs: u32| time.as_secs_f64() * 1e3 / f64::from(runs);
     let costs = [

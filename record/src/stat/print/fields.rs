@@ -19,7 +19,7 @@ fn prefix(setting: &Setting<'_>, separator: &str, line: &Line<'_>) -> String {
         (setting.moment == Moment::Summary && setting.plan.style.marks_summary).then(|| "summary".to_owned());
     let label = (!line.place.label.is_empty()).then(|| escaped(&line.place.label, separator));
     let counters = setting.plan.aggregation.shows_counters().then(|| line.cell.counters.to_string());
-    [setting.time().or(summary), label, counters]
+    [setting.time.clone().or(summary), label, counters]
         .into_iter()
         .flatten()
         .map(|field| field + separator)
@@ -67,7 +67,8 @@ pub fn figures(
     let (all, aggregation) = (|| lines.iter().flat_map(|line| &line.figures), setting.plan.aggregation);
     if has_heading {
         let place = (!lines[0].place.label.is_empty()).then(|| aggregation.key());
-        let leading = [setting.time().map(|_| "time"), place, aggregation.shows_counters().then_some("ctrs")];
+        let leading =
+            [setting.time.clone().map(|_| "time"), place, aggregation.shows_counters().then_some("ctrs")];
         leading
             .into_iter()
             .flatten()

@@ -21,7 +21,7 @@ fn prefix(setting: &Setting<'_>, line: &Line<'_>) -> impl Iterator<Item = (&'sta
     let (aggregation, label) = (setting.plan.aggregation, &line.place.label);
     let label = if aggregation == Aggregation::Cpu { label.trim_start_matches("CPU") } else { label };
     let members = [
-        setting.time().map(|time| ("interval", time)),
+        setting.time.clone().map(|time| ("interval", time)),
         (!label.is_empty()).then(|| (aggregation.key(), string(label))),
         aggregation.shows_counters().then(|| ("counters", line.cell.counters.to_string())),
     ];

@@ -33,10 +33,19 @@ pub enum Moment {
     Whole,
 }
 
+impl Moment {
+    fn time(self) -> Option<String> {
+        let Moment::Interval(time) = self else { return None };
+        Some(format!("{}.{:09}", time.as_secs(), time.subsec_nanos()))
+    }
+}
+
 /// What all lines of one sheet share.
 struct Setting<'a> {
     plan: &'a Plan,
     moment: Moment,
+    /// That of an interval.
+    time: Option<String>,
     numbers: &'a Numbers,
     spreads: Option<&'a Spreads>,
 }
@@ -89,7 +98,11 @@ impl<'a> Printer<'a> {
         if self.plan.style.is_quiet {
             return Ok(());
         }
-        self.out.write_all(text.as_bytes()).context("cannot write the counts")
+        match self.out.write_all(text.as_bytes()) {
+            // The command goes on without a reader, and its status or the gate's is what counts.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe && self.plan.target.is_none() => Ok(()),
+            result => result.context("cannot write the counts"),
+        }
     }
 
     pub fn counts(&mut self, moment: Moment, sheet: &Sheet, spreads: Option<&Spreads>) -> Result<()> {
@@ -115,8 +128,8 @@ impl<'a> Printer<'a> {
         let (plan, style) = (self.plan, &self.plan.style);
         let partners = self.partners.get_or_insert_with(|| Partners::new(&plan.rows, &sheet.headings));
         let (mut lines, setting) = (
-            lines::of(&plan.rows, partners, sheet),
-            Setting { plan, moment, numbers: &self.numbers, spreads },
+            lines::of(&plan.rows, partners, sheet, style.metrics_only),
+            Setting { plan, moment, time: moment.time(), numbers: &self.numbers, spreads },
         );
         let (mut text, is_interval) =
             (String::with_capacity(128 * lines.len()), matches!(moment, Moment::Interval(_)));
@@ -158,11 +171,6 @@ impl<'a> Printer<'a> {
 }
 
 impl Setting<'_> {
-    fn time(&self) -> Option<String> {
-        let Moment::Interval(time) = self.moment else { return None };
-        Some(format!("{}.{:09}", time.as_secs(), time.subsec_nanos()))
-    }
-
     fn count(&self, line: &Line<'_>, decimals: usize) -> String {
         match line.cell.value {
             Some(value) => self.numbers.write(value, decimals),

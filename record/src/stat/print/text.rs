@@ -10,9 +10,10 @@ use super::super::sheet::Series;
 use super::super::statistics::Sample;
 use super::Setting;
 
-/// From the start of the count to the `#`, and from there to what follows a figure.
+/// From the start of the count to the `#`.
 const COUNT_WIDTH: usize = 57;
-const FIGURE_WIDTH: usize = 35;
+/// That of what follows a figure.
+const UNIT_WIDTH: usize = 24;
 
 fn label_width(aggregation: Aggregation) -> usize {
     match aggregation {
@@ -24,15 +25,21 @@ fn label_width(aggregation: Aggregation) -> usize {
     }
 }
 
-fn prefix(setting: &Setting<'_>, line: &Line<'_>) -> String {
+/// Adds `text` with spaces before it or after it, several times as fast as `write!` pads.
+fn put(line: &mut String, text: &str, width: usize, is_right_aligned: bool) {
+    const SPACES: &str = "                                        ";
+    let spaces = &SPACES[..width.saturating_sub(text.chars().count()).min(SPACES.len())];
+    line.extend(if is_right_aligned { [spaces, text, " "] } else { [text, spaces, " "] });
+}
+
+fn prefix(setting: &Setting<'_>, line: &Line<'_>, text: &mut String) {
     let (aggregation, label) = (setting.plan.aggregation, &line.place.label);
-    let (time, width) =
-        (setting.time().map(|time| format!("{time:>16} ")).unwrap_or_default(), label_width(aggregation));
-    match aggregation {
-        _ if label.is_empty() => time,
-        Aggregation::Thread => format!("{time}{label:>width$} "),
-        Aggregation::Cpu => format!("{time}{label:<width$} "),
-        _ => format!("{time}{label:<width$} {:>4} ", line.cell.counters),
+    setting.time.iter().for_each(|time| put(text, time, 16, true));
+    if !label.is_empty() {
+        put(text, label, label_width(aggregation), aggregation == Aggregation::Thread);
+        if aggregation.shows_counters() {
+            put(text, &line.cell.counters.to_string(), 4, true);
+        }
     }
 }
 
@@ -47,54 +54,64 @@ pub fn heading(setting: &Setting<'_>, text: &mut String) {
     _ = writeln!(text, "#           time {place}{:>18} unit events", "counts");
 }
 
-fn figure(setting: &Setting<'_>, Figure { value, decimals, is_share, unit }: &Figure<'_>) -> String {
+fn figure(setting: &Setting<'_>, Figure { value, decimals, is_share, unit }: &Figure<'_>, text: &mut String) {
     let number = value.map_or_else(|| "nan".to_owned(), |value| setting.numbers.write(value, *decimals));
-    format!(
-        "# {number:>width$}{} {unit}",
-        if *is_share { "%" } else { "" },
-        width = if *is_share { 7 } else { 8 }
-    )
+    *text += "# ";
+    put(text, &(number + if *is_share { "%" } else { "" }), 8, true);
+    put(text, unit, UNIT_WIDTH, false);
+}
+
+fn end_line(text: &mut String) {
+    text.truncate(text.trim_ascii_end().len());
+    text.push('\n');
 }
 
 pub fn line(setting: &Setting<'_>, line: &Line<'_>, text: &mut String) {
-    let (prefix, heading, count) =
-        (prefix(setting, line), line.heading, setting.count(line, line.decimals()));
-    let name =
-        line.cgroup.map_or_else(|| heading.name.clone(), |cgroup| format!("{:<25} {cgroup}", heading.name));
-    let first = line.figures.first().map(|first| figure(setting, first)).unwrap_or_default();
-    _ = write!(text, "{prefix}{count:>18} {:<4} {name:<32} {first:<FIGURE_WIDTH$}", heading.unit);
+    let heading = line.heading;
+    prefix(setting, line, text);
+    put(text, &setting.count(line, line.decimals()), 18, true);
+    put(text, &heading.unit, 4, false);
+    put(text, &heading.name, if line.cgroup.is_some() { 25 } else { 32 }, false);
+    line.cgroup.inspect(|cgroup| put(text, cgroup, 6, false));
+    match line.figures.first() {
+        Some(first) => figure(setting, first, text),
+        None => put(text, "", UNIT_WIDTH + 11, false),
+    }
     if let Some(spread) = setting.spread(line).filter(|&spread| spread > 0.0) {
-        _ = write!(text, "  ( +-{spread:>6.2}% )");
+        _ = write!(text, " ( +-{spread:>6.2}% ) ");
     }
     if line.cell.running != line.cell.enabled {
-        _ = write!(text, "  ({:.2}%)", line.percent_running());
+        _ = write!(text, " ({:.2}%)", line.percent_running());
     }
-    text.truncate(text.trim_end_matches(' ').len());
-    text.push('\n');
+    end_line(text);
     for other in line.figures.iter().skip(1) {
-        _ = writeln!(text, "{prefix}{:COUNT_WIDTH$}{}", "", figure(setting, other));
+        prefix(setting, line, text);
+        _ = write!(text, "{:COUNT_WIDTH$}", "");
+        figure(setting, other, text);
+        end_line(text);
     }
 }
 
 /// Those of one place, side by side.
 pub fn figures(setting: &Setting<'_>, lines: &[Line<'_>], has_heading: bool, text: &mut String) {
-    let (prefix, all) = (prefix(setting, &lines[0]), || lines.iter().flat_map(|line| &line.figures));
+    let (mut start, all) = (String::new(), || lines.iter().flat_map(|line| &line.figures));
+    prefix(setting, &lines[0], &mut start);
     let width = |figure: &Figure<'_>| figure.unit.chars().count().max(12);
     if has_heading {
         let units: String = all().map(|figure| format!(" {:>1$} ", figure.unit, width(figure))).collect();
         _ = writeln!(
             text,
             "{:<2$}{}",
-            if setting.time().is_some() { "#           time" } else { "" },
+            if setting.time.is_some() { "#           time" } else { "" },
             units.trim_end(),
-            prefix.len()
+            start.len()
         );
     }
     let number = |figure: &Figure<'_>| {
         figure.value.map_or_else(|| "nan".to_owned(), |value| setting.numbers.write(value, figure.decimals))
     };
     let values: String = all().map(|figure| format!(" {:>1$} ", number(figure), width(figure))).collect();
-    _ = writeln!(text, "{prefix}{}", values.trim_end());
+    _ = writeln!(text, "{start}{}", values.trim_end());
 }
 
 /// The counts between their heading and the times.
