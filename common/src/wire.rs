@@ -225,6 +225,13 @@ impl<'a> Words<'a> {
         self.words.get(index).map(|word| self.order.word(*word))
     }
 
+    /// The first `count` words, or all if there are fewer, and the rest.
+    #[inline]
+    pub fn split_at(&self, count: usize) -> (Words<'a>, Words<'a>) {
+        let (first, rest) = self.words.split_at(count.min(self.words.len()));
+        (Words { words: first, ..*self }, Words { words: rest, ..*self })
+    }
+
     /// The two numbers that share a word, in the order in which they are stored.
     #[inline]
     pub(crate) fn halves(&self, index: usize) -> Option<[u32; 2]> {

@@ -1,6 +1,6 @@
 //! What a user can get wrong gives one clear message, and leaves no file behind.
 
-use perfpipe_tests::{Scratch, Tool};
+use perfpipe_tests::{Scratch, Tool, needs};
 
 /// Above the highest id that Linux can give out. That of a process which has ended could be reused.
 const DEAD_PID: &str = "4194305";
@@ -140,4 +140,17 @@ fn a_denied_perf_event_open() {
         denied.args("record touch ran").run().assert_refusal(&["perf_event"]);
         assert_eq!(scratch.files(), ["deny"]);
     }
+}
+
+#[test]
+fn a_list_of_kernel_symbols_that_comes_through_a_pipe_is_read_once() {
+    if !needs::kernel_samples() {
+        return;
+    }
+    let scratch = Scratch::new();
+    let record = "record -q -e cpu-clock -o - dd if=/dev/zero of=/dev/null count=500000";
+    scratch.perfpipe(record).stdout(std::fs::File::create(scratch.path("pipe.data")).unwrap()).succeeds();
+    let report = r#"cat pipe.data | "$0" report -i - --kallsyms <(echo 0000000000000000 T _text)"#;
+    let report = scratch.job("bash", "-c").arg(report).arg(Tool::perfpipe().path()).succeeds();
+    assert!(report.stderr.contains("hides its addresses"), "{report}");
 }

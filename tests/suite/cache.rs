@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use perfpipe_tests::{Job, Scratch};
+use perfpipe_tests::{Job, Scratch, Tool};
 
 const RECORD: &str = "record -q -e cpu-clock:u";
 
@@ -73,4 +73,20 @@ fn the_bound_spares_recent_recordings_and_what_perf_made() {
         scratch.perfpipe("buildid-cache --purge-all").succeeds().stderr.contains("that perf has put there")
     );
     assert!(scratch.perf("buildid-cache --list").text().contains(&id(1)));
+}
+
+#[test]
+fn a_program_without_an_id_keeps_its_names_when_it_is_linked_to_but_not_when_it_is_rewritten() {
+    let scratch = Scratch::new();
+    scratch.build_as("app", "hot_line.c", "-Wl,--build-id=none");
+    scratch.record(&Tool::perf(), "./app");
+    // File times are as coarse as the kernel's tick.
+    let after_a_tick = || std::thread::sleep(std::time::Duration::from_millis(20));
+    after_a_tick();
+    std::fs::hard_link(scratch.path("app"), scratch.path("link")).unwrap();
+    assert!(scratch.perfpipe("report").text().contains("churn"));
+
+    std::fs::write(scratch.path("app"), scratch.read("app")).unwrap();
+    let report = scratch.perfpipe("report").succeeds();
+    assert!(report.stderr.contains("has changed since"), "{report}");
 }

@@ -109,19 +109,24 @@ fn lines_are_perfs(trial: &Trial) {
         all.iter().flatten().filter_map(|word| word.strip_prefix("busy_kernel[")?.strip_suffix(']'));
     let (tid, pid) = names.find_map(|ids| ids.split_once('/')).unwrap();
     let cpu: u32 = all[all.len() / 2][1].trim_matches(['[', ']']).parse().unwrap();
+    let is_sound =
+        |line: &Vec<String>| time_of(line).is_none_or(|time| time < end && !exits.contains(&line[..2]));
+    let sound = |flags: &str| {
+        trial.timehist(flags).map(|lines| lines.into_iter().filter(is_sound).collect::<Lines>())
+    };
+    // No real-time thread need have run.
+    let [ours, perfs] = sound("--prio 0");
+    assert_eq!(ours, perfs);
     for flags in [
         "-g",
         "-g --max-stack 2 -w -M -V -n --state --show-prio -P",
         "-I",
-        "--prio 0",
+        "--prio 120",
         &format!("-p {pid} -w"),
         &format!("-t {tid}"),
         &format!("-C {cpu}"),
     ] {
-        let is_sound =
-            |line: &Vec<String>| time_of(line).is_none_or(|time| time < end && !exits.contains(&line[..2]));
-        let [ours, perfs] =
-            trial.timehist(flags).map(|lines| lines.into_iter().filter(is_sound).collect::<Lines>());
+        let [ours, perfs] = sound(flags);
         assert_same(&ours, &perfs);
     }
 

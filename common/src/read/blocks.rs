@@ -2,9 +2,12 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use rustix::buffer::spare_capacity;
+use rustix::io::retry_on_intr;
 
 use super::inflate::Inflater;
 use super::{PIPE_HEADER_SIZE, Section};
@@ -35,11 +38,10 @@ impl Block {
 /// Where the bytes come from.
 #[derive(Debug)]
 enum Source {
-    /// `buffer[..filled]` has arrived. The rest is room, kept so that it is cleared only once.
+    /// With what has arrived.
     Pipe {
         file: File,
         buffer: Vec<u8>,
-        filled: usize,
     },
     Mapped(Section),
 }
@@ -47,29 +49,32 @@ enum Source {
 impl Source {
     fn bytes(&self) -> &[u8] {
         match self {
-            Source::Pipe { buffer, filled, .. } => &buffer[..*filled],
+            Source::Pipe { buffer, .. } => buffer,
             Source::Mapped(section) => section.bytes(),
         }
     }
 
     /// Drops the first `used` bytes and waits for more. Gives `false` at the end of the input.
     fn refill(&mut self, used: &mut usize) -> io::Result<bool> {
-        let Source::Pipe { file, buffer, filled } = self else { return Ok(false) };
-        if *used > 0 {
-            buffer.copy_within(*used..*filled, 0);
-            *filled -= std::mem::take(used);
+        let Source::Pipe { file, buffer } = self else { return Ok(false) };
+        buffer.drain(..std::mem::take(used));
+        buffer.reserve(BLOCK_SIZE / 2);
+        Ok(retry_on_intr(|| rustix::io::read(&*file, spare_capacity(buffer)))? > 0)
+    }
+
+    /// Appends `count` bytes from `used` on to `block`. Gives where the rest starts now.
+    fn hand_over(&mut self, used: usize, count: usize, block: &mut Vec<u8>) -> usize {
+        // A full pipe's whole buffer becomes the block, and only the start of the next record is copied.
+        if let Source::Pipe { buffer, .. } = self
+            && (used, block.len()) == (0, 0)
+            && count >= (BLOCK_SIZE / 16).max(buffer.len() / 2)
+        {
+            std::mem::swap(buffer, block);
+            buffer.extend(block.drain(count..));
+            return 0;
         }
-        if buffer.len() < *filled + BLOCK_SIZE / 2 {
-            buffer.resize(*filled + BLOCK_SIZE, 0);
-        }
-        let count = loop {
-            match file.read(&mut buffer[*filled..]) {
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                result => break result?,
-            }
-        };
-        *filled += count;
-        Ok(count > 0)
+        block.extend_from_slice(&self.bytes()[used..][..count]);
+        used + count
     }
 }
 
@@ -144,7 +149,7 @@ impl BlockReader {
     ) -> Result<(Metadata, BlockReader), ReadError> {
         // The default of 64 KB costs a context switch for every few hundred samples.
         _ = rustix::pipe::fcntl_setpipe_size(&file, BLOCK_SIZE);
-        let source = Source::Pipe { file, buffer: Vec::new(), filled: 0 };
+        let source = Source::Pipe { file, buffer: Vec::new() };
         let mut stream = Stream::new(FileOffset(PIPE_HEADER_SIZE as u64), source);
         let (mut metadata, mut skipped) = (Metadata::new(order), 0);
         loop {
@@ -272,41 +277,40 @@ impl Stream {
                 plain += record.bytes.len();
                 self.last_mark = StreamMark::of(&record).or(self.last_mark);
             }
-            block.extend_from_slice(&rest[..plain]);
-            let mut taken = plain;
-            if plain == 0 {
-                let Some(record) = Records::new(rest, self.input_offset, order).next().transpose()? else {
-                    break;
-                };
-                let inflater = match &mut self.inflater {
-                    Some(inflater) => inflater,
-                    none => none.insert(Inflater::new()?),
-                };
-                move_whole_records(&mut self.inflated, block, order)
-                    .map_err(|fault| fault.at(record.offset))?;
-                if inflater.step(&record, &mut self.inflated)? {
-                    taken = record.bytes.len();
-                    self.unpacked.fetch_add(1, Ordering::Relaxed);
-                }
-                // Damage is reported by the call above, on the next turn.
-                _ = move_whole_records(&mut self.inflated, block, order);
+            if plain > 0 {
+                self.used = self.source.hand_over(self.used, plain, block);
+                self.input_offset = self.input_offset.plus(plain);
+                continue;
             }
-            self.used += taken;
-            self.input_offset = self.input_offset.plus(taken);
+            let Some(record) = Records::new(rest, self.input_offset, order).next().transpose()? else {
+                break;
+            };
+            let inflater = match &mut self.inflater {
+                Some(inflater) => inflater,
+                none => none.insert(Inflater::new()?),
+            };
+            // Records span the compressed ones that hold them, so a part of one may have waited.
+            whole_records(&self.inflated, order).1.map_err(|fault| fault.at(record.offset))?;
+            let start = block.len();
+            block.append(&mut self.inflated);
+            let is_done = inflater.step(&record, block);
+            // Damage is reported by the call above, on the next turn.
+            let whole = if is_done.is_ok() { whole_records(&block[start..], order).0 } else { 0 };
+            self.inflated.extend(block.drain(start + whole..));
+            if is_done? {
+                self.unpacked.fetch_add(1, Ordering::Relaxed);
+                self.used += record.bytes.len();
+                self.input_offset = self.input_offset.plus(record.bytes.len());
+            }
         }
         Ok(())
     }
 }
 
-/// Records span the compressed ones that hold them, so a part of one may have to wait in `inflated`.
-fn move_whole_records(inflated: &mut Vec<u8>, block: &mut Vec<u8>, order: ByteOrder) -> Result<(), Fault> {
-    let mut records = Records::new(inflated, FileOffset(0), order);
-    let fault = records.by_ref().find_map(Result::err).map(|error| error.fault);
-    let whole = records.offset().0 as usize;
-    block.extend_from_slice(&inflated[..whole]);
-    inflated.drain(..whole);
-    match fault {
-        Some(Fault::Invalid(_)) => Err(Fault::Invalid("compressed data")),
-        _ => Ok(()),
-    }
+/// How many bytes they take, and whether what follows them can become another.
+fn whole_records(bytes: &[u8], order: ByteOrder) -> (usize, Result<(), Fault>) {
+    let mut records = Records::new(bytes, FileOffset(0), order);
+    let is_invalid =
+        matches!(records.by_ref().find_map(Result::err), Some(FormatError { fault: Fault::Invalid(_), .. }));
+    (records.offset().0 as usize, if is_invalid { Err(Fault::Invalid("compressed data")) } else { Ok(()) })
 }

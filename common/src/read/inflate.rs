@@ -5,8 +5,8 @@ use zstd::stream::raw::{Decoder, InBuffer, Operation, OutBuffer};
 use crate::abi::RecordType;
 use crate::{Fault, FormatError, Record};
 
-/// How much is decompressed at a time, which bounds the memory that one record can claim.
-const STEP: usize = 1 << 20;
+/// The least room for one step of decompression. A block grows by no more, whatever a record claims.
+const STEP: usize = 1 << 18;
 
 /// The one zstd stream that all compressed records of a file are pieces of.
 pub struct Inflater {

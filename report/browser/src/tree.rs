@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 use perfpipe_engine::FrameId;
-use perfpipe_engine::workers::share_out;
+use perfpipe_engine::workers::{States, share_out};
 use perfpipe_profile::{Weight, sum};
 
 use perfpipe_views::graph::{Order, Path, TreeBuilder};
@@ -41,7 +41,7 @@ pub struct Forest<'a> {
     data: &'a Data<'a>,
     nodes: Vec<Node<'a>>,
     /// For each worker, once it has had a fork to split.
-    builders: Vec<Option<TreeBuilder<'a>>>,
+    builders: States<Option<TreeBuilder<'a>>>,
 }
 
 impl<'a> Forest<'a> {

@@ -4,8 +4,11 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::num::NonZeroUsize;
+use std::ops::{Deref, DerefMut};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
+
+use crossbeam::utils::CachePadded;
 
 use crate::timings::Phase;
 
@@ -15,6 +18,39 @@ pub const STACK_SIZE: usize = 16 << 20;
 /// How many threads to use. The calling thread is one of them.
 #[derive(Clone, Copy, Debug)]
 pub struct Workers(NonZeroUsize);
+
+/// A state for each worker. No two share a cache line, or each write would take that line from another core.
+#[derive(Debug)]
+pub struct States<S>(Vec<CachePadded<S>>);
+
+impl<S> Deref for States<S> {
+    type Target = [CachePadded<S>];
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl<S> DerefMut for States<S> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.0
+    }
+}
+
+impl<S> FromIterator<S> for States<S> {
+    fn from_iter<I: IntoIterator<Item = S>>(states: I) -> Self {
+        States(states.into_iter().map(CachePadded::new).collect())
+    }
+}
+
+impl<S> IntoIterator for States<S> {
+    type Item = S;
+    type IntoIter = std::iter::Map<std::vec::IntoIter<CachePadded<S>>, fn(CachePadded<S>) -> S>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter().map(CachePadded::into_inner)
+    }
+}
 
 impl Workers {
     /// `None` stands for every core that this process may use.
@@ -27,8 +63,13 @@ impl Workers {
         self.0.get()
     }
 
+    /// For work that is worth no more than `count` of them.
+    pub fn at_most(self, count: usize) -> Workers {
+        Workers(self.0.min(NonZeroUsize::new(count).unwrap_or(NonZeroUsize::MIN)))
+    }
+
     /// One state for each worker, for [`share_out`] and [`write_in_order`].
-    pub fn states<S>(self, make: impl FnMut() -> S) -> Vec<S> {
+    pub fn states<S>(self, make: impl FnMut() -> S) -> States<S> {
         std::iter::repeat_with(make).take(self.count()).collect()
     }
 
@@ -58,7 +99,7 @@ impl Workers {
 
 /// Hands each job to whichever worker is free. If threads cannot be had, fewer do the work.
 pub fn share_out<S: Send, J>(
-    states: &mut [S],
+    states: &mut [CachePadded<S>],
     jobs: impl IntoIterator<Item = J, IntoIter: ExactSizeIterator + Send>,
     work: impl Fn(&mut S, J) + Sync,
 ) {
@@ -73,7 +114,7 @@ pub fn share_out<S: Send, J>(
 
 /// The calling thread does `own` with the first state, while a thread for each other state does `help`.
 fn with_helpers<S: Send, R>(
-    states: &mut [S],
+    states: &mut [CachePadded<S>],
     help: impl Fn(&mut S) + Sync,
     own: impl FnOnce(&mut S) -> R,
 ) -> Option<R> {
@@ -89,7 +130,7 @@ fn with_helpers<S: Send, R>(
 /// Any worker may `produce` a job's result, and the calling thread takes them all to `consume`, in the order of the
 /// jobs. Workers get only a few jobs ahead of it.
 pub(crate) fn pipeline<S: Send, J: Sync, R: Send, E>(
-    states: &mut [S],
+    states: &mut [CachePadded<S>],
     jobs: &[J],
     produce: impl Fn(&mut S, &J) -> R + Sync,
     mut consume: impl FnMut(&J, R) -> Result<(), E>,
@@ -140,37 +181,53 @@ pub(crate) fn pipeline<S: Send, J: Sync, R: Send, E>(
     with_helpers(&mut states[..needed], help, own).unwrap_or(Ok(()))
 }
 
-/// Formats jobs in parallel, and writes their text in the order of the jobs. A worker holds one job's
-/// text at a time, so a slow reader costs no memory.
+/// Formats jobs in parallel, and writes their text in the order of the jobs. Workers get only a few jobs ahead of the
+/// output, so a slow reader costs no memory.
 pub fn write_in_order<S: Send, J>(
-    states: &mut [S],
+    states: &mut [CachePadded<S>],
     jobs: impl IntoIterator<Item = J, IntoIter: ExactSizeIterator + Send>,
     out: &mut (dyn Write + Send),
     format: impl Fn(&mut S, J, &mut Vec<u8>) + Sync,
 ) -> io::Result<()> {
-    struct Turn<'a> {
+    struct Line {
         next: usize,
-        out: &'a mut (dyn Write + Send),
+        done: BTreeMap<usize, Vec<u8>>,
+        sleepers: usize,
         result: io::Result<()>,
     }
-    let (turn, changed) = (Mutex::new(Turn { next: 0, out, result: Ok(()) }), Condvar::new());
-    let mut states: Vec<_> = states.iter_mut().map(|state| (state, Vec::new(), false)).collect();
-    share_out(&mut states, jobs.into_iter().enumerate(), |(state, text, failed), (index, job)| {
-        text.clear();
-        if !*failed {
-            format(state, job, text);
-        }
-        let mut turn = changed
-            .wait_while(lock(&turn), |turn| turn.next != index)
+    let line = Mutex::new(Line { next: 0, done: BTreeMap::new(), sleepers: 0, result: Ok(()) });
+    let (out, changed, lead) = (Mutex::new(out), Condvar::new(), 2 * states.len());
+    let mut states: States<_> = states.iter_mut().map(|state| (&mut **state, Vec::new())).collect();
+    share_out(&mut states, jobs.into_iter().enumerate(), |(state, spare), (number, job)| {
+        let mut guard = lock(&line);
+        guard.sleepers += 1;
+        guard = changed
+            .wait_while(guard, |line| number >= line.next + lead && line.result.is_ok())
             .unwrap_or_else(PoisonError::into_inner);
-        if turn.result.is_ok() {
-            turn.result = turn.out.write_all(text);
+        guard.sleepers -= 1;
+        if guard.result.is_err() {
+            return;
         }
-        *failed = turn.result.is_err();
-        turn.next += 1;
-        changed.notify_all();
+        drop(guard);
+        let mut text = std::mem::take(spare);
+        text.clear();
+        format(state, job, &mut text);
+        // Whoever finishes the next text writes it and all that follow it, so nobody waits for a turn.
+        let mut guard = lock(&line);
+        guard.done.insert(number, text);
+        while let (next, Ok(())) = (guard.next, &guard.result)
+            && let Some(text) = guard.done.remove(&next)
+        {
+            drop(guard);
+            let result = lock(&out).write_all(&text);
+            (*spare, guard) = (text, lock(&line));
+            (guard.next, guard.result) = (next + 1, result);
+            if guard.sleepers > 0 {
+                changed.notify_all();
+            }
+        }
     });
-    turn.into_inner().unwrap_or_else(PoisonError::into_inner).result
+    line.into_inner().unwrap_or_else(PoisonError::into_inner).result
 }
 
 /// A worker that panics takes the process with it, so poisoning needs no handling.

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use perfpipe_common::Cpu;
 use perfpipe_coresight::{CallStacks, Decoder, Follower, Owner, Step, Wishes};
 use perfpipe_engine::model::Moment;
-use perfpipe_engine::workers::{Workers, share_out};
+use perfpipe_engine::workers::{States, Workers, share_out};
 
 use super::Itrace;
 use super::gaps::Gaps;
@@ -38,7 +38,7 @@ struct Decoding<'a> {
 
 struct Decoders<'a> {
     survey: &'a Survey,
-    workers: Vec<Memory<'a>>,
+    workers: States<Memory<'a>>,
     begun: BTreeMap<usize, Decoding<'a>>,
     has_begun: Vec<bool>,
     /// All stretches before this one have begun.

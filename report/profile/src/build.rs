@@ -86,7 +86,7 @@ pub fn reduce(
     };
     let mut of_samples = Fingerprint::default();
     workers.iter().for_each(|worker| of_samples.include(worker.fingerprint));
-    let tables = workers.into_iter().map(|worker| worker.stacks).collect();
+    let tables: Vec<_> = workers.into_iter().map(|worker| worker.stacks).chain([adder.pool.take()]).collect();
     match off_cpu {
         Some(off_cpu) => off_cpu.finish(&mut profile, tables, index),
         None => profile.buckets = StackTable::reduce(tables, adder.workers),

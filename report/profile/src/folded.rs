@@ -132,7 +132,7 @@ impl FoldedText {
                 frames.into_inner().unwrap_or_else(PoisonError::into_inner).into_values(),
             ),
             contexts: commands.into_iter().map(|comm| Context { comm, ..Context::default() }).collect(),
-            buckets: StackTable::reduce(states.into_iter().map(|state| state.0).collect(), options.workers),
+            buckets: StackTable::reduce(states.into_iter().map(|state| state.0), options.workers),
             warnings: survey.warnings().into_iter().map(Diagnostic::Remark).collect(),
             ..Profile::default()
         };

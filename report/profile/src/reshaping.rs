@@ -54,6 +54,6 @@ impl Profile {
                 table.add_timed(stack.context, leaf, chain, stack.weight, bucket.spells(stack));
             }
         });
-        self.buckets = StackTable::reduce(states.into_iter().map(|state| state.0).collect(), workers);
+        self.buckets = StackTable::reduce(states.into_iter().map(|state| state.0), workers);
     }
 }

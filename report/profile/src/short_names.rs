@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use perfpipe_demangle::{brief, parameters};
 
 /// A name of this many bytes is easy to read as it is.
@@ -15,14 +15,14 @@ pub type Spelling<'a> = (&'a str, Option<&'a [u8]>);
 
 /// For each function, the name to show if that is not its own. The order of `functions` has no say in it.
 pub fn of_functions(functions: &[Spelling<'_>]) -> Vec<Option<String>> {
-    let names = of_names(functions.iter().map(|function| function.0));
+    let names = of_names(functions.iter().map(|function| function.0).filter(|name| !name.is_empty()));
     let mut symbols: HashMap<&str, BTreeMap<&[u8], String>> = HashMap::default();
     for &(name, symbol) in functions {
         symbol.inspect(|symbol| _ = symbols.entry(name).or_default().insert(symbol, String::new()));
     }
     symbols.retain(|_, overloads| overloads.len() > 1 && list_parameters(overloads));
     let label = |&(name, symbol): &Spelling<'_>| {
-        let short = names.get(name).map(String::as_str);
+        let short = (name.len() > SHORT_ENOUGH).then(|| names.get(name)).flatten().map(String::as_str);
         match symbol.and_then(|symbol| symbols.get(name)?.get(symbol)) {
             Some(list) => Some(format!("{}{list}", short.unwrap_or(name))),
             None => short.map(str::to_owned),
@@ -47,14 +47,13 @@ fn list_parameters(overloads: &mut BTreeMap<&[u8], String>) -> bool {
 
 /// The short form of each name that is too long.
 pub fn of_names<'a>(names: impl Iterator<Item = &'a str> + Clone) -> HashMap<&'a str, String> {
-    let long = names.clone().filter(|name| name.len() > SHORT_ENOUGH);
-    let briefs: HashMap<&str, String> = long.map(|name| (name, brief(name))).collect();
-    if briefs.is_empty() {
-        return briefs;
-    }
-    // A name that is short already takes part, since another's brief form may look like it.
-    let others = names.filter(|name| name.len() <= SHORT_ENOUGH).map(|name| (name.to_owned(), name));
-    let mut short = told_apart(briefs.into_iter().map(|(name, brief)| (brief, name)).chain(others));
+    let long: HashSet<&str> = names.clone().filter(|name| name.len() > SHORT_ENOUGH).collect();
+    let briefs = Vec::from_iter(long.into_iter().map(|name| (brief(name), name)));
+    // A name that is short already takes part if another's brief form looks like it.
+    let taken: HashSet<&str> = briefs.iter().map(|(brief, _)| brief.as_str()).collect();
+    let others = names.filter(|name| name.len() <= SHORT_ENOUGH && taken.contains(name));
+    let others = Vec::from_iter(others.map(|name| (name.to_owned(), name)));
+    let mut short = told_apart(briefs.into_iter().chain(others));
     short.retain(|name, short| name.len() > SHORT_ENOUGH && short.len() < name.len());
     short
 }

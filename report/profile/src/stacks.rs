@@ -3,9 +3,11 @@
 //! A stack's hash picks its bucket, the same one for every worker. So the third step, folding the
 //! workers' tables into one, is parallel too, and so are the views.
 
+use std::sync::Mutex;
+
 use perfpipe_common::Timestamp;
 use perfpipe_engine::FrameId;
-use perfpipe_engine::workers::Workers;
+use perfpipe_engine::workers::{Workers, lock};
 use prefetch_index::prefetch_index;
 
 use super::{ContextId, Weight};
@@ -173,6 +175,28 @@ impl GrowingBucket {
         number
     }
 
+    /// Adds all the stacks of another.
+    fn absorb(&mut self, other: &Bucket) {
+        const AHEAD: usize = 8;
+        let mut numbers = Vec::new();
+        for (position, stack) in other.stacks.iter().enumerate() {
+            let later = |steps: usize| other.stacks.get(position + steps * AHEAD).map(|stack| stack.hash);
+            later(2).inspect(|&hash| prefetch_index(&self.slots, self.home(hash)));
+            later(1).inspect(|&hash| prefetch_index(&self.bucket.stacks, self.guess(hash)));
+            let number = self.add(stack, other.chain(stack));
+            numbers.extend((!other.spells.is_empty()).then_some(number));
+        }
+        self.bucket.spells.extend(other.spells.iter().map(|&(old, spell)| (numbers[old as usize], spell)));
+    }
+
+    /// Keeps its memory.
+    fn clear(&mut self) {
+        self.bucket.stacks.clear();
+        self.bucket.frames.clear();
+        self.bucket.spells.clear();
+        self.slots.fill(Slot::default());
+    }
+
     #[cold]
     fn grow(&mut self) {
         let larger = vec![Slot::default(); 4 * self.slots.len()];
@@ -183,6 +207,33 @@ impl GrowingBucket {
             }
             self.slots[at] = slot;
         }
+    }
+}
+
+/// The stacks that workers have handed in, so that many workers do not each hold a copy of most.
+#[derive(Debug)]
+pub struct Pool(Vec<Mutex<GrowingBucket>>);
+
+impl Default for Pool {
+    fn default() -> Pool {
+        Pool((0..1 << BUCKET_BITS).map(|_| Mutex::default()).collect())
+    }
+}
+
+impl Pool {
+    /// Empties the buckets of `table`. One that another worker is adding to comes last.
+    pub fn take_in(&self, table: &mut StackTable) {
+        let mut pairs = Vec::from_iter(self.0.iter().zip(&mut table.buckets));
+        pairs.retain_mut(|(pooled, own)| {
+            pooled.try_lock().map(|mut pooled| pooled.absorb(&own.bucket)).is_err()
+        });
+        pairs.into_iter().for_each(|(pooled, own)| lock(pooled).absorb(&own.bucket));
+        table.buckets.iter_mut().for_each(GrowingBucket::clear);
+    }
+
+    pub fn take(&self) -> StackTable {
+        let buckets = self.0.iter().map(|bucket| std::mem::take(&mut *lock(bucket))).collect();
+        StackTable { buckets, ..StackTable::default() }
     }
 }
 
@@ -205,6 +256,12 @@ impl Default for StackTable {
 }
 
 impl StackTable {
+    /// How much memory its stacks take.
+    pub fn bytes(&self) -> usize {
+        let bytes = |own: &Bucket| size_of_val(&own.stacks[..]) + size_of_val(&own.frames[..]);
+        self.buckets.iter().map(|growing| bytes(&growing.bucket)).sum()
+    }
+
     #[inline(always)]
     pub fn add(&mut self, context: ContextId, leaf: FrameId, chain: &[FrameId], weight: Weight) {
         if !chain.is_empty() {
@@ -293,7 +350,8 @@ impl StackTable {
     }
 
     /// Folds the workers' tables into one set of buckets.
-    pub fn reduce(mut tables: Vec<StackTable>, workers: Workers) -> Vec<Bucket> {
+    pub fn reduce(tables: impl IntoIterator<Item = StackTable>, workers: Workers) -> Vec<Bucket> {
+        let mut tables = Vec::from_iter(tables);
         workers.map(&mut tables, |table| {
             for (leaf, bare) in (0..).zip(std::mem::take(&mut table.bare)) {
                 bare.inspect(|&(context, sum)| table.enqueue(context, FrameId(leaf), &[], sum));
@@ -307,14 +365,7 @@ impl StackTable {
         workers.map(alike, |mut parts| {
             parts.sort_by_key(|part| part.bucket.stacks.len());
             let mut largest = parts.pop().unwrap_or_default();
-            for GrowingBucket { bucket, .. } in parts {
-                let numbers =
-                    Vec::from_iter(bucket.stacks.iter().map(|stack| largest.add(stack, bucket.chain(stack))));
-                largest
-                    .bucket
-                    .spells
-                    .extend(bucket.spells.into_iter().map(|(old, spell)| (numbers[old as usize], spell)));
-            }
+            parts.into_iter().for_each(|part| largest.absorb(&part.bucket));
             largest.bucket.spells.sort_unstable();
             largest.bucket
         })

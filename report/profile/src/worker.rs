@@ -15,11 +15,13 @@ use perfpipe_engine::{
 use crate::addresses::AddressTable;
 use crate::contexts::{BranchOutcome, ContextId, ContextKey};
 use crate::dimensions::Dimensions;
-use crate::stacks::{Spell, StackTable};
+use crate::stacks::{Pool, Spell, StackTable};
 use crate::tracepoint_texts::{TextCache, TextTable};
 
-/// So many addresses wait before they are looked up, while their part of the cache is fetched.
-const WAITING_ADDRESSES: usize = 64;
+/// So many samples without a stack wait to be looked up, while their part of the cache is fetched.
+const MOST_WAITING: usize = 64;
+/// So much of their stacks all workers together keep to themselves, in bytes.
+const PRIVATE_BYTES: usize = 32 << 20;
 /// So much of a sample tells it from others: it has the address, the thread and the time.
 const FINGERPRINTED_BYTES: usize = 64;
 
@@ -30,6 +32,7 @@ pub struct Adder {
     pub workers: Workers,
     pub contexts: Mutex<Interner<ContextKey>>,
     pub texts: TextTable,
+    pub pool: Pool,
     takes_fingerprints: bool,
 }
 
@@ -40,6 +43,7 @@ impl Adder {
             max_stack: engine.options.max_stack,
             workers: engine.options.workers,
             contexts: Mutex::default(),
+            pool: Pool::default(),
             texts: TextTable::new(dimensions.tracepoint),
             takes_fingerprints: dimensions.portable || !engine.filter.slice.is_whole(),
         }
@@ -77,6 +81,9 @@ impl Visitor for Adder {
 
     fn settle(&self, worker: &mut Worker, resolver: &mut Resolver<'_>, _: Option<ChunkNumber>) -> Result<()> {
         worker.flush(self, resolver);
+        if self.workers.count() > 1 && worker.stacks.bytes() > PRIVATE_BYTES / self.workers.count() {
+            self.pool.take_in(&mut worker.stacks);
+        }
         Ok(())
     }
 
@@ -92,16 +99,22 @@ pub struct Worker {
     last_context: Option<(ContextKey, ContextId)>,
     /// The last one, if these two are all that tells contexts apart.
     plain_context: Option<(EventIndex, ThreadName, ContextId)>,
-    /// For each waiting sample, its leaf and then its callchain.
-    addresses: Vec<CodeAddress>,
-    /// The waiting samples, each with its period, its time and where its addresses end.
-    waiting: Vec<(ContextId, u64, Timestamp, usize)>,
+    waiting: Vec<Sample>,
     chain: Vec<FrameId>,
     texts: TextCache,
     pub stacks: StackTable,
     pub sampled_addresses: AddressTable,
     /// Of all samples, also those outside the slice.
     pub fingerprint: Fingerprint,
+}
+
+/// A sample, apart from its stack.
+#[derive(Clone, Copy)]
+struct Sample {
+    context: ContextId,
+    leaf: CodeAddress,
+    period: u64,
+    time: Timestamp,
 }
 
 impl Worker {
@@ -135,16 +148,18 @@ impl Worker {
                 context
             }
         };
-        let leaf = resolver.leaf_of(hit);
-        resolver.push(leaf, &mut self.addresses);
+        let (leaf, time) = (resolver.leaf_of(hit), origin.time.unwrap_or_default());
+        let sample = Sample { context, leaf, period: hit.period, time };
         if dimensions.callchain {
-            let before = self.addresses.len();
-            resolver.push_stack(hit, adder.max_stack, &mut self.addresses);
-            self.addresses
-                .extend((dimensions.always_chain && self.addresses.len() == before).then_some(leaf));
+            resolver.find_stack(hit, adder.max_stack, &mut self.chain);
+            if dimensions.always_chain && self.chain.is_empty() {
+                resolver.extend(leaf, &mut self.chain);
+            }
+            return self.count(sample, adder, resolver);
         }
-        self.waiting.push((context, hit.period, origin.time.unwrap_or_default(), self.addresses.len()));
-        if self.addresses.len() >= WAITING_ADDRESSES {
+        resolver.prefetch(leaf);
+        self.waiting.push(sample);
+        if self.waiting.len() >= MOST_WAITING {
             self.flush(adder, resolver);
         }
     }
@@ -164,55 +179,47 @@ impl Worker {
                 aborted: branch.aborted,
                 cycles: branch.cycles,
             };
-            let context = self.context(key, adder);
-            self.addresses.extend([branch.to, branch.from].map(|end| hit.anywhere(end)));
-            self.waiting.push((context, 1, hit.sample.origin.time.unwrap_or_default(), self.addresses.len()));
+            let (context, time) = (self.context(key, adder), hit.sample.origin.time.unwrap_or_default());
+            self.chain.clear();
+            resolver.extend(hit.anywhere(branch.from), &mut self.chain);
+            self.count(Sample { context, leaf: hit.anywhere(branch.to), period: 1, time }, adder, resolver);
         }
-        self.flush(adder, resolver);
     }
 
     #[inline(never)]
     pub fn flush(&mut self, adder: &Adder, resolver: &mut Resolver<'_>) {
+        let mut waiting = std::mem::take(&mut self.waiting);
+        self.chain.clear();
+        waiting.drain(..).for_each(|sample| self.count(sample, adder, resolver));
+        self.waiting = waiting;
+    }
+
+    /// Its stack is in `chain`.
+    #[inline(always)]
+    fn count(&mut self, sample: Sample, adder: &Adder, resolver: &mut Resolver<'_>) {
+        let Sample { context, period, time, .. } = sample;
+        let (leaf, weight) = (resolver.leaf(sample.leaf), Weight { period, samples: 1 });
         if adder.dimensions.keeps_addresses() {
-            self.count_addresses(resolver);
+            self.count_address(sample, leaf, resolver);
         }
-        let mut start = 0;
-        for (context, period, time, end) in self.waiting.drain(..) {
-            let leaf = resolver.leaf(self.addresses[start]);
-            self.chain.clear();
-            self.addresses[start + 1..end].iter().for_each(|&code| resolver.extend(code, &mut self.chain));
-            let weight = Weight { period, samples: 1 };
-            if adder.dimensions.timeline {
-                self.stacks.add_timed(
-                    context,
-                    leaf,
-                    &self.chain,
-                    weight,
-                    [Spell { start: time, period, is_wait: false }],
-                );
-            } else {
-                self.stacks.add(context, leaf, &self.chain, weight);
-            }
-            start = end;
+        if adder.dimensions.timeline {
+            let spell = Spell { start: time, period, is_wait: false };
+            self.stacks.add_timed(context, leaf, &self.chain, weight, [spell]);
+        } else {
+            self.stacks.add(context, leaf, &self.chain, weight);
         }
-        self.addresses.clear();
     }
 
     #[inline(never)]
-    fn count_addresses(&mut self, resolver: &mut Resolver<'_>) {
-        let mut start = 0;
-        for &(context, period, _, end) in &self.waiting {
-            let (code, callers) = (self.addresses[start], &self.addresses[start + 1..end]);
-            start = end;
-            if !resolver.scene.filter.reshape.focus.is_empty() {
-                self.chain.clear();
-                callers.iter().for_each(|&code| resolver.extend(code, &mut self.chain));
-                if !resolver.is_in_focus(&self.chain) {
-                    continue;
-                }
-            }
-            let offset = Place::of(code, &resolver.scene.index.model).offset;
-            self.sampled_addresses.add(context, resolver.leaf(code), offset, Weight { period, samples: 1 });
+    fn count_address(&mut self, sample: Sample, leaf: FrameId, resolver: &mut Resolver<'_>) {
+        if resolver.scene.filter.reshape.focus.is_empty() || resolver.is_in_focus(&self.chain) {
+            let offset = Place::of(sample.leaf, &resolver.scene.index.model).offset;
+            self.sampled_addresses.add(
+                sample.context,
+                leaf,
+                offset,
+                Weight { period: sample.period, samples: 1 },
+            );
         }
     }
 

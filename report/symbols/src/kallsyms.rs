@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use perfpipe_common::{BuildId, VirtAddr};
 use perfpipe_system::modules;
 
-use crate::table::{Binding, Entry};
+use crate::table::{Binding, Entry, Strings};
 use crate::{LinkAddr, Missing, SymbolTable};
 
 const PAGE: u64 = 4096;
@@ -66,43 +66,46 @@ impl KernelSymbols {
         }
         text.push(b'\n');
         let mut start = if text.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
-        let mut lines = Vec::with_capacity(text.len() / 32);
-        for end in memchr::memchr2_iter(b'\n', b'\r', &text) {
-            lines.extend(parse_line(&text, start..end));
-            start = end + 1;
-        }
-        if lines.is_empty() {
-            return Err(Missing::Unreadable("it has no lines of the form `ADDRESS TYPE NAME`".to_owned()));
-        }
-        if lines.iter().all(|line| line.address == 0) {
-            return Err(Missing::HiddenAddresses);
-        }
-        lines.iter().for_each(|line| text[line.name.end] = 0);
-
-        let text = crate::bytes::Bytes::from(text);
-        let mut symbols = KernelSymbols::default();
-        for note in lines.extract_if(.., |line| line.binding.is_none()) {
-            let id = str::from_utf8(&text[note.name]).ok().and_then(BuildId::from_hex);
-            symbols.builds.extend(id.map(|id| (text[note.module].to_vec(), (note.address, id))));
-        }
-        for run in lines.chunk_by(|a, b| text[a.module.clone()] == text[b.module.clone()]) {
-            let module = &text[run[0].module.clone()];
+        let (mut symbols, mut is_hidden) = (KernelSymbols::default(), None);
+        symbols.core.reserve(text.len() / 32);
+        while let Some(length) = memchr::memchr2(b'\n', b'\r', &text[start..]) {
+            let line = parse_line(&text, start..start + length);
+            start += length + 1;
+            let Some(Line { address, binding, name, module }) = line else { continue };
+            is_hidden = Some(address == 0 && is_hidden != Some(false));
+            let Some(binding) = binding else {
+                let id = str::from_utf8(&text[name]).ok().and_then(BuildId::from_hex);
+                symbols.builds.extend(id.map(|id| (text[module].to_vec(), (address, id))));
+                continue;
+            };
             let table = if module.is_empty() {
                 &mut symbols.core
             } else {
-                symbols.modules.entry(module.to_vec()).or_default()
+                symbols.modules.entry(text[module].to_vec()).or_default()
             };
-            let strings = table.only_strings(&text);
-            table.extend(run.iter().map(|line| Entry {
-                start: line.address,
+            let strings = Strings::FIRST;
+            table.extend([Entry {
+                start: address,
                 end: u64::MAX,
                 sized: false,
-                binding: line.binding.unwrap_or(Binding::Local),
+                binding,
                 strings,
-                name: line.name.start as u32,
-            }));
+                name: name.start as u32,
+            }]);
+            text[name.end] = 0;
         }
+        match is_hidden {
+            None => {
+                return Err(Missing::Unreadable(
+                    "it has no lines of the form `ADDRESS TYPE NAME`".to_owned(),
+                ));
+            }
+            Some(true) => return Err(Missing::HiddenAddresses),
+            Some(false) => {}
+        }
+        let text = crate::bytes::Bytes::from(text);
         for table in symbols.modules.values_mut().chain([&mut symbols.core]) {
+            table.add_strings(text.clone());
             table.sort();
             table.limit_last(|start| (start | (PAGE - 1)).saturating_add(1 + PAGE));
         }
@@ -149,29 +152,47 @@ impl KernelSymbols {
 /// Anything but a code or data symbol gives `None`, as do blank lines and headings.
 fn parse_line(text: &[u8], line: Range<usize>) -> Option<Line> {
     let mut at = line.start;
-    let mut word = || {
+    // Only the name is long enough to repay a search by vectors.
+    let mut word = |is_name: bool| {
         at += text[at..line.end].iter().take_while(|byte| byte.is_ascii_whitespace()).count();
-        let start = at;
-        at += memchr::memchr2(b' ', b'\t', &text[at..line.end]).unwrap_or(line.end - at);
+        let (start, rest) = (at, &text[at..line.end]);
+        let length = if is_name {
+            memchr::memchr2(b' ', b'\t', rest)
+        } else {
+            rest.iter().position(|&byte| byte <= b' ')
+        };
+        at += length.unwrap_or(rest.len());
         start..at
     };
-    let address = parse_hex(&text[word()])?;
-    let binding = match text[word()] {
+    let address = parse_hex(&text[word(false)])?;
+    let binding = match text[word(false)] {
         [b'W' | b'w'] => Some(Binding::Weak),
         [b'T' | b'D' | b'B'] => Some(Binding::Global),
         [b't' | b'd' | b'b'] => Some(Binding::Local),
         [modules::NOTE_TYPE] => None,
         _ => return None,
     };
-    let name = word();
+    let name = word(true);
     // Arm marks where code and data alternate with names like `$x`.
-    (!name.is_empty() && text[name.start] != b'$').then(|| Line { address, binding, name, module: word() })
+    (!name.is_empty() && text[name.start] != b'$').then(|| Line {
+        address,
+        binding,
+        name,
+        module: word(false),
+    })
 }
 
 /// With or without `0x`, in either case.
-pub(crate) fn parse_hex(word: &[u8]) -> Option<u64> {
+fn parse_hex(word: &[u8]) -> Option<u64> {
     let digits = word.strip_prefix(b"0x").or(word.strip_prefix(b"0X")).unwrap_or(word);
-    u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+    let excess = &digits[..digits.len().saturating_sub(16)];
+    let is_number = !digits.is_empty()
+        && excess.iter().all(|&digit| digit == b'0')
+        && digits.iter().fold(true, |all, digit| all & digit.is_ascii_hexdigit());
+    // A letter has bit 6, and its low bits count from 1.
+    is_number.then(|| {
+        digits.iter().fold(0, |number, &digit| number << 4 | u64::from((digit & 15) + 9 * (digit >> 6)))
+    })
 }
 
 #[cfg(test)]
@@ -190,7 +211,9 @@ mod tests {
         let windows = format!("\u{feff}{}", CLEAN.replace('\n', "\r\n\r\n"));
         let typed = CLEAN.replace("ffffffff", "  0xFFFFFFFF").replace('\t', "   ");
         let unsorted: Vec<_> = [3, 2, 0, 1].iter().map(|&line| CLEAN.lines().nth(line).unwrap()).collect();
-        for text in [CLEAN.to_owned(), windows, typed, unsorted.join("\n")] {
+        for text in
+            [CLEAN.to_owned(), windows, typed, CLEAN.replace("ffffffff", "00ffffffff"), unsorted.join("\n")]
+        {
             let symbols = KernelSymbols::parse(text.into_bytes()).unwrap();
             assert_eq!(name(symbols.core(), 0xffff_ffff_8100_003f).unwrap(), "startup");
             assert_eq!(name(symbols.core(), 0xffff_ffff_8100_0040).unwrap(), "helper");

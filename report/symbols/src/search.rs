@@ -122,7 +122,15 @@ impl Search {
         let is_other = |inode: Inode| {
             open_regular(Path::new(OsStr::from_bytes(path))).is_ok_and(|file| inode.is_other_than(&file))
         };
-        let has_changed = || image.identity() == Identity::ChangedSince || inode.is_some_and(is_other);
+        // A new hard link, such as perf's cache makes, touches a file without changing it.
+        let was_only_linked = || {
+            let path = Path::new(OsStr::from_bytes(path));
+            let has_links = path.metadata().is_ok_and(|file| file.nlink() > 1);
+            inode.is_some() && has_links && !self.is_newer_than_recording(path)
+        };
+        let has_changed = || {
+            (image.identity() == Identity::ChangedSince && !was_only_linked()) || inode.is_some_and(is_other)
+        };
         if self.same_host && self.symfs.is_none() && has_changed() {
             Err(Missing::Changed)
         } else {
@@ -217,8 +225,23 @@ impl Search {
         id: Option<BuildId>,
         read: impl Fn(&Path) -> Result<T, Missing>,
     ) -> Result<T, Missing> {
-        if let Some(path) = &self.kallsyms {
-            return read(path);
+        let found = self.kernel_list_path(id).ok_or(Missing::OtherKernel).and_then(|path| read(&path));
+        found.or_else(|missing| self.cached_kernel_list(id).and_then(|copy| read(&copy).ok()).ok_or(missing))
+    }
+
+    /// What [`kernel`](Self::kernel) falls back on.
+    pub fn cached_kernel(&self, id: Option<BuildId>) -> Option<KernelSymbols> {
+        KernelSymbols::read(&self.cached_kernel_list(id)?).ok()
+    }
+
+    fn cached_kernel_list(&self, id: Option<BuildId>) -> Option<PathBuf> {
+        self.cached(id, "kallsyms").filter(|copy| self.kallsyms.is_none() && copy.is_file())
+    }
+
+    /// The list that [`kernel`](Self::kernel) tries before the cache's copy.
+    pub fn kernel_list_path(&self, id: Option<BuildId>) -> Option<PathBuf> {
+        if self.kallsyms.is_some() {
+            return self.kallsyms.clone();
         }
         let own = self.rooted(Path::new("/proc/kallsyms"));
         let is_own = match self.symfs {
@@ -226,8 +249,7 @@ impl Search {
             Some(_) => id.is_none() && own.metadata().is_ok_and(|file| file.is_file() && file.len() > 0),
             None => id.and_then(|id| Some(id.matches(&host::kernel_build_id()?))).unwrap_or(self.same_kernel),
         };
-        let cached = || read(&self.cached(id, "kallsyms").filter(|copy| copy.is_file())?).ok();
-        if is_own { read(&own) } else { Err(Missing::OtherKernel) }.or_else(|missing| cached().ok_or(missing))
+        is_own.then_some(own)
     }
 
     pub(crate) fn debug_places(&self, path: &Path, program: &ElfFile) -> DebugPlaces {

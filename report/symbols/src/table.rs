@@ -53,6 +53,10 @@ pub(crate) enum Binding {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Strings(u8);
 
+impl Strings {
+    pub const FIRST: Strings = Strings(0);
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Entry {
     pub start: u64,
@@ -83,11 +87,6 @@ impl SymbolTable {
         Strings(self.strings.len() as u8 - 1)
     }
 
-    /// For a table whose names all lie in `bytes`, and which is filled in several goes.
-    pub(crate) fn only_strings(&mut self, bytes: &Bytes) -> Strings {
-        if self.strings.is_empty() { self.add_strings(bytes.clone()) } else { Strings(0) }
-    }
-
     /// Sets the end of the last symbol, given its start.
     pub(crate) fn limit_last(&mut self, end: impl FnOnce(u64) -> u64) {
         if let Some(last) = self.entries.last_mut() {
@@ -95,14 +94,22 @@ impl SymbolTable {
         }
     }
 
+    pub(crate) fn reserve(&mut self, count: usize) {
+        self.entries.reserve(count);
+    }
+
     pub(crate) fn extend(&mut self, entries: impl IntoIterator<Item = Entry>) {
+        let entries = entries.into_iter();
+        self.reserve(entries.size_hint().1.unwrap_or(0));
         self.entries.extend(entries);
     }
 
     /// Must be called after adding entries. A symbol with no size reaches to the next one; of several
     /// at one address, that leaves all but the last empty, which is how perf picks among them.
     pub(crate) fn sort(&mut self) {
-        self.entries.sort_by_key(|entry| entry.start);
+        if !self.entries.is_sorted_by_key(|entry| entry.start) {
+            self.entries = sorted(&self.entries);
+        }
         self.starts = self.entries.iter().map(|entry| entry.start).collect();
         self.signposts = self.starts.iter().copied().step_by(STRIDE).collect();
         for (entry, &next) in self.entries.iter_mut().zip(self.starts.iter().skip(1)) {
@@ -180,6 +187,26 @@ impl SymbolTable {
     fn raw_name(&self, entry: &Entry) -> &[u8] {
         c_string_at(&self.strings[usize::from(entry.strings.0)], entry.name)
     }
+}
+
+/// A stable sort. Symbols spread evenly over their binary, so dealing them out by address leaves little to compare.
+fn sorted(entries: &[Entry]) -> Vec<Entry> {
+    let starts = || entries.iter().map(|entry| entry.start);
+    let (lowest, highest) = (starts().min().unwrap_or(0), starts().max().unwrap_or(0));
+    let shift = ((highest - lowest) / (entries.len() as u64 / 8 + 1)).checked_ilog2().unwrap_or(0);
+    let pile_of = |start: u64| ((start - lowest) >> shift) as usize;
+    let mut places = vec![0_u32; pile_of(highest) + 2];
+    starts().for_each(|start| places[pile_of(start) + 1] += 1);
+    (1..places.len()).for_each(|pile| places[pile] += places[pile - 1]);
+    let mut sorted = entries.to_vec();
+    for entry in entries {
+        let place = &mut places[pile_of(entry.start)];
+        sorted[*place as usize] = *entry;
+        *place += 1;
+    }
+    let piles = sorted.chunk_by_mut(|a, b| pile_of(a.start) == pile_of(b.start));
+    piles.for_each(|pile| pile.sort_by_key(|entry| entry.start));
+    sorted
 }
 
 pub(crate) fn c_string_at(strings: &[u8], offset: u32) -> &[u8] {

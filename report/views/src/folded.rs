@@ -15,6 +15,8 @@ use super::classes::Classes;
 
 /// A range of this many lines is sorted within a core's own cache.
 const LINES_PER_RANGE: usize = 4096;
+/// A few lines can be very long, and are still worth sharing out.
+const FEWEST_RANGES: usize = 64;
 const SAMPLES_PER_RANGE: usize = 8;
 
 /// What the number on each line is.
@@ -61,8 +63,7 @@ pub fn write(
     });
 
     write_in_order(&mut workers.states(|| ()), 0..cuts.len() + 1, out, |(), range, text| {
-        let mut lines: Vec<(&[u32], u64)> =
-            states.iter().flat_map(|(ranges, _)| unpack(&ranges[range])).collect();
+        let mut lines: Vec<(&[u32], u64)> = states.iter().flat_map(|state| unpack(&state.0[range])).collect();
         lines.sort_unstable_by_key(|(line, _)| *line);
         for alike in lines.chunk_by(|a, b| a.0 == b.0) {
             alike[0].0.iter().for_each(|&word| text.extend_from_slice(words.texts[word as usize].as_bytes()));
@@ -74,9 +75,12 @@ pub fn write(
 }
 
 fn choose_cuts(profile: &Profile, words: &Words) -> Vec<Vec<u32>> {
-    let stacks = profile.buckets.iter().flat_map(|bucket| {
-        bucket.stacks.iter().step_by(LINES_PER_RANGE / SAMPLES_PER_RANGE).map(move |stack| (bucket, stack))
-    });
+    let count: usize = profile.buckets.iter().map(|bucket| bucket.stacks.len()).sum();
+    let step = (count / FEWEST_RANGES).clamp(SAMPLES_PER_RANGE, LINES_PER_RANGE) / SAMPLES_PER_RANGE;
+    let stacks = profile
+        .buckets
+        .iter()
+        .flat_map(|bucket| bucket.stacks.iter().step_by(step).map(move |stack| (bucket, stack)));
     let spell = |(bucket, stack)| {
         let mut line = Vec::new();
         words.spell(bucket, stack, &mut line);

@@ -206,10 +206,15 @@ impl<'a> Rows<'a> {
 
     /// The rows of the stacks whose context is marked in `contexts`, in no order.
     pub(crate) fn gather(&self, contexts: &[bool], workers: Workers) -> Vec<Row> {
-        let mut tables = workers.states(|| RowTable::new(self.frame_classes()));
+        // A table costs as much for each of its rows as a dozen stacks do.
+        let stacks: usize = self.profile.buckets.iter().map(|bucket| bucket.stacks.len()).sum();
+        let worth =
+            (stacks * if self.grouping.children { 16 } else { 1 }).div_ceil(12 * self.frame_classes().max(1));
+        let mut tables = workers.at_most(worth).states(|| RowTable::new(self.frame_classes()));
         share_out(&mut tables, &self.profile.buckets, |table, bucket| {
             self.add_bucket(bucket, contexts, table)
         });
+        let mut tables = Vec::from_iter(tables);
         while tables.len() > 1 {
             let others = tables.split_off(tables.len().div_ceil(2));
             workers.map(tables.iter_mut().zip(others), |(table, other)| table.absorb(&other));

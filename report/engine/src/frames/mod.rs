@@ -7,7 +7,7 @@ mod catalog;
 mod frame;
 mod table;
 
-pub(crate) use cache::{FrameCache, Frames};
+pub(crate) use cache::Frames;
 pub use catalog::{Catalog, EventSummary, FrameId, Module, StackId, Unit};
 pub use frame::{Detail, Exact, Frame, FrameKind, ModuleId};
 pub(crate) use table::FrameTable;

@@ -4,8 +4,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use perfpipe_symbols::Symbol;
-use smallvec::{SmallVec, smallvec};
+use smallvec::smallvec;
 
+use super::cache::{FrameCache, List};
 use super::catalog::{Catalog, EventSummary, FrameId, Module, StackId};
 use super::frame::{Detail, Exact, Frame, FrameKind};
 use crate::index::Index;
@@ -21,11 +22,17 @@ pub struct FrameTable {
     /// For each binary and symbol, one more than its frame's id, or 0.
     by_symbol: Vec<OnceLock<Box<[AtomicU32]>>>,
     stacks: Mutex<Interner<Box<[FrameId]>>>,
+    pub(crate) cache: FrameCache,
+    /// That of the names which the cache has.
+    names_version: Option<u32>,
 }
 
 impl FrameTable {
-    /// Makes room for the binaries that the model has gained.
-    pub fn catch_up(&mut self, model: &Model) {
+    /// Makes room for the binaries that the model has gained. `names_version` is `None` if no names are needed.
+    pub fn catch_up(&mut self, model: &Model, names_version: Option<u32>) {
+        if std::mem::replace(&mut self.names_version, names_version) != names_version {
+            self.cache = FrameCache::with_room();
+        }
         self.by_symbol.resize_with(model.binaries().len(), OnceLock::new);
     }
 
@@ -42,13 +49,7 @@ impl FrameTable {
     }
 
     /// The frame that a sample at `place` counts for, and then the frames of `place` in a stack.
-    pub fn number(
-        &self,
-        place: Place,
-        detail: Detail,
-        model: &Model,
-        library: &Library,
-    ) -> SmallVec<[FrameId; 8]> {
+    pub fn number(&self, place: Place, detail: Detail, model: &Model, library: &Library) -> List {
         let located = library.locate(model, place);
         let id = self.function(place, located.map(|(symbol, _)| symbol), model, library);
         let source = library.source(model, place, detail.inlined, detail.lines);

@@ -79,7 +79,7 @@ pub fn index(
     }
     index.replay(&mut changes, &chunks, Timestamp(u64::MAX));
     drop(changes);
-    consume(Batch { index, chunks, sections: &sections, is_whole: true })
+    consume(Batch { index, chunks, sections: &sections, is_whole: true, has_kept_us_waiting: false })
 }
 
 fn guess_boundary(bytes: &[u8], within: usize, order: ByteOrder) -> Option<usize> {

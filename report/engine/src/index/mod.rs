@@ -88,6 +88,8 @@ pub struct Batch<'a> {
     pub sections: &'a [Section],
     /// Whether this is all of the recording.
     pub is_whole: bool,
+    /// Whether it has come more slowly than the workers could take it.
+    pub has_kept_us_waiting: bool,
 }
 
 impl Batch<'_> {
@@ -132,11 +134,13 @@ pub struct Index {
 
 impl Index {
     /// Reads a recording to its end, and passes its records to `consume`. With `jits`, generated code has names.
+    /// `is_busy` says whether `consume` would have to wait.
     pub(crate) fn build(
         recording: Recording,
         jits: Option<JitSearch>,
         workers: Workers,
         sequence: Sequence,
+        is_busy: &dyn Fn() -> bool,
         consume: &mut dyn FnMut(Batch<'_>) -> Result<()>,
     ) -> Result<Index> {
         let Recording { metadata, body, damage, .. } = recording;
@@ -151,7 +155,7 @@ impl Index {
         };
         match body {
             Body::Mapped(sections) => mapped::index(&mut index, sections, workers, consume)?,
-            Body::Streamed(blocks) => stream::index(&mut index, blocks, workers, sequence, consume)?,
+            Body::Streamed(blocks) => stream::index(&mut index, blocks, workers, sequence, is_busy, consume)?,
         }
         Step::View.begin();
         Ok(index)

@@ -22,6 +22,8 @@ pub struct ChunkIndex {
     pub changes: Vec<(Moment, FileOffset)>,
     /// The records for [`Model::add_unordered`].
     pub unordered: Vec<FileOffset>,
+    /// The records that add to the events or the header.
+    pub descriptions: Vec<FileOffset>,
     /// The samples whose user frames come later.
     pub awaited: Vec<(Timestamp, Cookie)>,
     /// For each FINISHED_ROUND, the latest time before it in this chunk.
@@ -97,6 +99,9 @@ impl ChunkIndex {
         let record = &record;
         match record.kind {
             RecordType::FINISHED_ROUND => self.rounds.push(self.times.last),
+            kind if kind.is_metadata() || kind == RecordType::EVENT_UPDATE => {
+                self.descriptions.push(record.offset)
+            }
             RecordType::ID_INDEX => self.unordered.push(record.offset),
             RecordType::AUXTRACE => self.tally.aux_bytes += record.payload().len() as u64,
             RecordType::AUXTRACE_ERROR => {

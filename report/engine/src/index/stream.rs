@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use crossbeam::channel::{self, RecvTimeoutError, Sender};
-use perfpipe_common::abi::RecordType;
 use perfpipe_common::{Block, BlockReader, FileOffset, Metadata, ReadError, Timestamp};
 
 use super::{Batch, Chunk, ChunkIndex, Index, Pace, Sequence, TimeSpan};
@@ -18,6 +17,11 @@ use crate::workers::Workers;
 
 /// How much new input makes a batch worth waking a worker for.
 const BATCH_BYTES_PER_WORKER: usize = 1 << 20;
+/// One reader cannot keep more of them busy.
+const MOST_WORKERS: usize = 8;
+/// In blocks.
+const READ_AHEAD: usize = 8;
+const LONG_BATCH: usize = 8 * READ_AHEAD;
 /// A slow pipe gets smaller batches, so that its output keeps flowing.
 const PATIENCE: Duration = Duration::from_millis(20);
 const HEARTBEAT: Duration = Duration::from_millis(100);
@@ -25,6 +29,8 @@ const HEARTBEAT: Duration = Duration::from_millis(100);
 const MOST_HELD_FOR_DEFERRED: usize = 256 << 20;
 /// A JIT may name its code late, or never. So much input is held for it.
 const MOST_HELD_FOR_JITS: usize = 256 << 20;
+/// While the workers would only wait for the kernel's symbols, so many bytes are read ahead.
+const MOST_HELD_FOR_SYMBOLS: usize = 32 << 20;
 const END_OF_TIME: Timestamp = Timestamp(u64::MAX);
 
 /// A block that has not been handed on in full.
@@ -47,6 +53,8 @@ struct Backlog {
     latest: Timestamp,
     at_last_round: Option<Timestamp>,
     promised: Option<Timestamp>,
+    /// Whether the reader was at most one block ahead when the last block was taken.
+    has_waited: bool,
 }
 
 pub fn index(
@@ -54,16 +62,17 @@ pub fn index(
     mut blocks: BlockReader,
     workers: Workers,
     sequence: Sequence,
+    is_busy: &dyn Fn() -> bool,
     consume: &mut dyn FnMut(Batch<'_>) -> Result<()>,
 ) -> Result<()> {
-    let batch_bytes = BATCH_BYTES_PER_WORKER * workers.count();
+    let batch_bytes = BATCH_BYTES_PER_WORKER * workers.count().min(MOST_WORKERS);
     // The files of a folder come one after another, so the rounds of one promise nothing about the next.
     let has_rounds = blocks.files() == 1;
     index.tally.foreign += blocks.skipped();
     // With huge pages, the memory that passes through would count several times over.
     _ = rustix::thread::disable_transparent_huge_pages(true);
-    let (sender, arrivals) = channel::bounded(2 * workers.count());
-    let (spares, spare) = channel::bounded(16 * workers.count());
+    let (sender, arrivals) = channel::bounded(READ_AHEAD);
+    let (spares, spare) = channel::bounded(4 * READ_AHEAD);
     let (mut metadata, clock) = (index.metadata.clone(), index.model.clock());
     // It is not joined: after an error it may be blocked on a pipe that stays open.
     let read = move || {
@@ -74,8 +83,14 @@ pub fn index(
     };
     thread::Builder::new().spawn(read).context("cannot start a thread to read the input")?;
 
-    let mut backlog =
-        Backlog { spares, waiting: Vec::new(), latest: Timestamp(0), at_last_round: None, promised: None };
+    let mut backlog = Backlog {
+        spares,
+        waiting: Vec::new(),
+        latest: Timestamp(0),
+        at_last_round: None,
+        promised: None,
+        has_waited: false,
+    };
     let mut fresh = 0;
     loop {
         Step::Index.begin();
@@ -92,7 +107,7 @@ pub fn index(
                 }
                 fresh += waiting.block.bytes.len();
                 backlog.admit(waiting, index);
-                if fresh < batch_bytes {
+                if fresh < batch_bytes || (fresh < MOST_HELD_FOR_SYMBOLS && is_busy()) {
                     continue;
                 }
             }
@@ -100,10 +115,11 @@ pub fn index(
             Ok(Err(error)) => return Err(error).context("cannot read the recording"),
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => {
+                backlog.has_waited = false;
                 return backlog.release(END_OF_TIME, index, sequence, consume);
             }
         }
-        fresh = 0;
+        (fresh, backlog.has_waited) = (0, arrivals.len() < 2);
         let promised =
             if clock == Clock::Untimed { Some(END_OF_TIME) } else { backlog.promised.filter(|_| has_rounds) };
         if let Some(until) = promised.and_then(|promised| backlog.before_first_awaited(promised, index)) {
@@ -113,18 +129,22 @@ pub fn index(
 }
 
 fn scan(block: Block, number: usize, metadata: &mut Metadata, clock: Clock) -> (Waiting, Option<Metadata>) {
-    let (order, mut changed, mut faults) = (metadata.order(), false, Vec::new());
-    for record in block.records(order).flatten() {
-        if record.kind.is_metadata() || record.kind == RecordType::EVENT_UPDATE {
-            faults.extend(metadata.absorb(&record).err());
-            changed = true;
-        }
-    }
     let mut waiting = Waiting { block, number, index: ChunkIndex::default(), resume: Timestamp(0) };
-    waiting.index =
-        ChunkIndex::scan(&waiting.chunk(metadata, END_OF_TIME), FileOffset(u64::MAX), metadata, clock);
+    let scan = |waiting: &Waiting, metadata: &Metadata| {
+        ChunkIndex::scan(&waiting.chunk(metadata, END_OF_TIME), FileOffset(u64::MAX), metadata, clock)
+    };
+    waiting.index = scan(&waiting, metadata);
+    let descriptions = std::mem::take(&mut waiting.index.descriptions);
+    if descriptions.is_empty() {
+        return (waiting, None);
+    }
+    // They may describe the events of samples in this very block.
+    let chunk = waiting.chunk(metadata, END_OF_TIME);
+    let records = descriptions.into_iter().filter_map(|offset| chunk.record_at(offset));
+    let faults = Vec::from_iter(records.filter_map(|record| metadata.absorb(&record).err()));
+    waiting.index = scan(&waiting, metadata);
     faults.into_iter().for_each(|fault| waiting.index.tally.note_malformed(fault));
-    (waiting, changed.then(|| metadata.clone()))
+    (waiting, Some(metadata.clone()))
 }
 
 impl Waiting {
@@ -203,7 +223,15 @@ impl Backlog {
             let times = times.next().unwrap_or_default();
             times.last <= until || (sequence.by_time && times.first.max(chunk.window.first) <= until)
         });
-        consume(Batch { index, chunks, sections: &[], is_whole: false })?;
+        // During a long batch the reader soon fills its queue, and then needs no core.
+        let is_short = chunks.len() <= LONG_BATCH;
+        consume(Batch {
+            index,
+            chunks,
+            sections: &[],
+            is_whole: false,
+            has_kept_us_waiting: self.has_waited && is_short,
+        })?;
 
         for (moment, number, offset) in changes {
             self.waiting[number].index.changes.push((moment, offset));

@@ -15,7 +15,7 @@ use crate::options::Options;
 use crate::progress::Progress;
 use crate::resolve::Library;
 use crate::tracepoints::Printers;
-use crate::workers::Workers;
+use crate::workers::{States, Workers};
 
 /// What is left when a recording has been read.
 pub struct Outcome<S> {
@@ -45,24 +45,28 @@ impl<S> Outcome<S> {
 }
 
 /// For each worker, the engine's state and the command's.
-pub(super) struct Members<S>(Vec<(Memory, S)>);
+pub(super) struct Members<S>(States<(Memory, S)>);
 
 impl<S: Default> Members<S> {
     pub fn new(workers: Workers) -> Members<S> {
         Members(workers.states(Default::default))
     }
 
-    pub fn hands<'a>(&'a mut self, scene: &'a Scene<'a>) -> Vec<(Hand<'a>, &'a mut S)> {
-        self.0.iter_mut().map(|(memory, state)| (Hand::new(scene, memory), state)).collect()
+    pub fn hands<'a>(&'a mut self, scene: &'a Scene<'a>) -> States<(Hand<'a>, &'a mut S)> {
+        self.0
+            .iter_mut()
+            .map(|member| &mut **member)
+            .map(|(memory, state)| (Hand::new(scene, memory), state))
+            .collect()
     }
 
     pub fn forget_unwind_rules(&mut self) {
-        self.0.iter_mut().for_each(|(memory, _)| memory.forget_unwind_rules());
+        self.0.iter_mut().for_each(|member| member.0.forget_unwind_rules());
     }
 
     /// Gives the command's states, and starts anew.
     pub fn harvest(&mut self, findings: &mut Findings, catalog: &Catalog) -> Vec<S> {
-        let taken = self.0.iter_mut().map(take);
+        let taken = self.0.iter_mut().map(|member| take(&mut **member));
         taken
             .inspect(|(memory, _)| memory.report(findings, &catalog.frames))
             .map(|(_, state)| state)
@@ -114,7 +118,7 @@ impl<S: Default> Crew<S> {
             self.members.forget_unwind_rules();
         }
         self.library.catch_up(model);
-        self.frames.catch_up(model);
+        self.frames.catch_up(model, (self.needs.naming != Naming::Nothing).then_some(self.names_version));
         self.printers.catch_up(metadata);
         if batch.is_whole {
             self.progress.set_total(batch.chunks.iter().map(|chunk| chunk.bytes.len() as u64).sum());

@@ -23,6 +23,9 @@ use crate::resolve::Library;
 /// Nobody wants to wait a whole delay for the first picture.
 const FIRST_DELAY: Duration = Duration::from_millis(500);
 
+/// The allocator gives each thread megabytes of its own, which huge pages would make real before they are used.
+const MOST_WORKERS_WITH_HUGE_PAGES: usize = 8;
+
 /// A recording in any form, with all that says how to read it. Only its header has been read.
 pub struct Engine {
     /// The header, and the way to the records.
@@ -130,12 +133,15 @@ impl Engine {
     ) -> Result<Outcome<S>> {
         let Engine { recording, input, options, filter, decoder_notes } = self;
         let library = options.library(&input, &recording.metadata)?;
-        if needs.naming == Naming::All && options.workers.count() > 1 {
-            library.preload_kernel(&recording.metadata);
+        let preloads = needs.naming == Naming::All && options.workers.count() > 1;
+        let loader = preloads.then(|| library.preload_kernel(&recording.metadata)).flatten();
+        let is_busy = || loader.as_ref().is_some_and(|loader| !loader.is_finished());
+        if options.workers.count() > MOST_WORKERS_WITH_HUGE_PAGES {
+            _ = rustix::thread::disable_transparent_huge_pages(true);
         }
         let jits = (needs.naming != Naming::Nothing).then(|| library.jits.clone());
         let mut crew = Crew::new(library, filter, needs, &options);
-        let index = Index::build(recording, jits, options.workers, sequence, &mut |batch| {
+        let index = Index::build(recording, jits, options.workers, sequence, &is_busy, &mut |batch| {
             consume(&mut crew, &batch)
         })?;
         let mut harvest = crew.harvest(&index);

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::crew::Members;
 use super::scene::Scene;
 use super::visit::{ChunkNumber, Visitor};
-use crate::workers::share_out;
+use crate::workers::{States, share_out};
 
 const SAMPLES_PER_JOB: usize = 512;
 /// Each release interrupts every core.
@@ -16,8 +16,10 @@ const CHUNKS_PER_RELEASE: usize = 16;
 /// Samples in the kernel are put off for as long as its symbols are being read.
 pub fn fold<V: Visitor>(scene: &Scene<'_>, members: &mut Members<V::State>, visitor: &V) -> Result<()> {
     let (batch, failure) = (scene.batch, OnceLock::new());
-    let mut hands: Vec<_> =
-        members.hands(scene).into_iter().map(|(hand, state)| (hand, state, Vec::new())).collect();
+    // A reader that cannot keep up needs a core to itself.
+    let count = scene.workers.count() - usize::from(batch.has_kept_us_waiting && scene.workers.count() > 1);
+    let mut hands: States<_> =
+        members.hands(scene).into_iter().take(count).map(|(hand, state)| (hand, state, Vec::new())).collect();
     share_out(&mut hands, 0..batch.chunks.len(), |(hand, state, put_off), position| {
         if failure.get().is_some() {
             return;

@@ -78,7 +78,13 @@ impl<S: Default + Send> Lender<S> {
             earliest,
             window,
         });
-        let batch = Batch { index: &self.index, chunks: chunks.collect(), sections: &[], is_whole: false };
+        let batch = Batch {
+            index: &self.index,
+            chunks: chunks.collect(),
+            sections: &[],
+            is_whole: false,
+            has_kept_us_waiting: false,
+        };
         let (scene, members) = self.crew.scene(&batch)?;
         fold(&scene, members, visitor)
     }

@@ -2,6 +2,7 @@
 
 mod reshaping;
 
+use foldhash::HashMap;
 use perfpipe_common::records::Observation;
 use perfpipe_unwind::OuterFrames;
 use reshaping::Reshaping;
@@ -9,7 +10,7 @@ pub use reshaping::{Piece, Reshaped};
 
 use super::scene::Scene;
 use crate::diagnostics::Findings;
-use crate::frames::{Detail, Frame, FrameCache, FrameId, Frames, Module, StackId};
+use crate::frames::{Detail, Frame, FrameId, Frames, Module, StackId};
 use crate::model::{BinaryId, ThreadName};
 use crate::resolve::{AddressCache, CodeAddress, Hit, StackEnd, Walker};
 use crate::tracepoints::{FunctionNames, TracepointSample};
@@ -18,7 +19,7 @@ use crate::tracepoints::{FunctionNames, TracepointSample};
 #[derive(Default)]
 pub(super) struct Memory {
     walker: Walker,
-    frames: FrameCache,
+    stacks: HashMap<Box<[FrameId]>, StackId>,
     /// Whether the filter admits a place.
     admitted: AddressCache,
     functions: FunctionNames,
@@ -26,7 +27,7 @@ pub(super) struct Memory {
     findings: Findings,
     /// How many samples each frame was the leaf of.
     leaves: Vec<u64>,
-    addresses: Vec<CodeAddress>,
+    found: Vec<u32>,
     stack: Vec<FrameId>,
     reshaping: Reshaping,
 }
@@ -66,7 +67,7 @@ impl Memory {
 impl<'a> Resolver<'a> {
     pub(super) fn new(scene: &'a Scene<'a>, memory: &'a mut Memory) -> Resolver<'a> {
         if std::mem::replace(&mut memory.names_version, scene.names_version) != scene.names_version {
-            (memory.frames, memory.admitted, memory.reshaping) = Default::default();
+            (memory.admitted, memory.reshaping) = Default::default();
         }
         memory.walker.starts_at_exact_leaves = scene.needs.exact_leaves;
         Resolver { scene, memory }
@@ -81,12 +82,12 @@ impl<'a> Resolver<'a> {
             stack.extend(pieces.iter().map(|piece| piece.frame));
             own.frame
         });
-        self.memory.stack = stack;
         let leaf = reshaped.unwrap_or_else(|| {
-            self.find_stack(hit, self.scene.max_stack);
+            self.find_stack(hit, self.scene.max_stack, &mut stack);
             let leaf = self.leaf_of(hit);
             self.leaf(leaf)
         });
+        self.memory.stack = stack;
         let Memory { leaves, stack, .. } = self.memory;
         leaves.resize(leaves.len().max(leaf.0 as usize + 1), 0);
         leaves[leaf.0 as usize] += 1;
@@ -97,18 +98,13 @@ impl<'a> Resolver<'a> {
     /// The number of a sample's stack, with `depth` real frames at most.
     #[inline]
     pub fn stack_id(&mut self, hit: &Hit<'_>, depth: usize) -> StackId {
-        self.find_stack(hit, depth);
-        self.memory.frames.stack(&self.memory.stack, self.scene.frames)
-    }
-
-    #[inline(always)]
-    fn find_stack(&mut self, hit: &Hit<'_>, depth: usize) {
-        let (mut addresses, mut stack) =
-            (std::mem::take(&mut self.memory.addresses), std::mem::take(&mut self.memory.stack));
-        self.push_stack(hit, depth, &mut addresses);
-        stack.clear();
-        addresses.drain(..).for_each(|code| self.extend(code, &mut stack));
-        (self.memory.addresses, self.memory.stack) = (addresses, stack);
+        let mut stack = std::mem::take(&mut self.memory.stack);
+        self.find_stack(hit, depth, &mut stack);
+        let id = self.memory.stacks.get(&stack[..]).copied().unwrap_or_else(|| {
+            *self.memory.stacks.entry(stack[..].into()).or_insert(self.scene.frames.stack(&stack))
+        });
+        self.memory.stack = stack;
+        id
     }
 
     /// The name of a sample's thread.
@@ -189,42 +185,42 @@ impl Resolver<'_> {
         self.memory.walker.doubts_chain(hit)
     }
 
-    /// Adds an address to a list, and makes looking it up a little later quick.
+    /// Makes looking an address up a little later quick.
     #[inline(always)]
-    pub fn push(&self, code: CodeAddress, addresses: &mut Vec<CodeAddress>) {
-        self.memory.frames.prefetch(code);
-        addresses.push(code);
+    pub fn prefetch(&self, code: CodeAddress) {
+        self.scene.frames.cache.prefetch(code);
     }
 
-    /// Does the same for each address of a sample's stack.
+    /// Puts the frames of a sample's stack in `stack`, with `depth` real ones at most.
     #[inline(always)]
-    pub fn push_stack(&mut self, hit: &Hit<'_>, depth: usize, addresses: &mut Vec<CodeAddress>) {
-        let Memory { walker, frames, .. } = self.memory;
-        walker.walk(hit, self.scene.library, depth, |code| {
-            frames.prefetch(code);
-            addresses.push(code);
-        });
+    pub fn find_stack(&mut self, hit: &Hit<'_>, depth: usize, stack: &mut Vec<FrameId>) {
+        let (Memory { walker, found, .. }, scene) = (&mut *self.memory, self.scene);
+        stack.clear();
+        walker.walk_runs(
+            hit,
+            scene.library,
+            depth,
+            #[inline(always)]
+            |first, callers| match callers.is_empty() {
+                true => scene.frames.cache.extend(find(scene, first), stack),
+                false => scene
+                    .frames
+                    .cache
+                    .extend_with_run((first, callers), found, stack, |code| find(scene, code)),
+            },
+        );
     }
 
     /// The frame that a sample at this address counts for.
     #[inline(always)]
-    pub fn leaf(&mut self, code: CodeAddress) -> FrameId {
-        let found = self.find(code);
-        self.memory.frames.leaf(found)
+    pub fn leaf(&self, code: CodeAddress) -> FrameId {
+        self.scene.frames.cache.leaf(find(self.scene, code))
     }
 
     /// Adds the frames at an address to a stack.
     #[inline(always)]
-    pub fn extend(&mut self, code: CodeAddress, stack: &mut Vec<FrameId>) {
-        let found = self.find(code);
-        self.memory.frames.extend(found, stack);
-    }
-
-    #[inline(always)]
-    fn find(&mut self, code: CodeAddress) -> Frames {
-        let (scene, model) = (self.scene, &self.scene.index.model);
-        let number = |place| scene.frames.number(place, scene.needs.detail, model, scene.library);
-        self.memory.frames.find(code, model, number)
+    pub fn extend(&self, code: CodeAddress, stack: &mut Vec<FrameId>) {
+        self.scene.frames.cache.extend(find(self.scene, code), stack);
     }
 
     /// Counts a sample for the diagnostics about names, as [`resolve`](Self::resolve) does by itself.
@@ -232,4 +228,13 @@ impl Resolver<'_> {
     pub fn count_leaf(&mut self, binary: Option<BinaryId>, is_named: bool) {
         self.memory.findings.unnamed.count(binary, is_named, 1);
     }
+}
+
+#[inline(always)]
+fn find(scene: &Scene<'_>, code: CodeAddress) -> Frames {
+    let model = &scene.index.model;
+    scene
+        .frames
+        .cache
+        .find(code, model, |place| scene.frames.number(place, scene.needs.detail, model, scene.library))
 }

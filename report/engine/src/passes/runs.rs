@@ -14,7 +14,7 @@ use super::merge::{Merged, Timed};
 use super::scene::Scene;
 use super::visit::{Hand, Visit, Visitor};
 use crate::model::Moment;
-use crate::workers::{share_out, write_in_order};
+use crate::workers::{States, share_out, write_in_order};
 
 const CHUNKS_PER_WORKER: usize = 3;
 /// Their text stays within a core's own cache.
@@ -27,7 +27,7 @@ pub struct Run<'a, S> {
     /// Whether the next run may be long in coming.
     pub is_before_pause: bool,
     entries: &'a [Entry],
-    hands: Vec<(Hand<'a>, &'a mut S)>,
+    hands: States<(Hand<'a>, &'a mut S)>,
 }
 
 /// A record of a batch.

@@ -1,103 +1,217 @@
-//! Remembers what a worker made of an address.
+//! Remembers what was made of an address.
 
+use std::hint::select_unpredictable;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use perfpipe_common::VirtAddr;
 use prefetch_index::prefetch_index;
 
 use super::{CodeAddress, Place};
 use crate::model::Model;
 
-const SET_BITS: u32 = 16;
-const WAYS: usize = 2;
+const FEWEST_SETS: usize = 1 << 10;
+const MOST_SETS: usize = 1 << 16;
 /// Spaces and binaries with higher ids do not fit in a tag, and are never cached.
 const OWNERS: u32 = 1 << 28;
+/// In a tag.
+const IS_RETURN: u32 = 8;
+const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
 
-/// A fixed-size cache from code to a number. It knows code by its address in one version of an address
-/// space, and failing that by its place in a binary, which all processes have in common.
+/// A cache from code to a number, which any number of workers can use without a lock. It knows code by its address
+/// in one version of an address space, and failing that by its place in a binary, which all processes have in common.
+/// By default it has no room.
 #[derive(Debug, Default)]
-pub struct AddressCache {
+pub struct SharedCache {
     by_address: Table,
     by_place: Table,
 }
 
-impl AddressCache {
+/// The same for one worker. It starts small, since there may be many workers with little work each.
+#[derive(Debug, Default)]
+pub struct AddressCache {
+    cache: SharedCache,
+    misses: usize,
+}
+
+impl SharedCache {
+    /// What [`of_callers`](Self::of_callers) gives for an address that is not in the cache.
+    pub const UNKNOWN: u32 = u32::MAX;
+
+    pub fn with_room() -> SharedCache {
+        SharedCache { by_address: Table::new(MOST_SETS), by_place: Table::new(MOST_SETS) }
+    }
+
     /// The cached value, or else that of `compute`, which must depend on nothing but the place.
     #[inline(always)]
-    pub fn get(&mut self, code: CodeAddress, model: &Model, compute: impl FnOnce(Place) -> u32) -> u32 {
-        let key = Key::new(code.address.0, code.space.0, code);
-        self.by_address.get(key).unwrap_or_else(|| self.fill(key, code, model, compute))
+    pub fn get(&self, code: CodeAddress, model: &Model, compute: impl FnOnce(Place) -> u32) -> u32 {
+        self.by_address.get(Key::of(code)).unwrap_or_else(|| self.fill(code, model, compute))
+    }
+
+    /// Gives the cached value of a return address in the space of `callee`. No branch depends on an answer, so the
+    /// processor fetches many at once.
+    #[inline(always)]
+    pub fn of_callers(&self, callee: CodeAddress) -> impl Fn(u64) -> u32 {
+        let (sets, tag) = (&self.by_address.sets[..], Key::of(callee.caller_at(VirtAddr(0))).tag);
+        // The bit of a return address is set already. To set it again tells the compiler so.
+        move |address| find(sets, Key { address, tag: tag | IS_RETURN }).unwrap_or(Self::UNKNOWN)
     }
 
     /// Makes a [`get`](Self::get) of this address, a little later, quick.
     #[inline]
     pub fn prefetch(&self, code: CodeAddress) {
-        prefetch_index(&self.by_address.sets, Key::new(code.address.0, code.space.0, code).set());
+        prefetch_index(&self.by_address.sets, position(&self.by_address.sets, Key::of(code)));
     }
 
     #[cold]
     #[inline(never)]
-    fn fill(
-        &mut self,
-        key: Key,
-        code: CodeAddress,
-        model: &Model,
-        compute: impl FnOnce(Place) -> u32,
-    ) -> u32 {
+    fn fill(&self, code: CodeAddress, model: &Model, compute: impl FnOnce(Place) -> u32) -> u32 {
         let place = Place::of(code, model);
         let shared = Key::new(place.offset.0, place.binary.map_or(0, |binary| binary.0 + 1), code);
         let value = self.by_place.get(shared).unwrap_or_else(|| self.by_place.insert(shared, compute(place)));
-        self.by_address.insert(key, value)
+        self.by_address.insert(Key::of(code), value)
+    }
+}
+
+impl AddressCache {
+    /// As [`SharedCache::get`].
+    #[inline(always)]
+    pub fn get(&mut self, code: CodeAddress, model: &Model, compute: impl FnOnce(Place) -> u32) -> u32 {
+        self.cache.by_address.get(Key::of(code)).unwrap_or_else(|| {
+            self.count_miss();
+            self.cache.fill(code, model, compute)
+        })
+    }
+
+    /// As [`SharedCache::prefetch`].
+    #[inline]
+    pub fn prefetch(&self, code: CodeAddress) {
+        self.cache.prefetch(code);
+    }
+
+    #[cold]
+    fn count_miss(&mut self) {
+        let (SharedCache { by_address, by_place }, misses) = (&mut self.cache, &mut self.misses);
+        *misses += 1;
+        if 2 * *misses > by_address.sets.len() && by_address.sets.len() < MOST_SETS {
+            [by_address, by_place].into_iter().for_each(Table::grow);
+        }
     }
 }
 
 #[derive(Clone, Copy, Debug)]
 struct Key {
     address: u64,
-    /// Never 0, which marks an empty slot.
+    /// 0 marks an empty slot, and is no key's. That of an owner which does not fit is never stored.
     tag: u32,
-    fits: bool,
 }
 
 impl Key {
-    #[inline]
-    fn new(address: u64, owner: u32, code: CodeAddress) -> Key {
-        let tag = owner << 4 | u32::from(code.is_return) << 3 | (code.mode as u32 + 1);
-        Key { address, tag, fits: owner < OWNERS }
+    const NEVER_STORED: u32 = IS_RETURN;
+
+    #[inline(always)]
+    fn of(code: CodeAddress) -> Key {
+        Key::new(code.address.0, code.space.0, code)
     }
 
-    /// Neighbouring addresses get neighbouring sets, so that a function takes few cache lines. Calls lie
-    /// further apart than instructions do.
-    #[inline]
-    fn set(self) -> usize {
-        let step = if self.tag & 8 == 0 { self.address >> 2 } else { self.address >> 4 };
-        let hash = (step >> 3 ^ u64::from(self.tag) << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        // Return addresses are few and asked for often, so sampled ones must not push them out.
-        ((hash >> (65 - SET_BITS)) ^ step & 7 | u64::from(self.tag & 8) << (SET_BITS - 4)) as usize
+    #[inline(always)]
+    fn new(address: u64, owner: u32, code: CodeAddress) -> Key {
+        let tag = owner << 4 | (u32::from(code.is_return) * IS_RETURN) | (code.mode as u32 + 1);
+        Key { address, tag: if owner < OWNERS { tag } else { Key::NEVER_STORED } }
     }
 }
+
+/// The tag above the value, and the address scrambled with those. A reader may meet the words of two different
+/// writers, which then make up no address that anyone asks for.
+#[derive(Debug, Default)]
+struct Slot([AtomicU64; 2]);
+
+impl Slot {
+    #[inline(always)]
+    fn read(&self) -> (Key, u32) {
+        let (entry, scrambled) = (self.0[0].load(Ordering::Acquire), self.0[1].load(Ordering::Relaxed));
+        (Key { address: scrambled ^ entry.wrapping_mul(SPREAD), tag: (entry >> 32) as u32 }, entry as u32)
+    }
+
+    fn write(&self, (key, value): (Key, u32)) {
+        let entry = u64::from(key.tag) << 32 | u64::from(value);
+        self.0[1].store(key.address ^ entry.wrapping_mul(SPREAD), Ordering::Relaxed);
+        self.0[0].store(entry, Ordering::Release);
+    }
+}
+
+/// The newer slot first. Both are in one cache line.
+#[derive(Debug, Default)]
+#[repr(align(32))]
+struct Set([Slot; 2]);
 
 #[derive(Debug, Default)]
 struct Table {
-    /// An address; then the tag above the value.
-    sets: Vec<[[u64; 2]; WAYS]>,
+    /// None, or a power of two.
+    sets: Box<[Set]>,
 }
 
 impl Table {
-    #[inline]
-    fn get(&self, key: Key) -> Option<u32> {
-        let slots = self.sets.get(key.set()).filter(|_| key.fits)?;
-        let holds = |slot: &[u64; 2]| ((slot[0] ^ key.address) | ((slot[1] >> 32) ^ u64::from(key.tag))) == 0;
-        // No branch picks the way, since none could be predicted.
-        let slot = &slots[usize::from(holds(&slots[1]))];
-        holds(slot).then_some(slot[1] as u32)
+    fn new(sets: usize) -> Table {
+        Table { sets: std::iter::repeat_with(Set::default).take(sets).collect() }
     }
 
-    fn insert(&mut self, key: Key, value: u32) -> u32 {
-        if self.sets.is_empty() {
-            self.sets = vec![[[0; 2]; WAYS]; 1 << SET_BITS];
-        }
-        if key.fits {
-            let slots = &mut self.sets[key.set()];
-            *slots = [[key.address, u64::from(key.tag) << 32 | u64::from(value)], slots[0]];
+    #[inline(always)]
+    fn get(&self, key: Key) -> Option<u32> {
+        find(&self.sets, key)
+    }
+
+    fn insert(&self, key: Key, value: u32) -> u32 {
+        if let Some(Set([newer, older])) =
+            self.sets.get(position(&self.sets, key)).filter(|_| key.tag != Key::NEVER_STORED)
+        {
+            older.write(newer.read());
+            newer.write((key, value));
         }
         value
     }
+
+    fn grow(&mut self) {
+        let old = std::mem::replace(self, Table::new((4 * self.sets.len()).max(FEWEST_SETS)));
+        let entries = old.sets.iter().flat_map(|set| &set.0).rev().map(Slot::read);
+        entries.filter(|(key, _)| key.tag != 0).for_each(|(key, value)| _ = self.insert(key, value));
+    }
+}
+
+/// Neighbouring addresses get neighbouring sets, so that a function takes few cache lines. Calls lie further apart
+/// than instructions do.
+#[inline(always)]
+fn position(sets: &[Set], Key { address, tag }: Key) -> usize {
+    let step = if tag & IS_RETURN == 0 { address >> 2 } else { address >> 4 };
+    let hash = (step >> 3 ^ u64::from(tag) << 32).wrapping_mul(SPREAD) >> (65 - MOST_SETS.ilog2());
+    // Return addresses are few and asked for often, so sampled ones must not push them out.
+    let half = if tag & IS_RETURN == 0 { 0 } else { sets.len() / 2 };
+    (hash ^ step & 7) as usize & (sets.len() / 2).wrapping_sub(1) | half
+}
+
+#[inline(always)]
+fn find(sets: &[Set], key: Key) -> Option<u32> {
+    let [newer, older] = &sets.get(position(sets, key))?.0;
+    // No branch picks the way, since none could be predicted.
+    let holds = |own: Key| (own.address ^ key.address) | u64::from(own.tag ^ key.tag) == 0;
+    let (own, value) = select_unpredictable(holds(older.read().0), older, newer).read();
+    select_unpredictable(holds(own), Some(value), None)
+}
+
+#[test]
+fn writers_that_race_for_one_set_never_give_a_reader_another_value() {
+    let table = Table::new(2);
+    std::thread::scope(|scope| {
+        for thread in 0..3 {
+            let table = &table;
+            scope.spawn(move || {
+                for turn in 0..100_000 {
+                    let key = Key { address: (turn * 7 + thread) % 5, tag: 1 };
+                    assert_eq!(
+                        table.get(key).unwrap_or_else(|| table.insert(key, key.address as u32)),
+                        key.address as u32
+                    );
+                }
+            });
+        }
+    });
 }

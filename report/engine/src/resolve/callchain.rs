@@ -41,39 +41,47 @@ impl Hit<'_> {
     /// Visits the frames that the kernel found, from the leaf outward, `limit` at most.
     #[inline(always)]
     pub fn walk_recorded(&self, limit: usize, mut visit: impl FnMut(CodeAddress)) -> StackEnd {
-        let (mut chain, mut depth) = (self.sample.callchain, 0);
+        self.walk_runs(limit, |first, callers| first.with_callers(callers).for_each(&mut visit))
+    }
+
+    /// The same, for each run of frames in one address space: its first frame, and the others' addresses.
+    #[inline(always)]
+    pub(super) fn walk_runs(&self, limit: usize, mut visit: impl FnMut(CodeAddress, Words<'_>)) -> StackEnd {
+        let (mut rest, mut depth, mut may_defer) = (self.sample.callchain, 0, true);
         let mut code = self.code(self.mode, VirtAddr(0));
-        let mut words = chain.iter();
-        while let Some(word) = words.next() {
+        while let Some(word) = rest.get(0) {
+            rest = rest.split_at(1).1;
             if word < context::FIRST {
                 if depth == limit {
                     return StackEnd::Whole;
                 }
-                visit(CodeAddress { address: VirtAddr(word), ..code });
-                code.is_return = true;
-                depth += 1;
+                let length = rest.iter().position(|word| word >= context::FIRST).unwrap_or(rest.len());
+                let callers;
+                (callers, rest) = rest.split_at(length.min(limit - depth - 1));
+                visit(CodeAddress { address: VirtAddr(word), ..code }, callers);
+                depth += 1 + callers.len();
                 continue;
             }
             let mode = match word {
                 context::KERNEL => CpuMode::Kernel,
                 context::USER => CpuMode::User,
-                context::HYPERVISOR => match StackEnd::spelled_by(words.clone()) {
+                context::HYPERVISOR => match StackEnd::spelled_by(rest.iter()) {
                     Some(end) if depth < limit => return end,
                     _ => CpuMode::Hypervisor,
                 },
                 context::GUEST | context::GUEST_KERNEL => CpuMode::GuestKernel,
                 context::GUEST_USER => CpuMode::GuestUser,
                 // A deferred chain cannot defer again.
-                context::USER_DEFERRED if chain == self.sample.callchain => {
-                    let Some(deferred) = self.deferred(words.next()) else { return StackEnd::NeverDelivered };
-                    (chain, words) = (deferred, deferred.iter());
+                context::USER_DEFERRED if may_defer => {
+                    let Some(deferred) = self.deferred(rest.get(0)) else { return StackEnd::NeverDelivered };
+                    (rest, may_defer) = (deferred, false);
                     CpuMode::User
                 }
                 _ => return StackEnd::Garbled,
             };
             code = self.code(mode, VirtAddr(0));
-            if mode == CpuMode::User && self.mode == CpuMode::Kernel && words.len() == 1 {
-                code.space = self.space_during_exec(words.clone().next().map(VirtAddr).unwrap_or_default());
+            if mode == CpuMode::User && self.mode == CpuMode::Kernel && rest.len() == 1 {
+                code.space = self.space_during_exec(rest.get(0).map(VirtAddr).unwrap_or_default());
             }
         }
         if depth == limit { StackEnd::Whole } else { self.end_at_depth(depth) }

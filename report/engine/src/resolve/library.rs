@@ -7,7 +7,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
-use std::thread;
+use std::thread::{self, JoinHandle};
 
 use perfpipe_common::abi::{AttrFlags, CpuMode};
 use perfpipe_common::text::printable;
@@ -65,6 +65,9 @@ pub struct Library {
     pub(crate) shows_machinery: bool,
     /// The build id of the host's kernel, if the header gives it.
     kernel_id: Option<BuildId>,
+    /// The symbols for that id, or for none.
+    header_kernel: SharedKernel,
+    /// The same, unless a map record gives an id that leads to another list.
     host_kernel: SharedKernel,
     guest_kernel: SharedKernel,
     binaries: Vec<OnceLock<Loaded>>,
@@ -101,6 +104,7 @@ impl Library {
             full_source_paths: false,
             shows_machinery: false,
             kernel_id: kernel.map(|entry| entry.id).filter(|id| !id.is_blank()),
+            header_kernel: SharedKernel::default(),
             host_kernel: SharedKernel::default(),
             guest_kernel: SharedKernel::default(),
             binaries: Vec::new(),
@@ -109,14 +113,13 @@ impl Library {
 
     /// The kernel takes as long to print its symbols as a large file takes to index, so that starts
     /// early. The thread is not joined: if no sample hits the kernel, nobody waits for it.
-    pub(crate) fn preload_kernel(&self, metadata: &Metadata) {
+    /// The result says whether that still goes on.
+    pub(crate) fn preload_kernel(&self, metadata: &Metadata) -> Option<JoinHandle<()>> {
         let samples_kernel =
             metadata.events.iter().any(|(_, event)| !event.attr.flags.contains(AttrFlags::EXCLUDE_KERNEL));
-        let (kernel, search, id) = (self.host_kernel.clone(), self.search.clone(), self.kernel_id);
-        if samples_kernel && id.is_some() {
-            _ = thread::Builder::new()
-                .spawn(move || _ = kernel.get_or_init(|| search.kernel(id).map(Arc::new)));
-        }
+        let (kernel, search, id) = (self.header_kernel.clone(), self.search.clone(), self.kernel_id);
+        let load = move || _ = kernel.get_or_init(|| search.kernel(id).map(Arc::new));
+        samples_kernel.then(|| thread::Builder::new().spawn(load).ok())?
     }
 
     /// Reads what the perf maps have gained. If that is anything, workers must forget the names they know.
@@ -142,7 +145,7 @@ impl Library {
 
     /// Whether a worker that asked for a kernel symbol would have to wait.
     pub(crate) fn is_loading_kernel(&self) -> bool {
-        Arc::strong_count(&self.host_kernel) > 1 && self.host_kernel.get().is_none()
+        Arc::strong_count(&self.header_kernel) > 1 && self.header_kernel.get().is_none()
     }
 
     /// The function at a place, and how far into it that is. It may be one that no symbol table lists.
@@ -404,7 +407,15 @@ impl Library {
             self.guest_kernel.get_or_init(read)
         } else {
             let id = self.kernel_id.or(anchor.and(binary.build_id));
-            self.host_kernel.get_or_init(|| self.search.kernel(id).map(Arc::new))
+            self.host_kernel.get_or_init(|| {
+                if self.search.kernel_list_path(id) != self.search.kernel_list_path(self.kernel_id) {
+                    return self.search.kernel(id).map(Arc::new);
+                }
+                // The list may be a pipe, which can be read only once.
+                let early =
+                    self.header_kernel.get_or_init(|| self.search.kernel(self.kernel_id).map(Arc::new));
+                early.clone().or_else(|missing| self.search.cached_kernel(id).map(Arc::new).ok_or(missing))
+            })
         };
         let symbols = symbols.clone()?;
         let shift = anchor

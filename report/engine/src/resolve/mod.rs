@@ -1,7 +1,7 @@
 //! Turns a sample into a thread and a list of places in code.
 //!
 //! Aggregate views and ordered ones share all of it. A worker owns a [`SampleReader`] and an
-//! [`AddressCache`]; the [`Library`] of symbols is shared, and is reached only when a cache misses.
+//! [`AddressCache`]; a miss goes to a cache that all workers share, and only then to the [`Library`] of symbols.
 
 mod branch_calls;
 mod cache;
@@ -22,6 +22,7 @@ mod source;
 mod walker;
 
 pub use cache::AddressCache;
+pub(crate) use cache::SharedCache;
 pub use code::{Code, Excerpt};
 pub use ends::StackEnds;
 pub use library::Library;

@@ -1,7 +1,7 @@
 //! An address of code: in a process, and in a binary.
 
-use perfpipe_common::VirtAddr;
 use perfpipe_common::abi::CpuMode;
+use perfpipe_common::{VirtAddr, Words};
 use perfpipe_symbols::ImageOffset;
 
 use crate::model::{BinaryId, Mapping, Model, SpaceId};
@@ -40,6 +40,18 @@ impl CodeAddress {
         CodeAddress { address: VirtAddr(u64::MAX - 1), ..CodeAddress::CUT };
     pub(crate) const HIDDEN: CodeAddress =
         CodeAddress { address: VirtAddr(u64::MAX - 2), ..CodeAddress::CUT };
+
+    /// A return address in the same space.
+    #[inline(always)]
+    pub(crate) fn caller_at(self, address: VirtAddr) -> CodeAddress {
+        CodeAddress { address, is_return: true, ..self }
+    }
+
+    /// This one, and then its `callers`.
+    #[inline(always)]
+    pub(crate) fn with_callers(self, callers: Words<'_>) -> impl Iterator<Item = CodeAddress> {
+        [self].into_iter().chain(callers.iter().map(move |word| self.caller_at(VirtAddr(word))))
+    }
 }
 
 /// Where an address lies.

@@ -2,7 +2,7 @@
 
 use perfpipe_common::abi::{CpuMode, SampleFormat, event_type};
 use perfpipe_common::records::{Observation, RuntimeFrameId, spare_chain};
-use perfpipe_common::{ByteOrder, EventAttr, FeatureId, VirtAddr};
+use perfpipe_common::{ByteOrder, EventAttr, FeatureId, VirtAddr, Words};
 use perfpipe_unwind::{Architecture, End, Frame, OuterFrames, Stack, unwind, weave};
 use prefetch_index::prefetch_index_nta;
 
@@ -12,8 +12,8 @@ use super::machinery::{Machinery, is_of_runtime};
 use super::rules::Rules;
 use super::{CodeAddress, Hit, Library, Place, StackEnd, StackEnds, branch_calls, skid};
 
-/// So much of a stack's copy fits in a core's first cache.
-const PREFETCHED: usize = 16 << 10;
+/// Most walks end within so much of a stack's copy, and fetching more costs more than it saves.
+const PREFETCHED: usize = 4 << 10;
 
 /// One worker's way to the frames of samples.
 #[derive(Debug, Default)]
@@ -60,17 +60,38 @@ impl Walker {
         limit: usize,
         mut visit: impl FnMut(CodeAddress),
     ) {
+        self.walk_runs(hit, library, limit, |first, callers| {
+            first.with_callers(callers).for_each(&mut visit)
+        });
+    }
+
+    /// The same, but a frame may come with the addresses of its next callers, as the sample has them.
+    #[inline(always)]
+    pub(crate) fn walk_runs(
+        &mut self,
+        hit: &Hit<'_>,
+        library: &Library,
+        limit: usize,
+        mut visit: impl FnMut(CodeAddress, Words<'_>),
+    ) {
         if !hit.index.model.languages().is_empty() {
-            return self.walk_with_runtimes(hit, library, limit, &mut visit);
+            return self.walk_with_runtimes(hit, library, limit, &mut |code| visit(code, Words::default()));
         }
         let mut is_empty = true;
-        let end = self.walk_code(hit, library, limit, None, |code| {
-            is_empty = false;
-            visit(code);
-        });
+        let end = self.walk_runs_of_code(
+            hit,
+            library,
+            limit,
+            None,
+            #[inline(always)]
+            |first, callers| {
+                is_empty = false;
+                visit(first, callers);
+            },
+        );
         if end != StackEnd::Whole {
-            is_empty.then(|| visit(hit.leaf()));
-            visit(CodeAddress::CUT);
+            let last = is_empty.then(|| hit.leaf()).into_iter().chain([CodeAddress::CUT]);
+            last.for_each(|code| visit(code, Words::default()));
         }
     }
 
@@ -129,19 +150,39 @@ impl Walker {
         outer: Option<&mut OuterFrames<'a>>,
         mut visit: impl FnMut(CodeAddress),
     ) -> StackEnd {
+        let visit = |first: CodeAddress, callers: Words<'_>| first.with_callers(callers).for_each(&mut visit);
+        self.walk_runs_of_code(hit, library, limit, outer, visit)
+    }
+
+    #[inline(always)]
+    fn walk_runs_of_code<'a>(
+        &mut self,
+        hit: &Hit<'a>,
+        library: &Library,
+        limit: usize,
+        outer: Option<&mut OuterFrames<'a>>,
+        mut visit: impl FnMut(CodeAddress, Words<'_>),
+    ) -> StackEnd {
         let mut last = None;
-        let mut visit = |code| {
-            last = if is_of_runtime(&code) { last } else { Some(code) };
-            visit(code);
-        };
+        let mut note = |code| last = if is_of_runtime(&code) { last } else { Some(code) };
         let end = if self.is_plain(hit) || hit.mode.is_guest() {
-            hit.walk_recorded(limit, visit)
-        } else if Self::unwinds(hit.attr) && !skid::is_precise(hit) {
-            self.walk_copy(hit, library, limit, outer, &mut visit)
-        } else {
-            let end = self.mend(hit, library, limit, outer);
-            self.frames.iter().copied().for_each(visit);
+            let end = hit.walk_runs(limit, visit);
+            if end == StackEnd::NoRules {
+                hit.walk_recorded(limit, note);
+            }
             end
+        } else {
+            let visit = &mut |code| {
+                note(code);
+                visit(code, Words::default());
+            };
+            if Self::unwinds(hit.attr) && !skid::is_precise(hit) {
+                self.walk_copy(hit, library, limit, outer, visit)
+            } else {
+                let end = self.mend(hit, library, limit, outer);
+                self.frames.iter().copied().for_each(visit);
+                end
+            }
         };
         self.ends.count(end);
         if end == StackEnd::NoRules {

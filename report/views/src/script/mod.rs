@@ -112,6 +112,9 @@ impl Script {
     }
 }
 
+/// Unless they unwind, so many workers make text faster than a pipe or a disk takes it, and each keeps texts of its own.
+const MOST_WRITERS: usize = 6;
+
 /// What the workers share during a run of records.
 struct Shared<'a> {
     script: &'a Script,
@@ -132,13 +135,16 @@ struct Worker {
 
 /// Gives the warnings.
 pub fn write(
-    engine: Engine,
+    mut engine: Engine,
     script: &Script,
     format: Format,
     out: &mut (dyn Write + Send),
 ) -> Result<Vec<Diagnostic>> {
     // A bad choice of fields fails before anything is read.
     Layouts::new(engine.metadata(), script, format)?;
+    if !engine.metadata().events.iter().any(|(_, event)| perfpipe_engine::Walker::unwinds(&event.attr)) {
+        engine.options.workers = engine.options.workers.at_most(MOST_WRITERS);
+    }
     let side_band = script.side_band();
     let (max_stack, mut first, mut previous) = (engine.options.max_stack, None, None);
     let wants = |visit: &mut Visit<'_, '_>, origin: &SampleId| {

@@ -71,7 +71,7 @@ impl Resolver<'_> {
 
     fn find_pieces(&mut self, hit: &Hit<'_>) {
         let (mut addresses, mut frames) = (Vec::new(), Vec::new());
-        self.push_stack(hit, self.scene.max_stack, &mut addresses);
+        self.walk(hit, self.scene.max_stack, |code| addresses.push(code));
         addresses.extend(addresses.is_empty().then(|| self.leaf_of(hit)));
         self.memory.reshaping.pieces.clear();
         self.memory.reshaping.traits.clear();
