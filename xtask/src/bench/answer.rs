@@ -31,6 +31,11 @@ impl Answer {
         table.lines().filter_map(TableRow::parse).map(|row| (row.name, row.samples)).collect()
     }
 
+    /// Those of each command and binary.
+    pub fn of_binaries(table: &str) -> Answer {
+        table.lines().filter_map(TableRow::parse).map(|row| (row.place, row.samples)).collect()
+    }
+
     /// The first percentage of each row of that table, and of each line of the row's call graph.
     pub fn of_shares(table: &str) -> Answer {
         let mut name = String::new();
@@ -110,6 +115,8 @@ struct TableRow {
     /// In hundredths of a percent.
     share: u64,
     samples: u64,
+    /// The command and the binary.
+    place: String,
     name: String,
 }
 
@@ -123,8 +130,8 @@ impl TableRow {
         let (place, function) = keys.split_once(" [.] ").or_else(|| keys.split_once(" [k] "))?;
         let (command, binary) = place.rsplit_once(' ').unwrap_or(("", place));
         // perf may cut a command to the width of the column's heading.
-        let name = format!("{} {binary} {}", format!("{command:.7}").trim_end(), common_name(function));
-        Some(TableRow { share, samples, name })
+        let place = format!("{} {binary}", format!("{command:.7}").trim_end());
+        Some(TableRow { share, samples, name: format!("{place} {}", common_name(function)), place })
     }
 }
 

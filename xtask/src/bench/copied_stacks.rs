@@ -1,5 +1,6 @@
 //! The workloads that are recorded with `--call-graph dwarf,SIZE`, and their rows.
 
+use std::convert::identity;
 use std::fmt::Write;
 use std::fs;
 use std::path::PathBuf;
@@ -11,12 +12,14 @@ use super::answer::Answer;
 use super::arena::Arena;
 use super::contest::Contest;
 use super::job::Job;
+use super::large;
 use super::stacks::{FIELDS, Stacks};
 use super::workloads::{cached, deep};
 use crate::process::{Run, is_root};
 use crate::{tools, workspace};
 
 const GENERIC_TYPES: u32 = 100;
+const LARGE_MILLISECONDS: u32 = 500;
 /// Where a copy ends, and in code without rules, perf's unwinders guess at frames that perfpipe leaves out.
 pub const FEW_GUESSES: f64 = 0.005;
 /// The same, and addr2line may tell of other inlined functions where the compiler has merged code.
@@ -101,20 +104,34 @@ fn own_report(arena: &Arena) -> Result<&'static str> {
 }
 
 pub fn dwarf_folded(arena: &Arena) -> Result<Contest> {
-    folded(arena, &format!("--no-inline -i {}", rustc(arena)?), FEW_GUESSES)
+    folded(arena, arena.each_perf(identity), &format!("--no-inline -i {}", rustc(arena)?), FEW_GUESSES)
 }
 
 pub fn inlines(arena: &Arena) -> Result<Contest> {
-    folded(arena, &format!("--inline -i {}", own_report(arena)?), SOME_OTHER_INLINES)
+    folded(
+        arena,
+        arena.each_perf(identity),
+        &format!("--inline -i {}", own_report(arena)?),
+        SOME_OTHER_INLINES,
+    )
+}
+
+pub fn large_binary(arena: &Arena) -> Result<Contest> {
+    let command = format!("./{} {}", large::binary(arena)?, arena.size(LARGE_MILLISECONDS));
+    let recording = cached(arena, "large.data", |output| perf_record(arena, output).args(&command).run())?;
+    // perf 6.1 asks addr2line, which needs minutes and gigabytes for this binary.
+    let newest = Vec::from_iter(arena.each_perf(identity).pop());
+    folded(arena, newest, &format!("--inline -i {recording}"), SOME_OTHER_INLINES)
 }
 
 /// Each perf that gives whole stacks is a peer, and the first of them is the judge.
-fn folded(arena: &Arena, flags: &str, tolerance: f64) -> Result<Contest> {
+fn folded(arena: &Arena, perfs: Vec<(String, Job)>, flags: &str, tolerance: f64) -> Result<Contest> {
     let inferno = tools::inferno(arena.build_of_peers())?;
     let stacks = |script: &Job| script.clone().args(FIELDS).read_with(|text| Stacks::read(text));
     let script = arena.perfpipe().arg("script").args(flags);
     let (found, mut peers) = (stacks(&script)?, Vec::new());
-    for (name, perf) in arena.each_perf(|perf| perf.arg("script").args(flags)) {
+    for (name, perf) in perfs {
+        let perf = perf.arg("script").args(flags);
         let theirs = stacks(&perf)?;
         if (theirs.frames() as f64) < WHOLE * found.frames() as f64 {
             eprintln!(

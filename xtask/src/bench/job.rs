@@ -50,6 +50,11 @@ impl Job {
         Job { host: host.words.clone(), ..self }
     }
 
+    /// `other`, as a command of this job's host.
+    pub fn in_its_place(&self, other: Job) -> Job {
+        Job { host: self.host.clone(), ..other }
+    }
+
     /// Runs as the last arguments of `wrapper`, whose time counts too.
     pub fn within(self, wrapper: Job) -> Job {
         Job { words: [wrapper.words, self.words].concat(), ..self }

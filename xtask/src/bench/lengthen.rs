@@ -80,15 +80,18 @@ pub fn write_repeated(recording: &[u8], times: u64, out: &mut impl Write) -> Res
         at = end;
     }
     let stamps: Vec<(usize, u64)> =
-        places.into_iter().filter_map(|at| Some((at, word(&data, at).filter(|&time| time > 0)?))).collect();
-    let times_of_records = || stamps.iter().map(|stamp| stamp.1);
-    let duration = times_of_records().max().unwrap_or(0) - times_of_records().min().unwrap_or(0) + 1;
+        places.into_iter().filter_map(|at| Some((at, word(&data, at)?))).collect();
+    let times_of_records = || stamps.iter().map(|stamp| stamp.1).filter(|&time| time > 0);
+    let before_first = times_of_records().min().unwrap_or(1) - 1;
+    let duration = times_of_records().max().unwrap_or(0) - before_first + 1;
 
     let mut header = recording[..start].to_vec();
     set_word(&mut header, DATA_SIZE, times * size as u64);
     out.write_all(&header)?;
     for turn in 0..times {
-        stamps.iter().for_each(|&(at, time)| set_word(&mut data, at, time + turn * duration));
+        // What was there before the recording has no time, and in later turns must not move to the very start.
+        let earliest = if turn == 0 { 0 } else { before_first };
+        stamps.iter().for_each(|&(at, time)| set_word(&mut data, at, time.max(earliest) + turn * duration));
         out.write_all(&data)?;
     }
     let count: u32 = header[FEATURES..FEATURES_END].iter().map(|byte| byte.count_ones()).sum();

@@ -13,8 +13,10 @@ mod flood;
 mod heap;
 mod job;
 mod languages;
+mod large;
 mod lengthen;
 mod page;
+mod recorder_cost;
 mod rows;
 mod scaling;
 mod sched;
@@ -35,7 +37,9 @@ use stopwatch::Cost;
 type Table = fn(&Arena, u32) -> Result<()>;
 
 /// The rows that print a table of their own.
-const TABLES: [(&str, Table); 9] = [
+const TABLES: [(&str, Table); 11] = [
+    (recorder_cost::NAME, recorder_cost::measure),
+    (recorder_cost::OF_MACHINE, recorder_cost::of_machine),
     (counting::NAME, counting::measure),
     (page::NAME, page::measure),
     (heap::NAME, heap::measure),
@@ -67,6 +71,8 @@ struct Outcome {
     ours: Cost,
     peer_name: String,
     peer: Cost,
+    /// Of reading the inputs once.
+    limit: Option<Cost>,
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -80,6 +86,7 @@ pub fn run(options: &Options) -> Result<()> {
             "memory",
             "peer",
             "memory",
+            "limit",
             "ratio",
             "floor",
             "goal",
@@ -126,12 +133,16 @@ pub fn run(options: &Options) -> Result<()> {
 fn race(row: &Row, arena: &Arena, runs: u32) -> Result<Outcome> {
     let contest = (row.prepare)(arena)?;
     let (names, mut jobs): (Vec<_>, Vec<_>) = contest.peers.into_iter().unzip();
+    if !row.inputs.is_empty() {
+        jobs.push(contest.ours.in_its_place(arena.job("cat").args(row.inputs)));
+    }
     jobs.insert(0, contest.ours);
     let mut costs = job::measure_in_turns(&jobs, runs)?;
     let ours = costs.remove(0);
+    let limit = costs.get(names.len()).copied();
     let fastest = names.into_iter().zip(costs).min_by_key(|(_, cost)| cost.time);
     let (peer_name, peer) = fastest.context("the row has no peer")?;
-    Ok(Outcome { ours, peer_name, peer })
+    Ok(Outcome { ours, peer_name, peer, limit })
 }
 
 impl Outcome {
@@ -156,6 +167,7 @@ impl Outcome {
             &memory(self.ours),
             &time(self.peer),
             &memory(self.peer),
+            &self.limit.map(time).unwrap_or_default(),
             &format!("{:.2}x", self.ratio()),
             &format!("{}x", row.floor),
             &format!("{}x", row.goal),
@@ -165,7 +177,7 @@ impl Outcome {
     }
 }
 
-fn print_line([name, figures @ .., verdict, peer]: [&str; 10]) {
+fn print_line([name, figures @ .., verdict, peer]: [&str; 11]) {
     let figures: String = figures.iter().map(|figure| format!("{figure:>10}")).collect();
     println!("{name:<17}{figures}  {verdict:<10}{peer}");
 }

@@ -9,7 +9,7 @@ use super::arena::Arena;
 use super::contest::Contest;
 use super::job::Job;
 use super::workloads::{self, deep, deep_compressed, deep_stream, forks};
-use super::{copied_stacks, coresight, firefox, fleet, sched};
+use super::{copied_stacks, coresight, firefox, fleet, large, sched};
 use crate::tools;
 
 pub struct Row {
@@ -18,41 +18,58 @@ pub struct Row {
     pub floor: f64,
     pub goal: f64,
     pub max_megabytes: Option<u64>,
+    /// The files that must be read. The time that `cat` needs for them is the row's limit.
+    pub inputs: &'static str,
     /// Makes the inputs, and checks that both sides give the same answer, which also warms the cache.
     pub prepare: fn(&Arena) -> Result<Contest>,
 }
 
 const fn row(name: &'static str, floor: f64, goal: f64, prepare: fn(&Arena) -> Result<Contest>) -> Row {
-    Row { name, floor, goal, max_megabytes: None, prepare }
+    Row { name, floor, goal, max_megabytes: None, inputs: "", prepare }
+}
+
+impl Row {
+    const fn reading(self, inputs: &'static str) -> Row {
+        Row { inputs, ..self }
+    }
 }
 
 pub const ALL: &[Row] = &[
-    row("deep-flat", 8.0, 20.0, |arena| table(arena, deep(arena)?, FLAT, ROUNDING)),
-    row("deep-zstd", 1.0, 8.0, |arena| table(arena, deep_compressed(arena)?, FLAT, ROUNDING)),
-    row("deep-pipe", 1.0, 8.0, |arena| piped_table(arena, deep_stream(arena)?)),
-    row("deep-children", 20.0, 100.0, |arena| table(arena, deep(arena)?, "-g none", FEW_OTHER_CALLERS)),
+    row("deep-flat", 12.0, 20.0, |arena| table(arena, deep(arena)?, FLAT, ROUNDING)).reading("deep.data"),
+    row("deep-flat-saved", 12.0, 20.0, |arena| saved_table(arena, deep(arena)?, FLAT, ROUNDING))
+        .reading("deep.data"),
+    row("deep-zstd", 5.0, 8.0, |arena| table(arena, deep_compressed(arena)?, FLAT, ROUNDING)),
+    row("deep-pipe", 10.0, 25.0, |arena| piped_table(arena, deep_stream(arena)?)),
+    row("deep-children", 50.0, 100.0, |arena| table(arena, deep(arena)?, CHILDREN, FEW_OTHER_CALLERS)),
     Row {
-        max_megabytes: Some(500),
-        ..row("deep-graph", 20.0, 100.0, |arena| table(arena, deep(arena)?, "", FEW_OTHER_CALLERS))
+        max_megabytes: Some(300),
+        ..row("deep-graph", 80.0, 150.0, |arena| table(arena, deep(arena)?, "", FEW_OTHER_CALLERS))
     },
-    row("deep-folded", 15.0, 50.0, |arena| folded(arena, deep(arena)?)),
-    row("deep-script", 5.0, 25.0, |arena| script(arena, deep(arena)?)),
-    row("forks", 15.0, 50.0, |arena| table(arena, forks(arena)?, "-g none", SOME_OTHER_CALLERS)),
-    row("dwarf-folded", 8.0, 25.0, copied_stacks::dwarf_folded),
-    row("dwarf-firefox", 1.5, 4.0, firefox::race),
-    row("inlines", 20.0, 50.0, copied_stacks::inlines),
-    row("sched-timehist", 5.0, 10.0, sched::timehist),
-    row("sched-latency", 5.0, 10.0, sched::latency),
-    row("coresight-script", 3.0, 6.0, coresight::script),
-    row("coresight-report", 3.0, 6.0, coresight::report),
-    row("synth", 2.5, 5.0, synth),
-    row("record-true", 10.0, 30.0, record_true),
+    row("deep-folded", 35.0, 60.0, |arena| folded(arena, deep(arena)?)),
+    row("deep-script", 18.0, 25.0, |arena| script(arena, deep(arena)?)),
+    row("forks", 20.0, 50.0, |arena| table(arena, forks(arena)?, CHILDREN, SOME_OTHER_CALLERS))
+        .reading("forks.data"),
+    row("forks-saved", 20.0, 50.0, |arena| saved_table(arena, forks(arena)?, CHILDREN, SOME_OTHER_CALLERS))
+        .reading("forks.data"),
+    row("build", 20.0, 50.0, build).reading("build.data"),
+    row("dwarf-folded", 18.0, 25.0, copied_stacks::dwarf_folded).reading("rustc.data"),
+    row("dwarf-firefox", 2.5, 4.0, firefox::race),
+    row("inlines", 50.0, 100.0, copied_stacks::inlines),
+    row("large-binary", 50.0, 100.0, copied_stacks::large_binary).reading("large large.data"),
+    row("large-recording", 1.0, 20.0, large_recording).reading("long.data"),
+    row("sched-timehist", 6.0, 10.0, sched::timehist),
+    row("sched-latency", 6.0, 10.0, sched::latency),
+    row("coresight-script", 5.0, 10.0, coresight::script),
+    row("coresight-report", 8.0, 20.0, coresight::report),
+    row("synth", 3.0, 5.0, synth),
+    row("record-true", 50.0, 150.0, record_true),
     row("merge", 0.8, 1.0, |arena| merge(arena, 1)),
     row("merge-parts", 0.8, 1.0, |arena| merge(arena, 3)),
-    row("merge-profiles", 10.0, 20.0, fleet::race),
+    row("merge-profiles", 40.0, 100.0, fleet::race),
 ];
 
 const FLAT: &str = "--no-children -g none";
+const CHILDREN: &str = "-g none";
 
 const EXACT: f64 = 0.0;
 /// Where perf has a row for each address and we have one for their function, the shares round differently.
@@ -62,11 +79,38 @@ const ROUNDING: f64 = 0.0005;
 const FEW_OTHER_CALLERS: f64 = 0.001;
 /// The same, for programs that have no frame pointers at all.
 const SOME_OTHER_CALLERS: f64 = 0.02;
+/// A linker merges functions whose code is the same, which then have several names.
+const SOME_OTHER_NAMES: f64 = 0.02;
 
 /// Each row must have exactly perf's samples. `tolerance` is for the shares of its callers.
 fn table(arena: &Arena, recording: &str, options: &str, tolerance: f64) -> Result<Contest> {
     let options = format!("report --stdio --no-inline -i {recording} {options}");
     checked_table(arena, |tool| tool.args(&options), tolerance)
+}
+
+/// Both sides get a copy of the kernel's symbols, so that the kernel need not print them.
+fn saved_table(arena: &Arena, recording: &str, options: &str, tolerance: f64) -> Result<Contest> {
+    arena.job("cat").arg("/proc/kallsyms").redirect("kallsyms").run()?;
+    table(arena, recording, &format!("{options} --kallsyms kallsyms"), tolerance)
+}
+
+/// The tools demangle Rust differently, and each may choose another of the names of a merged function. So samples
+/// must match exactly by command and binary, and nearly by function.
+fn build(arena: &Arena) -> Result<Contest> {
+    let options = format!("report --stdio --no-inline --no-demangle {CHILDREN} -i {}", large::build(arena)?);
+    let report = |tool: Job| tool.args(&options);
+    let (ours, right) = tables(arena, report)?;
+    Answer::of_binaries(&ours).expect(&Answer::of_binaries(&right), EXACT)?;
+    Answer::of_samples(&ours).expect(&Answer::of_samples(&right), SOME_OTHER_NAMES)?;
+    Answer::of_shares(&ours).expect(&Answer::of_shares(&right), SOME_OTHER_CALLERS)?;
+    Ok(Contest { ours: report(arena.perfpipe()), peers: arena.each_perf(report) })
+}
+
+fn large_recording(arena: &Arena) -> Result<Contest> {
+    let recording = large::recording(arena)?;
+    let host = large::little_memory(arena, recording)?;
+    let options = format!("report --stdio --no-inline -i {recording} {FLAT}");
+    checked_table(arena, |tool| tool.args(&options).inside(&host), ROUNDING)
 }
 
 /// Both sides read from a real pipe, which `cat` fills.
@@ -75,8 +119,13 @@ fn piped_table(arena: &Arena, stream: &str) -> Result<Contest> {
     checked_table(arena, |tool| arena.job("cat").arg(stream).pipe(report(tool)), ROUNDING)
 }
 
+/// Ours, and perf's.
+fn tables(arena: &Arena, report: impl Fn(Job) -> Job) -> Result<(String, String)> {
+    Ok((report(arena.perfpipe()).args("-n --full-names").read()?, report(arena.perf()).arg("-n").read()?))
+}
+
 fn checked_table(arena: &Arena, report: impl Fn(Job) -> Job, tolerance: f64) -> Result<Contest> {
-    let (ours, right) = (report(arena.perfpipe()).arg("-n").read()?, report(arena.perf()).arg("-n").read()?);
+    let (ours, right) = tables(arena, &report)?;
     Answer::of_samples(&ours).expect(&Answer::of_samples(&right), EXACT)?;
     Answer::of_shares(&ours).expect(&Answer::of_shares(&right), tolerance)?;
     Ok(Contest { ours: report(arena.perfpipe()), peers: arena.each_perf(report) })

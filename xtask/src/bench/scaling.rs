@@ -1,4 +1,4 @@
-//! The row `scaling`: what a second core gains, how much is serial, and what ten times the input costs.
+//! The row `scaling`: what a second core gains, and what many workers and ten times the input cost.
 
 use std::fs::{self, File};
 use std::process::{Command, Stdio};
@@ -15,6 +15,7 @@ use super::workloads::{deep, forks};
 pub const NAME: &str = "scaling";
 
 const TIMES: u64 = 10;
+const MANY_WORKERS: u32 = 64;
 const LONG: &str = "tenfold.data";
 /// Runs differ by about this much.
 const NOISE: f64 = 1.1;
@@ -39,10 +40,8 @@ const CASES: [(Workload, &[(&str, &str)]); 3] = [
 
 /// Prints the table, and fails if a time grows faster than the input.
 pub fn measure(arena: &Arena, runs: u32) -> Result<()> {
-    println!(
-        "\n{NAME:<15}{:>10}{:>10}{:>10}{:>10}{:>10}",
-        "2 cores", "serial", "heap", "10x time", "10x heap"
-    );
+    let titles = ["2 cores", "serial", "heap", "-j64 CPU", "-j64 heap", "10x time", "10x heap"];
+    println!("\n{NAME:<15}{}", titles.map(|title| format!("{title:>10}")).concat());
     let mut too_steep = Vec::new();
     for (workload, rows) in CASES {
         let short = workload(arena)?;
@@ -51,17 +50,22 @@ pub fn measure(arena: &Arena, runs: u32) -> Result<()> {
         long.sync_all()?;
         ensure!(arena.samples_in(LONG)? == TIMES * arena.samples_in(short)?, "{LONG} lacks samples");
         for (name, command) in rows {
-            let arguments = |input| format!("{command} --no-inline -q -i {input}");
+            let arguments = |input, workers| format!("{command} --no-inline -q -i {input} -j {workers}");
             // These runs also warm the page cache.
-            let ((serial, heap), (_, long_heap)) =
-                (watch(arena, &arguments(short))?, watch(arena, &arguments(LONG))?);
-            let jobs = [("0", short), ("0,1", short), ("0,1", LONG)].map(|(cores, input)| {
+            let (serial, heap) = watch(arena, &arguments(short, 2))?;
+            let (_, long_heap) = watch(arena, &arguments(LONG, 2))?;
+            let crowded_heap = watch(arena, &arguments(short, MANY_WORKERS))?.1 as f64 / heap as f64;
+            let setups = [("0", short, 1), ("0,1", short, 2), ("0,1", LONG, 2), ("0,1", short, MANY_WORKERS)];
+            let jobs = setups.map(|(cores, input, workers)| {
                 let taskset = arena.job("taskset").arg("-c").arg(cores);
-                taskset.arg(arena.perfpipe.display().to_string()).args(&arguments(input))
+                taskset.arg(arena.perfpipe.display().to_string()).args(&arguments(input, workers))
             });
-            let times = Vec::from_iter(measure_in_turns(&jobs, runs)?.iter().map(|cost| cost.time));
-            let [gain, growth] = [times[0], times[2]].map(|time| time.div_duration_f64(times[1]));
-            println!("{name:<15}{gain:>9.2}x{serial:>10}{heap:>7} MB{growth:>9.1}x{long_heap:>7} MB");
+            let costs = measure_in_turns(&jobs, runs)?;
+            let [gain, growth] = [costs[0], costs[2]].map(|cost| cost.time.div_duration_f64(costs[1].time));
+            let crowded_cpu = costs[3].cpu_time.div_duration_f64(costs[1].cpu_time);
+            println!(
+                "{name:<15}{gain:>9.2}x{serial:>10}{heap:>7} MB{crowded_cpu:>9.2}x{crowded_heap:>9.2}x{growth:>9.1}x{long_heap:>7} MB"
+            );
             too_steep.extend((growth > NOISE * TIMES as f64).then_some(*name));
         }
         fs::remove_file(arena.folder.join(LONG))?;

@@ -16,7 +16,7 @@ const MESSAGE_LAPS: u32 = 600;
 const LAYERS: usize = 24;
 const FUNCTIONS_PER_LAYER: usize = 160;
 /// As in `deep.h`.
-const ENTRY_POINTS: usize = 16;
+pub const ENTRY_POINTS: usize = 16;
 /// Out of 1,000 calls, how many go on to each of a function's callees. The rest end the stack. The
 /// skew gives a few hot paths and a long tail: about one distinct stack for every three samples.
 const CALLEE_SHARES: [u32; 3] = [844, 109, 24];
@@ -41,14 +41,14 @@ pub fn source(name: &str) -> String {
     workspace::root().join("xtask/workloads").join(name).display().to_string()
 }
 
-fn compiler(arena: &Arena) -> Job {
+pub fn compiler(arena: &Arena) -> Job {
     arena
         .job("cc")
         .args("-Wall -Wextra -Werror -O1 -g -pthread -fno-omit-frame-pointer -fno-optimize-sibling-calls")
 }
 
 /// The functions of `deep`: layers in which each function calls a few of the next layer's.
-fn call_graph_source(seed: u64) -> Result<String> {
+pub fn call_graph_source(seed: u64) -> Result<String> {
     let mut random = fastrand::Rng::with_seed(seed);
     let mut text = String::from("#include \"deep.h\"\n");
     for (layer, number) in
