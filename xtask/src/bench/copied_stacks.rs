@@ -4,7 +4,6 @@ use std::convert::identity;
 use std::fmt::Write;
 use std::fs;
 use std::path::PathBuf;
-use std::process::Command;
 
 use anyhow::{Result, ensure};
 
@@ -14,7 +13,7 @@ use super::contest::Contest;
 use super::job::Job;
 use super::large;
 use super::stacks::{FIELDS, Stacks};
-use super::workloads::{cached, deep};
+use super::workloads::{cached, deep, toolchain};
 use crate::process::{Run, is_root};
 use crate::{tools, workspace};
 
@@ -66,10 +65,10 @@ fn perf_record(arena: &Arena, output: &str) -> Job {
     arena.perf().args(options).args(if is_root() { "-m 2048" } else { "" }).output(output)
 }
 
-/// Writes `generic.rs`, and gives the compiler. That is not rustup's, which needs the real home folder.
+/// Writes `generic.rs`, and gives the compiler.
 pub fn prepare_rustc(arena: &Arena, types: u32) -> Result<String> {
     fs::write(arena.folder.join("generic.rs"), generic_source(arena.seed, arena.size(types))?)?;
-    Ok(format!("{}/bin/rustc", Command::new("rustc").args(["--print", "sysroot"]).read()?.trim()))
+    Ok(format!("{}/bin/rustc", toolchain()?))
 }
 
 /// The compiler, optimizing a generated program.

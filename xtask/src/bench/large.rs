@@ -1,7 +1,6 @@
 //! The workloads that are large or real: a build, a binary with much debug information, and a long recording.
 
 use std::fs::{self, File};
-use std::process::Command;
 use std::{env, io};
 
 use anyhow::{Context, Result, ensure};
@@ -10,7 +9,7 @@ use super::arena::Arena;
 use super::job::Job;
 use super::lengthen::write_repeated;
 use super::workloads::{self, ENTRY_POINTS, cached, compiler, source};
-use crate::process::{Run, is_root};
+use crate::process::is_root;
 use crate::workspace;
 
 const DEBUG_MEGABYTES: u32 = 520;
@@ -20,9 +19,7 @@ const MEMORY_LIMIT: &str = "1G";
 /// cargo building one of this project's programs from nothing, recorded with the default `-g`.
 pub fn build(arena: &Arena) -> Result<&'static str> {
     cached(arena, "build.data", |output| {
-        // Jobs have a home folder of their own, in which rustup finds nothing.
-        let toolchain = Command::new("rustc").args(["--print", "sysroot"]).read()?;
-        let toolchain = toolchain.trim();
+        let toolchain = workloads::toolchain()?;
         let in_home = || Some(env::home_dir()?.join(".cargo").into());
         let crates = env::var_os("CARGO_HOME").or_else(in_home).context("there is no home folder")?;
         let package = if arena.quick { "perfpipe-demangle" } else { "perfpipe-synth" };

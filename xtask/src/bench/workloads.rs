@@ -2,12 +2,13 @@
 
 use std::fmt::Write;
 use std::fs;
+use std::process::Command;
 
 use anyhow::{Result, ensure};
 
 use super::arena::Arena;
 use super::job::Job;
-use crate::process::is_root;
+use crate::process::{Run, is_root};
 use crate::tools::{self, UNSHARE};
 use crate::workspace;
 
@@ -39,6 +40,11 @@ pub fn cached(
 
 pub fn source(name: &str) -> String {
     workspace::root().join("xtask/workloads").join(name).display().to_string()
+}
+
+/// The folder of the Rust toolchain. Jobs have a home folder of their own, in which rustup would find nothing.
+pub fn toolchain() -> Result<String> {
+    Ok(Command::new("rustc").args(["--print", "sysroot"]).read()?.trim().to_owned())
 }
 
 pub fn compiler(arena: &Arena) -> Job {
