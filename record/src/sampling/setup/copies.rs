@@ -4,11 +4,10 @@
 //! every occurrence gets no copies in its own samples: a burst would fill the ring and cost counts. It gets a
 //! shadow, a second event with a ring of its own, whose losses cost only stacks.
 
-use perfpipe_common::abi::{AttrFlags, ReadFormat, SampleFormat, event_type};
-use perfpipe_common::event_names::{SOFTWARE_CPU_CLOCK, SOFTWARE_TASK_CLOCK};
+use perfpipe_common::abi::{AttrFlags, ReadFormat, SampleFormat};
 use perfpipe_common::{EventAttr, EventIndex};
 use perfpipe_events::values::USER_REGISTERS;
-use perfpipe_events::{EventSpec, Membership, Origin, Placement};
+use perfpipe_events::{Membership, Origin, Placement};
 
 use super::Setup;
 use super::attrs::COMMON_FIELDS;
@@ -56,7 +55,7 @@ impl Setup<'_> {
     fn has_shadow(&self, index: usize) -> bool {
         let (spec, pace) = (&self.selection.specs[index], self.paces[index]);
         let is_counted_by_kernel =
-            spec.is_tracepoint_or_probe() || (spec.counter.origin == Origin::Software && !is_clock(spec));
+            spec.is_tracepoint_or_probe() || (spec.counter.origin == Origin::Software && !spec.is_clock());
         is_counted_by_kernel
             && (pace.value, pace.is_frequency) == (1, false)
             && self.request.unwinds(spec)
@@ -108,21 +107,16 @@ impl Setup<'_> {
     /// The most samples a second to expect on one CPU.
     fn rate_of(&self, index: usize) -> u64 {
         let (spec, pace) = (&self.selection.specs[index], self.paces[index]);
-        let is_steady = is_clock(spec) || matches!(spec.counter.origin, Origin::Core | Origin::Device);
+        let is_steady = spec.is_clock() || matches!(spec.counter.origin, Origin::Core | Origin::Device);
         match (is_steady, pace.is_frequency) {
             (true, true) => pace.value,
-            (true, false) if is_clock(spec) => NANOSECONDS_PER_SECOND / pace.value,
+            (true, false) if spec.is_clock() => NANOSECONDS_PER_SECOND / pace.value,
             (true, false) => CYCLES_PER_SECOND / pace.value,
             // The kernel starts with a period of 1, and takes some milliseconds to find the right one.
             (false, true) => BURST_RATE,
             (false, false) => BURST_RATE / pace.value,
         }
     }
-}
-
-fn is_clock(spec: &EventSpec) -> bool {
-    spec.counter.kind == event_type::SOFTWARE
-        && [SOFTWARE_CPU_CLOCK, SOFTWARE_TASK_CLOCK].contains(&spec.counter.configs[0])
 }
 
 fn copy_stack(attr: &mut EventAttr, ring: usize, rate: u64) {
