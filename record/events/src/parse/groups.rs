@@ -2,6 +2,7 @@
 
 use perfpipe_common::{Cpu, EventIndex};
 
+use super::next_mention;
 use crate::catalog::Catalog;
 use crate::spec::{EventSpec, Membership, Mention, Origin};
 
@@ -72,8 +73,7 @@ pub fn lead_with_slots(catalog: &Catalog, specs: Vec<EventSpec>) -> Vec<EventSpe
     } else if let Some(share) = strays.first() {
         let text =
             if share.base_name.contains('/') { format!("{}/slots/", pmu.name) } else { "slots".to_owned() };
-        let mention =
-            Mention { number: specs.iter().map(|spec| spec.mention.number + 1).max().unwrap_or(0), text };
+        let mention = Mention { number: next_mention(&specs), text };
         let mut slots = EventSpec {
             base_name: mention.text.clone(),
             mention,
