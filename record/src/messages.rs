@@ -47,6 +47,11 @@ fn say(text: impl Display) {
     _ = io::stderr().write_all(format!("perfpipe record: {text}\n").as_bytes());
 }
 
+/// With commas between them, as `-p` and `-t` take them.
+pub fn id_list(ids: &[impl ToString]) -> String {
+    Vec::from_iter(ids.iter().map(ToString::to_string)).join(",")
+}
+
 /// A number of bytes, in the unit that suits it.
 pub fn size(bytes: u64) -> String {
     if bytes < 1 << 20 {

@@ -17,6 +17,7 @@ use super::plan::{Comparison, Form, Output, Plan, Style};
 use super::rows::EventArgs;
 use crate::cli::target::TargetArgs;
 use crate::control::Channel;
+use crate::messages::id_list;
 use crate::schedule::Schedule;
 
 const EXAMPLES: &str = "\
@@ -237,12 +238,9 @@ impl Cli {
 }
 
 fn subject(target: Option<&Target>, command: &[OsString]) -> String {
-    fn list(ids: &[impl ToString]) -> String {
-        Vec::from_iter(ids.iter().map(ToString::to_string)).join(",")
-    }
     match target {
-        Some(Target::Processes(pids)) => format!("process id '{}'", list(pids)),
-        Some(Target::Threads(tids)) => format!("thread id '{}'", list(tids)),
+        Some(Target::Processes(pids)) => format!("process id '{}'", id_list(pids)),
+        Some(Target::Threads(tids)) => format!("thread id '{}'", id_list(tids)),
         Some(Target::User(uid)) => format!("user '{uid}'"),
         Some(Target::Cpus(Some(cpus))) => format!("'CPU(s) {}'", format_cpu_list(cpus)),
         Some(Target::Cpus(None)) => "'system wide'".to_owned(),

@@ -11,6 +11,7 @@ use super::lines::value_of;
 use super::plan::Plan;
 use super::rows::Derived;
 use super::sheet::{Cell, Sheet};
+use crate::messages::id_list;
 
 /// A processor that counts only stalls tells nothing of the other cycles. Fewer percent of those are usual.
 const NOTABLE: f64 = 20.0;
@@ -55,12 +56,9 @@ pub fn of(plan: &Plan, sheet: &Sheet, catalog: &Catalog) -> Option<String> {
 }
 
 fn target(plan: &Plan) -> String {
-    fn list(ids: &[impl ToString]) -> String {
-        Vec::from_iter(ids.iter().map(ToString::to_string)).join(",")
-    }
     let flag = match &plan.target {
-        Some(Target::Processes(pids)) => format!(" -p {}", list(pids)),
-        Some(Target::Threads(tids)) => format!(" -t {}", list(tids)),
+        Some(Target::Processes(pids)) => format!(" -p {}", id_list(pids)),
+        Some(Target::Threads(tids)) => format!(" -t {}", id_list(tids)),
         Some(Target::User(uid)) => format!(" -u {uid}"),
         Some(Target::Cpus(Some(cpus))) => format!(" -C {}", format_cpu_list(cpus)),
         Some(Target::Cpus(None)) => " -a".to_owned(),
