@@ -187,10 +187,9 @@ impl<'a> Counters<'a> {
             }
             let place =
                 self.places.of(if thread.is_none() && self.uncore.is_some() { ANY_CPU } else { cpu }, thread);
-            cells.resize(
-                cells.len().max(place + 1),
-                vec![Cell::default(); if place < cells.len() { 0 } else { rows.all.len() }],
-            );
+            if place >= cells.len() {
+                cells.resize(place + 1, vec![Cell::default(); rows.all.len()]);
+            }
             let cell = &mut cells[place][rows.row_of_spec[event.0 as usize]];
             (cell.enabled, cell.running, cell.counters) =
                 (cell.enabled + enabled, cell.running + running, cell.counters + 1);
