@@ -85,7 +85,7 @@ const SOME_OTHER_NAMES: f64 = 0.02;
 /// Each row must have exactly perf's samples. `tolerance` is for the shares of its callers.
 fn table(arena: &Arena, recording: &str, options: &str, tolerance: f64) -> Result<Contest> {
     let options = format!("report --stdio --no-inline -i {recording} {options}");
-    checked_table(arena, |tool| tool.args(&options), tolerance)
+    checked_table(arena, |tool| tool.args(&options), EXACT, tolerance)
 }
 
 /// Both sides get a copy of the kernel's symbols, so that the kernel need not print them.
@@ -94,40 +94,32 @@ fn saved_table(arena: &Arena, recording: &str, options: &str, tolerance: f64) ->
     table(arena, recording, &format!("{options} --kallsyms kallsyms"), tolerance)
 }
 
-/// The tools demangle Rust differently, and each may choose another of the names of a merged function. So samples
-/// must match exactly by command and binary, and nearly by function.
+/// The tools demangle Rust differently, and each may choose another of the names of a merged function.
 fn build(arena: &Arena) -> Result<Contest> {
     let options = format!("report --stdio --no-inline --no-demangle {CHILDREN} -i {}", large::build(arena)?);
-    let report = |tool: Job| tool.args(&options);
-    let (ours, right) = tables(arena, report)?;
-    Answer::of_binaries(&ours).expect(&Answer::of_binaries(&right), EXACT)?;
-    Answer::of_samples(&ours).expect(&Answer::of_samples(&right), SOME_OTHER_NAMES)?;
-    Answer::of_shares(&ours).expect(&Answer::of_shares(&right), SOME_OTHER_CALLERS)?;
-    Ok(Contest { ours: report(arena.perfpipe()), peers: arena.each_perf(report) })
+    checked_table(arena, |tool| tool.args(&options), SOME_OTHER_NAMES, SOME_OTHER_CALLERS)
 }
 
 fn large_recording(arena: &Arena) -> Result<Contest> {
     let recording = large::recording(arena)?;
     let host = large::little_memory(arena, recording)?;
     let options = format!("report --stdio --no-inline -i {recording} {FLAT}");
-    checked_table(arena, |tool| tool.args(&options).inside(&host), ROUNDING)
+    checked_table(arena, |tool| tool.args(&options).inside(&host), EXACT, ROUNDING)
 }
 
 /// Both sides read from a real pipe, which `cat` fills.
 fn piped_table(arena: &Arena, stream: &str) -> Result<Contest> {
     let report = |tool: Job| tool.args("report --stdio --no-inline -i -").args(FLAT);
-    checked_table(arena, |tool| arena.job("cat").arg(stream).pipe(report(tool)), ROUNDING)
+    checked_table(arena, |tool| arena.job("cat").arg(stream).pipe(report(tool)), EXACT, ROUNDING)
 }
 
-/// Ours, and perf's.
-fn tables(arena: &Arena, report: impl Fn(Job) -> Job) -> Result<(String, String)> {
-    Ok((report(arena.perfpipe()).args("-n --full-names").read()?, report(arena.perf()).arg("-n").read()?))
-}
-
-fn checked_table(arena: &Arena, report: impl Fn(Job) -> Job, tolerance: f64) -> Result<Contest> {
-    let (ours, right) = tables(arena, &report)?;
-    Answer::of_samples(&ours).expect(&Answer::of_samples(&right), EXACT)?;
-    Answer::of_shares(&ours).expect(&Answer::of_shares(&right), tolerance)?;
+/// Samples must match exactly by command and binary. The tolerances are for those of functions, and for shares.
+fn checked_table(arena: &Arena, report: impl Fn(Job) -> Job, names: f64, shares: f64) -> Result<Contest> {
+    let ours = report(arena.perfpipe()).args("-n --full-names").read()?;
+    let right = report(arena.perf()).arg("-n").read()?;
+    Answer::of_binaries(&ours).expect(&Answer::of_binaries(&right), EXACT)?;
+    Answer::of_samples(&ours).expect(&Answer::of_samples(&right), names)?;
+    Answer::of_shares(&ours).expect(&Answer::of_shares(&right), shares)?;
     Ok(Contest { ours: report(arena.perfpipe()), peers: arena.each_perf(report) })
 }
 
