@@ -21,3 +21,12 @@ impl fmt::Display for LacksTestData {
 }
 
 impl std::error::Error for LacksTestData {}
+
+/// Of a row that reaches its floor or not, and its goal or not.
+pub fn verdict(reaches: [bool; 2]) -> &'static str {
+    match reaches {
+        [false, _] => "BELOW THE FLOOR",
+        [true, false] => "floor",
+        [true, true] => "goal",
+    }
+}

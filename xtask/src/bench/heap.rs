@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, ensure};
 
 use super::arena::Arena;
+use super::contest::verdict;
 use super::job;
 use super::workloads::cached;
 use crate::tools::{self, Tool};
@@ -37,11 +38,7 @@ pub fn measure(arena: &Arena, runs: u32) -> Result<()> {
     let [ours, peer] = [1, 2].map(|side| 100.0 * (costs[side].time.div_duration_f64(costs[0].time) - 1.0));
 
     let reaches_floor = error <= MOST_ERROR && ours <= peer * SHARE_OF_THE_PEERS_COST;
-    let verdict = match (reaches_floor, ours < SLOWDOWN_GOAL) {
-        (false, _) => "BELOW THE FLOOR",
-        (true, false) => "floor",
-        (true, true) => "goal",
-    };
+    let verdict = verdict([reaches_floor, ours < SLOWDOWN_GOAL]);
     println!("\n{NAME:<8}{:>10}{:>10}{:>12}  verdict", "error", "slowdown", "heaptrack's");
     println!("{:<8}{error:>9.2}%{ours:>9.1}%{peer:>11.0}%  {verdict}", "");
     ensure!(reaches_floor || arena.quick, "it is too slow, or its bytes are wrong");

@@ -4,8 +4,11 @@ use anyhow::{Result, ensure};
 use perfpipe_tests::{Known, Verdict};
 
 use super::arena::Arena;
+use super::contest::verdict;
 use super::job::Job;
+use super::shipped::WITHOUT_PRIVILEGES;
 use super::workloads;
+use crate::process::is_root;
 use crate::runtimes::{self, Matrix};
 use crate::tools;
 
@@ -30,22 +33,13 @@ pub fn measure(arena: &Arena, runs: u32) -> Result<()> {
         let name = names.clone().find(|name| name.contains('-')).or_else(|| names.next()).unwrap_or_default();
         reaches_floor &= judge(arena, known, &name, arena.perfpipe())?;
     }
-    if rustix::process::geteuid().is_root() {
-        let as_user =
-            arena.perfpipe().within(arena.job("setpriv").args("--bounding-set=-all --inh-caps=-all"));
+    if is_root() {
+        let as_user = arena.perfpipe().within(arena.job("setpriv").args(WITHOUT_PRIVILEGES));
         reaches_floor &= judge(arena, &all[0], "python3, user", as_user)?;
     }
     reaches_floor &= slowdown(arena, runs)?;
     ensure!(reaches_floor || arena.quick, "a figure is below its floor");
     Ok(())
-}
-
-fn verdict(reaches: [bool; 2]) -> &'static str {
-    match reaches {
-        [false, _] => "BELOW THE FLOOR",
-        [true, false] => "floor",
-        [true, true] => "goal",
-    }
 }
 
 fn judge(arena: &Arena, known: &Known, name: &str, perfpipe: Job) -> Result<bool> {

@@ -37,7 +37,7 @@ const PROGRAMS: [Tool; 6] = [
     Tool { program: "setpriv", package: "util-linux" },
 ];
 /// With no capabilities, root has the rights and the limits of any user, and can still reach its own files.
-const WITHOUT_PRIVILEGES: &str = "--bounding-set=-all --inh-caps=-all";
+pub const WITHOUT_PRIVILEGES: &str = "--bounding-set=-all --inh-caps=-all";
 
 /// Shares and slowdowns are in percent. A program's own time varies too much to judge by; the row `slowdown` does.
 struct Figures {

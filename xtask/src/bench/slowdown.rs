@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::arena::Arena;
+use super::contest::verdict;
 use super::job::Job;
 use super::workloads::{self, cached};
 
@@ -44,13 +45,7 @@ pub fn measure(arena: &Arena, runs: u32) -> Result<()> {
             }
         }
         let [_, perf, frame_pointers, ours] = least.map(|percent| percent - least[0]);
-        let verdict = if ours > perf {
-            "BELOW THE FLOOR"
-        } else if ours > frame_pointers + POINTS_ABOVE_FRAME_POINTERS {
-            "floor"
-        } else {
-            "goal"
-        };
+        let verdict = verdict([ours <= perf, ours <= frame_pointers + POINTS_ABOVE_FRAME_POINTERS]);
         reaches_floor &= ours <= perf;
         let size = format!("{kilobytes} KB of stack");
         println!("{size:<15}{ours:>9.1}%{frame_pointers:>9.1}%{perf:>9.1}%  {verdict}");
