@@ -7,6 +7,7 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 
 use crate::process::Run;
+use crate::runtimes::has_conda_forge;
 use crate::tools::{self, ARM_COMPILER, Tool};
 use crate::workspace;
 
@@ -46,10 +47,7 @@ fn cargo_for_target() -> Result<Command> {
     if Path::new(library.trim()).exists() || Command::new("rustup").args(["target", "add", TARGET]).works() {
         return Ok(workspace::cargo(""));
     }
-    ensure!(
-        Command::new("micromamba").arg("--version").works(),
-        "install Rust's standard library for {TARGET}, and try again"
-    );
+    ensure!(has_conda_forge(), "install Rust's standard library for {TARGET}, and try again");
     let programs = fetch_oldest_rust()?.join("bin");
     let mut cargo = Command::new(programs.join("cargo"));
     cargo.current_dir(workspace::root()).env("RUSTC", programs.join("rustc"));
