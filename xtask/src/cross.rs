@@ -6,8 +6,8 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
+use crate::conda;
 use crate::process::Run;
-use crate::runtimes::has_conda_forge;
 use crate::tools::{self, ARM_COMPILER, Tool};
 use crate::workspace;
 
@@ -47,7 +47,7 @@ fn cargo_for_target() -> Result<Command> {
     if Path::new(library.trim()).exists() || Command::new("rustup").args(["target", "add", TARGET]).works() {
         return Ok(workspace::cargo(""));
     }
-    ensure!(has_conda_forge(), "install Rust's standard library for {TARGET}, and try again");
+    ensure!(conda::is_there(), "install Rust's standard library for {TARGET}, and try again");
     let programs = fetch_oldest_rust()?.join("bin");
     let mut cargo = Command::new(programs.join("cargo"));
     cargo.current_dir(workspace::root()).env("RUSTC", programs.join("rustc"));
@@ -59,17 +59,7 @@ fn fetch_oldest_rust() -> Result<PathBuf> {
     const VERSION: &str = env!("CARGO_PKG_RUST_VERSION");
     let root = workspace::output_folder("tools")?.join(format!("rust-{VERSION}"));
     if !root.join("lib/rustlib").join(TARGET).exists() {
-        Command::new("micromamba")
-            .args([
-                "create",
-                "--yes",
-                "--quiet",
-                "--override-channels",
-                "--channel",
-                "conda-forge",
-                "--prefix",
-            ])
-            .arg(&root)
+        conda::install_into(&root)
             .args([format!("rust={VERSION}"), format!("rust-std-{TARGET}={VERSION}")])
             .run()?;
     }

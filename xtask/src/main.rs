@@ -3,6 +3,7 @@
 mod bench;
 mod check;
 mod circles;
+mod conda;
 mod cross;
 mod dist;
 mod fuzz;

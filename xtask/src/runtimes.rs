@@ -1,13 +1,12 @@
 //! Installs the builds of Python, Java, node and .NET that the tests and the benchmark profile.
 
 use std::path::PathBuf;
-use std::process::Command;
 
 use anyhow::Result;
 
 use crate::process::Run;
 use crate::tools::{NODE, PYTHON, Tool};
-use crate::workspace;
+use crate::{conda, workspace};
 
 const JDK: Tool = Tool { program: "javac", package: "default-jdk-headless" };
 pub const PACKAGES: [Tool; 3] = [PYTHON, JDK, NODE];
@@ -38,12 +37,8 @@ pub enum Matrix {
 /// The program of each. [`PACKAGES`] must be installed. Without micromamba, there are only the system's.
 pub fn prepare(matrix: Matrix) -> Result<Vec<PathBuf>> {
     let others = OTHERS.into_iter().filter(|_| matrix == Matrix::Whole);
-    let packages = others.chain(USUAL).filter(|_| has_conda_forge()).map(from_conda_forge);
+    let packages = others.chain(USUAL).filter(|_| conda::is_there()).map(from_conda_forge);
     OF_THE_SYSTEM.into_iter().map(|path| Ok(path.into())).chain(packages).collect()
-}
-
-pub fn has_conda_forge() -> bool {
-    Command::new("micromamba").arg("--version").works()
 }
 
 /// Gives the package's main program.
@@ -57,12 +52,7 @@ pub fn from_conda_forge(package: &str) -> Result<PathBuf> {
         _ => "bin/python3",
     });
     if !program.exists() {
-        let mut create = Command::new("micromamba");
-        create
-            .args(["create", "--quiet", "--yes", "--channel", "conda-forge", "--prefix"])
-            .arg(&folder)
-            .arg(package)
-            .read()?;
+        conda::install_into(&folder).arg(package).read()?;
     }
     Ok(program)
 }

@@ -238,9 +238,7 @@ pub fn samply(build: Build) -> Result<PathBuf> {
     let (fetched, compiled) = (tools.join("samply"), tools.join(folder));
     let find =
         || [&fetched, &compiled].map(|root| root.join("bin/samply")).into_iter().find(|path| path.exists());
-    let mut fetch = Command::new("micromamba");
-    fetch.args(["create", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"]);
-    if find().is_none() && !fetch.arg(&fetched).arg(format!("samply={VERSION}")).works() {
+    if find().is_none() && !crate::conda::install_into(&fetched).arg(format!("samply={VERSION}")).works() {
         workspace::cargo(&format!("install --locked {options} samply@{VERSION} --root"))
             .arg(&compiled)
             .env("CARGO_PROFILE_DEV_DEBUG", "0")

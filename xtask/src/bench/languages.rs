@@ -24,7 +24,7 @@ const SLOWDOWN_GOAL: f64 = 3.0;
 
 pub fn measure(arena: &Arena, runs: u32) -> Result<()> {
     tools::install(&runtimes::PACKAGES)?;
-    ensure!(runtimes::has_conda_forge(), "this row needs micromamba");
+    ensure!(crate::conda::is_there(), "this row needs micromamba");
     println!("\n{NAME:<15}{:>12}{:>12}{:>12}  verdict", "with frames", "impossible", "share error");
     let mut reaches_floor = true;
     let all = Vec::from_iter(runtimes::prepare(Matrix::Usual)?.into_iter().filter_map(Known::of));
