@@ -1,15 +1,14 @@
 //! Runs synth and merge beside the capture, to describe what was there before the events started.
 
-use std::fmt::Display;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use crossbeam::channel::Sender;
 use perfpipe_common::abi::{AttrFlags, RecordType};
 use perfpipe_common::records::{SampleId, Trailer, encode_record};
 use perfpipe_common::{
@@ -21,6 +20,7 @@ use perfpipe_system::siblings;
 use rustix::io::{FdFlags, fcntl_setfd};
 
 use crate::cache::{Inbox, Request};
+use crate::messages::id_list;
 use crate::output::Sink;
 use crate::plan::Plan;
 use crate::stage::{Stage, scratch_file};
@@ -152,14 +152,11 @@ impl Describer {
 }
 
 fn synth_args(tasks: Option<&Target>, with_kernel: bool) -> Option<Vec<String>> {
-    fn list(ids: &[impl Display]) -> String {
-        ids.iter().map(ToString::to_string).collect::<Vec<_>>().join(",")
-    }
     let mut args = match tasks {
         // The kernel itself reports the exec, the name and the maps of a command.
         None | Some(Target::Launched(_)) => with_kernel.then(|| vec!["--kernel-only".to_owned()])?,
-        Some(Target::Processes(pids)) => vec!["-p".to_owned(), list(pids)],
-        Some(Target::Threads(tids)) => vec!["-t".to_owned(), list(tids)],
+        Some(Target::Processes(pids)) => vec!["-p".to_owned(), id_list(pids)],
+        Some(Target::Threads(tids)) => vec!["-t".to_owned(), id_list(tids)],
         Some(Target::User(uid)) => vec!["-u".to_owned(), uid.to_string()],
         Some(Target::Cpus(_)) => vec!["-a".to_owned()],
     };

@@ -1,8 +1,8 @@
 //! Reads the command line of each program that is started, or that runs already.
 
 use std::fs;
+use std::sync::mpsc::Sender;
 
-use crossbeam::channel::Sender;
 use foldhash::HashMap;
 use perfpipe_common::records::{Comm, CommandLine};
 use perfpipe_common::{Encoder, Pid, Timestamp};

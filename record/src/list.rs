@@ -20,7 +20,7 @@ use serde_json::Value;
 #[derive(Debug, Parser)]
 #[command(name = "perfpipe-record", bin_name = "perfpipe list")]
 pub struct Cli {
-    /// A kind (hw, sw, cache, pmu, tracepoint, probe, metric, metricgroup), a part of a name, or a pattern such as 'sched:*'
+    /// A kind (hw, sw, cache, pmu, tracepoint, probe, raw, breakpoint, metric, metricgroup), a part of a name, or a pattern such as 'sched:*'
     filter: Vec<String>,
     /// Print the names only
     #[arg(long, alias = "raw")]

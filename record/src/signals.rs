@@ -1,10 +1,10 @@
 //! The signals that end a recording, and how this process ends afterwards.
 
 use std::process::ExitCode;
+use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 use std::{io, mem, ptr, thread};
 
-use crossbeam::channel::Sender;
 use libc::{SIGHUP, SIGINT, SIGTERM, SIGUSR2, c_int};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;

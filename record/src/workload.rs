@@ -6,11 +6,11 @@ use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::sync::mpsc::Sender;
 use std::time::Instant;
 use std::{mem, ptr, thread};
 
 use anyhow::{Context, Result, anyhow};
-use crossbeam::channel::Sender;
 use perfpipe_common::Pid;
 use perfpipe_common::text::printable;
 use rustix::io::retry_on_intr;

@@ -124,7 +124,7 @@ impl BinaryCache<'_> {
 
 fn examine(mapping: &Mapping<'_>, task: BorrowedFd<'_>, identifies: bool) -> Option<Binary> {
     let read = |file: File| {
-        let id = BuildId::of_elf(&file);
+        let id = BuildId::of_elf(&file).filter(|id| !id.is_blank());
         let content = (identifies && id.is_none() && BuildId::is_elf(&file)).then(|| BuildId::of_file(&file));
         Binary { id, content: content.flatten(), is_foreign: false }
     };

@@ -64,6 +64,13 @@ pub fn file_name(path: &[u8]) -> &'static str {
     }
 }
 
+/// Package managers replace their files by renaming, so a second name keeps the old content.
+pub fn is_of_package_manager(path: &[u8]) -> bool {
+    const FOLDERS: [&str; 7] =
+        ["/usr/lib", "/usr/bin/", "/usr/sbin/", "/lib", "/bin/", "/sbin/", "/nix/store/"];
+    FOLDERS.iter().any(|folder| path.starts_with(folder.as_bytes()))
+}
+
 /// The path that a mapped file had, without the kernel's mark that it is gone.
 pub fn without_deleted(path: &[u8]) -> &[u8] {
     path.strip_suffix(b" (deleted)").unwrap_or(path)

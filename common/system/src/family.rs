@@ -1,10 +1,14 @@
 //! Finds the processes that others have started.
 
 use std::collections::{BTreeSet, HashMap};
-use std::fs;
 use std::path::Path;
+use std::str::FromStr;
+use std::{fs, vec};
 
 use perfpipe_common::Pid;
+
+/// For [`statistics`].
+pub const PARENT_FIELD: usize = 4;
 
 /// The children of `roots`, their children and so on, but not this process or its own. `proc` is usually `/proc`.
 /// A process that ends meanwhile can hide its siblings, so a caller that must have them all asks again.
@@ -33,13 +37,21 @@ fn listed_children(proc: &Path, pid: Pid) -> Vec<Pid> {
     lists.split_whitespace().flat_map(str::parse).map(Pid).collect()
 }
 
+/// The fields of a task's `stat` from the `first` on, as `proc(5)` numbers them. It must be the third or later.
+pub fn statistics<N: FromStr>(path: impl AsRef<Path>, first: usize) -> Option<vec::IntoIter<N>> {
+    let stat = fs::read(path).ok()?;
+    // The name may hold any byte, parentheses included, but no later field does.
+    let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
+    Some(
+        Vec::from_iter(after_name.split_whitespace().skip(first - 3).map_while(|it| it.parse().ok()))
+            .into_iter(),
+    )
+}
+
 fn children_by_parent(proc: &Path) -> HashMap<Pid, Vec<Pid>> {
     let parent_and_child = |entry: fs::DirEntry| {
         let child = Pid(entry.file_name().to_str()?.parse().ok()?);
-        let stat = fs::read(entry.path().join("stat")).ok()?;
-        // The name may hold any byte, parentheses included, but no later field does.
-        let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
-        Some((Pid(after_name.split_whitespace().nth(1)?.parse().ok()?), child))
+        Some((Pid(statistics(entry.path().join("stat"), PARENT_FIELD)?.next()?), child))
     };
     let mut children: HashMap<Pid, Vec<Pid>> = HashMap::new();
     for (parent, child) in fs::read_dir(proc).into_iter().flatten().flatten().filter_map(parent_and_child) {

@@ -88,6 +88,7 @@ fn is_planted(path: &Path) -> bool {
         && fs::metadata(folder_of(path)).is_ok_and(|folder| folder.mode() & shared != 0)
 }
 
-pub(crate) fn folder_of(path: &Path) -> &Path {
+/// The folder that a path lies in, which is `.` for a bare name.
+pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }

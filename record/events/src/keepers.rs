@@ -5,10 +5,10 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, channel, sync_channel};
 use std::thread::{self, JoinHandle};
 use std::{io, mem};
 
-use crossbeam::channel::{Receiver, Sender, bounded, unbounded};
 use perfpipe_common::{Cpu, EventId, EventIndex, Tid};
 
 use crate::kernel::Handle;
@@ -119,7 +119,7 @@ impl<H: Handle> Instances<H> {
 
     /// Returns once the order has reached every instance, even if it failed for some.
     pub fn carry_out(&self, order: &Order) -> Answer {
-        let (answer, answers) = unbounded();
+        let (answer, answers) = channel();
         for keeper in &self.keepers {
             _ = keeper.orders.send((order.clone(), answer.clone()));
         }
@@ -141,7 +141,7 @@ impl<H> Drop for Instances<H> {
 impl Keeper {
     /// Returns once the thread has copies of the batch, or has failed, and has dropped its share of `batch`.
     fn start<H: Handle>(batch: Arc<Vec<Instance<H>>>) -> Option<Keeper> {
-        let ((orders, queue), (ready, is_ready)) = (unbounded(), bounded(1));
+        let ((orders, queue), (ready, is_ready)) = (channel(), sync_channel(1));
         let keep = move || {
             let copies = copy_to_own_table(&batch);
             drop(batch);

@@ -446,6 +446,9 @@ EXPORTED void *realloc(void *old, size_t size) {
 // A thread's storage is taken out of its stack, and sampling needs some more.
 EXPORTED int pthread_attr_setstacksize(void *attributes, size_t size) {
   int (*set)(void *, size_t) = dlsym ? dlsym(RTLD_NEXT, "pthread_attr_setstacksize") : NULL;
-  int error = set ? set(attributes, size) : 0;
-  return error || !set ? error : set(attributes, size + 4 * PAGE);
+  if (set) return set(attributes, size) ?: set(attributes, size + 4 * PAGE);
+  // Only a glibc before 2.34 lacks dlsym. It has the size after three ints, the guard's size and the address.
+  struct { int settings[3]; size_t guard; void *address; size_t size; } *old = attributes;
+  old->size = size + 4 * PAGE;
+  return 0;
 }

@@ -2,8 +2,10 @@
 
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
+use std::path::PathBuf;
 
 use perfpipe_common::Pid;
+use perfpipe_system::family;
 use rustix::fs::{Mode, OFlags};
 
 /// The way from here to a path as the process sees it.
@@ -21,9 +23,12 @@ pub fn open(pid: Pid, name: &str) -> Option<File> {
 
 /// A field of its `stat`, as `proc(5)` numbers them, from the third on.
 pub fn statistic(pid: Pid, field: usize) -> Option<u64> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
-    after_name.split_whitespace().nth(field - 3)?.parse().ok()
+    family::statistics(format!("/proc/{pid}/stat"), field)?.next()
+}
+
+/// The path of the program that it runs.
+pub fn program(pid: Pid) -> Option<PathBuf> {
+    fs::read_link(format!("/proc/{pid}/exe")).ok()
 }
 
 /// The id by which it knows itself, which differs in a container.

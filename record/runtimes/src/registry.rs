@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use foldhash::{HashMap, HashSet};
 use perfpipe_common::records::{Language, Mmap};
 use perfpipe_common::{Encoder, Pid, Timestamp};
+use perfpipe_system::family::PARENT_FIELD;
 
 use crate::binary::Binary;
 use crate::memory::Pointer;
@@ -21,7 +22,6 @@ const RECOGNISERS: [Recogniser; 4] =
 const MOST_FILES: usize = 1 << 16;
 /// In place of the time of a map, for a forked child. It is earlier than any exec.
 const INHERITED: Timestamp = Timestamp(1);
-const PARENT_FIELD: usize = 4;
 
 /// A runtime's binary.
 pub(crate) struct Build {
@@ -103,8 +103,11 @@ impl Runtimes {
     pub fn notice_end(&self, pid: Pid, time: Timestamp) {
         let mut processes = lock(&self.processes);
         if processes.get(&pid).is_some_and(|loaded| loaded.since <= time) {
-            processes.remove(&pid).inspect(|loaded| loaded.build.runtime.leave(pid));
+            let ended = processes.remove(&pid);
             self.version.fetch_add(1, Ordering::Relaxed);
+            // Leaving may wait for the process, and the readers of rings need this lock.
+            drop(processes);
+            ended.inspect(|loaded| loaded.build.runtime.leave(pid));
         }
     }
 
@@ -121,7 +124,8 @@ impl Runtimes {
 
     /// Leaves the processes that run on as they were found.
     pub fn finish(&self) {
-        lock(&self.processes).drain().for_each(|(pid, loaded)| loaded.build.runtime.leave(pid));
+        let all = take(&mut *lock(&self.processes));
+        all.into_iter().for_each(|(pid, loaded)| loaded.build.runtime.leave(pid));
     }
 
     pub(crate) fn version(&self) -> u64 {
@@ -135,7 +139,10 @@ impl Runtimes {
     /// A child can be sampled before the record of its fork has come.
     pub(crate) fn of_newcomer(&self, pid: Pid) -> Option<Arc<Loaded>> {
         self.of(pid).or_else(|| {
-            self.notice_fork(Pid(process::statistic(pid, PARENT_FIELD)? as i32), pid);
+            let parent = Pid(process::statistic(pid, PARENT_FIELD)? as i32);
+            // After an exec it has nothing of its parent's.
+            self.of(parent).filter(|_| process::program(pid) == process::program(parent))?;
+            self.notice_fork(parent, pid);
             self.of(pid)
         })
     }

@@ -6,14 +6,14 @@
 use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, anyhow};
 use perfpipe_common::BuildId;
-use perfpipe_system::cache;
+use perfpipe_system::{cache, trust};
 
 use super::store::{Build, Store};
 use crate::cli::parse_size;
@@ -59,15 +59,10 @@ impl ClaimName {
                 ClaimName::of(&entry.path())
                     .is_some_and(|name| name == *self || !folder(store).join(name.0).exists())
             };
-            let is_recording = || {
-                let mut magic = [0; 8];
-                File::open(entry.path()).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
-                    && magic == *b"PERFILE2"
-            };
+            let is_recording = || perfpipe_common::is_recording(&entry.path()).unwrap_or(false);
             Some(&*entry.file_name()) != successor.file_name() && is_new() && is_unclaimed() && is_recording()
         };
-        let beside = successor.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
-        if !fs::read_dir(beside).into_iter().flatten().flatten().any(may_be_copy) {
+        if !fs::read_dir(trust::folder_of(successor)).into_iter().flatten().flatten().any(may_be_copy) {
             _ = fs::remove_file(claim);
         }
     }

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender};
 
-use crossbeam::channel::{Receiver, Sender};
 use perfpipe_common::BuildId;
 use perfpipe_system::{cache, host, modules, vdso};
 

@@ -6,9 +6,9 @@ use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, SystemTime};
 
-use crossbeam::channel::{Receiver, Sender};
 use foldhash::{HashMap, HashSet};
 use perfpipe_common::abi::RecordType;
 use perfpipe_common::records::{Comm, FileIdentity, Identification, Mmap, Owner, Task};

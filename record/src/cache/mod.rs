@@ -12,6 +12,7 @@ mod wall_clock;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -19,13 +20,12 @@ use anyhow::{Context, Result};
 use claims::Claim;
 pub use claims::{ClaimName, limit};
 use copier::{Copier, Shortfall};
-use crossbeam::channel::{Receiver, Sender, unbounded};
 pub use finder::{Answer, Request};
 use finder::{Finder, Scout};
 use perfpipe_common::EventTable;
 use perfpipe_common::text::{counted, printable_path};
 use perfpipe_system::cache;
-use store::Store;
+pub use store::Store;
 
 use crate::executions::Executions;
 use crate::messages::Verbosity;
@@ -73,7 +73,7 @@ impl Cache {
         let store = Arc::new(Store::open(folder)?);
         replaced.iter().for_each(|(name, successor)| name.end(&store, successor));
         let claim = Arc::new(Claim::start(&store)?);
-        let ((jobs, queue), (report, copying)) = (unbounded(), unbounded());
+        let ((jobs, queue), (report, copying)) = (channel(), channel());
         let own_store = Arc::clone(&store);
         named("perfpipe-copier").spawn(move || _ = report.send(copier::run(&own_store, &queue)))?;
         let (own_store, own_claim) = (Arc::clone(&store), Arc::clone(&claim));
@@ -125,7 +125,7 @@ impl Collector {
                 jobs: cache.jobs.take()?,
             })
         });
-        let (answer, answers) = unbounded();
+        let (answer, answers) = channel();
         let find = move || {
             priority::raise(None);
             Finder::new(events, answer, copier, executions, runtimes).run(&requests);
@@ -160,7 +160,7 @@ impl Collector {
 
     fn receive(&mut self, patience: Duration, mut take: impl FnMut(Answer)) -> bool {
         while self.unanswered > 0 {
-            match self.answers.recv_deadline(self.heard_at + patience) {
+            match self.answers.recv_timeout(patience.saturating_sub(self.heard_at.elapsed())) {
                 Ok(Answer::Pong) => self.unanswered -= 1,
                 Ok(answer) => take(answer),
                 Err(_) => return false,

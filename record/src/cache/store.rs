@@ -18,9 +18,6 @@ use rustix::fs::{
 };
 use rustix::io::Errno;
 
-/// Package managers replace the files here by renaming, so a second name keeps the old content.
-const SYSTEM_FOLDERS: [&str; 7] =
-    ["/usr/lib", "/usr/bin/", "/usr/sbin/", "/lib", "/bin/", "/sbin/", "/nix/store/"];
 const DRAFT: &str = ".draft-";
 const FOLDER_FLAGS: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
@@ -73,13 +70,12 @@ impl Store {
 
     /// Gives the file a second name in the cache, if nothing is likely to rewrite it and the system allows.
     pub fn link(&self, path: &[u8], id: BuildId, file: &File) -> bool {
-        let is_system = SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder.as_bytes()));
         // A second name would keep a set-user-ID program alive after its security update.
         let is_plain = file.metadata().is_ok_and(|file| file.uid() == 0 && file.mode() & 0o6022 == 0);
         let source = format!("/proc/self/fd/{}", file.as_raw_fd());
         let link =
             |folder: &OwnedFd, draft: &str| Ok(linkat(CWD, &source, folder, draft, AtFlags::SYMLINK_FOLLOW)?);
-        is_system && is_plain && self.add(path, id, link).is_ok()
+        cache::is_of_package_manager(path) && is_plain && self.add(path, id, link).is_ok()
     }
 
     /// Adds a new file, which `fill` writes. It is private, as the original may have been.

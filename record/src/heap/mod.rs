@@ -8,12 +8,12 @@ pub mod preload;
 mod receiver;
 
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{Receiver as Inbox, Sender};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result};
 use blind_spots::BlindSpots;
-use crossbeam::channel::{Receiver as Inbox, Sender};
 use perfpipe_common::abi::{CpuMode, context};
 use perfpipe_common::event_names::HEAP;
 use perfpipe_common::records::{RuntimeFrameId, Sample, SampleId, SampleTail};
@@ -50,8 +50,10 @@ impl Heap {
         notices: Sender<Notice>,
     ) -> Result<Heap> {
         let (event, _) = named(events, HEAP[0]).context("the recording lacks the events of --heap")?;
-        let (pending, is_over) =
-            (Arc::new(Mutex::new(Pending { holder, entries: Vec::new() })), Arc::<AtomicBool>::default());
+        let (pending, is_over) = (
+            Arc::new(Mutex::new(Pending { holder, entries: Vec::new(), is_announced: false })),
+            Arc::<AtomicBool>::default(),
+        );
         let receiver = Receiver::new(event, Arc::clone(&pending), notices);
         let ends = Arc::clone(&is_over);
         let thread = thread::Builder::new()
@@ -65,6 +67,7 @@ impl Heap {
     /// The samples that wait for their stacks, and all that has happened since the last call.
     pub fn collect(&self) -> (Vec<Held>, Vec<Entry>) {
         let mut pending = self.pending.lock().unwrap_or_else(PoisonError::into_inner);
+        pending.is_announced = false;
         (pending.holder.collect(), std::mem::take(&mut pending.entries))
     }
 

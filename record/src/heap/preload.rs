@@ -15,6 +15,8 @@ use perfpipe_heap::{Channel, SAMPLER};
 use perfpipe_system::cache;
 use rustix::fs::StatVfsMountFlags;
 
+use crate::cache::Store;
+
 /// The variables to set for the command. Python would take small objects from arenas of its own.
 pub fn environment(channel: &Channel) -> Result<Vec<(OsString, OsString)>> {
     let mut preloaded = install()
@@ -46,8 +48,9 @@ fn install() -> Result<PathBuf> {
         !path.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte)),
         "LD_PRELOAD cannot name a file in {name}"
     );
+    // Whoever owns the folder decides what the command will load.
+    Store::open(&folder).with_context(|| format!("cannot use {name}"))?;
     if !fs::read(&path).is_ok_and(|bytes| bytes == SAMPLER) {
-        fs::create_dir_all(&folder).with_context(|| format!("cannot make {name}"))?;
         let mut file = tempfile::NamedTempFile::new_in(&folder)?;
         file.write_all(SAMPLER)?;
         file.as_file().set_permissions(fs::Permissions::from_mode(0o755))?;

@@ -3,10 +3,10 @@
 use std::fs;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use crossbeam::channel::Sender;
 use foldhash::HashMap;
 use perfpipe_common::{EventIndex, Pid, VirtAddr};
 use perfpipe_events::target::{is_running, threads_of};
@@ -32,6 +32,8 @@ pub struct Pending {
     pub holder: Holder,
     /// Each allocation has the next sample of the holder.
     pub entries: Vec<Entry>,
+    /// Whether the main thread has been asked to take them.
+    pub is_announced: bool,
 }
 
 pub struct Entry {
@@ -143,7 +145,9 @@ impl Receiver {
     /// Says whether the main thread is still there.
     fn ask_for_round(&mut self) -> bool {
         self.bytes_since_round = 0;
-        _ = self.notices.is_empty().then(|| self.notices.send(Notice::TickNow));
+        if !std::mem::replace(&mut self.pending().is_announced, true) {
+            _ = self.notices.send(Notice::TickNow);
+        }
         Arc::strong_count(&self.pending) > 1
     }
 

@@ -1,10 +1,10 @@
 //! Moves records from one reader's rings to the output.
 
 use std::os::fd::AsFd;
+use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
-use crossbeam::channel::Sender;
 use perfpipe_common::Cpu;
 use perfpipe_common::records::AuxTrace;
 

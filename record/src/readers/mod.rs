@@ -17,10 +17,10 @@ use std::collections::BTreeMap;
 use std::io;
 use std::mem::{MaybeUninit, take};
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
-use crossbeam::channel::{Receiver, Sender, TryRecvError, unbounded};
 use drainer::Drainer;
 pub use drainer::{Findings, Totals};
 pub use duplicates::DuplicateFilter;
@@ -165,7 +165,7 @@ impl Readers {
                 watch(&poll_set, &source.owner)?;
                 source.copies.iter().try_for_each(|(_, owner)| watch(&poll_set, owner))?;
             }
-            let ((commands, command_queue), (acknowledge, acknowledgements)) = (unbounded(), unbounded());
+            let ((commands, command_queue), (acknowledge, acknowledgements)) = (channel(), channel());
             let sinks = [Role::Tracking, Role::Samples].map(|_| output.reader_sink(number));
             let mut drainer = Drainer::new(sources, sinks, duplicates.clone());
             drainer.delivery.spare_chains = duties.spare_chains.clone();
@@ -208,7 +208,7 @@ impl Readers {
 
     /// Has each run only on the CPUs that it reads, and first there. Gives the thread of each CPU.
     pub fn pin(&self) -> BTreeMap<Cpu, Tid> {
-        let (answer, answers) = unbounded();
+        let (answer, answers) = channel();
         self.command(|_| Command::Pin(answer.clone()));
         answers.try_iter().collect()
     }
@@ -307,6 +307,8 @@ impl<H: AsFd> Worker<H> {
                     (moved, self.drainer.delivery.has_made_room) = (0, false);
                     let findings = self.obey(command);
                     _ = self.acknowledgements.send(findings);
+                    // One ring of the bell may stand for two commands.
+                    continue;
                 }
                 Err(TryRecvError::Disconnected) => {
                     let held = self.drainer.collect_held();
@@ -320,9 +322,7 @@ impl<H: AsFd> Worker<H> {
                 }
                 Err(TryRecvError::Empty) => {}
             }
-            if self.commands.is_empty() {
-                moved += self.sleep()?;
-            }
+            moved += self.sleep()?;
         }
     }
 

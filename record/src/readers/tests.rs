@@ -68,7 +68,7 @@ impl Rig {
             sources.push(Source { cpu, role: Role::Samples, ring, aux: None, copies: None, owner });
             groups.push(Group { cpus: vec![cpu], affinity: Vec::new() });
         }
-        let readers = Readers::start(sources, groups, Duties::default(), &output, &unbounded().0).unwrap();
+        let readers = Readers::start(sources, groups, Duties::default(), &output, &channel().0).unwrap();
         Rig { readers, output, rings, path, _folder: folder }
     }
 

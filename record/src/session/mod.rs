@@ -14,10 +14,10 @@ mod summary;
 mod unwinding;
 
 use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use crossbeam::channel::{Receiver, Sender};
 use describing::Describing;
 use files::Files;
 use marks::Marks;

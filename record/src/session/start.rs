@@ -2,10 +2,10 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::mpsc::channel;
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use crossbeam::channel::unbounded;
 use perfpipe_common::abi::SampleFormat;
 use perfpipe_common::records::{Comm, Trailer};
 use perfpipe_common::text::printable_path;
@@ -81,9 +81,9 @@ impl<'a, H: Mappable> Session<'a, H> {
         plan.verbosity.detail(summary::opened(events.set.descriptor_count(), &sources, groups.len()));
         let mut files = Files::create(plan, metadata, groups.len())?;
         aux_header.iter().for_each(|records| files.output.append(records));
-        let (notifier, notices) = unbounded();
+        let (notifier, notices) = channel();
         signals::forward(notifier.clone()).context("cannot listen for signals")?;
-        let ((inbox, maps), remembers) = (unbounded(), plan.flow.rotation.is_some());
+        let ((inbox, maps), remembers) = (channel(), plan.flow.rotation.is_some());
         let sizes = [plan.flow.most_bytes, plan.flow.rotation.and_then(|rotation| rotation.size)];
         let duties = Duties {
             duplicates: DuplicateFilter::if_needed(&events.table, &events.set.late_ids),
@@ -100,7 +100,7 @@ impl<'a, H: Mappable> Session<'a, H> {
                 recent_size: sampling::flight_recorder_size(&request, cpus.len()),
             }),
         };
-        let (listener, execs) = unbounded();
+        let (listener, execs) = channel();
         let executions = Executions {
             reads_lines: plan.command_lines,
             listener: heap.is_some().then_some(listener),

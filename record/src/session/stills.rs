@@ -75,7 +75,7 @@ impl<H: Handle> Session<'_, H> {
         };
         // The runtimes are known once the finder has seen their maps.
         self.collector.catch_up(|answer| self.files.take(answer));
-        let mut missed = Vec::new();
+        let (mut missed, mut retried) = (Vec::new(), None);
         while let (Some(task @ (pid, tid)), Some(stills)) = (left.pop(), &mut self.stills) {
             let sleeper = match sleepers::find(pid, tid) {
                 Ok(Some(sleeper)) => sleeper,
@@ -107,8 +107,10 @@ impl<H: Handle> Session<'_, H> {
                 _ = Blocked { tid, time, text: sleeper.blockage.as_bytes() }
                     .encode(&mut Encoder::native(&mut record));
                 self.files.output.append(&record);
-            } else if self.make_room()? {
+            } else if self.make_room()? || retried.replace(task) != Some(task) {
                 left.push(task);
+            } else {
+                missed.push(task);
             }
         }
         Ok(missed)

@@ -88,11 +88,13 @@ impl<H: Handle> Session<'_, H> {
         if self.unwinder.is_some() && self.lacks_maps() {
             self.await_description();
         }
-        self.stop_heap()?;
-        self.unwinder.iter_mut().for_each(|unwinder| unwinder.await_answer(LAST_PATIENCE));
-        self.unwind_round(Some(LAST_PATIENCE))?;
-        let Some(unwinder) = self.unwinder.take() else { return Ok(()) };
+        let last_round = self.stop_heap().and_then(|()| {
+            self.unwinder.iter_mut().for_each(|unwinder| unwinder.await_answer(LAST_PATIENCE));
+            self.unwind_round(Some(LAST_PATIENCE))
+        });
         self.runtimes.iter().for_each(|runtimes| runtimes.finish());
+        last_round?;
+        let Some(unwinder) = self.unwinder.take() else { return Ok(()) };
         if let Some(error) = unwinder.failure() {
             bail!(
                 "every sample was kept, but the later stacks were not unwound, because {error:#}: record again"

@@ -4,14 +4,14 @@ use std::fs;
 
 use perfpipe_common::Pid;
 use perfpipe_events::{Kernel, Linux, Target};
+use perfpipe_system::family;
+
+const USER_TIME_FIELD: usize = 14;
 
 /// Both, in nanoseconds. The accounts have whole ticks.
 pub fn of_running(target: &Target, has_descendants: bool) -> Option<[u64; 2]> {
     let of_task = |path: String, fields: usize| {
-        let text = fs::read(path).ok()?;
-        let after_name = String::from_utf8_lossy(text.rsplit(|&byte| byte == b')').next()?).into_owned();
-        let ticks: Vec<u64> =
-            after_name.split_whitespace().skip(11).take(fields).map_while(|it| it.parse().ok()).collect();
+        let ticks: Vec<u64> = family::statistics(path, USER_TIME_FIELD)?.take(fields).collect();
         Some([0, 1].map(|side| ticks.iter().skip(side).step_by(2).sum()))
     };
     // A child's time passes to its parent when it is waited for.

@@ -3,10 +3,10 @@
 use std::ffi::OsString;
 use std::os::fd::BorrowedFd;
 use std::process::Command as Process;
+use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use crossbeam::channel::{Receiver, Sender, unbounded};
 use foldhash::HashSet;
 use perfpipe_events::{Target, Time};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -64,7 +64,7 @@ impl Stopwatch {
 
 impl<'a> Runner<'a> {
     pub fn new(plan: &'a Plan) -> Result<Runner<'a>> {
-        let (control, notices) = (plan.control.as_ref().map(Control::open).transpose()?, unbounded());
+        let (control, notices) = (plan.control.as_ref().map(Control::open).transpose()?, channel());
         Ok(Runner {
             plan,
             control,
@@ -143,7 +143,9 @@ impl<'a> Runner<'a> {
             let soonest =
                 [next_interval, schedule.next_change(), plan.timeout, watch].into_iter().flatten().min();
             let notice = match soonest.and_then(|time| start.checked_add(time)) {
-                Some(deadline) => self.notices.1.recv_deadline(deadline).ok(),
+                Some(deadline) => {
+                    self.notices.1.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok()
+                }
                 None => self.notices.1.recv().ok(),
             };
             match notice {

@@ -4,11 +4,11 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow, bail};
-use crossbeam::channel::{Receiver, RecvTimeoutError, Sender, unbounded};
 use perfpipe_common::text::printable_path;
 use perfpipe_common::unwinding::{ARGUMENTS, Answer, GREETING, Question};
 use perfpipe_system::siblings;
@@ -44,7 +44,7 @@ impl Child {
             );
         }
         socket.set_read_timeout(None)?;
-        let ((questions, queue), (reply, answers)) = (unbounded::<Question>(), unbounded());
+        let ((questions, queue), (reply, answers)) = (channel::<Question>(), channel());
         let converse = move || -> io::Result<()> {
             priority::raise(None);
             for question in queue {

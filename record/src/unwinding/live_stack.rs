@@ -3,13 +3,13 @@
 use std::fs;
 
 use perfpipe_common::{Tid, VirtAddr};
+use perfpipe_system::family;
 
 /// The usual limit on a stack is 8 MiB.
 const LARGEST: u64 = 16 << 20;
 /// So much is read of a stack whose root is not known, such as a coroutine's.
 const OF_OTHER_STACKS: usize = 56 << 10;
-/// Where `startstack` is among the fields of `/proc/TID/stat` that follow the name.
-const START_OF_STACK: usize = 25;
+const START_OF_STACK_FIELD: usize = 28;
 
 /// How far it is from `address` to the root of the thread's own stack. `None` for an address elsewhere, as on
 /// the stack of a coroutine, which other threads may run and change.
@@ -26,9 +26,7 @@ pub fn exists(tid: Tid) -> bool {
 }
 
 fn root_of_process(tid: Tid) -> Option<u64> {
-    let status = fs::read(format!("/proc/{tid}/stat")).ok()?;
-    let fields = str::from_utf8(status.rsplit(|&byte| byte == b')').next()?).ok()?;
-    fields.split_ascii_whitespace().nth(START_OF_STACK)?.parse().ok()
+    family::statistics(format!("/proc/{tid}/stat"), START_OF_STACK_FIELD)?.next()
 }
 
 /// The C library keeps a thread's own data just above its stack, and tells the kernel of a list there.

@@ -11,11 +11,11 @@ mod watches;
 use std::fs::File;
 use std::mem::take;
 use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, ensure};
 use child::Child;
-use crossbeam::channel::{Receiver, Sender, unbounded};
 use perfpipe_common::unwinding::{Answer, Question};
 use perfpipe_common::{EventTable, Metadata, PIPE_HEADER_SIZE, pipe_prologue};
 use perfpipe_events::{Kernel, Linux, Target};
@@ -58,7 +58,7 @@ pub struct Unwinder {
 impl Unwinder {
     pub fn start(target: &Target) -> Result<Unwinder> {
         let cpus = Linux.online_cpus().map_or(1, |online| usable_cpus(&Linux, target, &online).len());
-        let ((pool, shared), (inbox, arrivals)) = (Pool::new(cpus)?, unbounded());
+        let ((pool, shared), (inbox, arrivals)) = (Pool::new(cpus)?, channel());
         let child = Child::start(&shared)?;
         if !child.is_favoured {
             pool.prepare();

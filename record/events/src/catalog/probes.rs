@@ -91,27 +91,11 @@ fn is_named(symbol: &str, wanted: &str) -> bool {
     let packed = |name: &str| name.replace(' ', "");
     let (name, wanted) = (packed(&readable(symbol)), packed(wanted));
     ending.is_none_or(|(_, ending)| is_copy(ending) || ending.contains("17h"))
-        && (name == wanted || without_arguments(&name) == wanted)
+        && (name == wanted || perfpipe_demangle::without_generics(&name) == wanted)
 }
 
 fn readable(symbol: &str) -> String {
     String::from_utf8_lossy(&perfpipe_demangle::demangle(symbol.as_bytes())).into_owned()
-}
-
-/// `List::push` for `List<int>::push` and for `List::push::<u8>`.
-fn without_arguments(name: &str) -> String {
-    let mut depth = 0_usize;
-    let is_outside = |&letter: &char| {
-        depth += usize::from(letter == '<');
-        let was_outside = depth == 0;
-        depth = depth.saturating_sub(usize::from(letter == '>'));
-        was_outside
-    };
-    if name.contains("operator") {
-        name.to_owned()
-    } else {
-        name.replace("::<", "<").chars().filter(is_outside).collect()
-    }
 }
 
 /// Where in the file the functions of this name start, and their sizes. Local ones, and versions of one, can

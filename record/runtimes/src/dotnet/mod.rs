@@ -32,7 +32,11 @@ struct DotNet(Mutex<HashMap<Pid, Process>>);
 
 /// All readers of a process share its map.
 #[derive(Clone, Default)]
-struct Process(Arc<Mutex<State>>);
+struct Process {
+    state: Arc<Mutex<State>>,
+    /// Held while the runtime is asked for its map. Readers of rings must not wait for that.
+    asking: Arc<Mutex<()>>,
+}
 
 #[derive(Default)]
 enum State {
@@ -63,9 +67,10 @@ impl Runtime for DotNet {
     }
 
     fn leave(&self, pid: Pid) {
-        let state =
-            lock(&self.0).remove(&pid).map(|process| std::mem::replace(&mut *lock(&process.0), State::Left));
-        if let Some(State::Writing(_, true)) = state {
+        let Some(process) = lock(&self.0).remove(&pid) else { return };
+        let _turn = lock(&process.asking);
+        let state = std::mem::replace(&mut *lock(&process.state), State::Left);
+        if let State::Writing(_, true) = state {
             diagnostics::close_map(pid);
         }
     }
@@ -84,10 +89,11 @@ impl Process {
             thread::sleep(PAUSE);
         }
         // The lock keeps the end of the recording waiting until the map has lost its name.
-        let mut state = lock(&self.0);
-        if matches!(*state, State::Starting) {
-            *state = diagnostics::open_map(pid)
-                .map_or(State::Refused, |(map, is_ours)| State::Writing(Methods::new(map), is_ours));
+        let _turn = lock(&self.asking);
+        if matches!(*lock(&self.state), State::Starting) {
+            let opened =
+                diagnostics::open_map(pid).map(|(map, is_ours)| State::Writing(Methods::new(map), is_ours));
+            *lock(&self.state) = opened.unwrap_or(State::Refused);
         }
         Some(())
     }
@@ -100,7 +106,7 @@ impl Reader for Process {
         memory: &mut View<'_>,
         names: &mut Names<'_>,
     ) -> Option<Observation> {
-        let mut state = lock(&self.0);
+        let mut state = lock(&self.state);
         if matches!(*state, State::Refused) && memory.u8(sample.top()).is_some() {
             names.note(&unknown("a .NET before 8, or of one whose diagnostics are turned off"));
         }

@@ -87,7 +87,7 @@ impl Heap {
                     waiting.extend((form == 1).then_some((second?, 0, length)));
                     waiting.push((
                         first?,
-                        if form == 3 { u64::try_from(second?.integer()?).ok()? } else { 0 },
+                        skipped + if form == 3 { u64::try_from(second?.integer()?).ok()? } else { 0 },
                         length,
                     ));
                     continue;
