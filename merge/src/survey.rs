@@ -128,6 +128,7 @@ impl Surveyor {
     /// Takes in the record that lies at `position`, right after the previous one.
     #[inline]
     pub fn add(&mut self, record: &Record<'_>, position: u64, events: &EventTable) {
+        record.read_ahead();
         self.survey.end = position + record.bytes.len() as u64;
         let time = match record.kind {
             RecordType::SAMPLE => self.note_sample(record, events),
@@ -170,8 +171,9 @@ impl Surveyor {
         };
         let time = Some(time).filter(is_real)?;
         self.survey.sample_times = self.survey.sample_times.join(Span::at(time));
-        let mut witness = Witness::default();
-        witness.iter_mut().zip(record.bytes.as_chunks().0).for_each(|(word, bytes)| *word = *bytes);
+        let words = record.bytes.as_chunks().0;
+        let padded = || std::array::from_fn(|at| words.get(at).copied().unwrap_or_default());
+        let witness: Witness = words.first_chunk().copied().unwrap_or_else(padded);
         if self.survey.last_sample.replace(witness).is_none() || time.0.is_multiple_of(WITNESS_STEP) {
             self.survey.witnesses.push(witness);
         }

@@ -76,17 +76,22 @@ fn the_bound_spares_recent_recordings_and_what_perf_made() {
 }
 
 #[test]
-fn a_program_without_an_id_keeps_its_names_when_it_is_linked_to_but_not_when_it_is_rewritten() {
+fn a_program_whose_id_was_not_recorded_keeps_its_names_when_it_is_cached_but_not_when_it_is_rewritten() {
     let scratch = Scratch::new();
-    scratch.build_as("app", "hot_line.c", "-Wl,--build-id=none");
-    scratch.record(&Tool::perf(), "./app");
+    scratch.build_as("app", "hot_line.c", "");
+    scratch.record(&Tool::perf(), "-B -N ./app");
     // File times are as coarse as the kernel's tick.
     let after_a_tick = || std::thread::sleep(std::time::Duration::from_millis(20));
     after_a_tick();
-    std::fs::hard_link(scratch.path("app"), scratch.path("link")).unwrap();
+    scratch.perf("buildid-cache --add app").succeeds();
+    assert_eq!(std::os::unix::fs::MetadataExt::nlink(&scratch.path("app").metadata().unwrap()), 2);
     assert!(scratch.perfpipe("report").text().contains("churn"));
 
+    // As `cp -p` does it.
+    after_a_tick();
+    let written_at = scratch.path("app").metadata().unwrap().modified().unwrap();
     std::fs::write(scratch.path("app"), scratch.read("app")).unwrap();
+    std::fs::File::open(scratch.path("app")).unwrap().set_modified(written_at).unwrap();
     let report = scratch.perfpipe("report").succeeds();
     assert!(report.stderr.contains("has changed since"), "{report}");
 }

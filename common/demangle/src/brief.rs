@@ -1,5 +1,7 @@
 //! The part of a long name that a person looks for.
 
+use crate::is_mangled;
+
 /// Longest first, so that `<<=` is not taken for `<`.
 const OPERATORS: [&str; 39] = [
     "<=>", "<<=", ">>=", "->*", "()", "[]", "<<", ">>", "<=", ">=", "==", "!=", "&&", "||", "++", "--", "->",
@@ -120,6 +122,9 @@ fn tokens(text: &str) -> impl Iterator<Item = Token<'_>> {
 
 /// For Go, Java and Python. It is empty for any other name.
 fn of_dotted(name: &str) -> String {
+    if is_mangled(name.as_bytes()) {
+        return String::new();
+    }
     let plain: String = split(name, "/").pop().unwrap_or_default().to_owned();
     let parts = Vec::from_iter(split(&plain, ".").into_iter().filter(|part| *part != "<locals>"));
     let is_suffix =

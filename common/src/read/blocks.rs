@@ -274,6 +274,7 @@ impl Stream {
                 if record.kind.is_compressed() || block.len() + plain >= BLOCK_SIZE {
                     break;
                 }
+                record.read_ahead();
                 plain += record.bytes.len();
                 self.last_mark = StreamMark::of(&record).or(self.last_mark);
             }
@@ -292,6 +293,7 @@ impl Stream {
             // Records span the compressed ones that hold them, so a part of one may have waited.
             whole_records(&self.inflated, order).1.map_err(|fault| fault.at(record.offset))?;
             let start = block.len();
+            block.reserve(BLOCK_SIZE + BLOCK_SIZE / 2 - start);
             block.append(&mut self.inflated);
             let is_done = inflater.step(&record, block);
             // Damage is reported by the call above, on the next turn.
@@ -310,7 +312,9 @@ impl Stream {
 /// How many bytes they take, and whether what follows them can become another.
 fn whole_records(bytes: &[u8], order: ByteOrder) -> (usize, Result<(), Fault>) {
     let mut records = Records::new(bytes, FileOffset(0), order);
-    let is_invalid =
-        matches!(records.by_ref().find_map(Result::err), Some(FormatError { fault: Fault::Invalid(_), .. }));
+    let is_invalid = matches!(
+        records.by_ref().find_map(|record| record.map(|it| it.read_ahead()).err()),
+        Some(FormatError { fault: Fault::Invalid(_), .. })
+    );
     (records.offset().0 as usize, if is_invalid { Err(Fault::Invalid("compressed data")) } else { Ok(()) })
 }

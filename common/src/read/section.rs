@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 
-use memmap2::{Mmap, UncheckedAdvice};
+use memmap2::{Advice, Mmap, UncheckedAdvice};
 
 use crate::abi::RecordType;
 use crate::{ByteOrder, FileOffset, Records};
@@ -23,6 +23,8 @@ impl Section {
         // SAFETY: the mapping is read-only and every access is bounds-checked, so a change by another
         // process gives wrong bytes at worst. If it shortens the file, `exit::on_shortened_file` steps in.
         let map = unsafe { Mmap::map(&file) }?;
+        // What is not in memory yet is then read in pieces of megabytes, and well ahead.
+        _ = map.advise(Advice::HugePage);
         Ok(Section { range: 0..map.len(), file, map })
     }
 

@@ -1,5 +1,7 @@
 //! Where one record ends and the next begins.
 
+use prefetch_index::prefetch_index;
+
 use crate::abi::{Misc, RecordType};
 use crate::{ByteOrder, Cursor, Encoder, Fault, FileOffset, FormatError};
 
@@ -34,6 +36,20 @@ impl<'a> Record<'a> {
     /// The data that follows an AUXTRACE or TRACING_DATA record.
     pub fn payload(&self) -> &'a [u8] {
         self.bytes.get(self.size.into()..).unwrap_or_default()
+    }
+
+    /// Asks for the bytes some way after it. A walk cannot know where a record is before it has read the one
+    /// before, and the processor's own guesses stop at the end of each page.
+    #[inline(always)]
+    pub fn read_ahead(&self) {
+        const DISTANCE: usize = 2048;
+        const CACHE_LINE: usize = 64;
+        let ask = |line: usize| prefetch_index(self.bytes, DISTANCE + line * CACHE_LINE);
+        // Fixed counts keep the branches predictable while sizes vary.
+        (0..2).for_each(ask);
+        if self.bytes.len() > 2 * CACHE_LINE {
+            (2..5).for_each(ask);
+        }
     }
 
     /// The error for a record that is too short for its fields.

@@ -32,7 +32,7 @@ pub use frames::{
 };
 pub use index::{Index, TimeSpan};
 pub use input::{Input, check_streams, forget_interrupt};
-pub use interner::Interner;
+pub use interner::{Interner, SharedInterner};
 pub use options::Options;
 pub use passes::{
     ChunkNumber, Engine, Found, Harvest, InOrder, Lender, Loss, Merged, Naming, Needs, Outcome, Piece,
@@ -41,7 +41,7 @@ pub use passes::{
 pub use recorder::{Recorder, Terminal};
 pub use reshape::{Reshape, Selector, Traits};
 pub use resolve::{
-    ALL_HIDDEN, AddressCache, Code, CodeAddress, Excerpt, Hit, Library, Note, Place, SourceLine, StackEnd,
-    Walker, binary_in_made_up_name,
+    ALL_HIDDEN, AddressCache, Code, CodeAddress, Excerpt, Hit, Library, Note, Place, SharedCache, SourceLine,
+    StackEnd, Walker, binary_in_made_up_name,
 };
 pub use time_ranges::TimeRanges;

@@ -20,7 +20,6 @@ use perfpipe_engine::{
 use crate::contexts::{Context, ContextKey};
 use crate::off_cpu::{OffCpu, Roles};
 use crate::portable::{self, Provenance};
-use crate::stacks::StackTable;
 use crate::worker::{Adder, Worker};
 use crate::{Addresses, Dimensions, Profile};
 
@@ -54,7 +53,7 @@ pub fn build(engine: Engine, mut dimensions: Dimensions) -> Result<Profile> {
     Ok(profile)
 }
 
-/// Joins the workers' tables, and leaves those of `adder` empty.
+/// Joins what the workers have gathered, and leaves the tables of `adder` empty.
 pub fn reduce(
     adder: &Adder,
     index: &Index,
@@ -86,10 +85,10 @@ pub fn reduce(
     };
     let mut of_samples = Fingerprint::default();
     workers.iter().for_each(|worker| of_samples.include(worker.fingerprint));
-    let tables: Vec<_> = workers.into_iter().map(|worker| worker.stacks).chain([adder.pool.take()]).collect();
+    let batches = Vec::from_iter(workers.into_iter().map(|worker| worker.batch));
     match off_cpu {
-        Some(off_cpu) => off_cpu.finish(&mut profile, tables, index),
-        None => profile.buckets = StackTable::reduce(tables, adder.workers),
+        Some(off_cpu) => off_cpu.finish(&mut profile, batches, index),
+        None => profile.buckets = adder.stacks.finish(batches, adder.workers),
     }
     profile.contexts.iter_mut().for_each(|context| context.labels.clone_from(&labels));
     profile.recount();
@@ -121,11 +120,12 @@ fn identify(index: &Index, content: Fingerprint) -> Fingerprint {
 }
 
 fn count_unnamed(profile: &Profile, workers: Workers) -> Unnamed {
+    let leaves = Vec::from_iter(profile.frames.iter().map(|frame| (frame.binary(), frame.has_real_name())));
     let mut counts = workers.states(Unnamed::default);
     share_out(&mut counts, &profile.buckets, |unnamed, bucket| {
         for stack in &bucket.stacks {
-            let leaf = profile.frame(stack.leaf);
-            unnamed.count(leaf.binary(), leaf.has_real_name(), stack.weight.samples);
+            let (binary, is_named) = leaves[stack.leaf.0 as usize];
+            unnamed.count(binary, is_named, stack.weight.samples);
         }
     });
     let mut all = Unnamed::default();

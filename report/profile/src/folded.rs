@@ -2,16 +2,17 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Result, bail, ensure};
 use foldhash::HashMap;
 use perfpipe_common::abi::CpuMode;
 use perfpipe_common::text::printable;
-use perfpipe_engine::workers::{lock, share_out};
-use perfpipe_engine::{Catalog, Diagnostic, EventSummary, Frame, FrameId, FrameKind, Interner, Options};
+use perfpipe_engine::workers::share_out;
+use perfpipe_engine::{
+    Catalog, Diagnostic, EventSummary, Frame, FrameId, FrameKind, Options, SharedInterner,
+};
 
-use super::stacks::StackTable;
+use super::stacks::{Batch, StackTable};
 use super::{Context, ContextId, Dimensions, Profile, Weight};
 
 /// The name of the one event. The text does not say what was counted.
@@ -92,10 +93,9 @@ impl FoldedText {
         // Other tools start with the outermost function, which shows when it has samples of its own.
         let has_commands = survey.with_one_name == 0;
         let period = survey.period();
-        let (frames, commands) = (Mutex::new(Interner::default()), Mutex::new(Interner::default()));
-        let mut states =
-            options.workers.states(<(StackTable, HashMap<&[u8], _>, HashMap<&[u8], _>)>::default);
-        share_out(&mut states, &pieces, |(stacks, known_frames, known_commands), piece| {
+        let (stacks, frames, commands) = <(StackTable, SharedInterner<_>, SharedInterner<_>)>::default();
+        let mut states = options.workers.states(<(Batch, HashMap<&[u8], _>, HashMap<&[u8], _>)>::default);
+        share_out(&mut states, &pieces, |(batch, known_frames, known_commands), piece| {
             let mut chain = Vec::new();
             for line in lines(piece) {
                 let Line::Stack { names, number } = Line::parse(line) else { continue };
@@ -107,32 +107,32 @@ impl FoldedText {
                 let command = if has_commands { names.next() } else { None }.unwrap_or_default();
                 let context = *known_commands
                     .entry(command)
-                    .or_insert_with(|| ContextId(lock(&commands).intern(printable(command).into_owned())));
+                    .or_insert_with(|| ContextId(commands.intern(printable(command).into_owned())));
                 chain.clear();
                 let mut leaf = None;
                 for name in names.rev() {
                     let (id, is_inlined) = *known_frames.entry(name).or_insert_with(|| {
                         let frame = frame_named(name);
                         let is_inlined = frame.is_inlined();
-                        (FrameId(lock(&frames).intern(frame)), is_inlined)
+                        (FrameId(frames.intern(frame)), is_inlined)
                     });
                     leaf = leaf.or((!is_inlined).then_some(id));
                     chain.push(id);
                 }
                 let Some(leaf) = leaf.or(chain.first().copied()) else { continue };
                 chain.truncate(if dimensions.callchain { options.max_stack } else { 0 });
-                stacks.add(context, leaf, &chain, Weight { period: amount, samples: amount / period });
+                stacks.add(batch, context, leaf, &chain, Weight { period: amount, samples: amount / period });
             }
         });
-        let commands = commands.into_inner().unwrap_or_else(PoisonError::into_inner).into_values();
+        let commands = commands.into_values();
         let mut profile = Profile {
             catalog: Catalog::new(
                 vec![EventSummary { name: EVENT.to_owned(), ..EventSummary::default() }],
                 Vec::new(),
-                frames.into_inner().unwrap_or_else(PoisonError::into_inner).into_values(),
+                frames.into_values(),
             ),
             contexts: commands.into_iter().map(|comm| Context { comm, ..Context::default() }).collect(),
-            buckets: StackTable::reduce(states.into_iter().map(|state| state.0), options.workers),
+            buckets: stacks.finish(states.into_iter().map(|state| state.0), options.workers),
             warnings: survey.warnings().into_iter().map(Diagnostic::Remark).collect(),
             ..Profile::default()
         };

@@ -14,7 +14,7 @@ use perfpipe_engine::{Engine, Frame, FrameId, Interner, Outcome};
 
 use crate::addresses::AddressTable;
 use crate::build::reduce;
-use crate::stacks::StackTable;
+use crate::stacks::{Batch, StackTable};
 use crate::worker::Adder;
 use crate::{Context, ContextId, Dimensions, Profile, Weight};
 
@@ -86,7 +86,7 @@ impl Fading {
                 .for_each(|addresses| addresses.sampled = blend.addresses.iter().collect());
             (fresh.catalog.frames, fresh.contexts) =
                 (blend.frames.into_values(), blend.contexts.into_values());
-            fresh.buckets = StackTable::reduce(vec![blend.stacks], workers);
+            fresh.buckets = blend.stacks.finish([blend.batch], workers);
         }
         if !self.full_names {
             fresh.shorten_names();
@@ -110,6 +110,7 @@ struct Blend {
     frames: Interner<Frame>,
     contexts: Interner<Context>,
     stacks: StackTable,
+    batch: Batch,
     addresses: AddressTable,
 }
 
@@ -149,6 +150,7 @@ impl Blend {
                     chain.clear();
                     chain.extend(bucket.chain(stack).iter().map(|id| FrameId(frame(id.0))));
                     self.stacks.add(
+                        &mut self.batch,
                         ContextId(context(stack.context.0)),
                         FrameId(frame(stack.leaf.0)),
                         &chain,

@@ -6,7 +6,7 @@ use perfpipe_engine::workers::{Workers, share_out};
 use perfpipe_engine::{ALL_HIDDEN, Frame, FrameId, FrameKind, Reshape, Traits};
 
 use crate::blame::rank;
-use crate::stacks::StackTable;
+use crate::stacks::{Batch, StackTable};
 use crate::{ContextId, Profile};
 
 impl Profile {
@@ -29,8 +29,9 @@ impl Profile {
         let is_of_heap = |context: ContextId| {
             HEAP.contains(&self.events[self.contexts[context.0 as usize].event.0 as usize].name.as_str())
         };
-        let mut states = workers.states(<(StackTable, Vec<Traits>, Vec<usize>, Vec<FrameId>)>::default);
-        share_out(&mut states, &self.buckets, |(table, traits, kept, chain), bucket| {
+        let stacks = StackTable::default();
+        let mut states = workers.states(<(Batch, Vec<Traits>, Vec<usize>, Vec<FrameId>)>::default);
+        share_out(&mut states, &self.buckets, |(batch, traits, kept, chain), bucket| {
             for stack in &bucket.stacks {
                 let frames = bucket.frames(stack);
                 let own = self.position_of_leaf(stack, frames);
@@ -51,9 +52,9 @@ impl Profile {
                 chain.extend(
                     kept.iter().map(|&position| frames[position]).chain(kept.is_empty().then_some(hidden)),
                 );
-                table.add_timed(stack.context, leaf, chain, stack.weight, bucket.spells(stack));
+                stacks.add_timed(batch, (stack.context, leaf, chain), stack.weight, bucket.spells(stack));
             }
         });
-        self.buckets = StackTable::reduce(states.into_iter().map(|state| state.0), workers);
+        self.buckets = stacks.finish(states.into_iter().map(|state| state.0), workers);
     }
 }

@@ -1,21 +1,23 @@
 //! Distinct stacks and their weights.
 //!
-//! A stack's hash picks its bucket, the same one for every worker. So the third step, folding the
-//! workers' tables into one, is parallel too, and so are the views.
+//! All workers add to one table. A stack's hash picks its shard, and each shard has a lock of its own. A worker
+//! gathers a batch first, so that it takes few locks, and so that the reads which miss the processor's cache overlap.
 
 use std::sync::Mutex;
 
 use perfpipe_common::Timestamp;
 use perfpipe_engine::FrameId;
-use perfpipe_engine::workers::{Workers, lock};
+use perfpipe_engine::workers::{States, Workers, lock};
 use prefetch_index::prefetch_index;
 
 use super::{ContextId, Weight};
 
-const BUCKET_BITS: u32 = 6;
-/// Finding a stack takes three reads, each of which needs the one before and misses the cache. So many
-/// stacks take each step together, which lets their reads overlap.
-const BATCH: usize = 32;
+const SHARD_BITS: u32 = 7;
+/// A shard grows by buckets of at most so many stacks, so that nothing has to be copied.
+const BUCKET_STACKS: usize = 256;
+/// A batch is full with so many stacks, or with so many frames.
+const BATCH_STACKS: usize = 4096;
+const BATCH_FRAMES: usize = 16 * BATCH_STACKS;
 
 /// The samples that share a context, a leaf and a callchain.
 #[derive(Clone, Copy, Debug)]
@@ -33,6 +35,14 @@ pub struct Stack {
     number: u32,
 }
 
+impl Stack {
+    /// Whether it is alike but for its callchain, as far as that is known without a look at it.
+    #[inline]
+    fn resembles(&self, other: &Stack) -> bool {
+        (self.hash, self.context, self.leaf) == (other.hash, other.context, other.leaf)
+    }
+}
+
 /// When one sample was taken, or one wait began.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Spell {
@@ -44,7 +54,7 @@ pub struct Spell {
     pub is_wait: bool,
 }
 
-/// Some of a profile's stacks.
+/// Some of a profile's stacks, a few hundred at most.
 #[derive(Debug, Default)]
 pub struct Bucket {
     /// In no order.
@@ -107,28 +117,35 @@ impl Bucket {
     }
 }
 
-/// A stack's hash, and one more than its position. All zeros is an empty slot.
+/// A stack's hash, and one more than its number in its shard. All zeros is an empty slot.
 #[derive(Clone, Copy, Debug, Default)]
 struct Slot {
     hash: u32,
     number: u32,
 }
 
-/// A bucket and its hash table, which is our own because no library's lets a lookup be prefetched.
+/// The stacks of some hashes, and their hash table, which is our own because no library's lets a lookup be prefetched.
 #[derive(Debug)]
-struct GrowingBucket {
-    bucket: Bucket,
+struct Shard {
+    buckets: Vec<Bucket>,
+    count: usize,
     /// A power of two, at most half full.
     slots: Vec<Slot>,
 }
 
-impl Default for GrowingBucket {
-    fn default() -> GrowingBucket {
-        GrowingBucket { bucket: Bucket::default(), slots: vec![Slot::default(); 16] }
+impl Default for Shard {
+    fn default() -> Shard {
+        Shard { buckets: Vec::new(), count: 0, slots: vec![Slot::default(); 16] }
     }
 }
 
-impl GrowingBucket {
+/// The position of a stack's bucket in its shard, and its own in that bucket.
+#[inline]
+fn place_of(number: u32) -> (usize, usize) {
+    (number as usize / BUCKET_STACKS, number as usize % BUCKET_STACKS)
+}
+
+impl Shard {
     #[inline]
     fn home(&self, hash: u32) -> usize {
         hash as usize & (self.slots.len() - 1)
@@ -146,55 +163,80 @@ impl GrowingBucket {
         }
     }
 
-    /// Where a stack with this hash most likely is.
     #[inline]
-    fn guess(&self, hash: u32) -> usize {
-        (self.slots[self.probe(hash, hash as usize)].number as usize).saturating_sub(1)
+    fn get(&self, number: u32) -> Option<(&Bucket, &Stack)> {
+        let (bucket, position) = place_of(number);
+        self.buckets.get(bucket).and_then(|bucket| Some((bucket, bucket.stacks.get(position)?)))
     }
 
     /// `stack` need not have its place in the frames set. Gives its number.
     #[inline]
     fn add(&mut self, stack: &Stack, chain: &[FrameId]) -> u32 {
         let mut at = self.probe(stack.hash, stack.hash as usize);
-        while let Some(position) = (self.slots[at].number as usize).checked_sub(1) {
-            let known = &self.bucket.stacks[position];
-            if (known.context, known.leaf) == (stack.context, stack.leaf) && self.bucket.chain(known) == chain
-            {
-                self.bucket.stacks[position].weight += stack.weight;
-                return position as u32;
+        while let Some(number) = self.slots[at].number.checked_sub(1) {
+            let (bucket, position) = place_of(number);
+            let bucket = &mut self.buckets[bucket];
+            if bucket.stacks[position].resembles(stack) && bucket.chain(&bucket.stacks[position]) == chain {
+                bucket.stacks[position].weight += stack.weight;
+                return number;
             }
             at = self.probe(stack.hash, at + 1);
         }
-        let number = self.bucket.stacks.len() as u32;
-        self.bucket.stacks.push(Stack { start: self.bucket.frames.len() as u32, number, ..*stack });
-        self.bucket.frames.extend_from_slice(chain);
-        self.slots[at] = Slot { hash: stack.hash, number: self.bucket.stacks.len() as u32 };
-        if 2 * self.bucket.stacks.len() > self.slots.len() {
+        let last = self.bucket_with_room(chain.len());
+        let bucket = &mut self.buckets[last];
+        let position = bucket.stacks.len() as u32;
+        bucket.stacks.push(Stack { start: bucket.frames.len() as u32, number: position, ..*stack });
+        bucket.frames.extend_from_slice(chain);
+        let number = (last * BUCKET_STACKS) as u32 + position;
+        (self.slots[at], self.count) = (Slot { hash: stack.hash, number: number + 1 }, self.count + 1);
+        if 2 * self.count > self.slots.len() {
             self.grow();
         }
         number
     }
 
-    /// Adds all the stacks of another.
-    fn absorb(&mut self, other: &Bucket) {
-        const AHEAD: usize = 8;
-        let mut numbers = Vec::new();
-        for (position, stack) in other.stacks.iter().enumerate() {
-            let later = |steps: usize| other.stacks.get(position + steps * AHEAD).map(|stack| stack.hash);
-            later(2).inspect(|&hash| prefetch_index(&self.slots, self.home(hash)));
-            later(1).inspect(|&hash| prefetch_index(&self.bucket.stacks, self.guess(hash)));
-            let number = self.add(stack, other.chain(stack));
-            numbers.extend((!other.spells.is_empty()).then_some(number));
+    /// The first bucket grows as it fills, and shows how much room the next one needs.
+    #[inline]
+    fn bucket_with_room(&mut self, depth: usize) -> usize {
+        match &self.buckets[..] {
+            [] => self.buckets.push(Bucket::default()),
+            [earlier @ .., Bucket { stacks, frames, .. }] => {
+                let has_room = earlier.is_empty() || frames.len() + depth <= frames.capacity();
+                if stacks.len() == BUCKET_STACKS || !has_room {
+                    let room = depth + BUCKET_STACKS * (frames.len() + depth).div_ceil(stacks.len() + 1);
+                    let (stacks, frames) = (Vec::with_capacity(BUCKET_STACKS), Vec::with_capacity(room));
+                    self.buckets.push(Bucket { stacks, frames, spells: Vec::new() });
+                }
+            }
         }
-        self.bucket.spells.extend(other.spells.iter().map(|&(old, spell)| (numbers[old as usize], spell)));
+        self.buckets.len() - 1
     }
 
-    /// Keeps its memory.
-    fn clear(&mut self) {
-        self.bucket.stacks.clear();
-        self.bucket.frames.clear();
-        self.bucket.spells.clear();
-        self.slots.fill(Slot::default());
+    /// Adds a `part` of the `waiting` stacks, and empties it. Finding a stack takes three reads, each of which needs
+    /// the one before, so all of the part take each step together.
+    fn take_in(&mut self, waiting: &mut Bucket, part: &mut Part) {
+        let hashes = || part.stacks.iter().map(|&at| waiting.stacks[usize::from(at)].hash);
+        hashes().for_each(|hash| prefetch_index(&self.slots, self.home(hash)));
+        for &at in &part.stacks {
+            let stack = &mut waiting.stacks[usize::from(at)];
+            stack.number = self.slots[self.probe(stack.hash, stack.hash as usize)].number.wrapping_sub(1);
+            let Some((_, guess)) = self.get(stack.number) else { continue };
+            prefetch_index(std::slice::from_ref(guess), 0);
+            prefetch_index(std::slice::from_ref(guess), 1);
+        }
+        for &at in &part.stacks {
+            let Some((bucket, guess)) = self.get(waiting.stacks[usize::from(at)].number) else { continue };
+            prefetch_index(&bucket.frames, guess.start as usize);
+            prefetch_index(&bucket.frames, (guess.start + guess.length) as usize);
+        }
+        for at in part.stacks.drain(..).map(usize::from) {
+            let stack = &waiting.stacks[at];
+            waiting.stacks[at].number = self.add(stack, waiting.chain(stack));
+        }
+        for (at, spell) in part.spells.drain(..) {
+            let (bucket, position) = place_of(waiting.stacks[usize::from(at)].number);
+            self.buckets[bucket].spells.push((position as u32, spell));
+        }
     }
 
     #[cold]
@@ -210,164 +252,139 @@ impl GrowingBucket {
     }
 }
 
-/// The stacks that workers have handed in, so that many workers do not each hold a copy of most.
+/// The stacks that all workers have handed in.
 #[derive(Debug)]
-pub struct Pool(Vec<Mutex<GrowingBucket>>);
+pub struct StackTable(States<Mutex<Shard>>);
 
-impl Default for Pool {
-    fn default() -> Pool {
-        Pool((0..1 << BUCKET_BITS).map(|_| Mutex::default()).collect())
+impl Default for StackTable {
+    fn default() -> StackTable {
+        StackTable((0..1 << SHARD_BITS).map(|_| Mutex::default()).collect())
     }
 }
 
-impl Pool {
-    /// Empties the buckets of `table`. One that another worker is adding to comes last.
-    pub fn take_in(&self, table: &mut StackTable) {
-        let mut pairs = Vec::from_iter(self.0.iter().zip(&mut table.buckets));
-        pairs.retain_mut(|(pooled, own)| {
-            pooled.try_lock().map(|mut pooled| pooled.absorb(&own.bucket)).is_err()
-        });
-        pairs.into_iter().for_each(|(pooled, own)| lock(pooled).absorb(&own.bucket));
-        table.buckets.iter_mut().for_each(GrowingBucket::clear);
-    }
-
-    pub fn take(&self) -> StackTable {
-        let buckets = self.0.iter().map(|bucket| std::mem::take(&mut *lock(bucket))).collect();
-        StackTable { buckets, ..StackTable::default() }
-    }
-}
-
-/// One worker's stacks.
-#[derive(Debug)]
-pub struct StackTable {
-    buckets: Vec<GrowingBucket>,
-    /// The next batch, and the bucket that each of its stacks belongs in.
+/// The stacks that one worker has not handed in yet.
+#[derive(Debug, Default)]
+pub struct Batch {
     waiting: Bucket,
-    targets: Vec<usize>,
+    /// For each shard, once there is a stack.
+    parts: Vec<Part>,
+    /// By hash, where a stack may be waiting already. Else a hot stack would have all workers queue for one lock.
+    recent: Vec<u16>,
     /// For each leaf, the latest samples without a callchain. They need no hash while their context lasts.
     bare: Vec<Option<(ContextId, Weight)>>,
 }
 
-impl Default for StackTable {
-    fn default() -> StackTable {
-        let buckets = (0..1 << BUCKET_BITS).map(|_| GrowingBucket::default()).collect();
-        StackTable { buckets, waiting: Bucket::default(), targets: Vec::new(), bare: Vec::new() }
-    }
+/// The positions of the waiting stacks that belong in one shard.
+#[derive(Debug, Default)]
+struct Part {
+    stacks: Vec<u16>,
+    spells: Vec<(u16, Spell)>,
 }
 
 impl StackTable {
-    /// How much memory its stacks take.
-    pub fn bytes(&self) -> usize {
-        let bytes = |own: &Bucket| size_of_val(&own.stacks[..]) + size_of_val(&own.frames[..]);
-        self.buckets.iter().map(|growing| bytes(&growing.bucket)).sum()
-    }
-
     #[inline(always)]
-    pub fn add(&mut self, context: ContextId, leaf: FrameId, chain: &[FrameId], weight: Weight) {
+    pub fn add(
+        &self,
+        batch: &mut Batch,
+        context: ContextId,
+        leaf: FrameId,
+        chain: &[FrameId],
+        weight: Weight,
+    ) {
         if !chain.is_empty() {
-            return self.enqueue(context, leaf, chain, weight);
+            return self.add_timed(batch, (context, leaf, chain), weight, []);
         }
         let position = leaf.0 as usize;
-        if position >= self.bare.len() {
-            self.bare.resize(position + 1, None);
+        if position >= batch.bare.len() {
+            batch.bare.resize(position + 1, None);
         }
-        match &mut self.bare[position] {
+        match &mut batch.bare[position] {
             Some((latest, sum)) if *latest == context => *sum += weight,
             slot => {
                 if let Some((earlier, sum)) = slot.replace((context, weight)) {
-                    self.enqueue(earlier, leaf, &[], sum);
+                    self.add_timed(batch, (earlier, leaf, &[]), sum, []);
                 }
             }
         }
     }
 
     /// The same, with the times of its samples.
+    #[inline(never)]
     pub fn add_timed(
-        &mut self,
-        context: ContextId,
-        leaf: FrameId,
-        chain: &[FrameId],
+        &self,
+        batch: &mut Batch,
+        (context, leaf, chain): (ContextId, FrameId, &[FrameId]),
         weight: Weight,
         spells: impl IntoIterator<Item = Spell>,
     ) {
-        let number = self.targets.len() as u32;
-        self.waiting.spells.extend(spells.into_iter().map(|spell| (number, spell)));
-        self.enqueue(context, leaf, chain, weight);
-    }
-
-    fn enqueue(&mut self, context: ContextId, leaf: FrameId, chain: &[FrameId], weight: Weight) {
-        let mix = |hash: u64, high: u32, low: u32| {
-            let product = u128::from(hash ^ (u64::from(high) << 32 | u64::from(low))) * 0x9e37_79b9_7f4a_7c15;
-            product as u64 ^ (product >> 64) as u64
-        };
-        let (pairs, odd) = chain.as_chunks();
-        let start = mix(0x243f_6a88_85a3_08d3, context.0, leaf.0);
-        let hash = pairs.iter().fold(start, |hash, [high, low]| mix(hash, high.0, low.0));
-        let hash = mix(hash, chain.len() as u32, odd.first().map_or(0, |frame| frame.0));
-        let (target, hash) = ((hash >> (64 - BUCKET_BITS)) as usize, hash as u32);
-        let bucket = &self.buckets[target];
-        prefetch_index(&bucket.slots, bucket.home(hash));
-
-        let (start, length) = (self.waiting.frames.len() as u32, chain.len() as u32);
-        self.waiting.stacks.push(Stack { context, leaf, weight, start, length, hash, number: 0 });
-        self.waiting.frames.extend_from_slice(chain);
-        self.targets.push(target);
-        if self.targets.len() == BATCH {
-            self.flush();
+        let Batch { waiting, parts, recent, .. } = batch;
+        if parts.is_empty() {
+            parts.resize_with(self.0.len(), Part::default);
+            recent.resize(2 * BATCH_STACKS, 0);
+        }
+        let (start, length, hash) =
+            (waiting.frames.len() as u32, chain.len() as u32, hash_of(context, leaf, chain));
+        let stack = Stack { context, leaf, weight, start, length, hash, number: 0 };
+        let part = &mut parts[(hash >> (u32::BITS - SHARD_BITS)) as usize];
+        let at = &mut recent[hash as usize % (2 * BATCH_STACKS)];
+        let known = waiting.stacks.get(usize::from(*at));
+        if known.is_some_and(|known| known.resembles(&stack) && waiting.chain(known) == chain) {
+            waiting.stacks[usize::from(*at)].weight += weight;
+        } else {
+            *at = waiting.stacks.len() as u16;
+            waiting.stacks.push(stack);
+            waiting.frames.extend_from_slice(chain);
+            part.stacks.push(*at);
+        }
+        spells.into_iter().for_each(|spell| part.spells.push((*at, spell)));
+        if waiting.stacks.len() == BATCH_STACKS || waiting.frames.len() >= BATCH_FRAMES {
+            self.take_in(batch);
         }
     }
 
+    /// A shard that another worker is adding to comes last.
     #[inline(never)]
-    fn flush(&mut self) {
-        let batch = || self.waiting.stacks.iter().zip(&self.targets);
-        if !self.waiting.frames.is_empty() {
-            let mut guesses = [0; BATCH];
-            for ((stack, &target), guess) in batch().zip(&mut guesses) {
-                *guess = self.buckets[target].guess(stack.hash);
-                prefetch_index(&self.buckets[target].bucket.stacks, *guess);
-            }
-            for (&target, guess) in self.targets.iter().zip(guesses) {
-                let bucket = &self.buckets[target].bucket;
-                if let Some(known) = bucket.stacks.get(guess) {
-                    prefetch_index(&bucket.frames, known.start as usize);
-                    prefetch_index(&bucket.frames, (known.start + known.length) as usize);
+    fn take_in(&self, Batch { waiting, parts, .. }: &mut Batch) {
+        for is_patient in [false, true] {
+            for (shard, part) in self.0.iter().zip(&mut *parts).filter(|(_, part)| !part.stacks.is_empty()) {
+                if let Some(mut shard) = if is_patient { Some(lock(shard)) } else { shard.try_lock().ok() } {
+                    shard.take_in(waiting, part);
                 }
             }
         }
-        let mut numbers = [0; BATCH];
-        for ((stack, &target), number) in batch().zip(&mut numbers) {
-            *number = self.buckets[target].add(stack, self.waiting.chain(stack));
-        }
-        for (waiting, spell) in self.waiting.spells.drain(..) {
-            self.buckets[self.targets[waiting as usize]]
-                .bucket
-                .spells
-                .push((numbers[waiting as usize], spell));
-        }
-        self.waiting.stacks.clear();
-        self.waiting.frames.clear();
-        self.targets.clear();
+        waiting.stacks.clear();
+        waiting.frames.clear();
     }
 
-    /// Folds the workers' tables into one set of buckets.
-    pub fn reduce(tables: impl IntoIterator<Item = StackTable>, workers: Workers) -> Vec<Bucket> {
-        let mut tables = Vec::from_iter(tables);
-        workers.map(&mut tables, |table| {
-            for (leaf, bare) in (0..).zip(std::mem::take(&mut table.bare)) {
-                bare.inspect(|&(context, sum)| table.enqueue(context, FrameId(leaf), &[], sum));
+    /// Takes in the last batches, and gives up all of its stacks.
+    pub fn finish(&self, batches: impl IntoIterator<Item = Batch>, workers: Workers) -> Vec<Bucket> {
+        workers.map(Vec::from_iter(batches), |mut batch| {
+            for (leaf, bare) in (0..).zip(std::mem::take(&mut batch.bare)) {
+                bare.inspect(|&(context, sum)| {
+                    self.add_timed(&mut batch, (context, FrameId(leaf), &[]), sum, [])
+                });
             }
-            table.flush();
+            self.take_in(&mut batch);
         });
-        let mut alike: Vec<Vec<GrowingBucket>> = (0..1 << BUCKET_BITS).map(|_| Vec::new()).collect();
-        for table in tables {
-            alike.iter_mut().zip(table.buckets).for_each(|(alike, bucket)| alike.push(bucket));
-        }
-        workers.map(alike, |mut parts| {
-            parts.sort_by_key(|part| part.bucket.stacks.len());
-            let mut largest = parts.pop().unwrap_or_default();
-            parts.into_iter().for_each(|part| largest.absorb(&part.bucket));
-            largest.bucket.spells.sort_unstable();
-            largest.bucket
-        })
+        let mut buckets =
+            Vec::from_iter(self.0.iter().flat_map(|shard| std::mem::take(&mut *lock(shard)).buckets));
+        let timed = Vec::from_iter(buckets.iter_mut().filter(|bucket| !bucket.spells.is_empty()));
+        workers.map(timed, |bucket| bucket.spells.sort_unstable());
+        buckets
     }
+}
+
+#[inline(always)]
+fn hash_of(context: ContextId, leaf: FrameId, chain: &[FrameId]) -> u32 {
+    let pair = |high: FrameId, low: FrameId| u64::from(high.0) << 32 | u64::from(low.0);
+    let mix = |one: u64, other: u64| {
+        let product = u128::from(one ^ 0x243f_6a88_85a3_08d3) * u128::from(other ^ 0x9e37_79b9_7f4a_7c15);
+        product as u64 ^ (product >> 64) as u64
+    };
+    let (fours, rest) = chain.as_chunks();
+    let last: [FrameId; 4] =
+        std::array::from_fn(|at| rest.get(at).copied().unwrap_or(FrameId(chain.len() as u32)));
+    let step = |hash: u64, &[a, b, c, d]: &[FrameId; 4]| mix(hash ^ pair(b, a), pair(d, c));
+    let hash = step(fours.iter().fold(0, step), &last);
+    (mix(hash, pair(FrameId(context.0), leaf)) >> 16) as u32
 }

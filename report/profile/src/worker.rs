@@ -1,27 +1,20 @@
-//! Adds samples up: each worker has a table of the distinct stacks that it has met.
+//! Adds samples up: the workers fill one table of distinct stacks.
 
 use std::sync::Mutex;
 
-use anyhow::Result;
 use foldhash::HashMap;
 use perfpipe_common::profile::{Fingerprint, Weight};
 use perfpipe_common::{EventIndex, Timestamp};
 use perfpipe_engine::model::ThreadName;
 use perfpipe_engine::workers::{Workers, lock};
-use perfpipe_engine::{
-    ChunkNumber, CodeAddress, Engine, FrameId, Hit, Interner, Place, Resolver, Visit, Visitor,
-};
+use perfpipe_engine::{CodeAddress, Engine, FrameId, Hit, Interner, Place, Resolver, Visit, Visitor};
 
 use crate::addresses::AddressTable;
 use crate::contexts::{BranchOutcome, ContextId, ContextKey};
 use crate::dimensions::Dimensions;
-use crate::stacks::{Pool, Spell, StackTable};
+use crate::stacks::{Batch, Spell, StackTable};
 use crate::tracepoint_texts::{TextCache, TextTable};
 
-/// So many samples without a stack wait to be looked up, while their part of the cache is fetched.
-const MOST_WAITING: usize = 64;
-/// So much of their stacks all workers together keep to themselves, in bytes.
-const PRIVATE_BYTES: usize = 32 << 20;
 /// So much of a sample tells it from others: it has the address, the thread and the time.
 const FINGERPRINTED_BYTES: usize = 64;
 
@@ -32,7 +25,7 @@ pub struct Adder {
     pub workers: Workers,
     pub contexts: Mutex<Interner<ContextKey>>,
     pub texts: TextTable,
-    pub pool: Pool,
+    pub stacks: StackTable,
     takes_fingerprints: bool,
 }
 
@@ -43,7 +36,7 @@ impl Adder {
             max_stack: engine.options.max_stack,
             workers: engine.options.workers,
             contexts: Mutex::default(),
-            pool: Pool::default(),
+            stacks: StackTable::default(),
             texts: TextTable::new(dimensions.tracepoint),
             takes_fingerprints: dimensions.portable || !engine.filter.slice.is_whole(),
         }
@@ -78,18 +71,6 @@ impl Visitor for Adder {
     fn visit(&self, worker: &mut Worker, mut visit: Visit<'_, '_>) {
         self.add(worker, &mut visit, |_| true);
     }
-
-    fn settle(&self, worker: &mut Worker, resolver: &mut Resolver<'_>, _: Option<ChunkNumber>) -> Result<()> {
-        worker.flush(self, resolver);
-        if self.workers.count() > 1 && worker.stacks.bytes() > PRIVATE_BYTES / self.workers.count() {
-            self.pool.take_in(&mut worker.stacks);
-        }
-        Ok(())
-    }
-
-    fn grows(&self) -> bool {
-        self.dimensions.callchain
-    }
 }
 
 /// What one worker owns, from the start of a recording to its end.
@@ -99,10 +80,9 @@ pub struct Worker {
     last_context: Option<(ContextKey, ContextId)>,
     /// The last one, if these two are all that tells contexts apart.
     plain_context: Option<(EventIndex, ThreadName, ContextId)>,
-    waiting: Vec<Sample>,
     chain: Vec<FrameId>,
     texts: TextCache,
-    pub stacks: StackTable,
+    pub batch: Batch,
     pub sampled_addresses: AddressTable,
     /// Of all samples, also those outside the slice.
     pub fingerprint: Fingerprint,
@@ -112,13 +92,13 @@ pub struct Worker {
 #[derive(Clone, Copy)]
 struct Sample {
     context: ContextId,
-    leaf: CodeAddress,
+    code: CodeAddress,
+    leaf: FrameId,
     period: u64,
     time: Timestamp,
 }
 
 impl Worker {
-    /// The sample may wait until the next [`flush`](Self::flush).
     #[inline(always)]
     pub fn add(&mut self, hit: &Hit<'_>, adder: &Adder, resolver: &mut Resolver<'_>) {
         if !resolver.scene.window.admits(hit.sample.origin.time, hit.sample.origin.cpu) {
@@ -149,19 +129,14 @@ impl Worker {
             }
         };
         let (leaf, time) = (resolver.leaf_of(hit), origin.time.unwrap_or_default());
-        let sample = Sample { context, leaf, period: hit.period, time };
+        let sample = Sample { context, code: leaf, leaf: resolver.leaf(leaf), period: hit.period, time };
         if dimensions.callchain {
             resolver.find_stack(hit, adder.max_stack, &mut self.chain);
             if dimensions.always_chain && self.chain.is_empty() {
                 resolver.extend(leaf, &mut self.chain);
             }
-            return self.count(sample, adder, resolver);
         }
-        resolver.prefetch(leaf);
-        self.waiting.push(sample);
-        if self.waiting.len() >= MOST_WAITING {
-            self.flush(adder, resolver);
-        }
+        self.count(sample, adder, resolver);
     }
 
     #[inline(never)]
@@ -182,41 +157,34 @@ impl Worker {
             let (context, time) = (self.context(key, adder), hit.sample.origin.time.unwrap_or_default());
             self.chain.clear();
             resolver.extend(hit.anywhere(branch.from), &mut self.chain);
-            self.count(Sample { context, leaf: hit.anywhere(branch.to), period: 1, time }, adder, resolver);
+            let code = hit.anywhere(branch.to);
+            self.count(Sample { context, code, leaf: resolver.leaf(code), period: 1, time }, adder, resolver);
         }
-    }
-
-    #[inline(never)]
-    pub fn flush(&mut self, adder: &Adder, resolver: &mut Resolver<'_>) {
-        let mut waiting = std::mem::take(&mut self.waiting);
-        self.chain.clear();
-        waiting.drain(..).for_each(|sample| self.count(sample, adder, resolver));
-        self.waiting = waiting;
     }
 
     /// Its stack is in `chain`.
     #[inline(always)]
     fn count(&mut self, sample: Sample, adder: &Adder, resolver: &mut Resolver<'_>) {
-        let Sample { context, period, time, .. } = sample;
-        let (leaf, weight) = (resolver.leaf(sample.leaf), Weight { period, samples: 1 });
+        let Sample { context, leaf, period, time, .. } = sample;
+        let weight = Weight { period, samples: 1 };
         if adder.dimensions.keeps_addresses() {
-            self.count_address(sample, leaf, resolver);
+            self.count_address(sample, resolver);
         }
         if adder.dimensions.timeline {
             let spell = Spell { start: time, period, is_wait: false };
-            self.stacks.add_timed(context, leaf, &self.chain, weight, [spell]);
+            adder.stacks.add_timed(&mut self.batch, (context, leaf, &self.chain), weight, [spell]);
         } else {
-            self.stacks.add(context, leaf, &self.chain, weight);
+            adder.stacks.add(&mut self.batch, context, leaf, &self.chain, weight);
         }
     }
 
     #[inline(never)]
-    fn count_address(&mut self, sample: Sample, leaf: FrameId, resolver: &mut Resolver<'_>) {
+    fn count_address(&mut self, sample: Sample, resolver: &mut Resolver<'_>) {
         if resolver.scene.filter.reshape.focus.is_empty() || resolver.is_in_focus(&self.chain) {
-            let offset = Place::of(sample.leaf, &resolver.scene.index.model).offset;
+            let offset = Place::of(sample.code, &resolver.scene.index.model).offset;
             self.sampled_addresses.add(
                 sample.context,
-                leaf,
+                sample.leaf,
                 offset,
                 Weight { period: sample.period, samples: 1 },
             );

@@ -2,13 +2,13 @@
 
 use std::io::{self, Write};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use perfpipe_common::abi::{AttrFlags, Misc, RecordType, SampleFormat};
 use perfpipe_common::records::{BuildIdEntry, Sample, SampleTail, StreamMark, finished_round, spare_chain};
 use perfpipe_common::unwinding::MOST_FRAMES;
 use perfpipe_common::{BuildId, Encoder, Event, Fault, FeatureId, Metadata, Pid, Record, Words, Writer};
 use perfpipe_engine::model::{Binary, BinaryId, BinaryKind};
-use perfpipe_engine::{Diagnostic, Engine, Hit, Naming, Needs, Run, Scene, Visit, Walker};
+use perfpipe_engine::{Diagnostic, Engine, Hit, Naming, Needs, Run, Scene, StackEnd, Visit, Walker};
 use perfpipe_symbols::Identity;
 use perfpipe_system::Destination;
 
@@ -41,7 +41,7 @@ pub fn write(engine: Engine, changes: Changes, destination: &Destination) -> Res
     let has_copies =
         changes.unwinds && recording.metadata.events.iter().any(|(_, event)| Walker::unwinds(&event.attr));
     let mut out = Output(destination.writer(&changes.of(&recording.metadata)).context(CANNOT_WRITE)?);
-    let is_stream = destination.is_stream();
+    let (is_stream, first_events) = (destination.is_stream(), recording.metadata.events.as_slice().len());
     let needs_data_maps = !has_copies
         || recording
             .metadata
@@ -61,6 +61,11 @@ pub fn write(engine: Engine, changes: Changes, destination: &Destination) -> Res
     let (mut written, mut binaries_seen, mut ids) = (0, 0, Vec::new());
     let take = |mut run: Run<'_, Worker>| {
         let plain = changes.of(&run.scene.index.metadata);
+        let mut later_events = run.scene.index.metadata.events.iter().skip(first_events);
+        ensure!(
+            !(changes.unwinds && is_stream && later_events.any(|(_, event)| Walker::unwinds(&event.attr))),
+            "the input adds an event with copied stacks after its start: write to a file with -o"
+        );
         if changes.adds_build_ids {
             let (model, mut records) = (&run.scene.index.model, Vec::new());
             for entry in
@@ -150,7 +155,6 @@ impl Worker {
             }
             self.chain.clear();
             chain::write(resolver, hit, limit, None, &mut Encoder::new(&mut self.chain, record.order));
-            let sample = Sample { callchain: Words::new(&self.chain, record.order), ..*hit.sample };
             let raw = hit.tail().raw;
             let tail = SampleTail {
                 raw: if spare_chain::in_raw(raw, record.order).is_some() { &[] } else { raw },
@@ -159,10 +163,19 @@ impl Worker {
                 ..hit.tail()
             };
             let (attr, out) = (&plain.events[hit.event].attr, &mut Encoder::new(bytes, record.order));
+            let mut fits = |chain: &[u8]| {
+                Sample { callchain: Words::new(chain, record.order), ..*hit.sample }
+                    .encode(&tail, attr, out)
+                    .is_ok()
+            };
             // Next to a very large field, a long chain may not fit. The sample still counts.
-            _ = sample
-                .encode(&tail, attr, out)
-                .or_else(|_| Sample { callchain: Words::default(), ..sample }.encode(&tail, attr, out));
+            let mut kept = self.chain.len() / size_of::<u64>();
+            while !fits(&self.chain) && (kept > 0 || !self.chain.is_empty()) {
+                self.chain.truncate(kept / 2 * size_of::<u64>());
+                let words = &mut Encoder::new(&mut self.chain, record.order);
+                StackEnd::TooDeep.markers().filter(|_| kept > 0).for_each(|marker| _ = words.u64(marker));
+                kept /= 2;
+            }
         });
     }
 }

@@ -46,7 +46,7 @@ enum Order {
 #[derive(Args, Debug)]
 #[command(mut_arg("comms", |comms| comms.short('C')), mut_arg("cpu", |cpu| cpu.short(None)))]
 pub struct DiffArgs {
-    /// The baseline: a recording or folded stacks, or - for standard input
+    /// The baseline: a recording, a profile or folded stacks, or - for standard input
     #[arg(default_value = "perf.data.old")]
     before: PathBuf,
     /// What to compare with it

@@ -9,6 +9,8 @@ use perfpipe_system::Destination;
 
 use super::shared::{InputArgs, RunArgs, SymbolArgs};
 
+const CANNOT_WRITE: &str = "cannot write the output";
+
 #[derive(Args, Debug)]
 #[command(mut_arg("jobs", |flag| flag.num_args(0..=1)))]
 pub struct InjectArgs {
@@ -47,21 +49,21 @@ impl InjectArgs {
                 rewrite::write(engine, changes, &destination)?
             }
         };
-        destination.publish().context("cannot write the output")?;
+        destination.publish().context(CANNOT_WRITE)?;
         self.run.warn(&warnings);
         Ok(())
     }
 
     fn decode(&self, trace: HardwareTrace, destination: &Destination) -> Result<Vec<Diagnostic>> {
         let Engine { recording: samples, decoder_notes, .. } = trace.decode(self.symbols.itrace(false))?;
-        let write = || -> Result<()> {
-            let mut writer = destination.writer(&samples.metadata)?;
-            for block in samples.body.into_blocks(&samples.metadata) {
-                writer.write(&block?.bytes)?;
-            }
-            Ok(writer.finish(&samples.metadata)?)
-        };
-        write().context("cannot write the output")?;
-        Ok(decoder_notes.get().cloned().unwrap_or_default())
+        let mut writer = destination.writer(&samples.metadata).context(CANNOT_WRITE)?;
+        for block in samples.body.into_blocks(&samples.metadata) {
+            writer.write(&block.context("cannot decode the hardware trace")?.bytes).context(CANNOT_WRITE)?;
+        }
+        writer.finish(&samples.metadata).context(CANNOT_WRITE)?;
+        let idle =
+            "the hardware trace was only decoded: run inject on the result for -b or --convert-callchain";
+        let idle = (self.build_ids || self.convert_callchain).then(|| idle.to_owned().into());
+        Ok(decoder_notes.get().into_iter().flatten().cloned().chain(idle).collect())
     }
 }

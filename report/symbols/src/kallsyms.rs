@@ -15,6 +15,8 @@ use crate::{LinkAddr, Missing, SymbolTable};
 const PAGE: u64 = 4096;
 /// Room for a usual kernel's list. `/proc` gives no size, and growing would copy it several times.
 const EXPECTED_SIZE: usize = 16 << 20;
+/// So many bytes of a word are looked at together.
+const STEP: usize = 8;
 
 /// A table for the kernel itself, and one for each module. Addresses are those of one boot.
 #[derive(Debug, Default)]
@@ -64,13 +66,13 @@ impl KernelSymbols {
         if matches!(text[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
             return Err(Missing::Unreadable("it is text in UTF-16: save it as UTF-8".to_owned()));
         }
-        text.push(b'\n');
+        text.extend([b'\n'; STEP]);
         let mut start = if text.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
         let (mut symbols, mut is_hidden) = (KernelSymbols::default(), None);
         symbols.core.reserve(text.len() / 32);
-        while let Some(length) = memchr::memchr2(b'\n', b'\r', &text[start..]) {
-            let line = parse_line(&text, start..start + length);
-            start += length + 1;
+        while start + STEP <= text.len() {
+            let line = parse_line(&text, &mut start);
+            start += text[start..].iter().take_while(|byte| !is_line_end(byte)).count() + 1;
             let Some(Line { address, binding, name, module }) = line else { continue };
             is_hidden = Some(address == 0 && is_hidden != Some(false));
             let Some(binding) = binding else {
@@ -149,50 +151,63 @@ impl KernelSymbols {
     }
 }
 
-/// Anything but a code or data symbol gives `None`, as do blank lines and headings.
-fn parse_line(text: &[u8], line: Range<usize>) -> Option<Line> {
-    let mut at = line.start;
-    // Only the name is long enough to repay a search by vectors.
-    let mut word = |is_name: bool| {
-        at += text[at..line.end].iter().take_while(|byte| byte.is_ascii_whitespace()).count();
-        let (start, rest) = (at, &text[at..line.end]);
-        let length = if is_name {
-            memchr::memchr2(b' ', b'\t', rest)
-        } else {
-            rest.iter().position(|&byte| byte <= b' ')
-        };
-        at += length.unwrap_or(rest.len());
-        start..at
+fn is_line_end(byte: &u8) -> bool {
+    matches!(byte, b'\n' | b'\r')
+}
+
+/// Reads on from `at`, but not past the line's end. Anything but a code or data symbol gives `None`, as do blank
+/// lines and headings.
+#[inline(always)]
+fn parse_line(text: &[u8], at: &mut usize) -> Option<Line> {
+    let mut word = || {
+        *at += text[*at..].iter().take_while(|byte| **byte <= b' ' && !is_line_end(byte)).count();
+        let start = *at;
+        *at += length_of_word(&text[start..]);
+        start..*at
     };
-    let address = parse_hex(&text[word(false)])?;
-    let binding = match text[word(false)] {
+    let address = parse_hex(&text[word()])?;
+    let binding = match text[word()] {
         [b'W' | b'w'] => Some(Binding::Weak),
         [b'T' | b'D' | b'B'] => Some(Binding::Global),
         [b't' | b'd' | b'b'] => Some(Binding::Local),
         [modules::NOTE_TYPE] => None,
         _ => return None,
     };
-    let name = word(true);
+    let name = word();
     // Arm marks where code and data alternate with names like `$x`.
-    (!name.is_empty() && text[name.start] != b'$').then(|| Line {
-        address,
-        binding,
-        name,
-        module: word(false),
-    })
+    (!name.is_empty() && text[name.start] != b'$').then(|| Line { address, binding, name, module: word() })
+}
+
+/// Up to the first space or control character.
+#[inline(always)]
+fn length_of_word(text: &[u8]) -> usize {
+    let each = |byte: u8| u64::from_ne_bytes([byte; STEP]);
+    let ends = text.as_chunks().0.iter().zip((0..).step_by(STEP)).find_map(|(bytes, at)| {
+        let bytes = u64::from_le_bytes(*bytes);
+        // The lowest byte that has to borrow is the first that is too small.
+        let blanks = bytes.wrapping_sub(each(b' ' + 1)) & !bytes & each(0x80);
+        (blanks != 0).then(|| at + blanks.trailing_zeros() as usize / 8)
+    });
+    ends.unwrap_or(0)
 }
 
 /// With or without `0x`, in either case.
+#[inline(always)]
 fn parse_hex(word: &[u8]) -> Option<u64> {
     let digits = word.strip_prefix(b"0x").or(word.strip_prefix(b"0X")).unwrap_or(word);
-    let excess = &digits[..digits.len().saturating_sub(16)];
-    let is_number = !digits.is_empty()
-        && excess.iter().all(|&digit| digit == b'0')
+    let (excess, digits) = match digits.split_last_chunk::<16>() {
+        Some((excess, digits)) => (excess, *digits),
+        None if digits.is_empty() => return None,
+        None => (
+            &[][..],
+            std::array::from_fn(|at| (at + digits.len()).checked_sub(16).map_or(b'0', |at| digits[at])),
+        ),
+    };
+    let is_number = excess.iter().all(|&digit| digit == b'0')
         && digits.iter().fold(true, |all, digit| all & digit.is_ascii_hexdigit());
     // A letter has bit 6, and its low bits count from 1.
-    is_number.then(|| {
-        digits.iter().fold(0, |number, &digit| number << 4 | u64::from((digit & 15) + 9 * (digit >> 6)))
-    })
+    let values = digits.map(|digit| (digit & 15) + 9 * (digit >> 6 & 1));
+    is_number.then(|| u64::from_be_bytes(std::array::from_fn(|at| values[2 * at] << 4 | values[2 * at + 1])))
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! Where binaries and their debug files are looked for.
 
 use std::ffi::OsStr;
+use std::fs::Metadata;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -14,6 +15,9 @@ use crate::bytes::{Bytes, open_regular};
 use crate::debug_files::DebugPlaces;
 use crate::elf::ElfFile;
 use crate::{Debuginfod, Identity, Image, KernelSymbols, Missing, Problem};
+
+/// In bytes.
+const SLOW_TO_HASH: usize = 16 << 20;
 
 /// The places to look in.
 #[derive(Clone, Debug, Default)]
@@ -79,6 +83,16 @@ impl Search {
         id: Option<BuildId>,
         mappers: &[Mapper],
     ) -> Result<Image, Missing> {
+        self.find(path, id, mappers, None)
+    }
+
+    fn find(
+        &self,
+        path: &[u8],
+        id: Option<BuildId>,
+        mappers: &[Mapper],
+        inode: Option<Inode>,
+    ) -> Result<Image, Missing> {
         let was_deleted = cache::without_deleted(path) != path;
         let path = Path::new(OsStr::from_bytes(path));
         // A pid may be another process's by now, so only a build id can vouch for what it leads to.
@@ -90,15 +104,16 @@ impl Search {
         let flat = || open(&self.symfs.as_ref()?.join(path.file_name()?), Some(id?)).ok();
         let served =
             || open(&self.debuginfod.as_ref()?.executable(id.filter(|id| !id.is_of_content())?)?, id).ok();
-        let (program, is_in_place) = match open(&self.rooted(path), id) {
-            // Stripping keeps the id, so a copy from before it may know more.
-            Ok(file) if !file.has_debug_info() && id.is_some_and(|id| !id.is_of_content()) => {
-                (cached().filter(|copy| copy.bytes.len() > file.bytes.len()).unwrap_or(file), true)
-            }
-            Ok(file) => (file, true),
-            Err(Missing::NotFound) if was_deleted && id.is_none() => return Err(Missing::Deleted),
-            Err(missing) => (cached().or_else(live).or_else(flat).or_else(served).ok_or(missing)?, false),
-        };
+        let (program, is_in_place) =
+            match self.large_copy(id).map_or_else(|| open(&self.rooted(path), id), Ok) {
+                // Stripping keeps the id, so a copy from before it may know more.
+                Ok(file) if !file.has_debug_info() && id.is_some_and(|id| !id.is_of_content()) => {
+                    (cached().filter(|copy| copy.bytes.len() > file.bytes.len()).unwrap_or(file), true)
+                }
+                Ok(file) => (file, true),
+                Err(Missing::NotFound) if was_deleted && id.is_none() => return Err(Missing::Deleted),
+                Err(missing) => (cached().or_else(live).or_else(flat).or_else(served).ok_or(missing)?, false),
+            };
         let mut debug = self.debug_places(path, &program);
         if !is_in_place {
             debug.roots.extend(mappers.iter().map(Mapper::root));
@@ -106,7 +121,12 @@ impl Search {
         }
         let identity = match id {
             Some(_) => Identity::Vouched,
-            None if self.was_touched_since_recording(path) => Identity::ChangedSince,
+            None if self.is_newer_than_recording(path) => Identity::ChangedSince,
+            None if self.was_touched_since_recording(path)
+                && !self.was_only_linked(path, inode, &program) =>
+            {
+                Identity::ChangedSince
+            }
             None => Identity::Unchecked,
         };
         let image = Image::new(program, debug).with_identity(identity);
@@ -118,19 +138,11 @@ impl Search {
 
     /// Loads a file that the recording knows no id of. On the recorded machine, it must be as it was.
     pub fn image_unless_changed(&self, path: &[u8], inode: Option<Inode>) -> Result<Image, Missing> {
-        let image = self.image(path, None)?;
+        let image = self.find(path, None, &[], inode)?;
         let is_other = |inode: Inode| {
             open_regular(Path::new(OsStr::from_bytes(path))).is_ok_and(|file| inode.is_other_than(&file))
         };
-        // A new hard link, such as perf's cache makes, touches a file without changing it.
-        let was_only_linked = || {
-            let path = Path::new(OsStr::from_bytes(path));
-            let has_links = path.metadata().is_ok_and(|file| file.nlink() > 1);
-            inode.is_some() && has_links && !self.is_newer_than_recording(path)
-        };
-        let has_changed = || {
-            (image.identity() == Identity::ChangedSince && !was_only_linked()) || inode.is_some_and(is_other)
-        };
+        let has_changed = || image.identity() == Identity::ChangedSince || inode.is_some_and(is_other);
         if self.same_host && self.symfs.is_none() && has_changed() {
             Err(Missing::Changed)
         } else {
@@ -167,14 +179,32 @@ impl Search {
 
     /// Stricter than that: a package manager or `mv` puts a file in place with its old time of writing.
     fn was_touched_since_recording(&self, path: &Path) -> bool {
-        let touched_at = path.metadata().ok().and_then(|file| {
-            let since_epoch =
-                Duration::new(file.ctime().try_into().ok()?, file.ctime_nsec().try_into().ok()?);
-            SystemTime::UNIX_EPOCH.checked_add(since_epoch)
-        });
         let recorded_at = self.recorded_at.filter(|_| self.symfs.is_none());
-        recorded_at.zip(touched_at).is_some_and(|(then, now)| now > then)
-            || self.is_newer_than_recording(path)
+        recorded_at.zip(touched_at(path)).is_some_and(|(then, now)| now > then)
+    }
+
+    /// A cache's hard link touches a file without changing it. So does `cp -p`, so the link must be the last thing
+    /// that happened, unless the file is one that nobody writes in place.
+    fn was_only_linked(&self, path: &Path, inode: Option<Inode>, program: &ElfFile) -> bool {
+        let file = open_regular(path)
+            .ok()
+            .filter(|file| self.same_host && inode.is_some_and(|inode| inode.is(file)));
+        let Some(file) = file.and_then(|file| file.metadata().ok()) else { return false };
+        let is_it = |link: Metadata| (link.dev(), link.ino()) == (file.dev(), file.ino());
+        (file.nlink() > 1 && cache::is_of_package_manager(path.as_os_str().as_bytes()))
+            || self.untouched_in_cache(program.build_id).is_some_and(|link| link.metadata().is_ok_and(is_it))
+    }
+
+    /// The cache's file of a build, if nothing has happened to it since it was put in its folder.
+    fn untouched_in_cache(&self, id: Option<BuildId>) -> Option<PathBuf> {
+        let file = self.cached(id, "elf").filter(|_| self.symfs.is_none())?;
+        (touched_at(&file)? <= file.parent()?.metadata().ok()?.modified().ok()?).then_some(file)
+    }
+
+    /// The recorder checks what it puts in the cache, which spares reading all of a large file for its id.
+    fn large_copy(&self, id: Option<BuildId>) -> Option<ElfFile> {
+        let copy = self.untouched_in_cache(id.filter(|id| id.is_of_content()))?;
+        open(&copy, None).ok().filter(|copy| copy.bytes.len() >= SLOW_TO_HASH)
     }
 
     /// Loads the library that the kernel maps into every process.
@@ -275,6 +305,12 @@ impl Search {
         let [own, usual] = cache::places(id?, name).map(|place| folder.join(place));
         Some(if own.exists() { own } else { usual })
     }
+}
+
+fn touched_at(path: &Path) -> Option<SystemTime> {
+    let file = path.metadata().ok()?;
+    let since_epoch = Duration::new(file.ctime().try_into().ok()?, file.ctime_nsec().try_into().ok()?);
+    SystemTime::UNIX_EPOCH.checked_add(since_epoch)
 }
 
 fn under(root: &Path, path: &Path) -> PathBuf {

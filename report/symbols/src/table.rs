@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::bytes::Bytes;
@@ -73,8 +74,11 @@ pub(crate) struct Entry {
 #[derive(Debug, Default)]
 pub struct SymbolTable {
     strings: Vec<Bytes>,
+    /// As they were added.
     entries: Vec<Entry>,
-    /// The start of each entry again, packed for the search.
+    /// Their positions, by address. A [`SymbolIndex`] is a position in this list.
+    order: Vec<u32>,
+    /// Their starts in that order, packed for the search.
     starts: Vec<u64>,
     /// Every [`STRIDE`]th of those, which stay in the cache when the rest do not.
     signposts: Vec<u64>,
@@ -89,7 +93,7 @@ impl SymbolTable {
 
     /// Sets the end of the last symbol, given its start.
     pub(crate) fn limit_last(&mut self, end: impl FnOnce(u64) -> u64) {
-        if let Some(last) = self.entries.last_mut() {
+        if let Some(last) = self.order.last().map(|&position| &mut self.entries[position as usize]) {
             last.end = end(last.start);
         }
     }
@@ -99,47 +103,85 @@ impl SymbolTable {
     }
 
     pub(crate) fn extend(&mut self, entries: impl IntoIterator<Item = Entry>) {
-        let entries = entries.into_iter();
-        self.reserve(entries.size_hint().1.unwrap_or(0));
         self.entries.extend(entries);
     }
 
-    /// Must be called after adding entries. A symbol with no size reaches to the next one; of several
-    /// at one address, that leaves all but the last empty, which is how perf picks among them.
+    /// Must be called after adding entries. Of several at one address, the one added first comes first.
     pub(crate) fn sort(&mut self) {
-        if !self.entries.is_sorted_by_key(|entry| entry.start) {
-            self.entries = sorted(&self.entries);
-        }
-        self.starts = self.entries.iter().map(|entry| entry.start).collect();
-        self.signposts = self.starts.iter().copied().step_by(STRIDE).collect();
-        for (entry, &next) in self.entries.iter_mut().zip(self.starts.iter().skip(1)) {
-            if !entry.sized {
-                entry.end = entry.end.min(next);
+        let (mut old, added) = (self.order.len(), by_address(&self.entries, self.order.len()));
+        self.order.resize(self.entries.len(), 0);
+        self.starts.resize(self.entries.len(), 0);
+        for (earlier, &(start, position)) in added.iter().enumerate().rev() {
+            while old > 0 && self.starts[old - 1] > start {
+                old -= 1;
+                (self.starts[old + earlier + 1], self.order[old + earlier + 1]) =
+                    (self.starts[old], self.order[old]);
             }
+            (self.starts[old + earlier], self.order[old + earlier]) = (start, position);
         }
+        self.signposts = self.starts.iter().copied().step_by(STRIDE).collect();
+    }
+
+    /// A symbol with no size reaches to the next one. Of several at one address, that leaves all but the last
+    /// empty, which is how perf picks among them.
+    fn entry(&self, at: usize) -> Entry {
+        let entry = self.entries[self.order[at] as usize];
+        let next = self.starts.get(at + 1).filter(|_| !entry.sized);
+        Entry { end: next.map_or(entry.end, |&next| entry.end.min(next)), ..entry }
     }
 
     /// One more than the largest [`SymbolIndex`].
     pub fn len(&self) -> usize {
-        self.entries.len()
+        self.order.len()
     }
 
     /// Whether it can name no address.
     pub fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+        self.order.is_empty()
+    }
+
+    /// From the start of the first symbol to that of the last.
+    pub fn span(&self) -> Option<Range<LinkAddr>> {
+        Some(LinkAddr(*self.starts.first()?)..LinkAddr(*self.starts.last()?))
+    }
+
+    /// The positions of the last few symbols that start at or before an address.
+    fn candidates(&self, address: LinkAddr) -> Range<usize> {
+        let from = STRIDE * self.signposts.partition_point(|&start| start <= address.0).saturating_sub(1);
+        let after =
+            from + self.starts[from..].iter().take(STRIDE).filter(|&&start| start <= address.0).count();
+        after.saturating_sub(NESTING)..after
     }
 
     /// The symbol that covers this address.
     pub fn find(&self, address: LinkAddr) -> Option<Symbol> {
-        let from = STRIDE * self.signposts.partition_point(|&start| start <= address.0).checked_sub(1)?;
-        let after =
-            from + self.starts[from..].iter().take(STRIDE).filter(|&&start| start <= address.0).count();
-        let covering =
-            (after.saturating_sub(NESTING)..after).rev().find(|&at| address.0 < self.entries[at].end)?;
+        let covering = self.candidates(address).rev().find(|&at| address.0 < self.entry(at).end)?;
         let start = self.starts[covering];
-        let is_first = covering == 0 || self.starts[covering - 1] != start;
-        let first = if is_first { covering } else { self.starts.partition_point(|&other| other < start) };
+        let before = self.starts[..covering].iter().rev().take(STRIDE).position(|&other| other < start);
+        let first = before
+            .map_or_else(|| self.starts.partition_point(|&other| other < start), |steps| covering - steps);
         Some(Symbol { index: SymbolIndex(first as u32), start: LinkAddr(start) })
+    }
+
+    /// Addresses around this one that have the same symbol, if any, and are as much within its size.
+    pub fn stretch(&self, address: LinkAddr) -> Range<LinkAddr> {
+        let candidates = self.candidates(address);
+        let start = candidates.clone().next_back().map_or(0, |last| self.starts[last]);
+        let mut stretch = start..self.starts.get(candidates.end).copied().unwrap_or(u64::MAX);
+        let last = candidates.clone().next_back().map(|at| self.entry(at));
+        if let Some(last) = last.filter(|last| last.sized && address.0 < last.end) {
+            stretch.end = stretch.end.min(last.end);
+        } else {
+            let aliases = self.find(address).into_iter().flat_map(|symbol| self.aliases(symbol.index));
+            for Entry { end, .. } in candidates.map(|at| self.entry(at)).chain(aliases) {
+                stretch = if end <= address.0 {
+                    stretch.start.max(end)..stretch.end
+                } else {
+                    stretch.start..stretch.end.min(end)
+                };
+            }
+        }
+        LinkAddr(stretch.start)..LinkAddr(stretch.end)
     }
 
     /// Whether a symbol covers `address` by its stated size, and not just because no other comes sooner.
@@ -152,23 +194,27 @@ impl SymbolTable {
         LinkAddr(self.aliases(index).map(|entry| entry.end).max().unwrap_or(0))
     }
 
-    fn aliases(&self, index: SymbolIndex) -> impl Iterator<Item = &Entry> {
-        let from = self.entries.get(index.0 as usize..).unwrap_or_default();
-        from.iter().take_while(|entry| entry.start == from[0].start)
+    fn aliases(&self, index: SymbolIndex) -> impl Iterator<Item = Entry> {
+        let first = index.0 as usize;
+        (first..self.len())
+            .take_while(move |&at| self.starts[at] == self.starts[first])
+            .map(|at| self.entry(at))
     }
 
     /// The best of a symbol's names, chosen as perf does so that both tools show the same one.
     pub fn name(&self, index: SymbolIndex, demangled: bool) -> Vec<u8> {
-        let named = self.aliases(index).filter(|entry| entry.end > entry.start).map(|entry| {
-            let raw = self.raw_name(entry);
-            (
-                entry.binding,
-                if demangled { demangle(&in_usual_spelling(raw)).into_owned() } else { raw.to_vec() },
-            )
+        let aliases = || self.aliases(index).filter(|entry| entry.end > entry.start);
+        let binding = aliases().map(|entry| entry.binding).min();
+        let raw =
+            || aliases().filter(|entry| Some(entry.binding) == binding).map(|entry| self.raw_name(&entry));
+        // An exported function is in both of a file's tables, and demangling is slow.
+        let distinct =
+            raw().enumerate().filter(|&(at, name)| raw().take(at.min(2)).all(|earlier| earlier != name));
+        let named = distinct.map(|(_, raw)| {
+            if demangled { demangle(&in_usual_spelling(raw)).into_owned() } else { raw.to_vec() }
         });
         let underscores = |name: &[u8]| name.iter().take_while(|&&byte| byte == b'_').count();
-        let best = named.min_by_key(|(binding, name)| (*binding, underscores(name), Reverse(name.len())));
-        let name = best.map(|(_, name)| name).unwrap_or_default();
+        let name = named.min_by_key(|name| (underscores(name), Reverse(name.len()))).unwrap_or_default();
         if demangled && name.len() > OVERLONG && matches!(name[..], [b'_', b'Z' | b'R', ..]) {
             self.gave_overlong_name.store(true, Ordering::Relaxed);
         }
@@ -181,7 +227,10 @@ impl SymbolTable {
 
     /// The address of the first symbol with exactly this name.
     pub fn address_of(&self, name: &[u8]) -> Option<LinkAddr> {
-        self.entries.iter().find(|entry| self.raw_name(entry) == name).map(|entry| LinkAddr(entry.start))
+        (0..self.len())
+            .map(|at| self.entry(at))
+            .find(|entry| self.raw_name(entry) == name)
+            .map(|entry| LinkAddr(entry.start))
     }
 
     fn raw_name(&self, entry: &Entry) -> &[u8] {
@@ -189,23 +238,40 @@ impl SymbolTable {
     }
 }
 
-/// A stable sort. Symbols spread evenly over their binary, so dealing them out by address leaves little to compare.
-fn sorted(entries: &[Entry]) -> Vec<Entry> {
-    let starts = || entries.iter().map(|entry| entry.start);
-    let (lowest, highest) = (starts().min().unwrap_or(0), starts().max().unwrap_or(0));
-    let shift = ((highest - lowest) / (entries.len() as u64 / 8 + 1)).checked_ilog2().unwrap_or(0);
-    let pile_of = |start: u64| ((start - lowest) >> shift) as usize;
-    let mut places = vec![0_u32; pile_of(highest) + 2];
-    starts().for_each(|start| places[pile_of(start) + 1] += 1);
-    (1..places.len()).for_each(|pile| places[pile] += places[pile - 1]);
-    let mut sorted = entries.to_vec();
-    for entry in entries {
-        let place = &mut places[pile_of(entry.start)];
-        sorted[*place as usize] = *entry;
-        *place += 1;
+/// The start and the position of each entry from `first` on, sorted. Symbols spread evenly over their binary, so
+/// dealing them out twice by the leading bits of their addresses leaves little to compare.
+fn by_address(entries: &[Entry], first: usize) -> Vec<(u64, u32)> {
+    const DIGIT_BITS: u32 = 11;
+    let mut sorted = Vec::from_iter((first..entries.len()).map(|at| (entries[at].start, at as u32)));
+    if sorted.len() < 1 << DIGIT_BITS || sorted.is_sorted() {
+        sorted.sort_unstable();
+        return sorted;
     }
-    let piles = sorted.chunk_by_mut(|a, b| pile_of(a.start) == pile_of(b.start));
-    piles.for_each(|pile| pile.sort_by_key(|entry| entry.start));
+    let (lowest, highest) =
+        sorted.iter().fold((u64::MAX, 0), |(low, high), it| (it.0.min(low), it.0.max(high)));
+    let shift = (u64::BITS - (highest - lowest).leading_zeros()).saturating_sub(2 * DIGIT_BITS);
+    let leading = |&(start, _): &(u64, u32)| ((start - lowest) >> shift) as usize;
+    let mut dealt = vec![(0, 0); sorted.len()];
+    for digit in 0..2 {
+        let pile_of = |item: &(u64, u32)| leading(item) >> (digit * DIGIT_BITS) & ((1 << DIGIT_BITS) - 1);
+        let mut places = [0_u32; (1 << DIGIT_BITS) + 1];
+        sorted.iter().for_each(|item| places[pile_of(item) + 1] += 1);
+        (1..places.len()).for_each(|pile| places[pile] += places[pile - 1]);
+        for item in &sorted {
+            let place = &mut places[pile_of(item)];
+            dealt[*place as usize] = *item;
+            *place += 1;
+        }
+        std::mem::swap(&mut sorted, &mut dealt);
+    }
+    let mut done = 0;
+    while let Some(step) = sorted[done..].windows(2).position(|pair| pair[0] > pair[1]) {
+        let (before, after) = sorted.split_at(done + step);
+        let is_alike = |item: &&(u64, u32)| leading(item) == leading(&after[0]);
+        let start = before.len() - before.iter().rev().take_while(is_alike).count();
+        done = before.len() + after.iter().take_while(is_alike).count();
+        sorted[start..done].sort_unstable();
+    }
     sorted
 }
 
@@ -218,4 +284,51 @@ pub(crate) fn c_string_at(strings: &[u8], offset: u32) -> &[u8] {
 fn in_usual_spelling(name: &[u8]) -> Cow<'_, [u8]> {
     let target = name.strip_suffix(b"$plt").or(name.strip_suffix(b"$pltgot"));
     target.map_or(name.into(), |target| [target, b"@plt"].concat().into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn table(random: &mut fastrand::Rng, counts: [usize; 2], span: u64) -> SymbolTable {
+        let mut table = SymbolTable::default();
+        for count in counts {
+            table.extend((0..count).map(|_| {
+                let (start, sized) = (random.u64(..span), random.u8(..4) > 0);
+                let end = start + if random.u8(..8) == 0 { random.u64(..300) } else { random.u64(..20) };
+                Entry { start, end, sized, binding: Binding::Global, strings: Strings::FIRST, name: 0 }
+            }));
+            table.sort();
+        }
+        table
+    }
+
+    #[test]
+    fn symbols_are_in_the_order_of_a_stable_sort() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for (counts, span) in
+            [([9000, 3000], 5000), ([30_000, 7], 1 << 27), ([0, 5000], 1 << 62), ([3, 0], 9)]
+        {
+            let table = table(&mut random, counts, span);
+            let mut expected = Vec::from_iter(0..table.entries.len() as u32);
+            expected.sort_by_key(|&at| table.entries[at as usize].start);
+            assert_eq!(table.order, expected);
+            assert!(expected.iter().map(|&at| table.entries[at as usize].start).eq(table.starts));
+        }
+    }
+
+    #[test]
+    fn all_addresses_of_a_stretch_have_one_answer() {
+        let mut random = fastrand::Rng::with_seed(2);
+        for span in [20, 300, 3000] {
+            let table = table(&mut random, [150, 50], span);
+            let answer =
+                |at| table.find(LinkAddr(at)).map(|found| (found, table.is_within_size(found, LinkAddr(at))));
+            for address in 0..span + 400 {
+                let Range { start, end } = table.stretch(LinkAddr(address));
+                assert!((start.0..end.0).contains(&address));
+                assert!((start.0..end.0.min(span + 400)).all(|other| answer(other) == answer(address)));
+            }
+        }
+    }
 }

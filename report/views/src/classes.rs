@@ -15,7 +15,8 @@ pub struct Classes {
 impl Classes {
     pub(crate) fn new<K: Ord>(keys: impl Iterator<Item = K>) -> Classes {
         let mut sorted: Vec<(K, u32)> = keys.zip(0..).collect();
-        sorted.sort_unstable();
+        // Keys often come in long runs, which this sort makes use of.
+        sorted.sort();
         let mut classes = Classes { of: vec![0; sorted.len()], examples: Vec::new() };
         for alike in sorted.chunk_by(|a, b| a.0 == b.0) {
             alike.iter().for_each(|(_, item)| classes.of[*item as usize] = classes.examples.len() as u32);

@@ -7,9 +7,11 @@
 use std::io::{self, Write};
 
 use perfpipe_common::EventIndex;
+use perfpipe_engine::FrameId;
 use perfpipe_engine::workers::{Workers, share_out, write_in_order};
 use perfpipe_profile::folded::{frame_name, without_separators};
-use perfpipe_profile::{Bucket, Profile, Stack};
+use perfpipe_profile::{ContextId, Profile, Stack};
+use prefetch_index::prefetch_index;
 
 use super::classes::Classes;
 
@@ -18,6 +20,8 @@ const LINES_PER_RANGE: usize = 4096;
 /// A few lines can be very long, and are still worth sharing out.
 const FEWEST_RANGES: usize = 64;
 const SAMPLES_PER_RANGE: usize = 8;
+/// The frames of a range lie all over memory, and are fetched so many lines ahead.
+const LOOKAHEAD: usize = 12;
 
 /// What the number on each line is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -32,13 +36,29 @@ pub enum FoldedWeight {
 /// The words of a profile's lines.
 struct Words {
     /// For each frame and then each context: the word within a line, and the word that ends one.
-    numbers: Vec<u32>,
+    numbers: Vec<Word>,
     texts: Vec<String>,
     frames: usize,
 }
 
-/// Lines as numbers: for each, its length, the two halves of its weight, and its words.
-type Packed = Vec<u32>;
+/// A word's number with its highest byte first, so that whole lines compare as bytes do.
+type Word = [u8; 4];
+
+#[derive(Clone, Copy)]
+struct Line<'a> {
+    context: ContextId,
+    leaf: FrameId,
+    callers: &'a [FrameId],
+    amount: u64,
+}
+
+impl<'a> Line<'a> {
+    fn of((stack, chain): (&'a Stack, &'a [FrameId]), weight: FoldedWeight) -> Line<'a> {
+        let (&leaf, callers) = chain.split_first().unwrap_or((&stack.leaf, &[]));
+        let amount = if weight == FoldedWeight::Samples { stack.weight.samples } else { stack.weight.period };
+        Line { context: stack.context, leaf, callers, amount }
+    }
+}
 
 /// Writes the stacks of one event.
 pub fn write(
@@ -50,54 +70,46 @@ pub fn write(
 ) -> io::Result<()> {
     let words = Words::new(profile);
     let cuts = choose_cuts(profile, &words);
-    let mut states = workers.states(|| (vec![Packed::new(); cuts.len() + 1], Vec::new()));
-    share_out(&mut states, &profile.buckets, |(ranges, line), bucket| {
+    let mut states = workers.states(|| (vec![Vec::new(); cuts.len() + 1], Vec::new()));
+    share_out(&mut states, &profile.buckets, |(ranges, spelled), bucket| {
         for stack in bucket.stacks.iter().filter(|stack| profile.context(stack.context).event == event) {
-            words.spell(bucket, stack, line);
-            let amount =
-                if weight == FoldedWeight::Samples { stack.weight.samples } else { stack.weight.period };
-            let range = &mut ranges[cuts.partition_point(|cut| cut <= line)];
-            range.extend([line.len() as u32, (amount >> 32) as u32, amount as u32]);
-            range.extend_from_slice(line);
+            let line = Line::of((stack, bucket.chain(stack)), weight);
+            spelled.clear();
+            words.spell(&line, spelled);
+            ranges[cuts.partition_point(|cut| cut.as_flattened() <= spelled.as_flattened())].push(line);
         }
     });
 
-    write_in_order(&mut workers.states(|| ()), 0..cuts.len() + 1, out, |(), range, text| {
-        let mut lines: Vec<(&[u32], u64)> = states.iter().flat_map(|state| unpack(&state.0[range])).collect();
-        lines.sort_unstable_by_key(|(line, _)| *line);
-        for alike in lines.chunk_by(|a, b| a.0 == b.0) {
-            alike[0].0.iter().for_each(|&word| text.extend_from_slice(words.texts[word as usize].as_bytes()));
-            let amount = alike.iter().fold(0_u64, |sum, (_, amount)| sum.saturating_add(*amount));
-            text.extend_from_slice(itoa::Buffer::new().format(amount).as_bytes());
-            text.push(b'\n');
+    write_in_order(&mut workers.states(Vec::new), 0..cuts.len() + 1, out, |spelled, range, text| {
+        spelled.clear();
+        let mut lines = Vec::new();
+        for own in states.iter().map(|state| &state.0[range]) {
+            for (position, line) in own.iter().enumerate() {
+                if let Some(Line { callers, .. }) = own.get(position + LOOKAHEAD) {
+                    [0, callers.len()].into_iter().for_each(|at| prefetch_index(callers, at));
+                }
+                let start = spelled.len();
+                words.spell(line, spelled);
+                lines.push((start..spelled.len(), line.amount));
+            }
         }
+        let mut lines = Vec::from_iter(lines.into_iter().map(|(place, amount)| (&spelled[place], amount)));
+        lines.sort_unstable_by_key(|(line, _)| line.as_flattened());
+        words.print(&lines, text);
     })
 }
 
-fn choose_cuts(profile: &Profile, words: &Words) -> Vec<Vec<u32>> {
+fn choose_cuts(profile: &Profile, words: &Words) -> Vec<Vec<Word>> {
     let count: usize = profile.buckets.iter().map(|bucket| bucket.stacks.len()).sum();
     let step = (count / FEWEST_RANGES).clamp(SAMPLES_PER_RANGE, LINES_PER_RANGE) / SAMPLES_PER_RANGE;
-    let stacks = profile
-        .buckets
-        .iter()
-        .flat_map(|bucket| bucket.stacks.iter().step_by(step).map(move |stack| (bucket, stack)));
-    let spell = |(bucket, stack)| {
-        let mut line = Vec::new();
-        words.spell(bucket, stack, &mut line);
-        line
+    let spell = |stack| {
+        let mut spelled = Vec::new();
+        words.spell(&Line::of(stack, FoldedWeight::Samples), &mut spelled);
+        spelled
     };
-    let mut samples: Vec<Vec<u32>> = stacks.map(spell).collect();
+    let mut samples = Vec::from_iter(profile.stacks().step_by(step).map(spell));
     samples.sort_unstable();
     samples.into_iter().step_by(SAMPLES_PER_RANGE).skip(1).collect()
-}
-
-fn unpack(mut packed: &[u32]) -> impl Iterator<Item = (&[u32], u64)> {
-    std::iter::from_fn(move || {
-        let ([length, high, low], rest) = packed.split_first_chunk()?;
-        let line;
-        (line, packed) = rest.split_at(*length as usize);
-        Some((line, u64::from(*high) << 32 | u64::from(*low)))
-    })
 }
 
 impl Words {
@@ -114,15 +126,33 @@ impl Words {
         let Classes { of, examples } = Classes::new(spellings.iter());
         let texts =
             examples.into_iter().map(|example| std::mem::take(&mut spellings[example as usize])).collect();
-        Words { numbers: of, texts, frames: profile.frames.len() }
+        Words { numbers: of.into_iter().map(u32::to_be_bytes).collect(), texts, frames: profile.frames.len() }
     }
 
     #[inline]
-    fn spell(&self, bucket: &Bucket, stack: &Stack, line: &mut Vec<u32>) {
-        let (leaf, callers) = bucket.chain(stack).split_first().unwrap_or((&stack.leaf, &[]));
-        line.clear();
-        line.push(self.numbers[2 * (self.frames + stack.context.0 as usize)]);
-        line.extend(callers.iter().rev().map(|frame| self.numbers[2 * frame.0 as usize]));
-        line.push(self.numbers[2 * leaf.0 as usize + 1]);
+    fn spell(&self, line: &Line<'_>, spelled: &mut Vec<Word>) {
+        spelled.push(self.numbers[2 * (self.frames + line.context.0 as usize)]);
+        spelled.extend(line.callers.iter().rev().map(|frame| self.numbers[2 * frame.0 as usize]));
+        spelled.push(self.numbers[2 * line.leaf.0 as usize + 1]);
+    }
+
+    /// Sorted lines share most words with the one before, and those are copied in one piece.
+    fn print(&self, lines: &[(&[Word], u64)], text: &mut Vec<u8>) {
+        // The line before, where it starts, and the length of its text up to each word's end.
+        let (mut before, mut start, mut ends): (&[Word], _, Vec<usize>) = (&[], text.len(), Vec::new());
+        for alike in lines.chunk_by(|a, b| a.0.as_flattened() == b.0.as_flattened()) {
+            let line = alike[0].0;
+            ends.truncate(before.iter().zip(line).take_while(|(a, b)| a == b).count());
+            let shared = start..start + ends.last().unwrap_or(&0);
+            (before, start) = (line, text.len());
+            text.extend_from_within(shared);
+            for &word in &line[ends.len()..] {
+                text.extend_from_slice(self.texts[u32::from_be_bytes(word) as usize].as_bytes());
+                ends.push(text.len() - start);
+            }
+            let amount = alike.iter().fold(0_u64, |sum, (_, amount)| sum.saturating_add(*amount));
+            text.extend_from_slice(itoa::Buffer::new().format(amount).as_bytes());
+            text.push(b'\n');
+        }
     }
 }

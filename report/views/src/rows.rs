@@ -232,7 +232,7 @@ impl<'a> Rows<'a> {
             figures.own += stack.weight;
             let in_mode = &mut figures.by_mode[self.profile.frame(stack.leaf).mode as usize];
             *in_mode = in_mode.saturating_add(stack.weight.period);
-            if self.grouping.children {
+            if self.grouping.children && !table.add_known(scope, chain, &self.frames.of, stack.weight) {
                 chain.iter().for_each(|&frame| _ = table.add_once(self.key(scope, frame), stack.weight));
             }
         }
@@ -305,6 +305,12 @@ impl RowCache {
         *slot - 1
     }
 
+    /// For each class of frame, one more than its number in the scope that was last used, or 0.
+    #[inline(always)]
+    fn array_of(&self, scope: Scope) -> Option<&[u32]> {
+        self.arrays.get(self.current).filter(|(own, _)| *own == scope).map(|(_, array)| &array[..])
+    }
+
     #[inline(never)]
     fn slot_in_other_scope(&mut self, key: RowKey) -> &mut u32 {
         let known = self.arrays.iter().position(|(scope, _)| *scope == key.scope);
@@ -349,15 +355,23 @@ impl RowTable {
         self.positions.get(key, add) as usize
     }
 
-    /// A recursive function counts once for each stack. Gives the row's position.
+    /// Gives the row's position.
     #[inline(always)]
     fn add_once(&mut self, key: RowKey, weight: Weight) -> usize {
         let position = self.position(key);
-        let (total, last_stack) = &mut self.totals[position];
-        if std::mem::replace(last_stack, self.stacks) != self.stacks {
-            *total += weight;
-        }
+        add_once(&mut self.totals[position], self.stacks, weight);
         position
+    }
+
+    /// The quick way for a whole chain. It gives up at a frame that has no row yet.
+    #[inline(never)]
+    fn add_known(&mut self, scope: Scope, chain: &[FrameId], classes: &[u32], weight: Weight) -> bool {
+        let Some(positions) = self.positions.array_of(scope) else { return false };
+        let (totals, stack) = (&mut self.totals[..], self.stacks);
+        chain.iter().all(|frame| {
+            let position = positions[classes[frame.0 as usize] as usize].wrapping_sub(1);
+            totals.get_mut(position as usize).map(|total| add_once(total, stack, weight)).is_some()
+        })
     }
 
     fn into_rows(mut self) -> Vec<Row> {
@@ -371,5 +385,13 @@ impl RowTable {
             self.totals[position].0 += total.0;
             self.rows[position].figures.add(&row.figures);
         }
+    }
+}
+
+/// A recursive function counts once for each stack.
+#[inline(always)]
+fn add_once((total, last_stack): &mut (Weight, u32), stack: u32, weight: Weight) {
+    if std::mem::replace(last_stack, stack) != stack {
+        *total += weight;
     }
 }

@@ -178,7 +178,7 @@ impl Threads {
     }
 }
 
-fn listed(threads: impl ExactSizeIterator<Item = String>) -> String {
-    let more = (threads.len() > THREADS_NAMED).then(|| format!("and {} more", threads.len() - THREADS_NAMED));
-    Vec::from_iter(threads.take(THREADS_NAMED).chain(more)).join(", ")
+fn listed(threads: impl Iterator<Item = String>) -> String {
+    let names = Vec::from_iter(threads);
+    crate::wording::listed(&Vec::from_iter(names.iter().map(String::as_str)), THREADS_NAMED)
 }

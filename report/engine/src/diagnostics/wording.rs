@@ -59,7 +59,8 @@ impl Display for Diagnostic {
             }
             Diagnostic::MoreUnnamed(binaries, samples) => write!(
                 f,
-                "names are missing in {binaries} more binaries, with {samples} samples; --sort dso,sym lists them"
+                "names are missing in {binaries} more {}, with {samples} samples; --sort dso,sym lists them",
+ if *binaries == 1 { "binary" } else { "binaries" }
             ),
             Diagnostic::DebugFile(path, 0, problem) => write!(f, "{path} {problem}"),
             Diagnostic::DebugFile(path, 1, problem) => write!(f, "{path} (like 1 more binary) {problem}"),

@@ -5,9 +5,11 @@
 mod cache;
 mod catalog;
 mod frame;
+mod functions;
 mod table;
 
 pub(crate) use cache::Frames;
 pub use catalog::{Catalog, EventSummary, FrameId, Module, StackId, Unit};
 pub use frame::{Detail, Exact, Frame, FrameKind, ModuleId};
+pub(crate) use functions::Window;
 pub(crate) use table::FrameTable;

@@ -13,7 +13,6 @@ use perfpipe_common::{
     Body, ByteOrder, FileOffset, Metadata, Record, Recording, Records, Section, Timestamp,
 };
 use perfpipe_symbols::JitSearch;
-use prefetch_index::prefetch_index;
 use scan::ChunkIndex;
 pub use tally::{Tally, TimeSpan};
 
@@ -55,20 +54,6 @@ impl<'a> Chunk<'a> {
             walk(Records::new(self.bytes, self.offset, ByteOrder::NATIVE))
         } else {
             foreign(self.records(), &mut walk)
-        }
-    }
-
-    /// Asks for the bytes some way after `record`. A walk cannot know where a record is before it has read
-    /// the one before, and the processor's own guesses stop at the end of each page.
-    #[inline(always)]
-    pub fn read_ahead(&self, record: &Record<'_>) {
-        const DISTANCE: usize = 2048;
-        const CACHE_LINE: usize = 64;
-        let ask = |line: usize| prefetch_index(record.bytes, DISTANCE + line * CACHE_LINE);
-        // Fixed counts keep the branches predictable while sizes vary.
-        (0..2).for_each(ask);
-        if record.bytes.len() > 2 * CACHE_LINE {
-            (2..5).for_each(ask);
         }
     }
 

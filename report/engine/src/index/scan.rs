@@ -46,7 +46,7 @@ impl ChunkIndex {
                 while records.offset() < stop {
                     match records.next() {
                         Some(Ok(record)) => {
-                            chunk.read_ahead(&record);
+                            record.read_ahead();
                             if let Err(error) = index.note(&record, chunk.section, &metadata.events, clock) {
                                 index.tally.note_malformed(error);
                             }

@@ -1,6 +1,6 @@
 //! Indexes a pipe or a compressed file round by round, in bounded memory.
 //!
-//! One thread reads, decompresses and scans. Blocks then wait here until the rounds promise that
+//! One thread only reads and decompresses. Blocks are then scanned, and wait until the rounds promise that
 //! nothing older can follow, are handed on, and are dropped.
 
 use std::thread;
@@ -42,9 +42,6 @@ struct Waiting {
     resume: Timestamp,
 }
 
-/// A scanned block, and the metadata if the block added to it.
-type Arrival = Result<(Waiting, Option<Metadata>), ReadError>;
-
 struct Backlog {
     /// Takes the memory of finished blocks back to the reader.
     spares: Sender<Vec<u8>>,
@@ -73,13 +70,11 @@ pub fn index(
     _ = rustix::thread::disable_transparent_huge_pages(true);
     let (sender, arrivals) = channel::bounded(READ_AHEAD);
     let (spares, spare) = channel::bounded(4 * READ_AHEAD);
-    let (mut metadata, clock) = (index.metadata.clone(), index.model.clock());
     // It is not joined: after an error it may be blocked on a pipe that stays open.
     let read = move || {
         std::iter::from_fn(|| blocks.next_in(spare.try_recv().unwrap_or_default()))
             .enumerate()
-            .map(|(number, block)| Ok(scan(block?, number, &mut metadata, clock)))
-            .try_for_each(|arrival: Arrival| sender.send(arrival).ok())
+            .try_for_each(|arrival| sender.send(arrival).ok())
     };
     thread::Builder::new().spawn(read).context("cannot start a thread to read the input")?;
 
@@ -100,19 +95,15 @@ pub fn index(
             _ => arrivals.recv_timeout(PATIENCE),
         };
         match arrival {
-            Ok(Ok((waiting, metadata))) => {
-                if let Some(metadata) = metadata {
-                    index.metadata = metadata;
-                    index.learn_build_ids();
-                }
-                fresh += waiting.block.bytes.len();
-                backlog.admit(waiting, index);
+            Ok((number, Ok(block))) => {
+                fresh += block.bytes.len();
+                backlog.admit(scan(block, number, index), index);
                 if fresh < batch_bytes || (fresh < MOST_HELD_FOR_SYMBOLS && is_busy()) {
                     continue;
                 }
             }
-            Ok(Err(ReadError::Format(damage))) => index.tally.damage.push(damage),
-            Ok(Err(error)) => return Err(error).context("cannot read the recording"),
+            Ok((_, Err(ReadError::Format(damage)))) => index.tally.damage.push(damage),
+            Ok((_, Err(error))) => return Err(error).context("cannot read the recording"),
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => {
                 backlog.has_waited = false;
@@ -120,15 +111,19 @@ pub fn index(
             }
         }
         (fresh, backlog.has_waited) = (0, arrivals.len() < 2);
-        let promised =
-            if clock == Clock::Untimed { Some(END_OF_TIME) } else { backlog.promised.filter(|_| has_rounds) };
+        let promised = if index.model.clock() == Clock::Untimed {
+            Some(END_OF_TIME)
+        } else {
+            backlog.promised.filter(|_| has_rounds)
+        };
         if let Some(until) = promised.and_then(|promised| backlog.before_first_awaited(promised, index)) {
             backlog.release(until, index, sequence, consume)?;
         }
     }
 }
 
-fn scan(block: Block, number: usize, metadata: &mut Metadata, clock: Clock) -> (Waiting, Option<Metadata>) {
+fn scan(block: Block, number: usize, index: &mut Index) -> Waiting {
+    let (metadata, clock) = (&mut index.metadata, index.model.clock());
     let mut waiting = Waiting { block, number, index: ChunkIndex::default(), resume: Timestamp(0) };
     let scan = |waiting: &Waiting, metadata: &Metadata| {
         ChunkIndex::scan(&waiting.chunk(metadata, END_OF_TIME), FileOffset(u64::MAX), metadata, clock)
@@ -136,7 +131,7 @@ fn scan(block: Block, number: usize, metadata: &mut Metadata, clock: Clock) -> (
     waiting.index = scan(&waiting, metadata);
     let descriptions = std::mem::take(&mut waiting.index.descriptions);
     if descriptions.is_empty() {
-        return (waiting, None);
+        return waiting;
     }
     // They may describe the events of samples in this very block.
     let chunk = waiting.chunk(metadata, END_OF_TIME);
@@ -144,7 +139,8 @@ fn scan(block: Block, number: usize, metadata: &mut Metadata, clock: Clock) -> (
     let faults = Vec::from_iter(records.filter_map(|record| metadata.absorb(&record).err()));
     waiting.index = scan(&waiting, metadata);
     faults.into_iter().for_each(|fault| waiting.index.tally.note_malformed(fault));
-    (waiting, Some(metadata.clone()))
+    index.learn_build_ids();
+    waiting
 }
 
 impl Waiting {

@@ -118,7 +118,7 @@ impl<S: Default> Crew<S> {
             self.members.forget_unwind_rules();
         }
         self.library.catch_up(model);
-        self.frames.catch_up(model, (self.needs.naming != Naming::Nothing).then_some(self.names_version));
+        self.frames.catch_up(model, self.names_version);
         self.printers.catch_up(metadata);
         if batch.is_whole {
             self.progress.set_total(batch.chunks.iter().map(|chunk| chunk.bytes.len() as u64).sum());

@@ -37,7 +37,7 @@ pub fn fold<V: Visitor>(scene: &Scene<'_>, members: &mut Members<V::State>, visi
             },
         );
         let done = position.saturating_sub(2 * scene.workers.count());
-        if visitor.grows() && done % CHUNKS_PER_RELEASE == 0 {
+        if done % CHUNKS_PER_RELEASE == 0 {
             batch.release(&batch.chunks[done.saturating_sub(CHUNKS_PER_RELEASE)..done]);
         }
         let number = ChunkNumber(batch.chunks[position].number);

@@ -1,7 +1,9 @@
 //! One worker's way from a sample to its frames.
 
+mod finder;
 mod reshaping;
 
+use finder::Finder;
 use foldhash::HashMap;
 use perfpipe_common::records::Observation;
 use perfpipe_unwind::OuterFrames;
@@ -10,7 +12,7 @@ pub use reshaping::{Piece, Reshaped};
 
 use super::scene::Scene;
 use crate::diagnostics::Findings;
-use crate::frames::{Detail, Frame, FrameId, Frames, Module, StackId};
+use crate::frames::{Detail, Frame, FrameId, Module, StackId};
 use crate::model::{BinaryId, ThreadName};
 use crate::resolve::{AddressCache, CodeAddress, Hit, StackEnd, Walker};
 use crate::tracepoints::{FunctionNames, TracepointSample};
@@ -27,7 +29,6 @@ pub(super) struct Memory {
     findings: Findings,
     /// How many samples each frame was the leaf of.
     leaves: Vec<u64>,
-    found: Vec<u32>,
     stack: Vec<FrameId>,
     reshaping: Reshaping,
 }
@@ -37,6 +38,7 @@ pub struct Resolver<'a> {
     /// What all workers share.
     pub scene: &'a Scene<'a>,
     memory: &'a mut Memory,
+    finder: Finder<'a>,
 }
 
 /// A sample's frames.
@@ -70,7 +72,7 @@ impl<'a> Resolver<'a> {
             (memory.admitted, memory.reshaping) = Default::default();
         }
         memory.walker.starts_at_exact_leaves = scene.needs.exact_leaves;
-        Resolver { scene, memory }
+        Resolver { scene, memory, finder: Finder::new(scene) }
     }
 
     /// The frames of a sample. If it has no name, the pass's diagnostics will say so.
@@ -142,7 +144,7 @@ impl<'a> Resolver<'a> {
         if !scene.filter.reshape.is_idle() {
             return self
                 .own_if_in_focus(hit)
-                .is_some_and(|own| !scene.filter.names_code() || admits_frame(&scene.frames.get(own)));
+                .is_some_and(|own| !scene.filter.names_code() || admits_frame(scene.frames.get(own)));
         }
         let leaf = self.leaf_of(hit);
         self.memory.admitted.get(leaf, model, |place| admits_place(place).into()) != 0
@@ -185,42 +187,29 @@ impl Resolver<'_> {
         self.memory.walker.doubts_chain(hit)
     }
 
-    /// Makes looking an address up a little later quick.
-    #[inline(always)]
-    pub fn prefetch(&self, code: CodeAddress) {
-        self.scene.frames.cache.prefetch(code);
-    }
-
     /// Puts the frames of a sample's stack in `stack`, with `depth` real ones at most.
     #[inline(always)]
     pub fn find_stack(&mut self, hit: &Hit<'_>, depth: usize, stack: &mut Vec<FrameId>) {
-        let (Memory { walker, found, .. }, scene) = (&mut *self.memory, self.scene);
         stack.clear();
-        walker.walk_runs(
+        self.memory.walker.walk_runs(
             hit,
-            scene.library,
+            self.scene.library,
             depth,
             #[inline(always)]
-            |first, callers| match callers.is_empty() {
-                true => scene.frames.cache.extend(find(scene, first), stack),
-                false => scene
-                    .frames
-                    .cache
-                    .extend_with_run((first, callers), found, stack, |code| find(scene, code)),
-            },
+            |first, callers| self.finder.extend(first, callers, stack),
         );
     }
 
     /// The frame that a sample at this address counts for.
     #[inline(always)]
-    pub fn leaf(&self, code: CodeAddress) -> FrameId {
-        self.scene.frames.cache.leaf(find(self.scene, code))
+    pub fn leaf(&mut self, code: CodeAddress) -> FrameId {
+        self.scene.frames.cache.leaf(self.finder.find(code))
     }
 
     /// Adds the frames at an address to a stack.
     #[inline(always)]
-    pub fn extend(&self, code: CodeAddress, stack: &mut Vec<FrameId>) {
-        self.scene.frames.cache.extend(find(self.scene, code), stack);
+    pub fn extend(&mut self, code: CodeAddress, stack: &mut Vec<FrameId>) {
+        self.scene.frames.cache.extend(self.finder.find(code), stack);
     }
 
     /// Counts a sample for the diagnostics about names, as [`resolve`](Self::resolve) does by itself.
@@ -228,13 +217,4 @@ impl Resolver<'_> {
     pub fn count_leaf(&mut self, binary: Option<BinaryId>, is_named: bool) {
         self.memory.findings.unnamed.count(binary, is_named, 1);
     }
-}
-
-#[inline(always)]
-fn find(scene: &Scene<'_>, code: CodeAddress) -> Frames {
-    let model = &scene.index.model;
-    scene
-        .frames
-        .cache
-        .find(code, model, |place| scene.frames.number(place, scene.needs.detail, model, scene.library))
 }

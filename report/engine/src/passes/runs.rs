@@ -19,6 +19,8 @@ use crate::workers::{States, share_out, write_in_order};
 const CHUNKS_PER_WORKER: usize = 3;
 /// Their text stays within a core's own cache.
 const RECORDS_PER_JOB: usize = 128;
+/// A few records can be slow, as when they load debug information, and are then shared out in smaller jobs.
+const JOBS_PER_WORKER: usize = 8;
 
 /// Records that follow one another in time, and the workers to deal with them. Each of those has an `S`.
 pub struct Run<'a, S> {
@@ -56,24 +58,29 @@ impl<'a, S: Send> Run<'a, S> {
         move |position| entries[position].moment.time
     }
 
+    fn job_size(&self) -> usize {
+        (self.entries.len() / (JOBS_PER_WORKER * self.hands.len()))
+            .clamp(RECORDS_PER_JOB / 16, RECORDS_PER_JOB)
+    }
+
     /// Writes the bytes that `format` makes of each record, in their order. It is also given the record's position.
     pub fn write(
         &mut self,
         out: &mut (dyn Write + Send),
         format: impl Fn(&mut S, usize, Visit<'_, 'a>, &mut Vec<u8>) + Sync,
     ) -> io::Result<()> {
-        let jobs = self.entries.chunks(RECORDS_PER_JOB).enumerate();
+        let size = self.job_size();
+        let jobs = self.entries.chunks(size).enumerate();
         write_in_order(&mut self.hands, jobs, out, |(hand, state), (job, entries), bytes| {
-            visit_each(hand, entries, |position, visit| {
-                format(state, job * RECORDS_PER_JOB + position, visit, bytes)
-            });
+            visit_each(hand, entries, |position, visit| format(state, job * size + position, visit, bytes));
         })
     }
 
     /// Has `work` add each record to a result. The results are for a few records each, and in their order.
     pub fn map<R: Default + Send>(&mut self, work: impl Fn(&mut S, Visit<'_, 'a>, &mut R) + Sync) -> Vec<R> {
-        let mut results: Vec<R> = self.entries.chunks(RECORDS_PER_JOB).map(|_| R::default()).collect();
-        let jobs = self.entries.chunks(RECORDS_PER_JOB).zip(&mut results);
+        let size = self.job_size();
+        let mut results: Vec<R> = self.entries.chunks(size).map(|_| R::default()).collect();
+        let jobs = self.entries.chunks(size).zip(&mut results);
         share_out(&mut self.hands, jobs, |(hand, state), (entries, result)| {
             visit_each(hand, entries, |_, visit| work(state, visit, result));
         });
@@ -145,7 +152,10 @@ where
     fn take(&mut self, entries: Merged<'_, Entry>, scene: &Scene<'_>) -> Result<()> {
         self.entries.extend(entries);
         self.chunks += 1;
-        if self.chunks < CHUNKS_PER_WORKER * scene.workers.count() {
+        let workers = scene.workers.count();
+        if self.chunks < CHUNKS_PER_WORKER * workers
+            || self.entries.len() < JOBS_PER_WORKER * RECORDS_PER_JOB * workers
+        {
             Ok(())
         } else {
             self.hand_on(scene, false)

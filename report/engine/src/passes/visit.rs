@@ -23,11 +23,6 @@ pub trait Visitor: Sync {
     fn settle(&self, _: &mut Self::State, _: &mut Resolver<'_>, _: Option<ChunkNumber>) -> Result<()> {
         Ok(())
     }
-
-    /// Whether the states grow with the recording, so that the input should give up its memory as it is read.
-    fn grows(&self) -> bool {
-        false
-    }
 }
 
 /// Chunks are numbered from 0, in the order that they are stored in.
@@ -76,7 +71,7 @@ impl<'a> Hand<'a> {
             #[inline(always)]
             |mut records| {
                 while let Some(Ok(record)) = records.next() {
-                    chunk.read_ahead(&record);
+                    record.read_ahead();
                     visit(&record, self.visit(&record, chunk, position));
                 }
             },

@@ -3,7 +3,6 @@
 use std::hint::select_unpredictable;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use perfpipe_common::VirtAddr;
 use prefetch_index::prefetch_index;
 
 use super::{CodeAddress, Place};
@@ -19,47 +18,46 @@ const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// A cache from code to a number, which any number of workers can use without a lock. It knows code by its address
 /// in one version of an address space, and failing that by its place in a binary, which all processes have in common.
-/// By default it has no room.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct SharedCache {
     by_address: Table,
     by_place: Table,
 }
 
 /// The same for one worker. It starts small, since there may be many workers with little work each.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct AddressCache {
     cache: SharedCache,
     misses: usize,
 }
 
+impl Default for SharedCache {
+    fn default() -> SharedCache {
+        SharedCache::with_sets(MOST_SETS)
+    }
+}
+
+impl Default for AddressCache {
+    fn default() -> AddressCache {
+        AddressCache { cache: SharedCache::with_sets(0), misses: 0 }
+    }
+}
+
 impl SharedCache {
-    /// What [`of_callers`](Self::of_callers) gives for an address that is not in the cache.
-    pub const UNKNOWN: u32 = u32::MAX;
-
-    pub fn with_room() -> SharedCache {
-        SharedCache { by_address: Table::new(MOST_SETS), by_place: Table::new(MOST_SETS) }
-    }
-
-    /// The cached value, or else that of `compute`, which must depend on nothing but the place.
-    #[inline(always)]
-    pub fn get(&self, code: CodeAddress, model: &Model, compute: impl FnOnce(Place) -> u32) -> u32 {
-        self.by_address.get(Key::of(code)).unwrap_or_else(|| self.fill(code, model, compute))
-    }
-
-    /// Gives the cached value of a return address in the space of `callee`. No branch depends on an answer, so the
-    /// processor fetches many at once.
-    #[inline(always)]
-    pub fn of_callers(&self, callee: CodeAddress) -> impl Fn(u64) -> u32 {
-        let (sets, tag) = (&self.by_address.sets[..], Key::of(callee.caller_at(VirtAddr(0))).tag);
-        // The bit of a return address is set already. To set it again tells the compiler so.
-        move |address| find(sets, Key { address, tag: tag | IS_RETURN }).unwrap_or(Self::UNKNOWN)
+    fn with_sets(sets: usize) -> SharedCache {
+        SharedCache { by_address: Table::new(sets), by_place: Table::new(sets) }
     }
 
     /// Makes a [`get`](Self::get) of this address, a little later, quick.
     #[inline]
     pub fn prefetch(&self, code: CodeAddress) {
         prefetch_index(&self.by_address.sets, position(&self.by_address.sets, Key::of(code)));
+    }
+
+    /// The cached value, or else that of `compute`, which must depend on nothing but the place.
+    #[inline(always)]
+    pub fn get(&self, code: CodeAddress, model: &Model, compute: impl FnOnce(Place) -> u32) -> u32 {
+        self.by_address.get(Key::of(code)).unwrap_or_else(|| self.fill(code, model, compute))
     }
 
     #[cold]
@@ -80,12 +78,6 @@ impl AddressCache {
             self.count_miss();
             self.cache.fill(code, model, compute)
         })
-    }
-
-    /// As [`SharedCache::prefetch`].
-    #[inline]
-    pub fn prefetch(&self, code: CodeAddress) {
-        self.cache.prefetch(code);
     }
 
     #[cold]
@@ -144,7 +136,7 @@ impl Slot {
 #[repr(align(32))]
 struct Set([Slot; 2]);
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct Table {
     /// None, or a power of two.
     sets: Box<[Set]>,

@@ -5,7 +5,9 @@ use std::hash::Hash;
 use foldhash::HashMap;
 use perfpipe_common::VirtAddr;
 use perfpipe_symbols::{Image, LinkAddr, Symbol};
-use perfpipe_unwind::{Architecture, ReturnSlot, Scratch, direct_callee, returns_from, successor};
+use perfpipe_unwind::{
+    Architecture, FrameTables, ReturnSlot, Scratch, direct_callee, returns_from, successor,
+};
 
 use super::{AddressCache, CodeAddress, Library, Place};
 use crate::interner::Interner;
@@ -123,8 +125,12 @@ impl Calls<'_> {
         let find = || {
             let target = pair.1.start.filter(|_| pair.0.binary == pair.1.binary)?;
             let site = Site::of(Place::of(caller, self.model), self.model, self.library)?;
-            let (Symbol { index, start }, _) = site.symbol?;
-            let function = start..site.image.symbols().end(index);
+            let (symbol @ Symbol { index, start }, _) = site.symbol?;
+            let function = if symbol.is_listed() {
+                start..site.image.symbols().end(index)
+            } else {
+                site.tables.function(start)?
+            };
             let mut returns = returns_from(site.image, target, function, site.architecture);
             let first = returns.next()?;
             Some(if returns.next().is_none() {
@@ -154,6 +160,7 @@ fn moved(code: CodeAddress, distance: i32) -> CodeAddress {
 /// A place in a binary whose file is at hand.
 struct Site<'a> {
     image: &'a Image,
+    tables: &'a FrameTables,
     architecture: Architecture,
     address: LinkAddr,
     symbol: Option<(Symbol, u64)>,
@@ -164,8 +171,8 @@ impl<'a> Site<'a> {
         // This also loads the binary.
         let symbol = library.locate(model, place);
         let architecture = Architecture::of_processor(library.image(place.binary?)?.processor())?;
-        let (image, _, address) = library.frame_tables(model, place, architecture)?;
-        Some(Site { image, architecture, address, symbol })
+        let (image, tables, address) = library.frame_tables(model, place, architecture)?;
+        Some(Site { image, tables, architecture, address, symbol })
     }
 
     fn distance_to(&self, target: LinkAddr) -> Option<i32> {

@@ -2,6 +2,7 @@
 
 mod handles;
 mod missing;
+mod stretches;
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -21,7 +22,7 @@ use perfpipe_unwind::{Architecture, FrameTables, Rule, Scratch};
 
 use super::jit::JitSymbols;
 use super::program::Program;
-use super::{Place, Source};
+use super::{Place, Source, step_to_call};
 use crate::model::{Binary, BinaryId, BinaryKind, Model, SourceFile};
 
 #[derive(Debug)]
@@ -152,8 +153,7 @@ impl Library {
     pub(crate) fn locate(&self, model: &Model, place: Place) -> Option<(Symbol, u64)> {
         let loaded = self.loaded(model, place.binary?);
         // A signal handler returns to the very start of a function that follows only padding.
-        // Kernel chains also hold interrupted instructions, and its functions are padded anyway.
-        (place.is_return && !place.mode.is_kernel())
+        (step_to_call(place.is_return, place.mode) > 0)
             .then(|| loaded.find_caller(place.offset))
             .flatten()
             .or_else(|| loaded.find(place.offset))

@@ -21,12 +21,12 @@ mod skid;
 mod source;
 mod walker;
 
-pub use cache::AddressCache;
-pub(crate) use cache::SharedCache;
+pub use cache::{AddressCache, SharedCache};
 pub use code::{Code, Excerpt};
 pub use ends::StackEnds;
 pub use library::Library;
 pub use perfpipe_common::records::StackEnd;
+pub(crate) use place::step_to_call;
 pub use place::{ALL_HIDDEN, CodeAddress, Place};
 pub use program::binary_in_made_up_name;
 pub use samples::{Hit, Note, SampleReader};

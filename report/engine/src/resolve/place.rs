@@ -54,6 +54,13 @@ impl CodeAddress {
     }
 }
 
+/// How many bytes before an address its function is looked up. The kernel's chains also hold interrupted
+/// instructions, and its functions are padded anyway.
+#[inline(always)]
+pub fn step_to_call(is_return: bool, mode: CpuMode) -> u64 {
+    u64::from(is_return && !mode.is_kernel())
+}
+
 /// Where an address lies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Place {

@@ -60,6 +60,22 @@ impl Program {
         self.bounds(address).filter(is_another).map(|bounds| Symbol::unlisted(bounds.start)).or(listed)
     }
 
+    /// Addresses around this one that [`function_at`](Self::function_at) and, a byte later,
+    /// [`caller_at`](Self::caller_at) give its `function` for.
+    pub fn stretch(&self, address: LinkAddr, function: Symbol) -> Option<Range<LinkAddr>> {
+        let symbols = self.image.symbols();
+        let stretch = symbols.stretch(address);
+        if function.is_listed() {
+            let is_within =
+                symbols.find(address) == Some(function) && symbols.is_within_size(function, address);
+            return is_within.then_some(stretch);
+        }
+        let (start, end) = (stretch.start.max(function.start), stretch.end.min(self.bounds(address)?.end));
+        // Another entry of the unwind tables may start within this one.
+        (end.0 > start.0 + 1 && self.bounds(LinkAddr(end.0 - 1))?.start == function.start)
+            .then_some(start..end)
+    }
+
     /// The function that made the call which returns to `address`.
     pub fn caller_at(&self, address: LinkAddr) -> Option<Symbol> {
         let caller = self.function_at(LinkAddr(address.0.checked_sub(1)?))?;

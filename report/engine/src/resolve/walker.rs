@@ -327,7 +327,9 @@ impl Walker {
             }
         } else if probes.took(hit)
             && calls.standing(last).is_some_and(|standing| probes.may_add_caller(hit, standing))
-            && self.chain.first().is_some_and(|first| Some(first.0) == first_caller::stack_word(hit, 0))
+            && self.chain.first().zip(first_caller::stack_word(hit, 0)).is_some_and(|(&first, word)| {
+                architecture.return_addresses(word).any(|address| address == first)
+            })
         {
             // The kernel has added this one, which is in no frame record.
             self.chain.remove(0);

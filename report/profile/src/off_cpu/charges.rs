@@ -10,7 +10,7 @@ use super::waits::Wait;
 use super::wakers::Waker;
 use super::{OFF_CPU_MODULE, PREEMPTED, WOKEN_BY};
 use crate::contexts::ContextKey;
-use crate::stacks::{Spell, StackTable};
+use crate::stacks::{Batch, Spell, StackTable};
 use crate::{ContextId, Dimensions, Profile, Weight};
 
 /// A wait that spans more slices of `--sort time` is shared out in coarser steps.
@@ -89,7 +89,7 @@ impl Charges {
     }
 
     /// Each stack ends in a frame that names the cause. `profile` gains those frames, and the contexts.
-    pub fn into_stacks(self, profile: &mut Profile, terms: &Terms<'_>) -> StackTable {
+    pub fn into_stacks(self, stacks: &StackTable, profile: &mut Profile, terms: &Terms<'_>) -> Batch {
         let module = Some(ModuleId(profile.modules.len() as u32));
         profile.modules.push(Module::made_up(OFF_CPU_MODULE));
         if let Some(addresses) = &mut profile.addresses {
@@ -97,7 +97,7 @@ impl Charges {
         }
         let (first_frame, first_context) = (profile.frames.len() as u32, profile.contexts.len() as u32);
         let (mut markers, mut contexts) = (Interner::default(), Interner::default());
-        let (mut stacks, mut frames) = (StackTable::default(), Vec::new());
+        let (mut batch, mut frames) = (Batch::default(), Vec::new());
         let mut marker = |name: String| FrameId(first_frame + markers.intern(name));
         for ((context, Story { chain, cause, blockage, waker }), (weight, spells)) in self.0 {
             frames.clear();
@@ -110,19 +110,14 @@ impl Charges {
             frames
                 .extend(blockage.map(|blockage| marker(format!("[in {}]", terms.model.blockage(blockage)))));
             frames.extend(chain.iter().flat_map(|&chain| profile.stack(chain)));
-            stacks.add_timed(
-                ContextId(first_context + contexts.intern(context)),
-                frames[0],
-                &frames,
-                weight,
-                spells,
-            );
+            let context = ContextId(first_context + contexts.intern(context));
+            stacks.add_timed(&mut batch, (context, frames[0], &frames), weight, spells);
         }
         profile.contexts.extend(contexts.values().iter().map(|key| key.label(terms.model)));
         profile.frames.extend(
             markers.into_values().into_iter().map(|name| Frame::named(FrameKind::Marker, module, name)),
         );
-        stacks
+        batch
     }
 }
 

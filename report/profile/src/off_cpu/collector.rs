@@ -3,12 +3,11 @@
 
 use std::sync::{Arc, Mutex};
 
-use anyhow::Result;
 use perfpipe_common::Tid;
 use perfpipe_common::abi::{AttrFlags, RecordType};
 use perfpipe_common::records::{Comm, Lost, Switch, Task};
 use perfpipe_engine::workers::lock;
-use perfpipe_engine::{ChunkNumber, Found, Hit, Resolver, Visit, Visitor};
+use perfpipe_engine::{Found, Hit, Resolver, Visit, Visitor};
 
 use super::charges::{Charges, Story};
 use super::roles::{Roles, Wakeups};
@@ -48,15 +47,6 @@ impl Visitor for Collector<'_> {
             visit.unfiltered_samples(|hit, resolver| found.items.extend(self.turn(hit, resolver)));
         }
     }
-
-    fn settle(
-        &self,
-        found: &mut Self::State,
-        resolver: &mut Resolver<'_>,
-        chunk: Option<ChunkNumber>,
-    ) -> Result<()> {
-        self.adder.settle(&mut found.state, resolver, chunk)
-    }
 }
 
 impl Collector<'_> {
@@ -70,7 +60,7 @@ impl Collector<'_> {
             Step::Cycles(hit.period)
         } else if let Some(Wakeups { woken_at, .. }) = wakeups {
             let waker;
-            (tid, waker) = Waker::decode(hit.raw(), woken_at, hit.thread.name, stack())?;
+            (tid, waker) = Waker::decode(hit, woken_at, stack())?;
             Step::Woken(waker)
         } else if hit.event != self.roles.waiting || hit.thread.tid == Tid(0) {
             return None;

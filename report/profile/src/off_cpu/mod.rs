@@ -27,7 +27,7 @@ use turns::Turn;
 use waits::{Doubts, Waits};
 
 use self::collector::Collector;
-use crate::stacks::StackTable;
+use crate::stacks::Batch;
 use crate::worker::{Adder, Worker};
 use crate::{ContextId, Profile};
 
@@ -92,8 +92,8 @@ impl<'a> OffCpu<'a> {
         }
     }
 
-    /// Completes a profile that has everything but its stacks, and gives it those of `tables` and of the waits.
-    pub fn finish(self, profile: &mut Profile, mut tables: Vec<StackTable>, index: &Index) {
+    /// Completes a profile that has everything but its stacks, and gives it those of the samples and of the waits.
+    pub fn finish(self, profile: &mut Profile, mut batches: Vec<Batch>, index: &Index) {
         let OffCpu { collector: Collector { adder, roles, measured }, waits, speed, mut charges, window } =
             self;
         let terms = Terms {
@@ -105,8 +105,8 @@ impl<'a> OffCpu<'a> {
         };
         let doubts = waits.finish(index.tally.sample_times.last, |wait| charges.add_wait(&wait, &terms));
         charges.absorb(take(&mut lock(&measured)));
-        tables.push(charges.into_stacks(profile, &terms));
-        profile.buckets = StackTable::reduce(tables, adder.workers);
+        batches.push(charges.into_stacks(&adder.stacks, profile, &terms));
+        profile.buckets = adder.stacks.finish(batches, adder.workers);
 
         profile.events[roles.waiting.0 as usize].name = OFF_CPU_TIME.to_owned();
         roles

@@ -1,8 +1,8 @@
 //! Who ended a wait: the sample that the kernel takes where one thread wakes another.
 
-use perfpipe_common::Tid;
+use perfpipe_common::{Cursor, Tid};
 use perfpipe_engine::model::ThreadName;
-use perfpipe_engine::{Catalog, FrameId, StackId};
+use perfpipe_engine::{Catalog, FrameId, Hit, StackId};
 
 /// Where `common_flags` is in the data of every tracepoint, and its bits for the two kinds of interrupt.
 const FLAGS_AT: usize = 2;
@@ -19,8 +19,9 @@ pub struct Waker {
 
 impl Waker {
     /// Also gives the thread that it woke, whose id lies `woken_at` in the tracepoint's data.
-    pub fn decode(raw: &[u8], woken_at: usize, name: ThreadName, stack: StackId) -> Option<(Tid, Waker)> {
-        let woken = Tid(i32::from_ne_bytes(*raw.get(woken_at..)?.first_chunk()?));
+    pub fn decode(hit: &Hit<'_>, woken_at: usize, stack: StackId) -> Option<(Tid, Waker)> {
+        let (raw, name) = (hit.raw(), hit.thread.name);
+        let woken = Tid(Cursor::new(raw.get(woken_at..)?, hit.record.order).i32()?);
         Some((
             woken,
             Waker { name, stack, flags: raw.get(FLAGS_AT)? & (IN_HARD_INTERRUPT | IN_SOFT_INTERRUPT) },

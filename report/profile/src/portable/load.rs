@@ -9,7 +9,7 @@ use perfpipe_engine::{
 };
 
 use super::notes::warnings;
-use crate::stacks::StackTable;
+use crate::stacks::{Batch, StackTable};
 use crate::{Context, ContextId, Dimensions, Profile};
 
 const ROWS_PER_JOB: usize = 4096;
@@ -60,11 +60,11 @@ pub fn load(mut stored: stored::Profile, dimensions: Dimensions, options: &Optio
         .zip(&stored.groups)
         .flat_map(|(context, group)| group.rows.chunks(ROWS_PER_JOB).map(move |rows| (context, rows)))
         .collect();
-    let mut tables = options.workers.states(StackTable::default);
-    share_out(&mut tables, jobs, |table, (context, rows)| {
+    let (stacks, mut batches) = (StackTable::default(), options.workers.states(Batch::default));
+    share_out(&mut batches, jobs, |batch, (context, rows)| {
         for row in rows {
             let (leaf, callers) = &chains[row.chain as usize];
-            table.add(ContextId(context), *leaf, &frames[callers.clone()], row.weight);
+            stacks.add(batch, ContextId(context), *leaf, &frames[callers.clone()], row.weight);
         }
     });
 
@@ -110,7 +110,7 @@ pub fn load(mut stored: stored::Profile, dimensions: Dimensions, options: &Optio
             stored.frames.iter().map(frame).collect(),
         ),
         contexts: stored.groups.iter().map(context).collect(),
-        buckets: StackTable::reduce(tables, options.workers),
+        buckets: stacks.finish(batches, options.workers),
         warnings: warnings(&stored),
         full_source_paths: options.full_source_paths,
         ..Profile::default()

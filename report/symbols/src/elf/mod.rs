@@ -277,6 +277,8 @@ impl ElfFile {
         let machine = header.e_machine(endian);
         let has_mapping_symbols = [elf::EM_ARM, elf::EM_AARCH64, elf::EM_RISCV].contains(&machine);
 
+        // The dynamic symbols and the stubs follow, and growing would copy the table.
+        table.reserve(symbols.len() * if matches!(which, Symbols::Full) { 2 } else { 1 });
         table.extend(symbols.enumerate().filter_map(|(index, symbol)| {
             let section = self.sections.get(symbols.symbol_section(endian, symbol, index).ok()??.0)?;
             let name = symbol.st_name(endian);

@@ -18,8 +18,9 @@ use super::rows::{RowCache, RowKey, Rows};
 /// A stack that a row counts, and where in its callchain the row's frame is.
 #[derive(Clone, Copy, Debug)]
 struct Occurrence {
-    stack: u32,
-    bucket: u16,
+    bucket: u32,
+    /// A bucket has few stacks.
+    stack: u16,
     /// [`WHOLE`] for the row of the stack's leaf.
     position: u16,
 }
@@ -64,13 +65,13 @@ impl<'a> Graphs<'a> {
             cache: RowCache::new(rows.frame_classes()),
         });
         share_out(&mut finders, rows.profile.buckets.iter().enumerate(), |finder, (number, bucket)| {
-            graphs.find(number as u16, bucket, finder)
+            graphs.find(number as u32, bucket, finder)
         });
         graphs.found = finders.into_iter().map(|finder| finder.found).collect();
         graphs
     }
 
-    fn find(&self, number: u16, bucket: &Bucket, finder: &mut Finder) {
+    fn find(&self, number: u32, bucket: &Bucket, finder: &mut Finder) {
         for (index, stack) in (0..).zip(&bucket.stacks) {
             let chain = bucket.chain(stack);
             let Some(scope) = self.rows.scope(stack, chain).filter(|_| !chain.is_empty()) else { continue };
@@ -113,10 +114,10 @@ impl<'a> Graphs<'a> {
     ) {
         let number = self.numbers[&row] as usize;
         let found = self.found.iter().map(|found| &found[number]);
-        let bucket_of = |occurrence: &Occurrence| &self.rows.profile.buckets[usize::from(occurrence.bucket)];
+        let bucket_of = |occurrence: &Occurrence| &self.rows.profile.buckets[occurrence.bucket as usize];
         let path_of = |occurrence: &Occurrence| {
             let bucket = bucket_of(occurrence);
-            let stack = &bucket.stacks[occurrence.stack as usize];
+            let stack = &bucket.stacks[usize::from(occurrence.stack)];
             let (chain, position) = (bucket.chain(stack), usize::from(occurrence.position));
             let frames = match self.style.order {
                 _ if occurrence.position == WHOLE => chain,
@@ -129,7 +130,7 @@ impl<'a> Graphs<'a> {
         for found in found {
             for (position, occurrence) in found.iter().enumerate() {
                 let later = found.get(position + LOOKAHEAD);
-                later.inspect(|later| prefetch_index(&bucket_of(later).stacks, later.stack as usize));
+                later.inspect(|later| prefetch_index(&bucket_of(later).stacks, later.stack.into()));
                 paths.push(path_of(occurrence));
             }
         }

@@ -1,20 +1,24 @@
-//! The text for a place in code. Each worker formats a place once, and copies it from then on.
+//! The text for a place in code. One worker formats a place, and all copy it from then on.
+
+use std::hash::BuildHasher;
+use std::sync::{LazyLock, Mutex};
 
 use foldhash::HashMap;
+use foldhash::quality::FixedState;
 use perfpipe_common::text::printable;
-use perfpipe_common::{ByteOrder, Cursor, Encoder};
 use perfpipe_engine::model::BinaryId;
 use perfpipe_engine::padding::{Append, json_string};
-use perfpipe_engine::{AddressCache, CodeAddress, Detail, Frame, Hit, Piece, Place, Resolver};
-use prefetch_index::prefetch_index;
+use perfpipe_engine::workers::lock;
+use perfpipe_engine::{CodeAddress, Detail, Frame, Hit, Piece, Place, Resolver, SharedCache};
 
 use super::Shared;
 use super::fields::Fields;
+use super::texts::{Fetched, TextId, Texts};
 
-/// A store that has grown beyond this starts again, so that an endless pipe needs no endless memory.
-const MOST_TEXT: usize = 16 << 20;
-/// Most texts are longer than this, and shorter than twice as much.
-const SHORT: usize = 48;
+/// Texts that have grown beyond this start again, so that an endless pipe needs no endless memory.
+const MOST_TEXT: usize = 32 << 20;
+/// So many frames of a callchain take each step together, so that their cache misses overlap.
+const TOGETHER: usize = 16;
 
 /// What to say of a place.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -39,55 +43,63 @@ pub struct Text {
     pub is_named: bool,
 }
 
-#[derive(Debug, Default)]
-pub struct CodeTexts(Vec<Store>);
+impl Text {
+    fn tag(self) -> u32 {
+        self.binary.map_or(0, |binary| binary.0 + 1) << 1 | u32::from(self.is_named)
+    }
 
-impl CodeTexts {
-    #[inline]
-    pub fn in_style(&mut self, style: Style, shared: &Shared<'_>) -> &mut Store {
-        let names_version = shared.scene.names_version;
-        let empty = || Store { style, names_version, ..Store::default() };
-        let position = self.0.iter().position(|store| store.style == style).unwrap_or_else(|| {
-            self.0.push(empty());
-            self.0.len() - 1
-        });
-        let store = &mut self.0[position];
-        if store.bytes.len() > MOST_TEXT || store.names_version != names_version {
-            *store = empty();
-        }
-        store
+    #[inline(always)]
+    fn of_tag(tag: u32) -> Text {
+        Text { binary: (tag >> 1).checked_sub(1).map(BinaryId), is_named: tag & 1 == 1 }
     }
 }
+
+#[derive(Debug, Default)]
+pub struct CodeTexts {
+    stores: boxcar::Vec<Store>,
+    names_version: u32,
+}
+
+impl CodeTexts {
+    /// Call it before each run of records.
+    pub fn catch_up(&mut self, names_version: u32) {
+        let bytes: usize = self.stores.iter().map(|(_, store)| store.texts.bytes()).sum();
+        if bytes > MOST_TEXT || self.names_version != names_version {
+            *self = CodeTexts { names_version, ..CodeTexts::default() };
+        }
+    }
+
+    /// Two workers may each add a store for one style, of which only the first will be used again.
+    #[inline]
+    pub fn in_style(&self, style: Style) -> &Store {
+        let known = (0..).map_while(|number| self.stores.get(number)).find(|store| store.style == style);
+        known.unwrap_or_else(|| &self.stores[self.stores.push(Store { style, ..Store::default() })])
+    }
+}
+
+/// A place, and the only one of its frames that is wanted.
+type Wanted = (Place, Option<u32>);
 
 /// The texts of one style.
 #[derive(Debug, Default)]
 pub struct Store {
     style: Style,
-    cache: AddressCache,
-    /// The cache forgets, and without this a place would be stored anew each time that it does.
-    numbers: HashMap<Place, u32>,
-    /// The same for single frames of a place.
-    pieces: HashMap<(Place, usize), u32>,
-    texts: Vec<Text>,
-    /// For each place: the length of its text, its position in `texts`, and the text. The cache gives the start.
-    bytes: Vec<u8>,
-    names_version: u32,
-    /// The callchain that is being written.
-    chain: Vec<CodeAddress>,
-    found: Vec<u32>,
+    cache: LazyLock<SharedCache>,
+    /// The cache forgets, and without these a place would be stored anew each time that it does. Its hash picks one.
+    ids: [Mutex<HashMap<Wanted, TextId>>; 32],
+    texts: Texts,
 }
 
 impl Store {
     #[inline]
-    pub fn write(&mut self, code: CodeAddress, shared: &Shared<'_>, out: &mut Vec<u8>) -> Text {
-        let start = self.find(code, shared);
-        self.texts[self.copy(start, out)]
+    pub fn write(&self, code: CodeAddress, shared: &Shared<'_>, out: &mut Vec<u8>) -> Text {
+        Text::of_tag(self.find(&self.cache, code, shared).copy_to(out))
     }
 
     /// Appends the frame that a sample counts for. `before` is told its address first.
     #[inline(always)]
     pub fn write_own(
-        &mut self,
+        &self,
         hit: &Hit<'_>,
         resolver: &mut Resolver<'_>,
         shared: &Shared<'_>,
@@ -103,10 +115,11 @@ impl Store {
         self.write(leaf, shared, out)
     }
 
-    /// Gives the text of the first frame. Each step is taken for all frames, so that their cache misses overlap.
+    /// Gives the text of the first frame. `chain` is only room to work in.
     #[inline]
     pub fn write_stack(
-        &mut self,
+        &self,
+        chain: &mut Vec<CodeAddress>,
         hit: &Hit<'_>,
         resolver: &mut Resolver<'_>,
         shared: &Shared<'_>,
@@ -119,75 +132,43 @@ impl Store {
                 .map(|&piece| self.write_piece(piece, shared, out))
                 .reduce(|first, _| first);
         }
+        let (cache, mut first) = (&*self.cache, None);
+        chain.clear();
         resolver.walk(hit, shared.max_stack, |code| {
-            self.cache.prefetch(code);
-            self.chain.push(code);
+            cache.prefetch(code);
+            chain.push(code);
         });
-        self.found.clear();
-        for position in 0..self.chain.len() {
-            let start = self.find(self.chain[position], shared);
-            prefetch_index(&self.bytes, start as usize);
-            prefetch_index(&self.bytes, start as usize + SHORT);
-            self.found.push(start);
+        let mut found = [Fetched::default(); TOGETHER];
+        for codes in chain.chunks(TOGETHER) {
+            found.iter_mut().zip(codes).for_each(|(found, &code)| *found = self.find(cache, code, shared));
+            found[..codes.len()].iter().for_each(|text| _ = first.get_or_insert(text.copy_to(out)));
         }
-        self.chain.clear();
-        let (&first, others) = self.found.split_first()?;
-        let text = self.texts[self.copy(first, out)];
-        others.iter().for_each(|&start| _ = self.copy(start, out));
-        Some(text)
-    }
-
-    /// Gives the position in `texts`.
-    #[inline(always)]
-    fn copy(&self, start: u32, out: &mut Vec<u8>) -> usize {
-        let mut stored = Cursor::new(&self.bytes[start as usize..], ByteOrder::NATIVE);
-        let [length, position] = [stored.u32(), stored.u32()].map(|number| number.unwrap_or(0) as usize);
-        let end = out.len() + length;
-        // A copy of a fixed size takes no call, and no branch that depends on the length.
-        match stored.rest().first_chunk::<{ 2 * SHORT }>().filter(|chunk| length <= chunk.len()) {
-            Some(chunk) => out.extend_from_slice(chunk),
-            None => out.extend_from_slice(&stored.rest()[..length]),
-        }
-        out.truncate(end);
-        position
+        first.map(Text::of_tag)
     }
 
     /// Appends one of the frames at an address.
-    fn write_piece(&mut self, piece: Piece, shared: &Shared<'_>, out: &mut Vec<u8>) -> Text {
-        let place = Place::of(piece.code, &shared.index.model);
-        let store =
-            || store((place, Some(piece.within)), self.style, shared, &mut self.bytes, &mut self.texts);
-        let start = *self.pieces.entry((place, piece.within)).or_insert_with(store);
-        self.texts[self.copy(start, out)]
+    fn write_piece(&self, piece: Piece, shared: &Shared<'_>, out: &mut Vec<u8>) -> Text {
+        let id = self.id_of((Place::of(piece.code, &shared.index.model), Some(piece.within as u32)), shared);
+        Text::of_tag(self.texts.fetch(id).copy_to(out))
     }
 
     #[inline(always)]
-    fn find(&mut self, code: CodeAddress, shared: &Shared<'_>) -> u32 {
-        self.cache.get(code, &shared.index.model, |place| {
-            let store = || store((place, None), self.style, shared, &mut self.bytes, &mut self.texts);
-            *self.numbers.entry(place).or_insert_with(store)
+    fn find(&self, cache: &SharedCache, code: CodeAddress, shared: &Shared<'_>) -> Fetched<'_> {
+        self.texts
+            .fetch(TextId(cache.get(code, &shared.index.model, |place| self.id_of((place, None), shared).0)))
+    }
+
+    fn id_of(&self, wanted: Wanted, shared: &Shared<'_>) -> TextId {
+        let ids = &self.ids[FixedState::default().hash_one(wanted) as usize % self.ids.len()];
+        let known = lock(ids).get(&wanted).copied();
+        known.unwrap_or_else(|| {
+            // This may load a binary, and the other workers must not wait for that.
+            let mut text = Vec::with_capacity(128);
+            let is_named = format(wanted, self.style, shared, &mut text);
+            let tag = Text { binary: wanted.0.binary, is_named }.tag();
+            *lock(ids).entry(wanted).or_insert_with(|| self.texts.add(&text, tag))
         })
     }
-}
-
-/// A place, and the only one of its frames that is wanted.
-type Wanted = (Place, Option<usize>);
-
-/// Gives where it starts in `bytes`.
-fn store(
-    wanted: Wanted,
-    style: Style,
-    shared: &Shared<'_>,
-    bytes: &mut Vec<u8>,
-    texts: &mut Vec<Text>,
-) -> u32 {
-    let start = bytes.len();
-    Encoder::native(bytes).u32(0).u32(texts.len() as u32);
-    let is_named = format(wanted, style, shared, bytes);
-    let length = (bytes.len() - start - 8) as u32;
-    bytes[start..][..4].copy_from_slice(&length.to_ne_bytes());
-    texts.push(Text { binary: wanted.0.binary, is_named });
-    start as u32
 }
 
 /// Says whether the place has a real name.
@@ -202,7 +183,7 @@ fn format((place, only): Wanted, style: Style, shared: &Shared<'_>, out: &mut Ve
     let frames =
         shared.scene.frames_at(place, Detail { inlined: inlined || only.is_some(), lines, exact: true });
     let Some(real) = frames.last() else { return false };
-    for frame in frames.iter().skip(only.unwrap_or(0)).take(only.map_or(usize::MAX, |_| 1)) {
+    for frame in frames.iter().skip(only.unwrap_or(0) as usize).take(only.map_or(usize::MAX, |_| 1)) {
         // As in perf, an inlined function shows the offset in the real one.
         let named = Named { frame, place, into: real.instruction().into, shared };
         match style {

@@ -29,19 +29,14 @@ pub fn sample(
     number("period", Some(hit.period), out);
     out.put(r#","mode":""#).put(mode_name(hit.mode)).put("\"");
     address("ip", hit.sample.ip.map(|ip| ip.0), out);
-    let leaf = worker.code.in_style(Style::JsonMembers, shared).write_own(
-        hit,
-        resolver,
-        shared,
-        out.put(","),
-        |_, _| {},
-    );
+    let leaf =
+        shared.code.in_style(Style::JsonMembers).write_own(hit, resolver, shared, out.put(","), |_, _| {});
     count_leaf(&leaf, hit, layout, resolver);
     address("addr", hit.sample.addr.map(|addr| addr.0), out);
     if layout.is_branch {
         json_string(out.put(r#","flags":"#), branch_flags(hit).names().join(" ").trim());
         let target = hit.anywhere(hit.sample.addr.unwrap_or_default());
-        worker.code.in_style(Style::JsonMembers, shared).write(target, shared, out.put(r#","target":{"#));
+        shared.code.in_style(Style::JsonMembers).write(target, shared, out.put(r#","target":{"#));
         out.put("}");
     }
     if !hit.sample.tail.is_empty() {
@@ -51,7 +46,7 @@ pub fn sample(
 
     out.put(r#","callchain":["#);
     if layout.has_callchain {
-        worker.code.in_style(Style::JsonFrame, shared).write_stack(hit, resolver, shared, out);
+        shared.code.in_style(Style::JsonFrame).write_stack(&mut worker.chain, hit, resolver, shared, out);
     }
     end_list(out);
     out.put("}\n");

@@ -4,8 +4,8 @@ mod code;
 mod fields;
 mod jsonl;
 mod memory;
-
 mod text;
+mod texts;
 
 use std::io::Write;
 
@@ -17,7 +17,7 @@ use perfpipe_common::abi::RecordType as T;
 use perfpipe_common::records::{AuxError, SampleId};
 use perfpipe_common::{Timestamp, VirtAddr};
 use perfpipe_engine::tracepoints::Printers;
-use perfpipe_engine::{Diagnostic, Engine, Hit, Index, Needs, Resolver, Run, Scene, Visit};
+use perfpipe_engine::{CodeAddress, Diagnostic, Engine, Hit, Index, Needs, Resolver, Run, Scene, Visit};
 pub(crate) use text::weights;
 
 /// The form of the output.
@@ -112,7 +112,7 @@ impl Script {
     }
 }
 
-/// Unless they unwind, so many workers make text faster than a pipe or a disk takes it, and each keeps texts of its own.
+/// Unless they unwind, so many workers make text faster than a pipe or a disk takes it.
 const MOST_WRITERS: usize = 6;
 
 /// What the workers share during a run of records.
@@ -122,13 +122,14 @@ struct Shared<'a> {
     scene: &'a Scene<'a>,
     index: &'a Index,
     layouts: Layouts,
+    code: &'a CodeTexts,
     max_stack: usize,
 }
 
 /// What one worker owns, from the start of the recording to its end.
 #[derive(Default)]
 struct Worker {
-    code: CodeTexts,
+    chain: Vec<CodeAddress>,
     /// The text of a tracepoint, before it is quoted.
     tracepoint: Vec<u8>,
 }
@@ -145,7 +146,7 @@ pub fn write(
     if !engine.metadata().events.iter().any(|(_, event)| perfpipe_engine::Walker::unwinds(&event.attr)) {
         engine.options.workers = engine.options.workers.at_most(MOST_WRITERS);
     }
-    let side_band = script.side_band();
+    let (side_band, mut code) = (script.side_band(), CodeTexts::default());
     let (max_stack, mut first, mut previous) = (engine.options.max_stack, None, None);
     let wants = |visit: &mut Visit<'_, '_>, origin: &SampleId| {
         if visit.is_sample() {
@@ -157,7 +158,8 @@ pub fn write(
     let outcome = engine.records_in_order(Needs::default(), wants, |mut run: Run<'_, Worker>| {
         let (scene, index) = (run.scene, run.scene.index);
         let layouts = Layouts::new(&index.metadata, script, format)?;
-        let shared = Shared { script, format, scene, index, layouts, max_stack };
+        code.catch_up(scene.names_version);
+        let shared = Shared { script, format, scene, index, layouts, code: &code, max_stack };
         // Synthesized records have no time to count from.
         let (count, time_at, real) =
             (run.count(), run.times(), |time: Timestamp| Some(time).filter(|time| time.0 != 0));

@@ -56,7 +56,7 @@ pub fn sample(
     if let Some(address) = hit.sample.addr.filter(|_| fields.contains(Fields::ADDR) && !layout.is_branch) {
         out.hex(address.0, 16);
         if hit.attr.kind == event_type::SOFTWARE && PAGE_FAULTS.contains(&hit.attr.config) {
-            worker.code.in_style(Style::Names(fields), shared).write(hit.anywhere(address), shared, out);
+            shared.code.in_style(Style::Names(fields)).write(hit.anywhere(address), shared, out);
         }
     }
     let tail = fields.intersects(IN_TAIL).then(|| hit.tail());
@@ -64,14 +64,15 @@ pub fn sample(
     if fields.contains(Fields::IP) {
         let leaf =
             if layout.has_callchain {
-                worker.code.in_style(Style::Frame(fields), shared).write_stack(
+                shared.code.in_style(Style::Frame(fields)).write_stack(
+                    &mut worker.chain,
                     hit,
                     resolver,
                     shared,
                     out.put("\n"),
                 )
             } else {
-                let names = worker.code.in_style(Style::Names(fields), shared);
+                let names = shared.code.in_style(Style::Names(fields));
                 Some(names.write_own(hit, resolver, shared, out, |leaf, out| {
                     _ = out.put(" ").hex(leaf.address.0, 16)
                 }))
@@ -80,9 +81,9 @@ pub fn sample(
     }
     if let Some(target) = hit.sample.addr.filter(|_| layout.is_branch && fields.contains(Fields::ADDR)) {
         out.put(" => ").hex(target.0, 16);
-        worker.code.in_style(Style::Names(fields), shared).write(hit.anywhere(target), shared, out);
+        shared.code.in_style(Style::Names(fields)).write(hit.anywhere(target), shared, out);
     }
-    tail.iter().for_each(|tail| after_code(worker, hit, tail, fields, shared, out));
+    tail.iter().for_each(|tail| after_code(hit, tail, fields, shared, out));
     out.put("\n");
 }
 
@@ -196,14 +197,7 @@ pub fn weights(tail: &SampleTail<'_>, attr: &EventAttr) -> (Option<u64>, Option<
     }
 }
 
-fn after_code(
-    worker: &mut Worker,
-    hit: &Hit<'_>,
-    tail: &SampleTail<'_>,
-    fields: Fields,
-    shared: &Shared<'_>,
-    out: &mut Vec<u8>,
-) {
+fn after_code(hit: &Hit<'_>, tail: &SampleTail<'_>, fields: Fields, shared: &Shared<'_>, out: &mut Vec<u8>) {
     if fields.contains(Fields::IREGS) {
         write_registers(shared.layouts.registers, &tail.interrupt_registers, hit.attr.sample_regs_intr, out);
     }
@@ -215,7 +209,7 @@ fn after_code(
         out.put(if is_symbolic { "" } else { " " });
         for end in [branch.from, branch.to] {
             if is_symbolic {
-                let symbols = worker.code.in_style(Style::BranchSymbol(fields), shared);
+                let symbols = shared.code.in_style(Style::BranchSymbol(fields));
                 symbols.write(hit.anywhere(end), shared, out);
             } else {
                 write_branch_address(end, hit, fields, shared, out);

@@ -5,9 +5,8 @@ use std::fmt::Write as _;
 use std::io::Write as _;
 
 use foldhash::HashSet;
-use perfpipe_engine::padding::{Append, left_aligned};
+use perfpipe_engine::padding::{Append, columns, left_aligned};
 use perfpipe_profile::{Weight, percent, sum};
-use unicode_width::UnicodeWidthStr;
 
 use super::TableStyle;
 use super::sections::{Line, Section};
@@ -51,7 +50,7 @@ impl<'a> Layout<'a> {
                     let lines = section.lines.iter().take(measured);
                     let lines = lines.filter(|line| rank(line.key).is_none_or(|rank| seen.insert(rank)));
                     let cells = lines.map(|line| layout.cell(key, line.key));
-                    cells.map(|cell| cell.width()).max().unwrap_or(0).min(WIDEST)
+                    cells.map(|cell| columns(cell.as_bytes())).max().unwrap_or(0).min(WIDEST)
                 }
             };
             layout.columns.push((column, width.max(column.heading().len())));
@@ -87,7 +86,7 @@ impl<'a> Layout<'a> {
             let margin = " ".repeat(LEVEL * levels.len().saturating_sub(1));
             cells = vec![margin + &cells.join(GAP), levels.join(" / ")];
         }
-        let dots: Vec<String> = cells.iter().map(|cell| ".".repeat(cell.width())).collect();
+        let dots: Vec<String> = cells.iter().map(|cell| ".".repeat(columns(cell.as_bytes()))).collect();
         text + cells.join(GAP).trim_end() + "\n# " + &dots.join(GAP) + "\n#\n"
     }
 
@@ -106,7 +105,7 @@ impl<'a> Layout<'a> {
                 (Column::Key(key), None) => {
                     let margin = LEVEL * self.levels.len().saturating_sub(1);
                     let (tag, name) = self.parts_of_cell(key, line.key);
-                    let used = if width == 0 { 0 } else { tag.len() + name.width() };
+                    let used = if width == 0 { 0 } else { tag.len() + columns(name.as_bytes()) };
                     text.fill(b' ', margin).put(tag).put(&*name).fill(b' ', width.saturating_sub(used));
                 }
                 (Column::Key(key), Some(separator)) => {

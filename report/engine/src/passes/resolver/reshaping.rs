@@ -91,7 +91,7 @@ impl Resolver<'_> {
         *known[id.0 as usize].get_or_insert_with(|| {
             let frame = scene.frames.get(id);
             let module = frame.binary().map(|binary| Module::of(scene.index.model.binary(binary)));
-            scene.filter.reshape.traits(&frame, module.as_ref())
+            scene.filter.reshape.traits(frame, module.as_ref())
         })
     }
 }
