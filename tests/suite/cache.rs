@@ -76,6 +76,22 @@ fn the_bound_spares_recent_recordings_and_what_perf_made() {
 }
 
 #[test]
+fn a_large_program_without_an_id_is_named_from_the_cache_only_while_that_is_untouched() {
+    let scratch = Scratch::new();
+    scratch.build_as("app", "hot_line.c", "-Wl,--build-id=none");
+    fs::write(scratch.path("app"), [scratch.read("app"), vec![0; 16 << 20]].concat()).unwrap();
+    scratch.perfpipe(RECORD).arg("./app").succeeds();
+    fs::remove_file(scratch.path("app")).unwrap();
+    assert!(scratch.perfpipe("report").text().contains("churn"));
+
+    std::thread::sleep(std::time::Duration::from_millis(20));
+    let copy = scratch.job("find", ".debug -path */app/* -name elf").text();
+    fs::write(scratch.path(copy.trim()), [scratch.read(copy.trim()), vec![1]].concat()).unwrap();
+    scratch.write(&format!("{}.note", copy.trim()), "");
+    assert!(!scratch.perfpipe("report").text().contains("churn"));
+}
+
+#[test]
 fn a_program_whose_id_was_not_recorded_keeps_its_names_when_it_is_cached_but_not_when_it_is_rewritten() {
     let scratch = Scratch::new();
     scratch.build_as("app", "hot_line.c", "");
@@ -83,7 +99,8 @@ fn a_program_whose_id_was_not_recorded_keeps_its_names_when_it_is_cached_but_not
     // File times are as coarse as the kernel's tick.
     let after_a_tick = || std::thread::sleep(std::time::Duration::from_millis(20));
     after_a_tick();
-    scratch.perf("buildid-cache --add app").succeeds();
+    fs::copy(scratch.path("app"), scratch.path("twin")).unwrap();
+    scratch.perf("buildid-cache --add app,twin").succeeds();
     assert_eq!(std::os::unix::fs::MetadataExt::nlink(&scratch.path("app").metadata().unwrap()), 2);
     assert!(scratch.perfpipe("report").text().contains("churn"));
 
@@ -93,5 +110,6 @@ fn a_program_whose_id_was_not_recorded_keeps_its_names_when_it_is_cached_but_not
     std::fs::write(scratch.path("app"), scratch.read("app")).unwrap();
     std::fs::File::open(scratch.path("app")).unwrap().set_modified(written_at).unwrap();
     let report = scratch.perfpipe("report").succeeds();
-    assert!(report.stderr.contains("has changed since"), "{report}");
+    assert!(report.stderr.contains("changed since the recording"), "{report}");
+    assert!(scratch.perfpipe("report --symfs /").text().contains("churn"));
 }

@@ -47,6 +47,18 @@ fn each_site_has_its_bytes_in_all_at_the_peak_and_leaked() {
 }
 
 #[test]
+fn the_sampler_is_not_loaded_from_another_users_folder() {
+    if !perfpipe_tests::needs::root() {
+        return;
+    }
+    let scratch = Scratch::new();
+    std::fs::create_dir(scratch.path(".debug")).unwrap();
+    std::os::unix::fs::chown(scratch.path(".debug"), Some(1234), None).unwrap();
+    let record = scratch.perfpipe("record --heap true").run();
+    assert!(record.stderr.contains("cannot install the sampler of --heap"), "{record}");
+}
+
+#[test]
 fn rust_is_seen() {
     let scratch = Scratch::new();
     scratch.build("hoard.rs");

@@ -86,6 +86,16 @@ fn perfs_recordings_are_mended_from_the_code(perf: &Tool) {
     }
 }
 
+#[test]
+fn a_stripped_program_has_the_same_call_sites() {
+    let Some(scratch) = with_program() else { return };
+    let event = breakpoint(&scratch, "bare");
+    scratch.perf(&format!("record -N --no-bpf-event -g -c 1 -e {event} ./calls")).succeeds();
+    let addresses = scratch.perfpipe("script --no-inline -F ip").text();
+    scratch.job("strip", "calls").succeeds();
+    assert_eq!(scratch.perfpipe("script --no-inline -F ip").text(), addresses);
+}
+
 /// With registers, `--call-graph fp` leaves out the top of the stack, as perf always does.
 #[test]
 fn a_caller_that_the_kernel_has_added_is_not_doubled() {

@@ -1,7 +1,5 @@
 //! The part of a long name that a person looks for.
 
-use crate::is_mangled;
-
 /// Longest first, so that `<<=` is not taken for `<`.
 const OPERATORS: [&str; 39] = [
     "<=>", "<<=", ">>=", "->*", "()", "[]", "<<", ">>", "<=", ">=", "==", "!=", "&&", "||", "++", "--", "->",
@@ -122,7 +120,10 @@ fn tokens(text: &str) -> impl Iterator<Item = Token<'_>> {
 
 /// For Go, Java and Python. It is empty for any other name.
 fn of_dotted(name: &str) -> String {
-    if is_mangled(name.as_bytes()) {
+    // Rust's older mangling has dots too.
+    let is_mangled =
+        name.strip_prefix("_ZN").is_some_and(|rest| rest.starts_with(|it: char| it.is_ascii_digit()));
+    if is_mangled || !name.contains(['.', '/']) || name.contains(".llvm.") {
         return String::new();
     }
     let plain: String = split(name, "/").pop().unwrap_or_default().to_owned();
@@ -144,6 +145,8 @@ mod tests {
         for (name, expected) in [
             ("std::vector<int, std::allocator<int> >::push_back", "vector::push_back"),
             ("std::map<K, V>::operator[]", "map::operator[]"),
+            ("_Runner.run.<locals>.inner", "run.inner"),
+            ("_ZN11$LT$a..B$GT$1fE", "_ZN11$LT$a..B$GT$1fE"),
             ("a::b::Row::operator<", "Row::operator<"),
             ("std::operator<< <char, std::char_traits<char> >", "std::operator<<"),
             ("a::Ptr<b::C>::operator->", "Ptr::operator->"),

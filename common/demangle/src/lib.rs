@@ -15,7 +15,7 @@ const MAX_NESTING: u32 = 256;
 
 /// The readable form of `symbol`, or `symbol` itself if it is not mangled or cannot be understood.
 pub fn demangle(symbol: &[u8]) -> Cow<'_, [u8]> {
-    if !is_mangled(symbol) {
+    if !symbol.starts_with(b"_Z") && !symbol.starts_with(b"_R") {
         return Cow::Borrowed(symbol);
     }
     // A symbol version, or `@plt`, is no part of the mangling.
@@ -25,10 +25,6 @@ pub fn demangle(symbol: &[u8]) -> Cow<'_, [u8]> {
         Some(name) => Cow::Owned(name.into_bytes()),
         None => Cow::Borrowed(symbol),
     }
-}
-
-fn is_mangled(symbol: &[u8]) -> bool {
-    symbol.starts_with(b"_Z") || symbol.starts_with(b"_R")
 }
 
 /// Whether a symbol is of C++, and so may be one of several overloads.

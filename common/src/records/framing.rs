@@ -1,6 +1,6 @@
 //! Where one record ends and the next begins.
 
-use prefetch_index::prefetch_index;
+use prefetch_index::prefetch_index_nta;
 
 use crate::abi::{Misc, RecordType};
 use crate::{ByteOrder, Cursor, Encoder, Fault, FileOffset, FormatError};
@@ -39,12 +39,13 @@ impl<'a> Record<'a> {
     }
 
     /// Asks for the bytes some way after it. A walk cannot know where a record is before it has read the one
-    /// before, and the processor's own guesses stop at the end of each page.
+    /// before, and the processor's own guesses stop at the end of each page. They are read once, so they should not
+    /// push tables out of its caches.
     #[inline(always)]
     pub fn read_ahead(&self) {
         const DISTANCE: usize = 2048;
         const CACHE_LINE: usize = 64;
-        let ask = |line: usize| prefetch_index(self.bytes, DISTANCE + line * CACHE_LINE);
+        let ask = |line: usize| prefetch_index_nta(self.bytes, DISTANCE + line * CACHE_LINE);
         // Fixed counts keep the branches predictable while sizes vary.
         (0..2).for_each(ask);
         if self.bytes.len() > 2 * CACHE_LINE {

@@ -7,6 +7,7 @@ use std::env;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use perfpipe_common::BuildId;
 
@@ -62,6 +63,14 @@ pub fn file_name(path: &[u8]) -> &'static str {
         VDSO | VDSO_32 => "vdso",
         _ => "elf",
     }
+}
+
+/// The time of writing that a copy gets once it is known to have this id. Any later write gives it other nanoseconds.
+pub fn sealed(id: BuildId, written_at: SystemTime) -> SystemTime {
+    let seconds = written_at.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
+    let mark =
+        id.as_bytes().iter().fold(0_u32, |mark, &byte| mark.wrapping_mul(31).wrapping_add(byte.into()));
+    SystemTime::UNIX_EPOCH + Duration::new(seconds, 1 + mark % 999_999_999)
 }
 
 /// Package managers replace their files by renaming, so a second name keeps the old content.

@@ -79,7 +79,8 @@ pub fn copy(store: &Store, job: &Job) -> io::Result<()> {
             io::copy(&mut &job.file, &mut copy)?;
         }
         let is_true = state()? == before && job.id.is_of(copy);
-        if is_true { Ok(()) } else { Err(io::Error::other("one was rewritten meanwhile")) }
+        let seal = || _ = copy.set_modified(cache::sealed(job.id, before.1));
+        is_true.then(seal).ok_or_else(|| io::Error::other("one was rewritten meanwhile"))
     })
 }
 

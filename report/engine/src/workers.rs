@@ -123,8 +123,21 @@ fn with_helpers<S: Send, R>(
         for state in others {
             _ = thread::Builder::new().stack_size(STACK_SIZE).spawn_scoped(scope, || help(state));
         }
-        Some(own(first))
+        Some(further_down_the_stack(|| own(first)))
     })
+}
+
+/// The helpers read the callers' variables all the time, so what `work` writes must not share a cache line with those.
+#[inline(never)]
+fn further_down_the_stack<R>(work: impl FnOnce() -> R) -> R {
+    #[inline(never)]
+    fn call<R>(work: impl FnOnce() -> R) -> R {
+        work()
+    }
+    let gap = CachePadded::new(0_u8);
+    let result = call(work);
+    std::hint::black_box(&gap);
+    result
 }
 
 /// Any worker may `produce` a job's result, and the calling thread takes them all to `consume`, in the order of the

@@ -27,7 +27,7 @@ pub enum Missing {
     OtherBuild(BuildId),
     /// It has no build id, and is evidently not the file that was mapped.
     #[error(
-        "the file has changed since it was recorded, and has no build id to find a copy by; record with perfpipe, which keeps one, or pass --symfs / if it is the same build"
+        "the file or its links changed since the recording, which has no build id to check it by; if it is the same, pass --symfs /, or else record with perfpipe, which keeps a copy"
     )]
     Changed,
     /// It is an assembly of .NET.

@@ -1,7 +1,6 @@
 //! Where binaries and their debug files are looked for.
 
 use std::ffi::OsStr;
-use std::fs::Metadata;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -104,16 +103,17 @@ impl Search {
         let flat = || open(&self.symfs.as_ref()?.join(path.file_name()?), Some(id?)).ok();
         let served =
             || open(&self.debuginfod.as_ref()?.executable(id.filter(|id| !id.is_of_content())?)?, id).ok();
-        let (program, is_in_place) =
-            match self.large_copy(id).map_or_else(|| open(&self.rooted(path), id), Ok) {
-                // Stripping keeps the id, so a copy from before it may know more.
-                Ok(file) if !file.has_debug_info() && id.is_some_and(|id| !id.is_of_content()) => {
-                    (cached().filter(|copy| copy.bytes.len() > file.bytes.len()).unwrap_or(file), true)
-                }
-                Ok(file) => (file, true),
-                Err(Missing::NotFound) if was_deleted && id.is_none() => return Err(Missing::Deleted),
-                Err(missing) => (cached().or_else(live).or_else(flat).or_else(served).ok_or(missing)?, false),
-            };
+        let large_copy = self.large_copy(id);
+        let is_copy = large_copy.is_some();
+        let (program, is_in_place) = match large_copy.map_or_else(|| open(&self.rooted(path), id), Ok) {
+            // Stripping keeps the id, so a copy from before it may know more.
+            Ok(file) if !file.has_debug_info() && id.is_some_and(|id| !id.is_of_content()) => {
+                (cached().filter(|copy| copy.bytes.len() > file.bytes.len()).unwrap_or(file), true)
+            }
+            Ok(file) => (file, !is_copy),
+            Err(Missing::NotFound) if was_deleted && id.is_none() => return Err(Missing::Deleted),
+            Err(missing) => (cached().or_else(live).or_else(flat).or_else(served).ok_or(missing)?, false),
+        };
         let mut debug = self.debug_places(path, &program);
         if !is_in_place {
             debug.roots.extend(mappers.iter().map(Mapper::root));
@@ -190,21 +190,23 @@ impl Search {
             .ok()
             .filter(|file| self.same_host && inode.is_some_and(|inode| inode.is(file)));
         let Some(file) = file.and_then(|file| file.metadata().ok()) else { return false };
-        let is_it = |link: Metadata| (link.dev(), link.ino()) == (file.dev(), file.ino());
-        (file.nlink() > 1 && cache::is_of_package_manager(path.as_os_str().as_bytes()))
-            || self.untouched_in_cache(program.build_id).is_some_and(|link| link.metadata().is_ok_and(is_it))
+        let is_last_link = |folder: PathBuf| {
+            let link = folder.join(cache::file_name(b"/")).metadata();
+            link.is_ok_and(|link| (link.dev(), link.ino()) == (file.dev(), file.ino()))
+                && touched_at(path) <= folder.metadata().and_then(|folder| folder.modified()).ok()
+        };
+        let name = path.as_os_str().as_bytes();
+        let in_cache = self.build_id_cache.as_ref().zip(program.build_id);
+        (file.nlink() > 1 && cache::is_of_package_manager(name))
+            || in_cache.is_some_and(|(folder, id)| is_last_link(folder.join(cache::entry(name, id))))
     }
 
-    /// The cache's file of a build, if nothing has happened to it since it was put in its folder.
-    fn untouched_in_cache(&self, id: Option<BuildId>) -> Option<PathBuf> {
-        let file = self.cached(id, "elf").filter(|_| self.symfs.is_none())?;
-        (touched_at(&file)? <= file.parent()?.metadata().ok()?.modified().ok()?).then_some(file)
-    }
-
-    /// The recorder checks what it puts in the cache, which spares reading all of a large file for its id.
+    /// The recorder checks and seals what it copies to the cache, which spares reading all of a large file for its id.
     fn large_copy(&self, id: Option<BuildId>) -> Option<ElfFile> {
-        let copy = self.untouched_in_cache(id.filter(|id| id.is_of_content()))?;
-        open(&copy, None).ok().filter(|copy| copy.bytes.len() >= SLOW_TO_HASH)
+        let id = id.filter(|id| id.is_of_content())?;
+        let copy = open(&self.cached(Some(id), "elf")?, None).ok()?;
+        let is_sealed = copy.bytes.written_at().is_some_and(|time| time == cache::sealed(id, time));
+        (is_sealed && copy.bytes.len() >= SLOW_TO_HASH).then_some(copy)
     }
 
     /// Loads the library that the kernel maps into every process.

@@ -17,6 +17,8 @@ use super::classes::Classes;
 
 /// A range of this many lines is sorted within a core's own cache.
 const LINES_PER_RANGE: usize = 4096;
+/// Many workers get shorter ranges, since each holds the text of one.
+const FEW_WORKERS: usize = 8;
 /// A few lines can be very long, and are still worth sharing out.
 const FEWEST_RANGES: usize = 64;
 const SAMPLES_PER_RANGE: usize = 8;
@@ -69,7 +71,7 @@ pub fn write(
     out: &mut (dyn Write + Send),
 ) -> io::Result<()> {
     let words = Words::new(profile);
-    let cuts = choose_cuts(profile, &words);
+    let cuts = choose_cuts(profile, &words, workers);
     let mut states = workers.states(|| (vec![Vec::new(); cuts.len() + 1], Vec::new()));
     share_out(&mut states, &profile.buckets, |(ranges, spelled), bucket| {
         for stack in bucket.stacks.iter().filter(|stack| profile.context(stack.context).event == event) {
@@ -99,9 +101,10 @@ pub fn write(
     })
 }
 
-fn choose_cuts(profile: &Profile, words: &Words) -> Vec<Vec<Word>> {
+fn choose_cuts(profile: &Profile, words: &Words, workers: Workers) -> Vec<Vec<Word>> {
     let count: usize = profile.buckets.iter().map(|bucket| bucket.stacks.len()).sum();
-    let step = (count / FEWEST_RANGES).clamp(SAMPLES_PER_RANGE, LINES_PER_RANGE) / SAMPLES_PER_RANGE;
+    let longest = LINES_PER_RANGE / workers.count().div_ceil(FEW_WORKERS).min(4);
+    let step = (count / FEWEST_RANGES).clamp(SAMPLES_PER_RANGE, longest) / SAMPLES_PER_RANGE;
     let spell = |stack| {
         let mut spelled = Vec::new();
         words.spell(&Line::of(stack, FoldedWeight::Samples), &mut spelled);

@@ -57,11 +57,10 @@ impl Display for Diagnostic {
             Diagnostic::Unnamed { path, why, count, total } => {
                 write!(f, "{} of samples ({count}) in {path} have no name: {why}", share(*count, *total))
             }
-            Diagnostic::MoreUnnamed(binaries, samples) => write!(
-                f,
-                "names are missing in {binaries} more {}, with {samples} samples; --sort dso,sym lists them",
- if *binaries == 1 { "binary" } else { "binaries" }
-            ),
+            Diagnostic::MoreUnnamed(binaries, samples) => {
+                let noun = if *binaries == 1 { "binary" } else { "binaries" };
+                write!(f, "names are missing in {binaries} more {noun}, with {samples} samples; --sort dso,sym lists them")
+            }
             Diagnostic::DebugFile(path, 0, problem) => write!(f, "{path} {problem}"),
             Diagnostic::DebugFile(path, 1, problem) => write!(f, "{path} (like 1 more binary) {problem}"),
             Diagnostic::DebugFile(path, others, problem) => {

@@ -39,6 +39,14 @@ impl From<FrameId> for Frames {
 }
 
 impl FrameCache {
+    /// Gives what is known of an address without any work.
+    #[inline(always)]
+    pub fn peeker(&self) -> impl Fn(CodeAddress) -> Option<Frames> {
+        let cache = &*self.cache;
+        #[inline(always)]
+        move |code| cache.peek(code).map(Frames)
+    }
+
     #[inline(always)]
     pub fn find(&self, code: CodeAddress, model: &Model, number: impl FnOnce(Place) -> List) -> Frames {
         Frames(self.cache.get(code, model, |place| {

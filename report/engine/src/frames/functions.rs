@@ -74,6 +74,12 @@ impl FunctionMap {
 }
 
 impl Window<'_> {
+    /// Whether it can never show a function.
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.blocks.is_empty()
+    }
+
     #[inline(always)]
     pub fn covers(&self, address: u64) -> bool {
         address.wrapping_sub(self.start) < self.length

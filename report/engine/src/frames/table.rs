@@ -43,7 +43,8 @@ impl FrameTable {
     pub fn window(&self, mapping: &Mapping, detail: Detail, model: &Model, library: &Library) -> Window<'_> {
         let binary = mapping.binary;
         let make = || {
-            let is_plain = !(detail.lines || detail.exact || model.binary(binary).may_hold_generated_code());
+            let of_jit = model.binary(binary).may_hold_generated_code() || model.binary(binary).is_injected();
+            let is_plain = !(detail.lines || detail.exact || of_jit);
             let offsets = is_plain.then(|| library.plain_offsets(model, binary, detail.inlined)).flatten();
             offsets.map(FunctionMap::new).unwrap_or_default()
         };

@@ -57,7 +57,12 @@ impl SharedCache {
     /// The cached value, or else that of `compute`, which must depend on nothing but the place.
     #[inline(always)]
     pub fn get(&self, code: CodeAddress, model: &Model, compute: impl FnOnce(Place) -> u32) -> u32 {
-        self.by_address.get(Key::of(code)).unwrap_or_else(|| self.fill(code, model, compute))
+        self.peek(code).unwrap_or_else(|| self.fill(code, model, compute))
+    }
+
+    #[inline(always)]
+    pub(crate) fn peek(&self, code: CodeAddress) -> Option<u32> {
+        self.by_address.get(Key::of(code))
     }
 
     #[cold]

@@ -99,6 +99,14 @@ impl<'a> Graphs<'a> {
         }
     }
 
+    /// One worker builds the largest graph, so more than this many would only hold more stacks at once.
+    pub(crate) fn useful_workers(&self) -> usize {
+        let sizes = || {
+            (0..self.numbers.len()).map(|row| self.found.iter().map(|found| found[row].len()).sum::<usize>())
+        };
+        sizes().sum::<usize>().div_ceil(sizes().max().unwrap_or(0).max(1)) + 1
+    }
+
     pub(crate) fn builder(&self) -> TreeBuilder<'_> {
         TreeBuilder::new(&self.functions)
     }

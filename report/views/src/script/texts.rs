@@ -1,13 +1,14 @@
 //! Texts that all workers add to, and copy without a lock.
 
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Mutex, OnceLock};
 
 use perfpipe_engine::workers::lock;
 use prefetch_index::prefetch_index;
 
 const WORD: usize = size_of::<u64>();
-const BLOCK_WORDS: usize = 1 << 15;
+const BLOCK_WORDS: usize = 1 << 17;
+const BLOCKS: usize = u32::MAX as usize / BLOCK_WORDS + 1;
 /// Most texts have no more words than this.
 const SHORT: usize = 12;
 
@@ -16,12 +17,19 @@ const SHORT: usize = 12;
 pub struct TextId(pub u32);
 
 /// Each text follows a word that has its length and its tag.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Texts {
-    blocks: boxcar::Vec<Box<[AtomicU64]>>,
-    /// The block that is being filled, and how many of its words are still free.
-    room: Mutex<(usize, usize)>,
+    blocks: Box<[OnceLock<Box<[AtomicU64]>>]>,
+    /// How many blocks there are, and where in the last the next text goes.
+    filled: Mutex<(usize, usize)>,
     bytes: AtomicUsize,
+}
+
+impl Default for Texts {
+    fn default() -> Texts {
+        let blocks = (0..BLOCKS).map(|_| OnceLock::new()).collect();
+        Texts { blocks, filled: Mutex::new((0, BLOCK_WORDS)), bytes: AtomicUsize::new(0) }
+    }
 }
 
 impl Texts {
@@ -33,18 +41,18 @@ impl Texts {
     /// Another worker must get the id by a way that orders memory.
     pub fn add(&self, text: &[u8], tag: u32) -> TextId {
         let count = 1 + text.len().div_ceil(WORD);
-        let mut room = lock(&self.room);
-        if room.1 < count {
+        let mut filled = lock(&self.filled);
+        if filled.1 + count > BLOCK_WORDS {
             // A text that is longer than a block has one to itself.
             let size = count.max(BLOCK_WORDS);
             self.bytes.fetch_add(size * WORD, Ordering::Relaxed);
-            *room = (self.blocks.push((0..size).map(|_| AtomicU64::new(0)).collect()), size);
+            self.blocks[filled.0].get_or_init(|| (0..size).map(|_| AtomicU64::new(0)).collect());
+            *filled = (filled.0 + 1, 0);
         }
-        let (block, start) = (room.0, self.blocks[room.0].len() - room.1);
-        room.1 -= count;
-        drop(room);
+        let id = TextId(((filled.0 - 1) * BLOCK_WORDS + filled.1) as u32);
+        filled.1 += count;
+        drop(filled);
 
-        let id = TextId((block * BLOCK_WORDS + start) as u32);
         let words = self.words(id);
         words[0].store(u64::from(tag) << 32 | text.len() as u64, Ordering::Relaxed);
         for (word, bytes) in words[1..].iter().zip(text.chunks(WORD)) {
@@ -57,7 +65,7 @@ impl Texts {
     /// From the text's first word to the end of its block.
     #[inline(always)]
     fn words(&self, TextId(id): TextId) -> &[AtomicU64] {
-        &self.blocks[id as usize / BLOCK_WORDS][id as usize % BLOCK_WORDS..]
+        self.blocks[id as usize / BLOCK_WORDS].get().map_or(&[], |block| &block[id as usize % BLOCK_WORDS..])
     }
 
     /// Asks for the text's memory, so that it is quick to copy a little later.
@@ -77,17 +85,20 @@ impl Fetched<'_> {
     #[inline(always)]
     pub fn copy_to(self, out: &mut Vec<u8>) -> u32 {
         let bytes = |word: &AtomicU64| word.load(Ordering::Relaxed).to_ne_bytes();
-        let (head, words) = (self.0[0].load(Ordering::Relaxed), &self.0[1..]);
-        let (length, start) = (head as u32 as usize, out.len());
-        // A copy of a fixed size takes no call, and no branch that depends on the length.
-        match words.first_chunk::<SHORT>().filter(|_| length <= SHORT * WORD) {
-            Some(words) => {
-                out.reserve(SHORT * WORD);
-                out.extend_from_slice(words.each_ref().map(bytes).as_flattened());
+        let (head, mut words) = (self.0[0].load(Ordering::Relaxed), &self.0[1..]);
+        let end = out.len() + head as u32 as usize;
+        // A copy of a fixed size takes no call, and mostly one is enough.
+        while let Some((step, rest)) = words.split_first_chunk::<SHORT>().filter(|_| out.len() < end) {
+            out.extend_from_slice(&[0; SHORT * WORD]);
+            if let Some(room) = out.last_chunk_mut::<{ SHORT * WORD }>() {
+                room.as_chunks_mut().0.iter_mut().zip(step).for_each(|(to, word)| *to = bytes(word));
             }
-            None => out.extend(words[..length.div_ceil(WORD)].iter().flat_map(bytes)),
+            words = rest;
         }
-        out.truncate(start + length);
+        if out.len() < end {
+            words.iter().for_each(|word| out.extend_from_slice(&bytes(word)));
+        }
+        out.truncate(end);
         (head >> 32) as u32
     }
 }

@@ -22,6 +22,8 @@ use super::rows::Rows;
 
 /// So many rows without a graph make a job.
 const LINES_PER_JOB: usize = 512;
+/// However few graphs there are, the other rows are worth so many workers.
+const FEWEST_WRITERS: usize = 8;
 
 /// How a table is shown.
 #[derive(Clone, Debug)]
@@ -85,7 +87,10 @@ pub fn write(
     if !style.bare {
         write!(out, "#\n# Total Lost Samples: {}\n", profile.lost())?;
     }
-    let mut builders = workers.states(|| graphs.as_ref().map(Graphs::builder));
+    let writers = graphs
+        .as_ref()
+        .map_or(workers, |graphs| workers.at_most(graphs.useful_workers().max(FEWEST_WRITERS)));
+    let mut builders = writers.states(|| graphs.as_ref().map(Graphs::builder));
     for section in &sections {
         let layout = Layout::new(&rows, &order, section, style);
         if !style.bare {

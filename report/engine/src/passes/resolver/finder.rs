@@ -14,17 +14,25 @@ const SPACES: usize = 32;
 #[derive(Clone, Copy, Default)]
 struct Recent<'a> {
     space: SpaceId,
-    windows: [Window<'a>; 6],
+    windows: [Window<'a>; 10],
 }
 
 pub struct Finder<'a> {
     scene: &'a Scene<'a>,
     recent: Box<[Recent<'a>; SPACES]>,
+    cached: Vec<Option<Frames>>,
+    /// Whether the last address outside the latest window was in the cache. The next is then tried there first.
+    expects_cached: bool,
 }
 
 impl<'a> Finder<'a> {
     pub fn new(scene: &'a Scene<'a>) -> Finder<'a> {
-        Finder { scene, recent: Box::new([Recent::default(); SPACES]) }
+        Finder {
+            scene,
+            recent: Box::new([Recent::default(); SPACES]),
+            cached: Vec::new(),
+            expects_cached: false,
+        }
     }
 
     #[inline(always)]
@@ -44,17 +52,33 @@ impl<'a> Finder<'a> {
             let Some(address) = rest.get(0) else { break };
             cache.extend(self.find_from(&mut window, first.caller_at(VirtAddr(address))), stack);
             rest = rest.split_at(1).1;
+            if !window.covers(address.wrapping_sub(back)) {
+                return self.extend_from_cache(first, rest, stack);
+            }
         }
+    }
+
+    /// For code that has no windows. All addresses are looked up first, so that the processor fetches many at once.
+    #[inline(never)]
+    fn extend_from_cache(&mut self, callee: CodeAddress, callers: Words<'_>, stack: &mut Vec<FrameId>) {
+        let (cache, mut cached) = (&self.scene.frames.cache, std::mem::take(&mut self.cached));
+        let (peek, codes) =
+            (cache.peeker(), callers.iter().map(|address| callee.caller_at(VirtAddr(address))));
+        cached.extend(codes.clone().map(peek));
+        for (code, frames) in codes.zip(cached.drain(..)) {
+            cache.extend(frames.unwrap_or_else(|| self.find(code)), stack);
+        }
+        self.cached = cached;
     }
 
     #[inline(always)]
     fn find_from(&mut self, window: &mut Window<'a>, code: CodeAddress) -> Frames {
         let instruction = code.address.0.wrapping_sub(step_to_call(code.is_return, code.mode));
-        let is_covered = window.covers(instruction) || self.turn_to(code.space, instruction, window);
-        is_covered
-            .then(|| window.frame_at(instruction))
-            .flatten()
-            .map_or_else(|| self.find_cached(code), Frames::from)
+        if !window.covers(instruction) {
+            let cached = self.expects_cached.then(|| self.scene.frames.cache.peeker()(code)).flatten();
+            return cached.unwrap_or_else(|| self.find_elsewhere(window, code, instruction));
+        }
+        window.frame_at(instruction).map_or_else(|| self.find_cached(code), Frames::from)
     }
 
     #[inline(never)]
@@ -71,30 +95,35 @@ impl<'a> Finder<'a> {
         if recent.space == space { recent.windows[0] } else { Window::default() }
     }
 
-    /// Gives `false` if no window covers the address.
+    /// Changes `window` to one that covers the `instruction`, if there is one.
     #[inline(never)]
-    fn turn_to(&mut self, space: SpaceId, address: u64, window: &mut Window<'a>) -> bool {
+    fn find_elsewhere(&mut self, window: &mut Window<'a>, code: CodeAddress, instruction: u64) -> Frames {
         let Scene { frames, needs, index, library, .. } = self.scene;
-        let recent = &mut self.recent[slot_of(space)];
-        let windows = &mut recent.windows;
-        if let Some(position) =
-            windows.iter().position(|it| it.covers(address)).filter(|_| recent.space == space)
-        {
+        let recent = &mut self.recent[slot_of(code.space)];
+        let windows = if recent.space == code.space { &mut recent.windows[..] } else { &mut [] };
+        let mut open = windows.iter().take_while(|window| !window.is_empty());
+        if let Some(position) = open.position(|window| window.covers(instruction)) {
             windows.swap(0, position);
-        } else {
-            let Some(mapping) = index.model.mapping(space, VirtAddr(address)) else { return false };
-            // Only a binary that is hit is loaded, and a call may return just past a map.
-            if address + 1 == mapping.end.0 {
-                return false;
-            }
-            if std::mem::replace(&mut recent.space, space) != space {
-                *windows = Default::default();
-            }
-            windows.rotate_right(1);
-            windows[0] = frames.window(mapping, needs.detail, &index.model, library);
+            (*window, self.expects_cached) = (windows[0], false);
+            return window.frame_at(instruction).map_or_else(|| self.find_cached(code), Frames::from);
         }
-        *window = windows[0];
-        true
+        // With more maps than windows, the cache soon has the addresses, and spares the search among the maps.
+        if let Some(frames) = frames.cache.peeker()(code) {
+            self.expects_cached = true;
+            return frames;
+        }
+        // Only a binary that is hit is loaded, and a call may return just past a map.
+        let mapping =
+            index.model.mapping(code.space, VirtAddr(instruction)).filter(|it| code.address < it.end);
+        let new = mapping.map(|mapping| frames.window(mapping, needs.detail, &index.model, library));
+        if let Some(new) = new.filter(|new| !new.is_empty()) {
+            if recent.space != code.space {
+                *recent = Recent { space: code.space, ..Recent::default() };
+            }
+            recent.windows.rotate_right(1);
+            (recent.windows[0], *window) = (new, new);
+        }
+        self.find_cached(code)
     }
 }
 
