@@ -46,7 +46,7 @@ impl<'a> Flame<'a> {
         let (profile, contexts) = (data.profile, &sheet.contexts);
         let admits = |frame| state.zooms.iter().all(|zoom| zoom.admits_frame(frame, profile));
         let in_zoom: Vec<bool> = profile.frames.iter().map(admits).collect();
-        let mut stacks = Vec::with_capacity(profile.buckets.iter().map(|bucket| bucket.stacks.len()).sum());
+        let mut stacks = Vec::with_capacity(profile.stack_count());
         let admits_all = !in_zoom.contains(&false);
         for (stack, chain) in profile.stacks().filter(|(stack, _)| contexts[stack.context.0 as usize]) {
             let frames = if chain.is_empty() { std::slice::from_ref(&stack.leaf) } else { chain };

@@ -94,6 +94,11 @@ impl Profile {
         self.buckets.iter().flat_map(|bucket| bucket.stacks.iter().map(|stack| (stack, bucket.chain(stack))))
     }
 
+    /// How many distinct stacks it has.
+    pub fn stack_count(&self) -> usize {
+        self.buckets.iter().map(|bucket| bucket.stacks.len()).sum()
+    }
+
     /// The name of a frame's source file, with as many folders as tell it from the profile's others.
     pub fn source_file(&self, frame: &Frame) -> Option<&str> {
         self.source_names.get_or_init(|| SourceNames::new(self, self.full_source_paths)).of(frame)

@@ -18,7 +18,7 @@ use super::labels::Label;
 use super::load::{Job, busiest_event};
 use super::portable;
 
-const CANNOT_WRITE: &str = "cannot write the output";
+pub const CANNOT_WRITE: &str = "cannot write the output";
 
 /// The first is the default.
 const FORMATS: &[Format] = &[

@@ -7,9 +7,8 @@ use perfpipe_itrace::{Content, HardwareTrace};
 use perfpipe_repack::rewrite::{self, Changes};
 use perfpipe_system::Destination;
 
+use super::formats::CANNOT_WRITE;
 use super::shared::{InputArgs, RunArgs, SymbolArgs};
-
-const CANNOT_WRITE: &str = "cannot write the output";
 
 #[derive(Args, Debug)]
 #[command(mut_arg("jobs", |flag| flag.num_args(0..=1)))]

@@ -119,18 +119,16 @@ impl Search {
             debug.roots.extend(mappers.iter().map(Mapper::root));
             debug.roots.dedup();
         }
+        let is_newer = id.is_none() && self.is_newer_than_recording(path);
+        let was_touched =
+            || self.was_touched_since_recording(path) && !self.was_only_linked(path, inode, &program);
         let identity = match id {
             Some(_) => Identity::Vouched,
-            None if self.is_newer_than_recording(path) => Identity::ChangedSince,
-            None if self.was_touched_since_recording(path)
-                && !self.was_only_linked(path, inode, &program) =>
-            {
-                Identity::ChangedSince
-            }
+            None if is_newer || was_touched() => Identity::ChangedSince,
             None => Identity::Unchecked,
         };
         let image = Image::new(program, debug).with_identity(identity);
-        if id.is_none() && self.is_newer_than_recording(path) {
+        if is_newer {
             image.note(Problem::NewerThanRecording);
         }
         Ok(image)
@@ -177,7 +175,7 @@ impl Search {
             .is_some_and(|then| path.metadata().and_then(|file| file.modified()).is_ok_and(|now| now > then))
     }
 
-    /// Stricter than that: a package manager or `mv` puts a file in place with its old time of writing.
+    /// A package manager or `mv` puts a file in place with its old time of writing, which only its ctime shows.
     fn was_touched_since_recording(&self, path: &Path) -> bool {
         let recorded_at = self.recorded_at.filter(|_| self.symfs.is_none());
         recorded_at.zip(touched_at(path)).is_some_and(|(then, now)| now > then)
@@ -204,9 +202,9 @@ impl Search {
     /// The recorder checks and seals what it copies to the cache, which spares reading all of a large file for its id.
     fn large_copy(&self, id: Option<BuildId>) -> Option<ElfFile> {
         let id = id.filter(|id| id.is_of_content())?;
-        let copy = open(&self.cached(Some(id), "elf")?, None).ok()?;
-        let is_sealed = copy.bytes.written_at().is_some_and(|time| time == cache::sealed(id, time));
-        (is_sealed && copy.bytes.len() >= SLOW_TO_HASH).then_some(copy)
+        let copy = Bytes::map(&self.cached(Some(id), "elf")?).ok()?;
+        let is_sealed = copy.written_at().is_some_and(|time| time == cache::sealed(id, time));
+        (is_sealed && copy.len() >= SLOW_TO_HASH).then(|| ElfFile::parse(copy))?
     }
 
     /// Loads the library that the kernel maps into every process.

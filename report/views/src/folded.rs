@@ -102,7 +102,7 @@ pub fn write(
 }
 
 fn choose_cuts(profile: &Profile, words: &Words, workers: Workers) -> Vec<Vec<Word>> {
-    let count: usize = profile.buckets.iter().map(|bucket| bucket.stacks.len()).sum();
+    let count = profile.stack_count();
     let longest = LINES_PER_RANGE / workers.count().div_ceil(FEW_WORKERS).min(4);
     let step = (count / FEWEST_RANGES).clamp(SAMPLES_PER_RANGE, longest) / SAMPLES_PER_RANGE;
     let spell = |stack| {

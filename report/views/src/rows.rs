@@ -207,7 +207,7 @@ impl<'a> Rows<'a> {
     /// The rows of the stacks whose context is marked in `contexts`, in no order.
     pub(crate) fn gather(&self, contexts: &[bool], workers: Workers) -> Vec<Row> {
         // A table costs as much for each of its rows as a dozen stacks do.
-        let stacks: usize = self.profile.buckets.iter().map(|bucket| bucket.stacks.len()).sum();
+        let stacks = self.profile.stack_count();
         let worth =
             (stacks * if self.grouping.children { 16 } else { 1 }).div_ceil(12 * self.frame_classes().max(1));
         let mut tables = workers.at_most(worth).states(|| RowTable::new(self.frame_classes()));

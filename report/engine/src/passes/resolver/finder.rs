@@ -78,6 +78,12 @@ impl<'a> Finder<'a> {
             let cached = self.expects_cached.then(|| self.scene.frames.cache.peeker()(code)).flatten();
             return cached.unwrap_or_else(|| self.find_elsewhere(window, code, instruction));
         }
+        self.find_within(window, code, instruction)
+    }
+
+    /// For a window that covers the `instruction`.
+    #[inline(always)]
+    fn find_within(&self, window: &Window<'a>, code: CodeAddress, instruction: u64) -> Frames {
         window.frame_at(instruction).map_or_else(|| self.find_cached(code), Frames::from)
     }
 
@@ -105,7 +111,7 @@ impl<'a> Finder<'a> {
         if let Some(position) = open.position(|window| window.covers(instruction)) {
             windows.swap(0, position);
             (*window, self.expects_cached) = (windows[0], false);
-            return window.frame_at(instruction).map_or_else(|| self.find_cached(code), Frames::from);
+            return self.find_within(window, code, instruction);
         }
         // With more maps than windows, the cache soon has the addresses, and spares the search among the maps.
         if let Some(frames) = frames.cache.peeker()(code) {
