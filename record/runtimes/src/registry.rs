@@ -154,3 +154,73 @@ impl Runtimes {
         Some(Arc::new(Build { language: runtime.language(), runtime, binary }))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader, Write};
+    use std::process::{Command, Stdio};
+    use std::sync::Weak;
+    use std::sync::mpsc::{Receiver, Sender, channel};
+
+    use super::*;
+    use crate::runtime::Reader;
+
+    /// It survives a fork, as Python does. On leaving, it tells whether the processes could be looked up meanwhile.
+    struct StandIn(Weak<Runtimes>, Sender<bool>);
+
+    impl Runtime for StandIn {
+        fn language(&self) -> Language {
+            Language::new("Stand-in", false, "")
+        }
+
+        fn is_fleeting(&self) -> bool {
+            false
+        }
+
+        fn survives_fork(&self) -> bool {
+            true
+        }
+
+        fn leave(&self, _: Pid) {
+            self.1.send(self.0.upgrade().unwrap().processes.try_lock().is_ok()).unwrap();
+        }
+
+        fn reader(&self, _: Pid, _: u64) -> Box<dyn Reader> {
+            unreachable!("nothing is sampled")
+        }
+    }
+
+    fn with_runtime_in(pid: Pid) -> (Arc<Runtimes>, Receiver<bool>) {
+        let (runtimes, (sender, leavings)) = (Arc::<Runtimes>::default(), channel());
+        let runtime = Box::new(StandIn(Arc::downgrade(&runtimes), sender));
+        let build = Arc::new(Build { language: runtime.language(), runtime, binary: Binary::default() });
+        lock(&runtimes.processes).insert(pid, Arc::new(Loaded { build, bias: 0, since: Timestamp(2) }));
+        (runtimes, leavings)
+    }
+
+    #[test]
+    fn readers_do_not_wait_while_a_process_is_left() {
+        let (runtimes, leavings) = with_runtime_in(Pid(7));
+        runtimes.notice_fork(Pid(7), Pid(8));
+        runtimes.notice_end(Pid(8), Timestamp(3));
+        runtimes.finish();
+        assert_eq!(Vec::from_iter(leavings.try_iter()), [true, true]);
+    }
+
+    #[test]
+    fn a_child_has_its_parents_runtime_only_until_it_runs_another_program() {
+        let script = "(read pid rest </proc/self/stat; echo $pid; read go; exec cat); exit";
+        let mut shell = Command::new("sh");
+        let mut shell =
+            shell.args(["-c", script]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut lines = BufReader::new(shell.stdout.take().unwrap()).lines().map(Result::unwrap);
+        let (parent, child) = (Pid(shell.id() as i32), Pid(lines.next().unwrap().parse().unwrap()));
+        let inherits = || with_runtime_in(parent).0.of_newcomer(child).is_some();
+        assert!(inherits());
+
+        shell.stdin.as_ref().unwrap().write_all(b"go\nfrom cat\n").unwrap();
+        assert_eq!(lines.next().unwrap(), "from cat");
+        assert!(!inherits());
+        shell.wait().unwrap();
+    }
+}

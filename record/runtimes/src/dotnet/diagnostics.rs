@@ -59,14 +59,18 @@ pub fn close_map(pid: Pid) {
     ask(pid, DISABLE, &[]);
 }
 
-fn ask(pid: Pid, command: u8, payload: &[u8]) -> Option<()> {
+pub fn socket_path(pid: Pid) -> Option<String> {
     let folder = process::variable(pid, "TMPDIR").unwrap_or_else(|| "/tmp".to_owned());
     let name = format!(
         "dotnet-diagnostic-{}-{}-socket",
         process::own_id(pid)?,
         process::statistic(pid, START_TIME_FIELD)?
     );
-    let mut socket = UnixStream::connect(process::path(pid, &format!("{folder}/{name}"))).ok()?;
+    Some(process::path(pid, &format!("{folder}/{name}")))
+}
+
+fn ask(pid: Pid, command: u8, payload: &[u8]) -> Option<()> {
+    let mut socket = UnixStream::connect(socket_path(pid)?).ok()?;
     rustix::net::sockopt::socket_peercred(&socket).ok().filter(|peer| peer.pid.as_raw_pid() == pid.0)?;
     socket.set_read_timeout(Some(PATIENCE)).ok()?;
     let mut message = Vec::new();

@@ -165,3 +165,42 @@ fn run(
         frames: vec![*frame],
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+    use std::os::unix::net::{UnixListener, UnixStream};
+
+    use rustix::mm::{MapFlags, ProtFlags, mmap};
+
+    use super::*;
+
+    /// Stands in for this process's runtime, and says whether a reader could go on while `ask` waits for the answer.
+    fn can_be_read_during(process: &Process, pid: Pid, ask: impl FnOnce() + Send) -> bool {
+        let path = diagnostics::socket_path(pid).unwrap();
+        let listener = UnixListener::bind(&path).unwrap();
+        let (request, is_free) = thread::scope(|scope| {
+            // Should it ask nothing, the second connection ends the wait.
+            scope.spawn(|| (ask(), UnixStream::connect(&path).is_ok()));
+            let (mut connection, _) = listener.accept().unwrap();
+            (connection.read_exact(&mut [0]), process.state.try_lock().is_ok())
+        });
+        std::fs::remove_file(path).unwrap();
+        request.expect("the runtime is asked");
+        is_free
+    }
+
+    #[test]
+    fn readers_do_not_wait_for_the_runtimes_answers() {
+        let (pid, runtime, process) = (Pid(std::process::id() as i32), DotNet::default(), Process::default());
+        // A runtime is asked only once it has mapped an assembly.
+        let assembly = tempfile::NamedTempFile::with_suffix(".dll").unwrap();
+        // SAFETY: the kernel chooses a free place, and nothing reads it.
+        unsafe { mmap(std::ptr::null_mut(), 1, ProtFlags::READ, MapFlags::PRIVATE, &assembly, 0) }.unwrap();
+        assert!(can_be_read_during(&process, pid, || _ = process.ask_for_map(pid)));
+
+        *lock(&process.state) = State::Writing(Methods::new(assembly.into_file()), true);
+        lock(&runtime.0).insert(pid, process.clone());
+        assert!(can_be_read_during(&process, pid, || runtime.leave(pid)));
+    }
+}

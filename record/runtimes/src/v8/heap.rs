@@ -109,3 +109,60 @@ impl Heap {
 pub fn field(value: Value, offset: u64, memory: &mut View<'_>) -> Option<Value> {
     memory.pointer(value.object()? + offset).map(Value)
 }
+
+#[cfg(test)]
+mod tests {
+    use perfpipe_common::{Encoder, VirtAddr};
+
+    use super::*;
+    use crate::memory::{Blocks, Memory};
+
+    const START: u64 = 1 << 20;
+
+    /// The memory from `START` on, which ends in zeros.
+    struct Objects(Vec<u8>);
+
+    impl Memory for Objects {
+        fn read(&self, pieces: &[(VirtAddr, usize)], bytes: &mut [u8]) -> usize {
+            let known = &self.0[(pieces[0].0.0 - START) as usize..];
+            bytes.iter_mut().zip(known.iter().chain(&[0; 4096])).for_each(|(to, from)| *to = *from);
+            bytes.len()
+        }
+    }
+
+    impl Objects {
+        /// Adds a map that has only a type, and then a string of that type.
+        fn string(&mut self, form: u16, length: u32, fields: [u64; 2]) -> u64 {
+            let map = START + self.0.len() as u64 + 1;
+            let mut out = Encoder::native(&mut self.0);
+            out.u16(form | HAS_ONE_BYTE_LETTERS).zeros(6);
+            out.u64(map).u32(0).u32(length).u64(fields[0]).u64(fields[1]);
+            map + 8
+        }
+    }
+
+    /// A slice's parent turns into such a stand-in when V8 finds that it has the same text already.
+    #[test]
+    fn a_slice_keeps_its_offset_through_a_string_that_stands_for_another() {
+        let mut objects = Objects(Vec::new());
+        let plain = objects.string(0, 16, [*b"let a; f", *b"unction;"].map(u64::from_ne_bytes));
+        let thin = objects.string(5, 16, [plain, 0]);
+        let slices = [plain, thin].map(|parent| objects.string(3, 8, [parent, 7 << 32]));
+        let heap = Heap {
+            map_type: 0,
+            function_shared: 0,
+            shared_scope: 0,
+            shared_script: 0,
+            script_name: 0,
+            script_source: 0,
+            shared_type: 0,
+            scope_type: 0,
+            script_type: 0,
+        };
+        for slice in slices {
+            let text =
+                heap.text(Value(Pointer(slice)), 100, &mut View::new(&objects, &mut Blocks::default()));
+            assert_eq!(String::from_utf16_lossy(&text.unwrap()), "function");
+        }
+    }
+}
