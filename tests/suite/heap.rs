@@ -113,3 +113,20 @@ fn forked_workers_and_neighbours_behind_new_have_their_own_leaks() {
         );
     }
 }
+
+/// Before glibc 2.34, most programs lack `dlsym`. A sampler that asks for another name finds none here either.
+#[test]
+fn a_thread_gets_the_stack_that_it_asks_for_with_or_without_dlsym() {
+    let scratch = Scratch::new();
+    scratch.build("stack_sizes.c");
+    let mut sampler = perfpipe_heap::SAMPLER.to_vec();
+    let name = sampler.windows(6).position(|bytes| bytes == b"dlsym\0").unwrap();
+    for function in ["dlsym", "nosym"] {
+        sampler[name..][..function.len()].copy_from_slice(function.as_bytes());
+        std::fs::write(scratch.path("sampler.so"), &sampler).unwrap();
+        let sizes = scratch.job(scratch.path("stack_sizes"), "1048576 100").env("LD_PRELOAD", "./sampler.so");
+        // The sampler takes 16 KiB for itself, and a size that is too small changes nothing.
+        let size = (1 << 20) + (16 << 10);
+        assert_eq!(sizes.text(), format!("0 {size}\n{} {size}\n", libc::EINVAL), "{function}");
+    }
+}

@@ -447,6 +447,7 @@ EXPORTED void *realloc(void *old, size_t size) {
 EXPORTED int pthread_attr_setstacksize(void *attributes, size_t size) {
   int (*set)(void *, size_t) = dlsym ? dlsym(RTLD_NEXT, "pthread_attr_setstacksize") : NULL;
   if (set) return set(attributes, size) ?: set(attributes, size + 4 * PAGE);
+  if (size < (size_t)sysconf(_SC_THREAD_STACK_MIN)) return EINVAL;
   // Only a glibc before 2.34 lacks dlsym. It has the size after three ints, the guard's size and the address.
   struct { int settings[3]; size_t guard; void *address; size_t size; } *old = attributes;
   old->size = size + 4 * PAGE;
