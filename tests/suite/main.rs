@@ -58,6 +58,7 @@ mod lock;
 mod made_up;
 mod manual;
 mod matrix;
+mod narrow_stacks;
 mod no_rules;
 mod off_cpu;
 mod perf_reads_ours;
