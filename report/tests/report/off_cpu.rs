@@ -5,6 +5,7 @@ use perfpipe_common::records::{Lost, SampleId, SampleTail, Throttle, Trailer};
 use perfpipe_common::{ByteOrder, Event, EventAttr, Timestamp};
 
 use crate::scene::{KERNEL, PROGRAM, Scene, at};
+use crate::tracing::{Declaration, Traced, Value};
 
 const MS: u64 = 1_000_000;
 const ORIGIN: u64 = 2000 * MS;
@@ -237,4 +238,22 @@ fn the_wall_clock_view_says_what_it_lacks() {
     assert!(refusal(&scene, "--wall-clock --format firefox").contains("use html"));
     scene.change_event(CPU_TIME, |attr| attr.config = 2);
     assert!(refusal(&scene, "--wall-clock").contains("record with -e cpu-clock"));
+}
+
+#[test]
+fn a_wait_has_its_waker_in_either_byte_order() {
+    const WAKING: Declaration = ("sched:sched_waking", "pid_t pid", "");
+    for order in [ByteOrder::Little, ByteOrder::Big] {
+        let mut traced = Traced::new(order, &[WAKING, ("sched:sched_switch", "", "")]);
+        let mut events = traced.scene.metadata.events.as_slice().to_vec();
+        events[0].name = Some(b"offcpu-wakeups"[..].into());
+        events[SWITCHES].name = Some(b"offcpu-switches"[..].into());
+        traced.scene.metadata.events = events.into_iter().collect();
+        traced.scene.change_event(SWITCHES, |attr| attr.sample_type -= SampleFormat::RAW);
+        traced.scene.exec(7, "app").exec(8, "app").name(8, 8, b"waker", false).event = SWITCHES;
+        traced.scene.sleeps(7, 0, PARSE).at_ms(99);
+        traced.fire(WAKING.0, 8, &[Value::Number(7)], &[at(PROGRAM, EVAL)]).scene.event = SWITCHES;
+        let (waits, _) = traced.scene.returns(7, 100).folded_ms("--event offcpu-wakers");
+        assert_eq!(waits, ["app;main;parse;[sleeping];[woken by waker];eval 100"], "{order:?}");
+    }
 }
