@@ -58,6 +58,23 @@ impl Stills {
     }
 }
 
+/// The threads that are yet to be sampled where they wait.
+#[derive(Default)]
+struct Queue {
+    left: Vec<(Pid, Tid)>,
+    missed: Vec<(Pid, Tid)>,
+    retried: Option<(Pid, Tid)>,
+}
+
+impl Queue {
+    /// Takes back a thread whose sample found no room, after a round. Even if that has written none of the recorder's
+    /// own samples, it has freed the readers' room, so one more try is due.
+    fn put_back(&mut self, task: (Pid, Tid), has_written_own: bool) {
+        let is_due = has_written_own || self.retried.replace(task) != Some(task);
+        if is_due { &mut self.left } else { &mut self.missed }.push(task);
+    }
+}
+
 impl<H: Handle> Session<'_, H> {
     /// Gives the threads that slept when switches began to be watched their stacks. Their maps must be described.
     pub(super) fn find_sleepers(&mut self) -> Result<()> {
@@ -66,7 +83,7 @@ impl<H: Handle> Session<'_, H> {
     }
 
     /// Gives the threads that were not found waiting.
-    fn sample_waiting(&mut self, mut left: Vec<(Pid, Tid)>) -> Result<Vec<(Pid, Tid)>> {
+    fn sample_waiting(&mut self, left: Vec<(Pid, Tid)>) -> Result<Vec<(Pid, Tid)>> {
         let named = |name: &str| {
             self.events.table.iter().find(|(_, event)| *event.name() == *name.as_bytes()).map(|it| it.0)
         };
@@ -75,17 +92,17 @@ impl<H: Handle> Session<'_, H> {
         };
         // The runtimes are known once the finder has seen their maps.
         self.collector.catch_up(|answer| self.files.take(answer));
-        let (mut missed, mut retried) = (Vec::new(), None);
-        while let (Some(task @ (pid, tid)), Some(stills)) = (left.pop(), &mut self.stills) {
+        let mut queue = Queue { left, ..Queue::default() };
+        while let (Some(task @ (pid, tid)), Some(stills)) = (queue.left.pop(), &mut self.stills) {
             let sleeper = match sleepers::find(pid, tid) {
                 Ok(Some(sleeper)) => sleeper,
                 Ok(None) => {
-                    missed.push(task);
+                    queue.missed.push(task);
                     continue;
                 }
                 Err(_) => {
                     self.add_caveat("threads that were waiting already have no stacks, because their memory may not be read: run as root, or set kernel.yama.ptrace_scope=0");
-                    left.retain(|other| other.0 != pid);
+                    queue.left.retain(|other| other.0 != pid);
                     continue;
                 }
             };
@@ -107,13 +124,11 @@ impl<H: Handle> Session<'_, H> {
                 _ = Blocked { tid, time, text: sleeper.blockage.as_bytes() }
                     .encode(&mut Encoder::native(&mut record));
                 self.files.output.append(&record);
-            } else if self.make_room()? || retried.replace(task) != Some(task) {
-                left.push(task);
             } else {
-                missed.push(task);
+                queue.put_back(task, self.make_room()?);
             }
         }
-        Ok(missed)
+        Ok(queue.missed)
     }
 
     /// For `perfpipe stacks`: gets a sample of every thread, whether it waits or runs.
@@ -163,4 +178,18 @@ impl<H: Handle> Session<'_, H> {
         self.files.take(Answer::Record(record));
         self.plan.verbosity.note(sentence);
     }
+}
+
+#[test]
+fn a_sleeper_without_room_is_tried_again_and_then_counts_as_missed() {
+    let [first, second] = [7, 8].map(|tid| (Pid(7), Tid(tid)));
+    let (mut queue, mut tries) = (Queue { left: vec![second, first], ..Queue::default() }, Vec::new());
+    // Only the first round writes samples of the recorder's own, and none makes room.
+    for round in 0..10 {
+        let Some(task) = queue.left.pop() else { break };
+        tries.push(task);
+        queue.put_back(task, round == 0);
+    }
+    assert_eq!(tries, [first, first, first, second, second]);
+    assert_eq!(queue.missed, [first, second]);
 }
