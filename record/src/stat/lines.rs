@@ -59,8 +59,18 @@ pub fn value_of(derived: &Derived, rows: &Rows, sheet: &Sheet, cells: &[Cell]) -
         // Formulas take a clock in nanoseconds.
         _ => Some(cells[row].value? * if sheet.headings[row].is_clock { 1e6 } else { 1.0 }),
     };
-    let count =
-        |event: usize| derived.inputs[event].iter().filter_map(of_row).reduce(|sum, value| sum + value);
+    // A row that never had a counter leaves the sum too small, unless nothing ran there. An event that a kind of core
+    // lacks has no times, so the other events of that kind tell.
+    let cpus = |row: usize| &rows.specs[rows.all[row].spec].counter.cpus;
+    let has_run = |row: usize| match sheet.headings[row].is_supported {
+        true => cells[row].enabled > 0,
+        false => derived.inputs.iter().flatten().any(|&kin| cpus(kin) == cpus(row) && cells[kin].enabled > 0),
+    };
+    let count = |event: usize| {
+        let parts = &derived.inputs[event];
+        let is_whole = parts.iter().all(|row| of_row(row).is_some() || !has_run(*row));
+        parts.iter().filter_map(of_row).reduce(|sum, value| sum + value).filter(|_| is_whole)
+    };
     Some(derived.formula.value(count)? * derived.metric.scale)
 }
 

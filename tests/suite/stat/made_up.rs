@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use perfpipe_tests::needs;
+
 use crate::processors::{Machine, SAPPHIRE_RAPIDS, counts, stat};
 
 #[test]
@@ -43,12 +45,17 @@ fn sysfs_gives_the_scale_the_unit_and_the_cpus_of_an_event() {
     assert!(stat(perf, made_up).iter().map(|line| &line[..2]).eq(lines.iter().map(|line| &line[..2])));
 }
 
-#[test]
-fn each_kind_of_core_has_its_row_unless_they_are_merged() {
-    let Some(machine) = Machine::with(SAPPHIRE_RAPIDS) else { return };
+fn hybrid() -> Option<Machine> {
+    let machine = Machine::with(SAPPHIRE_RAPIDS)?;
     fs::remove_dir_all(machine.scratch.path("sys/bus/event_source/devices/cpu")).unwrap();
     machine.add_pmu("cpu_core", "type=4 cpus=0", "event=config:0-7", "");
     machine.add_pmu("cpu_atom", "type=10 cpus=1", "event=config:0-7", "");
+    Some(machine)
+}
+
+#[test]
+fn each_kind_of_core_has_its_row_unless_they_are_merged() {
+    let Some(machine) = hybrid() else { return };
     let rows = |flags: &str| {
         let found = counts(machine.perfpipe(flags).unwrap(), "0:400000000=300,0:a00000000=20");
         Vec::from_iter(found.into_iter().map(|(name, count)| format!("{name} {count}")))
@@ -56,4 +63,26 @@ fn each_kind_of_core_has_its_row_unless_they_are_merged() {
     assert_eq!(rows("stat -e cycles"), ["cpu_atom/cycles/ 20", "cpu_core/cycles/ 300"]);
     assert_eq!(rows("stat -e cycles --hybrid-merge"), ["cycles 320"]);
     assert_eq!(rows("stat -e cycles --cputype atom"), ["cpu_atom/cycles/ 20"]);
+}
+
+#[test]
+fn a_metric_has_no_figure_if_a_kind_of_core_that_ran_the_program_did_not_count() {
+    let online = fs::read_to_string("/sys/devices/system/cpu/online").unwrap();
+    let Some(machine) = hybrid().filter(|_| needs::holds(online != "0\n", "two CPUs")) else { return };
+    let figure = |metric: &str, on_atom: &str| {
+        let job = machine.perfpipe(&format!("stat -M {metric}")).unwrap();
+        let lines = stat(job, &format!("1:1=100,0:400000000=300,0:400000001=600,{on_atom}"));
+        let line = lines.iter().find(|fields| fields.last().unwrap().ends_with(metric));
+        line.and_then(|fields| fields[fields.len() - 2].parse::<f64>().ok())
+    };
+    // The dummy event tells for how long the program ran on each CPU.
+    let never_there = "1:9=0/0";
+    assert_eq!(figure("cycles_frequency", "0:a00000000=100"), Some(4.0));
+    assert_eq!(figure("cycles_frequency", &format!("0:a00000000=0/0,{never_there}")), Some(3.0));
+    assert_eq!(figure("cycles_frequency", "0:a00000000=0/0"), None);
+
+    let lacks_cycles = "0:a00000000=0/101";
+    let idle = format!("{lacks_cycles},0:a00000001=0/0,{never_there}");
+    assert_eq!(figure("insn_per_cycle", &idle), Some(2.0));
+    assert_eq!(figure("insn_per_cycle", &format!("{lacks_cycles},0:a00000001=100")), None);
 }
