@@ -31,6 +31,25 @@ fn later_threads_and_children_are_counted() {
 }
 
 #[test]
+fn a_process_stays_probed_when_threads_that_took_turns_with_it_exit() {
+    let Some(scratch) = scratch() else { return };
+    scratch.build("taking_turns.c");
+    let check = |command: &str| {
+        scratch.perfpipe("record -N -e uprobe:./taking_turns:handle").args(command).succeeds();
+        calls(&scratch, 1).assert_equals(&[("handle".to_owned(), 2000)].into_iter().collect());
+        let counted =
+            scratch.perfpipe("stat -x, --log-fd 1 -e uprobe:./taking_turns:handle").args(command).text();
+        assert!(counted.starts_with("2000,"), "{counted}");
+    };
+    check("./taking_turns");
+    let release = rustix::system::uname().release().to_string_lossy().into_owned();
+    let version = Vec::from_iter(release.split(['.', '-']).map_while(|part| part.parse::<u32>().ok()));
+    if needs::holds(version >= vec![6, 12], "Linux 6.12") {
+        check("./taking_turns grandchild");
+    }
+}
+
+#[test]
 fn a_function_goes_by_its_readable_name() {
     let Some(scratch) = scratch() else { return };
     scratch.build("cpp_names.cc");

@@ -8,16 +8,16 @@ use perfpipe_common::abi::{AttrFlags, event_type};
 use perfpipe_common::text::{counted, printable};
 use perfpipe_common::{Cpu, Event, EventAttr, EventId, EventIndex, Pid, Tid, Uid};
 
-use crate::cgroups;
 use crate::defined_probes::DefinedProbes;
 use crate::keepers::{Instance, Instances};
-use crate::kernel::{Handle, Kernel, Scope, Site};
+use crate::kernel::{ANY_CPU, Handle, Kernel, Scope, Site};
 use crate::layout::Layout;
 use crate::reading::Reading;
 use crate::refusal::Refusal;
 use crate::selection::Selection;
 use crate::set::EventSet;
 use crate::target::Target;
+use crate::{anchor, cgroups};
 
 /// A process that keeps starting threads never gives the same list twice. But a thread is missed only
 /// if its creator had no events yet, so each listing covers one more generation.
@@ -240,6 +240,9 @@ impl<K: Kernel> Attempt<'_, K> {
 
     /// Opens every event on every CPU. Gives `false` if the thread is gone.
     fn open_thread(&mut self, thread: Option<Tid>) -> Result<bool, Refusal> {
+        if let Some(thread) = thread {
+            self.open_anchor(thread)?;
+        }
         let mut regroupings = 0;
         for (cpu, events) in &self.layout.cpus {
             while let Err(refusal) = self.open_on_cpu(thread, *cpu, events) {
@@ -256,6 +259,23 @@ impl<K: Kernel> Attempt<'_, K> {
             }
         }
         Ok(true)
+    }
+
+    /// If the thread cannot have events, those that follow say why.
+    fn open_anchor(&mut self, thread: Tid) -> Result<(), Refusal> {
+        let selected = self.selection.specs.iter().zip(&self.events);
+        let probes = selected.filter(|(spec, _)| spec.may_probe_a_file()).map(|(_, event)| event.attr.flags);
+        let Some(flags) = probes.into_iter().find(|flags| flags.contains(AttrFlags::INHERIT)) else {
+            return Ok(());
+        };
+        let site = Site { scope: Scope::Thread(thread), cpu: ANY_CPU, leader: None, probe: None };
+        for attr in anchor::attrs(flags) {
+            if let Ok(handle) = with_room(&mut self.instances, || self.kernel.open(&attr, &site))? {
+                self.instances.hold(handle);
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// The kernel may swap the events of a thread with those of one that it has just started. It then

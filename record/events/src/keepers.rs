@@ -11,7 +11,7 @@ use std::{io, mem};
 
 use perfpipe_common::{Cpu, EventId, EventIndex, Tid};
 
-use crate::kernel::Handle;
+use crate::kernel::{ANY_CPU, Handle};
 use crate::reading::{Count, Reading};
 
 /// There can be thousands of keepers, and they call nothing deep.
@@ -90,6 +90,12 @@ impl<H: Handle> Instances<H> {
     pub fn push(&mut self, instance: Instance<H>, is_fixed: bool) {
         if is_fixed { &mut self.fixed } else { &mut self.movable }.push(instance);
         self.count += 1;
+    }
+
+    /// Keeps an event open that is in no layout, and so gets no orders.
+    pub fn hold(&mut self, handle: H) {
+        let (handle, event, reading) = (Arc::new(handle), EventIndex(u32::MAX), Reading::default());
+        self.push(Instance { handle, event, cpu: ANY_CPU, thread: None, reading }, false);
     }
 
     pub fn count(&self) -> usize {
@@ -179,7 +185,8 @@ fn serve<H: Handle>(instances: &[Instance<H>], queue: &Receiver<(Order, Sender<A
 }
 
 fn obey<H: Handle>(instances: &[Instance<H>], order: &Order) -> Answer {
-    let chosen = instances.iter().filter(|instance| order.chosen[instance.event.0 as usize]);
+    let chosen =
+        instances.iter().filter(|instance| order.chosen.get(instance.event.0 as usize) == Some(&true));
     let switch = match &order.action {
         Action::Enable => H::enable,
         Action::Disable => H::disable,

@@ -5,6 +5,7 @@
 //! each attr, lays the events out in a [`Layout`] and calls [`open`]. Either way the result is an [`EventSet`].
 
 mod advice;
+mod anchor;
 mod attempt;
 pub mod catalog;
 pub mod cgroups;

@@ -21,7 +21,7 @@ pub struct Count {
 }
 
 /// Where an event's own values are. With `ReadFormat::GROUP`, any member reads as its whole group.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Reading {
     pub(crate) format: ReadFormat,
     pub(crate) id: EventId,

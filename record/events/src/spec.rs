@@ -250,6 +250,12 @@ impl EventSpec {
         matches!(self.counter.origin, Origin::KernelProbe(_) | Origin::UserProbe(_))
     }
 
+    /// Whether it is a probe in a file, or a tracepoint that `perf probe` has defined and that may be one.
+    pub(crate) fn may_probe_a_file(&self) -> bool {
+        matches!(self.counter.origin, Origin::UserProbe(_))
+            || self.tracepoint().is_some_and(|it| String::from_utf8_lossy(&it.format).contains(" __probe_"))
+    }
+
     /// Whether it is `cs_etm`.
     pub fn is_hardware_trace(&self) -> bool {
         self.counter.origin == Origin::HardwareTrace

@@ -168,6 +168,25 @@ fn a_probe_that_is_to_be_inherited_is_opened_as_a_tracepoint() {
 }
 
 #[test]
+fn an_inherited_probe_in_a_file_gets_the_anchor_that_the_kernel_allows() {
+    let before_6_12: Rule =
+        |attr, _| (attr.sample_type.contains(S::READ) && attr.flags.contains(F::INHERIT)).then_some(EINVAL);
+    let anchors = |flags: &str, refuse: Rule| {
+        let kernel = FakeKernel { refuse, ..FakeKernel::willing() };
+        let _opened = try_open(&kernel, flags).unwrap();
+        let state = kernel.state();
+        let anchors = state.open.values().filter(|event| event.attr.sample_type.contains(S::READ));
+        Vec::from_iter(anchors.map(|event| event.attr.flags.contains(F::INHERIT)))
+    };
+    let probe = "-e uprobe:/bin/sh:0x1000";
+    assert_eq!(anchors(probe, |_, _| None), [true]);
+    assert_eq!(anchors(probe, before_6_12), [false]);
+    for without in [&format!("{probe} -i"), &format!("{probe} -a"), "-e kprobe:f"] {
+        assert!(anchors(without, |_, _| None).is_empty(), "{without}");
+    }
+}
+
+#[test]
 fn only_a_weak_group_is_broken_up() {
     let no_room: Rule = |attr, _| (attr.kind == 0 && !attr.flags.contains(F::DISABLED)).then_some(EINVAL);
     let (events, metadata) = opened("-e {cycles,branches}:W,pair{cs,faults}", no_room).unwrap();
