@@ -189,7 +189,7 @@ impl<'a> Browser<'a, '_> {
 
     pub fn open_full_name(&mut self) {
         let Some(frame) = self.function_at_cursor() else { return self.say("This line is no function.") };
-        let name = frame.function.as_deref().map(|name| full_name((name, frame.symbol.as_deref())));
+        let name = frame.function.as_deref().map(|name| full_name((name, frame.symbol())));
         let name = name.unwrap_or_else(|| paint::function_name(frame).into());
         self.state.overlay = Some(Overlay::page("Full name", [(String::new(), name)]));
     }

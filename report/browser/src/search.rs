@@ -21,6 +21,6 @@ impl Search {
     }
 
     pub fn matches_full_name(&self, frame: &perfpipe_engine::Frame) -> bool {
-        frame.label.is_some() && frame.function.as_ref().is_some_and(|name| self.matches(name))
+        frame.label().is_some() && frame.function.as_ref().is_some_and(|name| self.matches(name))
     }
 }

@@ -34,8 +34,9 @@ pub struct Data<'a> {
 
 impl<'a> Data<'a> {
     pub fn new(profile: &'a Profile, setup: &'a Setup) -> Data<'a> {
-        let rows = Rows::new(profile, &setup.grouping);
-        let functions = node_classes(profile, setup.style.graph.is_some_and(|graph| graph.by_line));
+        let rows = Rows::new(profile, &setup.grouping, setup.workers);
+        let functions =
+            node_classes(profile, setup.style.graph.is_some_and(|graph| graph.by_line), setup.workers);
         Data { profile, setup, order: RowOrder::new(&rows, setup.workers), rows, functions }
     }
 

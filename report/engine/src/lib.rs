@@ -28,7 +28,8 @@ pub use core_kinds::{JoinedEvents, without_kind_of_core};
 pub use diagnostics::{Diagnostic, Findings, StackFlaw, Unnamed, WhyEmpty, WhyUnnamed, matters, share};
 pub use filter::{Filter, Names, Window};
 pub use frames::{
-    Catalog, Detail, EventSummary, Exact, Frame, FrameId, FrameKind, Module, ModuleId, StackId, Unit,
+    Catalog, Detail, EventSummary, Exact, Frame, FrameId, FrameKind, Module, ModuleId, Spellings, StackId,
+    Unit,
 };
 pub use index::{Index, TimeSpan};
 pub use input::{Input, check_streams, forget_interrupt};

@@ -86,7 +86,7 @@ impl Selector {
                     path.strip_suffix(&self.text)
                         .is_some_and(|outer| outer.is_empty() || outer.ends_with("::"))
                 };
-                frame.label.as_deref() == Some(&self.text)
+                frame.label() == Some(&self.text)
                     || name.is_some_and(|name| {
                         ends_so(name) || ends_so(&without_generics(name)) || brief(name) == self.text
                     })
@@ -98,10 +98,10 @@ impl Selector {
                     || rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '-']))
             }),
             Kind::Pattern(pattern) => name.is_some_and(|name| {
-                let in_full = || Some(format!("{name}{}", parameters(frame.symbol.as_deref()?)?));
+                let in_full = || Some(format!("{name}{}", parameters(frame.symbol()?)?));
                 pattern.is_match(name)
                     || pattern.is_match(&brief(name))
-                    || frame.label.as_deref().is_some_and(|label| pattern.is_match(label))
+                    || frame.label().is_some_and(|label| pattern.is_match(label))
                     || in_full().is_some_and(|name| pattern.is_match(&name))
             }),
         }

@@ -91,8 +91,10 @@ impl Workers {
     /// A stable sort. Each worker sorts a part, and the last sort only has to merge them.
     pub fn sort_by<T: Send>(self, items: &mut [T], compare: impl Fn(&T, &T) -> Ordering + Sync) {
         const SMALLEST_PART: usize = 4096;
-        let parts = items.chunks_mut(items.len().div_ceil(self.count()).max(SMALLEST_PART));
-        self.map(parts, |part| part.sort_by(&compare));
+        if items.len() > SMALLEST_PART {
+            let parts = items.chunks_mut(items.len().div_ceil(self.count()).max(SMALLEST_PART));
+            self.map(parts, |part| part.sort_by(&compare));
+        }
         items.sort_by(compare);
     }
 }

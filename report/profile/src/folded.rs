@@ -191,8 +191,7 @@ fn frame_named(name: &[u8]) -> Frame {
         mode: if mark == b'k' { CpuMode::Kernel } else { CpuMode::User },
         kind: if mark == b'i' { FrameKind::Inlined } else { FrameKind::Native },
         exact: None,
-        symbol: None,
-        label: None,
+        spellings: None,
         line: None,
     }
 }

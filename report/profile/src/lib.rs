@@ -126,12 +126,11 @@ impl Profile {
     /// From now on, views show long names and command lines in their short forms.
     pub fn shorten_names(&mut self) {
         self.has_short_names = true;
-        let frames = &mut self.catalog.frames;
-        let spellings = frames
-            .iter()
-            .map(|frame| (frame.function.as_deref().unwrap_or_default(), frame.symbol.as_deref()));
+        let named = Vec::from_iter(self.catalog.frames.iter_mut().filter(|frame| frame.function.is_some()));
+        let spellings =
+            named.iter().map(|frame| (frame.function.as_deref().unwrap_or_default(), frame.symbol()));
         let labels = short_names::of_functions(&Vec::from_iter(spellings));
-        frames.iter_mut().zip(labels).for_each(|(frame, label)| frame.label = label.map(Into::into));
+        named.into_iter().zip(labels).for_each(|(frame, label)| frame.set_label(label));
 
         let lines = Vec::from_iter(self.contexts.iter().map(|context| context.command_line.clone()));
         let short = command_lines::shortened(lines.iter().flatten().map(|line| &**line));

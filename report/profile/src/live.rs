@@ -116,8 +116,7 @@ struct Blend {
 
 impl Blend {
     fn add_addresses(&mut self, profile: &Profile, mut weigh: impl FnMut(Weight) -> Weight) {
-        let mut frame =
-            renumbering(&profile.frames, &mut self.frames, |frame| Frame { label: None, ..frame });
+        let mut frame = renumbering(&profile.frames, &mut self.frames, without_label);
         let mut context = renumbering(&profile.contexts, &mut self.contexts, |context| Context {
             short_command_line: None,
             ..context
@@ -136,8 +135,7 @@ impl Blend {
     }
 
     fn add_stacks(&mut self, profile: &Profile, mut weigh: impl FnMut(&Context, Weight) -> Weight) {
-        let mut frame =
-            renumbering(&profile.frames, &mut self.frames, |frame| Frame { label: None, ..frame });
+        let mut frame = renumbering(&profile.frames, &mut self.frames, without_label);
         let mut context = renumbering(&profile.contexts, &mut self.contexts, |context| Context {
             short_command_line: None,
             ..context
@@ -164,6 +162,11 @@ impl Blend {
 
 /// Gives the number in `new` of a position in `old`. Only what is asked for is copied, in its `plain` form,
 /// since a short name depends on the names beside it.
+fn without_label(mut frame: Frame) -> Frame {
+    frame.set_label(None);
+    frame
+}
+
 fn renumbering<T: Clone + Eq + Hash>(
     old: &[T],
     new: &mut Interner<T>,

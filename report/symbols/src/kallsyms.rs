@@ -159,23 +159,37 @@ fn is_line_end(byte: &u8) -> bool {
 /// lines and headings.
 #[inline(always)]
 fn parse_line(text: &[u8], at: &mut usize) -> Option<Line> {
-    let mut word = || {
+    let word = |at: &mut usize| {
         *at += text[*at..].iter().take_while(|byte| **byte <= b' ' && !is_line_end(byte)).count();
         let start = *at;
         *at += length_of_word(&text[start..]);
         start..*at
     };
-    let address = parse_hex(&text[word()])?;
-    let binding = match text[word()] {
-        [b'W' | b'w'] => Some(Binding::Weak),
-        [b'T' | b'D' | b'B'] => Some(Binding::Global),
-        [b't' | b'd' | b'b'] => Some(Binding::Local),
-        [modules::NOTE_TYPE] => None,
+    // The kernel's own layout needs no search for the first two words.
+    let usual = match text[*at..].first_chunk() {
+        Some::<&[u8; 19]>([digits @ .., b' ', kind @ b'A'..=b'z', b' ']) => {
+            parse_hex(digits).zip(Some(*kind))
+        }
+        _ => None,
+    };
+    let (address, kind) = if let Some(usual) = usual {
+        *at += 19;
+        usual
+    } else {
+        let address = parse_hex(&text[word(at)])?;
+        let [kind] = text[word(at)] else { return None };
+        (address, kind)
+    };
+    let binding = match kind {
+        b'W' | b'w' => Some(Binding::Weak),
+        b'T' | b'D' | b'B' => Some(Binding::Global),
+        b't' | b'd' | b'b' => Some(Binding::Local),
+        modules::NOTE_TYPE => None,
         _ => return None,
     };
-    let name = word();
+    let name = word(at);
     // Arm marks where code and data alternate with names like `$x`.
-    (!name.is_empty() && text[name.start] != b'$').then(|| Line { address, binding, name, module: word() })
+    (!name.is_empty() && text[name.start] != b'$').then(|| Line { address, binding, name, module: word(at) })
 }
 
 /// Up to the first space or control character.

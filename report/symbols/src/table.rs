@@ -108,6 +108,17 @@ impl SymbolTable {
 
     /// Must be called after adding entries. Of several at one address, the one added first comes first.
     pub(crate) fn sort(&mut self) {
+        let added = &self.entries[self.order.len()..];
+        if self.starts.last().copied().into_iter().chain(added.iter().map(|entry| entry.start)).is_sorted() {
+            self.starts.extend(added.iter().map(|entry| entry.start));
+            self.order.extend(self.order.len() as u32..self.entries.len() as u32);
+        } else {
+            self.merge_added();
+        }
+        self.signposts = self.starts.iter().copied().step_by(STRIDE).collect();
+    }
+
+    fn merge_added(&mut self) {
         let (mut old, added) = (self.order.len(), by_address(&self.entries, self.order.len()));
         self.order.resize(self.entries.len(), 0);
         self.starts.resize(self.entries.len(), 0);
@@ -119,7 +130,6 @@ impl SymbolTable {
             }
             (self.starts[old + earlier], self.order[old + earlier]) = (start, position);
         }
-        self.signposts = self.starts.iter().copied().step_by(STRIDE).collect();
     }
 
     /// A symbol with no size reaches to the next one. Of several at one address, that leaves all but the last
@@ -243,7 +253,7 @@ impl SymbolTable {
 fn by_address(entries: &[Entry], first: usize) -> Vec<(u64, u32)> {
     const DIGIT_BITS: u32 = 11;
     let mut sorted = Vec::from_iter((first..entries.len()).map(|at| (entries[at].start, at as u32)));
-    if sorted.len() < 1 << DIGIT_BITS || sorted.is_sorted() {
+    if sorted.len() < 1 << DIGIT_BITS {
         sorted.sort_unstable();
         return sorted;
     }

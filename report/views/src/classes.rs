@@ -1,7 +1,9 @@
 //! Sorts frames or contexts into classes that a view does not tell apart.
 
-use perfpipe_engine::Frame;
+use perfpipe_engine::workers::Workers;
 use perfpipe_profile::Profile;
+
+use crate::leads::Leads;
 
 /// Classes are numbered in the order of their keys, so the numbers do not depend on the workers.
 #[derive(Debug, Default)]
@@ -15,14 +17,43 @@ pub struct Classes {
 impl Classes {
     pub(crate) fn new<K: Ord>(keys: impl Iterator<Item = K>) -> Classes {
         let mut sorted: Vec<(K, u32)> = keys.zip(0..).collect();
-        // Keys often come in long runs, which this sort makes use of.
-        sorted.sort();
         let mut classes = Classes { of: vec![0; sorted.len()], examples: Vec::new() };
-        for alike in sorted.chunk_by(|a, b| a.0 == b.0) {
-            alike.iter().for_each(|(_, item)| classes.of[*item as usize] = classes.examples.len() as u32);
-            classes.examples.push(alike[0].1);
+        classes.add(&mut sorted);
+        classes
+    }
+
+    /// The same for keys that start with a [lead](Leads::new). The `rest` is asked for only where that is a tie.
+    pub(crate) fn with_leads<K: Ord>(
+        count: usize,
+        lead: impl Fn(usize) -> u128 + Sync,
+        rest: impl Fn(usize) -> K,
+        workers: Workers,
+    ) -> Classes {
+        let (mut classes, mut keyed) =
+            (Classes { of: vec![0; count], examples: Vec::with_capacity(count) }, Vec::new());
+        for tie in Leads::new(count, lead, workers).ties() {
+            if tie.len() == 1 {
+                classes.add_class(tie.map(|item| item as u32));
+            } else {
+                keyed.clear();
+                keyed.extend(tie.map(|item| (rest(item), item as u32)));
+                classes.add(&mut keyed);
+            }
         }
         classes
+    }
+
+    fn add<K: Ord>(&mut self, keyed: &mut [(K, u32)]) {
+        // Keys often come in long runs, which this sort makes use of.
+        keyed.sort();
+        keyed
+            .chunk_by(|a, b| a.0 == b.0)
+            .for_each(|alike| self.add_class(alike.iter().map(|(_, item)| *item)));
+    }
+
+    fn add_class(&mut self, items: impl Iterator<Item = u32>) {
+        let class = self.examples.len() as u32;
+        self.examples.extend(items.inspect(|&item| self.of[item as usize] = class).min());
     }
 
     /// All items are alike.
@@ -36,15 +67,14 @@ impl Classes {
     }
 
     /// One class for each function.
-    pub(crate) fn of_functions(profile: &Profile) -> Classes {
-        let modules = Classes::of_modules(profile);
-        let module = |frame: &Frame| frame.module.map(|module| modules.of[module.0 as usize]);
-        Classes::new(
-            profile
-                .frames
-                .iter()
-                .map(|frame| (module(frame), frame.address, &frame.function, frame.mode, frame.is_inlined())),
-        )
+    pub(crate) fn of_functions(profile: &Profile, workers: Workers) -> Classes {
+        let (modules, frames) = (Classes::of_modules(profile), &profile.frames);
+        let lead = |at: usize| {
+            let module = frames[at].module.map_or(0, |module| modules.of[module.0 as usize] + 1);
+            u128::from(module) << 96 | u128::from(frames[at].address) << 32
+        };
+        let rest = |at: usize| (&frames[at].function, frames[at].mode, frames[at].is_inlined());
+        Classes::with_leads(frames.len(), lead, rest, workers)
     }
 
     /// Splits each class by one more key.

@@ -91,7 +91,7 @@ pub fn write(
     workers: Workers,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let rows = Rows::new(profile, grouping);
+    let rows = Rows::new(profile, grouping, workers);
     let (order, contexts) = (RowOrder::new(&rows, workers), vec![true; profile.contexts.len()]);
     let (gathered, ratios) =
         (rows.gather(&contexts, workers), Ratios::new(&rows, &order, &contexts, workers));

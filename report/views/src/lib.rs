@@ -11,6 +11,7 @@ pub mod graph;
 pub mod inspect;
 pub mod json;
 pub mod keys;
+mod leads;
 pub mod order;
 mod quantity;
 pub mod ratios;

@@ -1,6 +1,5 @@
 //! The order of a table's rows. It does not depend on the workers.
 
-use std::borrow::Cow;
 use std::cmp::Ordering;
 
 use perfpipe_engine::Frame;
@@ -8,6 +7,7 @@ use perfpipe_engine::workers::Workers;
 
 use super::classes::Classes;
 use super::keys::{Column, Key, Measure};
+use super::leads::Leads;
 use super::rows::{Row, RowKey, Rows};
 
 /// One number that rows are compared by.
@@ -21,19 +21,25 @@ enum Criterion {
 }
 
 impl Criterion {
-    #[inline]
-    fn value(&self, row: &Row) -> u64 {
-        match self {
-            Criterion::Heaviest(measure) => row.figures.measure(*measure),
-            Criterion::LeastOwn => row.figures.own.period,
-            Criterion::Ranked(key, ranks) => ranks[row.key.class(*key)].into(),
+    /// It includes every bit in which the ordinals of these rows differ.
+    fn varying_bits(&self, rows: &[Row]) -> u64 {
+        match (self, rows) {
+            (Criterion::Ranked(_, ranks), _) => ranks.iter().fold(0, |bits, rank| bits | rank).into(),
+            (_, [first, ..]) => {
+                rows.iter().fold(0, |bits, row| bits | self.ordinal(row) ^ self.ordinal(first))
+            }
+            (_, []) => 0,
         }
     }
 
-    /// Lower for the row that comes first, in its lowest bits as much as in all.
+    /// Lower for the row that comes first.
     #[inline]
     fn ordinal(&self, row: &Row) -> u64 {
-        if matches!(self, Criterion::Heaviest(_)) { !self.value(row) } else { self.value(row) }
+        match self {
+            Criterion::Heaviest(measure) => !row.figures.measure(*measure),
+            Criterion::LeastOwn => row.figures.own.period,
+            Criterion::Ranked(key, ranks) => ranks[row.key.class(*key)].into(),
+        }
     }
 }
 
@@ -45,7 +51,7 @@ impl RowOrder {
     /// By the columns of the rows' grouping.
     pub fn new(rows: &Rows<'_>, workers: Workers) -> RowOrder {
         let columns = &rows.grouping.order;
-        let criteria = workers.map(columns.iter().enumerate(), |(position, column)| match *column {
+        let criteria = columns.iter().enumerate().map(|(position, column)| match *column {
             Column::Measure(Measure::Children) => {
                 vec![Criterion::Heaviest(Measure::Children), Criterion::LeastOwn]
             }
@@ -55,9 +61,9 @@ impl RowOrder {
                 Vec::new()
             }
             Column::Measure(measure) => vec![Criterion::Heaviest(measure)],
-            Column::Key(key) => vec![Criterion::Ranked(key, rank_classes(rows, key))],
+            Column::Key(key) => vec![Criterion::Ranked(key, rank_classes(rows, key, workers))],
         });
-        RowOrder(criteria.into_iter().flatten().collect())
+        RowOrder(criteria.flatten().collect())
     }
 
     pub(crate) fn compare(&self, a: &Row, b: &Row) -> Ordering {
@@ -68,51 +74,72 @@ impl RowOrder {
     /// Those of each event together. As many criteria as fit are packed into one number, so that the
     /// sort seldom has to look at a row.
     pub(crate) fn sort<'r>(&self, rows: &'r [Row], workers: Workers) -> Vec<&'r Row> {
-        let unions =
-            workers.map(&self.0, |criterion| rows.iter().fold(0, |union, row| union | criterion.value(row)));
-        let mut room = u128::BITS;
-        let fits = |union: u64| {
-            let width = u64::BITS - union.leading_zeros();
-            room.checked_sub(width).map(|left| room = left).map(|()| width)
+        let event_bits = usize::BITS
+            - rows.iter().map(|row| row.key.scope.event.0 as usize).max().unwrap_or(0).leading_zeros();
+        let varying =
+            Vec::from_iter(self.0.iter().map(|it| (it, it.varying_bits(rows))).filter(|it| it.1 != 0));
+        let lead = |position: usize| {
+            let row = &rows[position];
+            let (mut packed, mut used) =
+                (u128::from(row.key.scope.event.0).unbounded_shl(u128::BITS - event_bits), event_bits);
+            for &(criterion, bits) in &varying {
+                let field = (criterion.ordinal(row) & bits) << bits.leading_zeros();
+                packed |= (u128::from(field) << 64).unbounded_shr(used);
+                used += u64::BITS - bits.leading_zeros() - bits.trailing_zeros();
+            }
+            packed
         };
-        let widths: Vec<u32> = unions.into_iter().map_while(fits).collect();
-        let pack = |row| {
-            self.0.iter().zip(&widths).fold(0_u128, |packed, (criterion, width)| {
-                packed << width | u128::from(criterion.ordinal(row)) & ((1 << width) - 1)
-            })
-        };
-        let mut keyed: Vec<_> = rows.iter().map(|row| ((row.key.scope.event, pack(row)), row)).collect();
-        workers.sort_by(&mut keyed, |(a_key, a), (b_key, b)| {
-            a_key.cmp(b_key).then_with(|| self.compare(a, b).then(a.key.cmp(&b.key)))
-        });
-        keyed.into_iter().map(|(_, row)| row).collect()
+        let mut sorted = Vec::with_capacity(rows.len());
+        let mut ties = Vec::new();
+        for tie in Leads::new(rows.len(), lead, workers).ties() {
+            ties.extend((tie.len() > 1).then(|| sorted.len()..sorted.len() + tie.len()));
+            sorted.extend(tie.map(|position| &rows[position]));
+        }
+        for tie in ties {
+            workers.sort_by(&mut sorted[tie], |a, b| {
+                a.key
+                    .scope
+                    .event
+                    .cmp(&b.key.scope.event)
+                    .then_with(|| self.compare(a, b).then(a.key.cmp(&b.key)))
+            });
+        }
+        sorted
     }
 
-    /// Rows of the same rank show the same text for `key`.
-    pub(crate) fn ranking(&self, key: Key) -> impl Fn(RowKey) -> Option<u32> {
-        let ranks = self.0.iter().find_map(|criterion| match criterion {
-            Criterion::Ranked(ranked, ranks) if *ranked == key => Some(ranks),
+    /// For each class that `key` is about, if the rows are ordered by it. Those of one rank show the same text.
+    pub(crate) fn ranks(&self, key: Key) -> Option<&[u32]> {
+        self.0.iter().find_map(|criterion| match criterion {
+            Criterion::Ranked(ranked, ranks) if *ranked == key => Some(&ranks[..]),
             _ => None,
-        });
-        move |row| Some(ranks?[row.class(key)])
+        })
     }
 }
 
-fn rank_classes(rows: &Rows<'_>, key: Key) -> Vec<u32> {
+fn rank_classes(rows: &Rows<'_>, key: Key, workers: Workers) -> Vec<u32> {
+    let count = rows.class_count(key);
     if key.is_binary() {
         let modules = Classes::of_modules(rows.profile);
         let rank = |row| Some(modules.of[rows.frame(key, row)?.module?.0 as usize] + 1);
-        return rows.examples(key).map(|row| rank(row).unwrap_or(0)).collect();
+        return (0..count).map(|class| rank(RowKey::of_class(class)).unwrap_or(0)).collect();
     }
-    let is_number = key.is_numbered();
-    let sort_key = |row| -> (usize, Option<Cow<'_, str>>, u64) {
-        match rows.frame(key, row) {
-            Some(Frame { function: None, address, .. }) if key.is_symbol() => (0, None, *address),
-            _ => {
-                let text = rows.text(key, row);
-                (text.bytes().take_while(|byte| is_number && byte.is_ascii_digit()).count(), Some(text), 0)
-            }
+    // Addresses come first, and numbers go by their length.
+    let text = |class| rows.text(key, RowKey::of_class(class));
+    let lead = |class| match rows.frame(key, RowKey::of_class(class)) {
+        Some(Frame { function: None, address, .. }) if key.is_symbol() => u128::from(*address) << 32,
+        _ => {
+            let text = text(class);
+            let digits = text.bytes().take_while(|byte| key.is_numbered() && byte.is_ascii_digit()).count();
+            let mut lead = [0; 16];
+            lead[..2].copy_from_slice(&u16::try_from(digits + 1).unwrap_or(u16::MAX).to_be_bytes());
+            lead[2..].iter_mut().zip(text.bytes()).for_each(|(lead, byte)| *lead = byte);
+            u128::from_be_bytes(lead)
         }
     };
-    Classes::new(rows.examples(key).map(sort_key)).of
+    let rest = |class| {
+        let is_address = key.is_symbol()
+            && rows.frame(key, RowKey::of_class(class)).is_some_and(|it| it.function.is_none());
+        (!is_address).then(|| text(class))
+    };
+    Classes::with_leads(count, lead, rest, workers).of
 }

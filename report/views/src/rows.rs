@@ -32,6 +32,8 @@ pub struct Grouping {
     /// Every frame of a callchain gets a row, which also counts what it called.
     pub children: bool,
     pub(crate) parent: Parent,
+    /// Whether any column is about one privilege level.
+    pub(crate) by_mode: bool,
     /// Show times to the nanosecond.
     pub(crate) nanoseconds: bool,
 }
@@ -63,6 +65,13 @@ pub struct RowKey {
 }
 
 impl RowKey {
+    /// A row that has this [`class`](Self::class), whatever the key.
+    #[inline]
+    pub(crate) fn of_class(class: usize) -> RowKey {
+        let class = class as u32;
+        RowKey { scope: Scope { event: EventIndex(0), context: class, other: class }, frame: class }
+    }
+
     /// Which of the things that `key` is about this row has.
     #[inline]
     pub(crate) fn class(self, key: Key) -> usize {
@@ -75,36 +84,44 @@ impl RowKey {
 }
 
 /// What a row adds up.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Figures {
     /// Of the samples that hit the row's own code.
     pub own: Weight,
     /// Own, and of all that the row's code called.
     pub with_children: Weight,
-    /// The own period at each privilege level.
-    by_mode: [u64; CpuMode::GuestUser as usize + 1],
+    /// The own period at each privilege level, if a column needs that.
+    by_mode: Option<Box<[u64; CpuMode::GuestUser as usize + 1]>>,
 }
 
 impl Figures {
     pub(crate) fn add(&mut self, other: &Figures) {
         self.own += other.own;
         self.with_children += other.with_children;
-        self.by_mode.iter_mut().zip(other.by_mode).for_each(|(own, other)| *own = own.saturating_add(other));
+        for (mode, &period) in other.by_mode.iter().flat_map(|periods| periods.iter().enumerate()) {
+            self.add_in_mode(mode, period);
+        }
+    }
+
+    fn add_in_mode(&mut self, mode: usize, period: u64) {
+        let sum = &mut self.by_mode.get_or_insert_default()[mode];
+        *sum = sum.saturating_add(period);
     }
 
     /// The number that a column shows, or shows the share of.
+    #[inline]
     pub fn measure(&self, measure: Measure) -> u64 {
         match measure {
             Measure::Overhead | Measure::Period => self.own.period,
             Measure::Children => self.with_children.period,
             Measure::Samples => self.own.samples,
-            Measure::OverheadIn(mode) => self.by_mode[mode as usize],
+            Measure::OverheadIn(mode) => self.by_mode.as_ref().map_or(0, |periods| periods[mode as usize]),
         }
     }
 }
 
 /// A row of a table, with its figures.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Row {
     pub(crate) key: RowKey,
     pub(crate) figures: Figures,
@@ -126,12 +143,12 @@ pub struct Rows<'a> {
 
 impl<'a> Rows<'a> {
     /// Sorts the profile's contexts and frames into classes. Nothing is added up yet.
-    pub fn new(profile: &'a Profile, grouping: &'a Grouping) -> Rows<'a> {
+    pub fn new(profile: &'a Profile, grouping: &'a Grouping, workers: Workers) -> Rows<'a> {
         let about = |subject| grouping.keys().filter(move |key| key.subject() == subject);
         let frame_classes = |subject| {
             let by_function = about(subject).any(Key::is_symbol);
             let whole = if by_function {
-                Classes::of_functions(profile)
+                Classes::of_functions(profile, workers)
             } else {
                 Classes::single(profile.frames.len())
             };
@@ -230,24 +247,23 @@ impl<'a> Rows<'a> {
             let position = table.add_once(self.key(scope, stack.leaf), stack.weight);
             let figures = &mut table.rows[position].figures;
             figures.own += stack.weight;
-            let in_mode = &mut figures.by_mode[self.profile.frame(stack.leaf).mode as usize];
-            *in_mode = in_mode.saturating_add(stack.weight.period);
+            if self.grouping.by_mode {
+                figures.add_in_mode(self.profile.frame(stack.leaf).mode as usize, stack.weight.period);
+            }
             if self.grouping.children && !table.add_known(scope, chain, &self.frames.of, stack.weight) {
                 chain.iter().for_each(|&frame| _ = table.add_once(self.key(scope, frame), stack.weight));
             }
         }
     }
 
-    /// A row for each class that `key` is about, in the order of [`RowKey::class`].
-    pub(crate) fn examples(&self, key: Key) -> impl Iterator<Item = RowKey> {
-        let classes = match key.subject() {
+    /// How many classes `key` is about.
+    pub(crate) fn class_count(&self, key: Key) -> usize {
+        match key.subject() {
             Subject::Context => self.contexts.examples.len(),
             Subject::Own => self.frames.examples.len(),
             Subject::Other if self.others.examples.is_empty() => 0,
             Subject::Other => self.others.examples.len() + 1,
-        };
-        let scope = |class| Scope { event: EventIndex(0), context: class, other: class };
-        (0..classes as u32).map(move |class| RowKey { scope: scope(class), frame: class })
+        }
     }
 
     /// What a row shows for a key.
@@ -338,8 +354,8 @@ struct RowTable {
 impl RowTable {
     fn new(frame_classes: usize) -> RowTable {
         RowTable {
-            rows: Vec::with_capacity(2 * frame_classes),
-            totals: Vec::with_capacity(2 * frame_classes),
+            rows: Vec::with_capacity(frame_classes + frame_classes / 4),
+            totals: Vec::with_capacity(frame_classes + frame_classes / 4),
             positions: RowCache::new(frame_classes),
             stacks: 0,
         }

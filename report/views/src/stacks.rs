@@ -119,7 +119,7 @@ impl Threads {
             inlined: frame.is_inlined(),
             file: frame.line.as_ref().map(|line| line.path.clone()),
             line: frame.line.as_ref().map(|line| line.number).filter(|&number| number > 0),
-            symbol: frame.symbol.clone(),
+            symbol: frame.symbol().map(Into::into),
         };
         let mut groups: BTreeMap<_, Vec<Thread>> = BTreeMap::new();
         for Sighting { task: (pid, tid), name, blockage, stack, .. } in sightings {

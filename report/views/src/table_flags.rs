@@ -267,7 +267,9 @@ impl TableArgs {
         let pattern = self.parent.clone().map_or_else(|| Regex::new(USUAL_PARENT), Ok)?;
         let parent =
             Parent { pattern, outermost: graph_order == Order::Caller, required: self.exclude_other };
-        let grouping = Grouping { order, children, parent, nanoseconds: self.ns };
+        let by_mode =
+            order.iter().chain(&columns).any(|it| matches!(it, Column::Measure(Measure::OverheadIn(_))));
+        let grouping = Grouping { order, children, parent, by_mode, nanoseconds: self.ns };
 
         let mut dimensions = Dimensions {
             callchain: children || graph.is_some(),

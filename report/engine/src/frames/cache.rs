@@ -49,15 +49,21 @@ impl FrameCache {
 
     #[inline(always)]
     pub fn find(&self, code: CodeAddress, model: &Model, number: impl FnOnce(Place) -> List) -> Frames {
-        Frames(self.cache.get(code, model, |place| {
-            let frames = number(place);
-            match frames[..] {
-                [leaf, only] if leaf == only => leaf.0,
-                _ => *lock(&self.positions)
-                    .entry(frames)
-                    .or_insert_with_key(|frames| self.lists.push(frames.clone()) as u32 | LISTED),
-            }
-        }))
+        Frames(self.cache.get(code, model, |place| self.store(number(place))))
+    }
+
+    #[inline(always)]
+    pub fn find_by_place(&self, place: Place, number: impl FnOnce(Place) -> List) -> Frames {
+        Frames(self.cache.get_by_place(place, |place| self.store(number(place))))
+    }
+
+    fn store(&self, frames: List) -> u32 {
+        match frames[..] {
+            [leaf, only] if leaf == only => leaf.0,
+            _ => *lock(&self.positions)
+                .entry(frames)
+                .or_insert_with_key(|frames| self.lists.push(frames.clone()) as u32 | LISTED),
+        }
     }
 
     #[inline(always)]

@@ -38,10 +38,8 @@ pub struct Frame {
     pub module: Option<ModuleId>,
     /// `None` if no symbol covers it.
     pub function: Option<String>,
-    /// For a function of C++, its symbol, which has the parameters that tell overloads apart.
-    pub symbol: Option<Box<[u8]>>,
-    /// What a person is shown in place of the function's name, once a profile's names have been shortened.
-    pub label: Option<Box<str>>,
+    /// Few frames have any.
+    pub spellings: Option<Box<Spellings>>,
     /// The function's start, which tells apart those of one name; without a function, the address.
     pub address: u64,
     /// The privilege level that it ran at.
@@ -50,6 +48,19 @@ pub struct Frame {
     pub line: Option<Box<SourceLine>>,
     /// Only with [`Detail::exact`], and not for an inlined frame.
     pub exact: Option<Box<Exact>>,
+}
+
+/// The other names of a frame's function. At least one is there.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Spellings {
+    symbol: Option<Box<[u8]>>,
+    label: Option<Box<str>>,
+}
+
+impl Spellings {
+    fn if_any(self) -> Option<Box<Spellings>> {
+        (self.symbol.is_some() || self.label.is_some()).then(|| Box::new(self))
+    }
 }
 
 /// The very instruction that a frame is at.
@@ -81,8 +92,7 @@ impl Frame {
             kind,
             module,
             function: Some(name),
-            symbol: None,
-            label: None,
+            spellings: None,
             address: 0,
             mode: CpuMode::User,
             line: None,
@@ -90,10 +100,27 @@ impl Frame {
         }
     }
 
+    /// For a function of C++, its symbol, which has the parameters that tell overloads apart.
+    pub fn symbol(&self) -> Option<&[u8]> {
+        self.spellings.as_ref()?.symbol.as_deref()
+    }
+
+    /// What a person is shown in place of the function's name, once a profile's names have been shortened.
+    #[inline]
+    pub fn label(&self) -> Option<&str> {
+        self.spellings.as_ref()?.label.as_deref()
+    }
+
+    /// Gives it a [`label`](Self::label), or takes that away.
+    pub fn set_label(&mut self, label: Option<String>) {
+        let symbol = self.spellings.take().and_then(|spellings| spellings.symbol);
+        self.spellings = Spellings { symbol, label: label.map(Into::into) }.if_any();
+    }
+
     /// Its label, or else its function's name.
     #[inline]
     pub fn shown(&self) -> Option<&str> {
-        self.label.as_deref().or(self.function.as_deref())
+        self.label().or(self.function.as_deref())
     }
 
     /// Whether the compiler copied it into its caller.
@@ -149,12 +176,13 @@ impl Frame {
             _ if is_generated => FrameKind::Generated,
             _ => FrameKind::Native,
         };
+        let cpp_symbol =
+            place.binary.zip(symbol).and_then(|(binary, symbol)| library.cpp_symbol(binary, symbol));
         Frame {
             kind,
             module: place.binary.map(|binary| ModuleId(binary.0)),
             function,
-            symbol: place.binary.zip(symbol).and_then(|(binary, symbol)| library.cpp_symbol(binary, symbol)),
-            label: None,
+            spellings: Spellings { symbol: cpp_symbol, label: None }.if_any(),
             address: symbol.map_or(place.offset.0, |symbol| symbol.start.0),
             mode: place.mode,
             line: None,

@@ -10,6 +10,6 @@ mod table;
 
 pub(crate) use cache::Frames;
 pub use catalog::{Catalog, EventSummary, FrameId, Module, StackId, Unit};
-pub use frame::{Detail, Exact, Frame, FrameKind, ModuleId};
+pub use frame::{Detail, Exact, Frame, FrameKind, ModuleId, Spellings};
 pub(crate) use functions::Window;
 pub(crate) use table::FrameTable;

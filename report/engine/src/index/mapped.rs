@@ -60,7 +60,8 @@ pub fn index(
     });
 
     Step::Replay.begin();
-    let (mut chunks, mut changes, mut from) = (Vec::new(), Vec::new(), 0);
+    let expected = guesses.iter().flatten().map(|(_, scanned)| scanned.changes.len()).sum();
+    let (mut chunks, mut changes, mut from) = (Vec::new(), Vec::with_capacity(expected), 0);
     for (&(number, start), guess) in stretches.iter().zip(guesses) {
         if start == 0 {
             from = 0;

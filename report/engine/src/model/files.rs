@@ -11,8 +11,8 @@ use super::{Binary, BinaryKind};
 /// All that a recording says of its files, apart from their maps.
 #[derive(Debug, Default)]
 pub struct Files {
-    /// The table of build ids, by path and by whether a guest had the file.
-    table: HashMap<(bool, Vec<u8>), Option<BuildId>>,
+    /// The table of build ids, by path: that of the host's files, and that of the guests'.
+    tables: [HashMap<Vec<u8>, Option<BuildId>>; 2],
     /// By path, inode and generation: each build with the time from which it was mapped, in order.
     identified: HashMap<(Vec<u8>, u64, u64), Builds>,
     /// The row for the host's kernel, if that names a file.
@@ -27,7 +27,8 @@ impl Files {
             self.kernel.get_or_insert_with(|| entry.clone());
         }
         if !entry.id.is_blank() {
-            let known = self.table.entry((entry.mode.is_guest(), entry.path)).or_insert(Some(entry.id));
+            let known =
+                self.tables[usize::from(entry.mode.is_guest())].entry(entry.path).or_insert(Some(entry.id));
             // With two builds under one path, the table does not tell which one a map had.
             *known = known.filter(|known| known.matches(&entry.id));
         }
@@ -43,7 +44,8 @@ impl Files {
 
     /// Fills in what is known of the binary of a map that was made at `time`.
     pub fn describe(&self, map: &Mmap<'_>, time: Timestamp, binary: &mut Binary) {
-        let in_table = |path: &[u8]| self.table.get(&(map.mode.is_guest(), path.to_vec())).copied().flatten();
+        let in_table =
+            |path: &[u8]| self.tables[usize::from(map.mode.is_guest())].get(path).copied().flatten();
         let identified = Inode::of(map.identity).filter(|_| !self.identified.is_empty()).and_then(|inode| {
             let builds = self.identified.get(&(map.path.to_vec(), inode.number, inode.generation))?;
             Some(builds[builds.partition_point(|build| build.0 <= time).saturating_sub(1)].1)

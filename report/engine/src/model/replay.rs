@@ -174,7 +174,7 @@ impl Model {
             BinaryKind::Vdso { .. } => mapping.offset = ImageOffset(0),
             // The id tells the builds apart. Without one, the mark keeps a newer file from being used.
             BinaryKind::File if binary.build_id.is_some() => {
-                binary.path = cache::without_deleted(map.path).to_vec()
+                binary.path.truncate(cache::without_deleted(map.path).len())
             }
             BinaryKind::File => binary.inode = Inode::of(map.identity),
             _ => {}

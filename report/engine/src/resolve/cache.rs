@@ -3,6 +3,7 @@
 use std::hint::select_unpredictable;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use perfpipe_common::abi::CpuMode;
 use prefetch_index::prefetch_index;
 
 use super::{CodeAddress, Place};
@@ -68,10 +69,15 @@ impl SharedCache {
     #[cold]
     #[inline(never)]
     fn fill(&self, code: CodeAddress, model: &Model, compute: impl FnOnce(Place) -> u32) -> u32 {
-        let place = Place::of(code, model);
-        let shared = Key::new(place.offset.0, place.binary.map_or(0, |binary| binary.0 + 1), code);
-        let value = self.by_place.get(shared).unwrap_or_else(|| self.by_place.insert(shared, compute(place)));
-        self.by_address.insert(Key::of(code), value)
+        self.by_address.insert(Key::of(code), self.get_by_place(Place::of(code, model), compute))
+    }
+
+    /// As [`get`](Self::get), for an address that will hardly come again in its space.
+    #[inline]
+    pub(crate) fn get_by_place(&self, place: Place, compute: impl FnOnce(Place) -> u32) -> u32 {
+        let owner = place.binary.map_or(0, |binary| binary.0 + 1);
+        let key = Key::new(place.offset.0, owner, place.mode, place.is_return);
+        self.by_place.get(key).unwrap_or_else(|| self.by_place.insert(key, compute(place)))
     }
 }
 
@@ -107,12 +113,12 @@ impl Key {
 
     #[inline(always)]
     fn of(code: CodeAddress) -> Key {
-        Key::new(code.address.0, code.space.0, code)
+        Key::new(code.address.0, code.space.0, code.mode, code.is_return)
     }
 
     #[inline(always)]
-    fn new(address: u64, owner: u32, code: CodeAddress) -> Key {
-        let tag = owner << 4 | (u32::from(code.is_return) * IS_RETURN) | (code.mode as u32 + 1);
+    fn new(address: u64, owner: u32, mode: CpuMode, is_return: bool) -> Key {
+        let tag = owner << 4 | (u32::from(is_return) * IS_RETURN) | (mode as u32 + 1);
         Key { address, tag: if owner < OWNERS { tag } else { Key::NEVER_STORED } }
     }
 }

@@ -78,9 +78,19 @@ impl Place {
         if let Some(Mapping { binary, offset, .. }) = model.runtime_frame_at(code.address) {
             return Place { binary: Some(binary), offset, mode: code.mode, is_return: false };
         }
+        Place::within(Place::code_at(code, model), code)
+    }
+
+    /// The map that names an address, unless that is of a runtime's frame.
+    #[inline]
+    pub(crate) fn code_at(code: CodeAddress, model: &Model) -> Option<Mapping> {
         let in_kernel_image =
             || code.mode.is_kernel().then(|| model.kernel_image_at(code.space, code.address))?.copied();
-        let mapping = model.code_at(code.space, code.address, code.is_return).or_else(in_kernel_image);
+        model.code_at(code.space, code.address, code.is_return).or_else(in_kernel_image)
+    }
+
+    #[inline]
+    pub(crate) fn within(mapping: Option<Mapping>, code: CodeAddress) -> Place {
         Place {
             binary: mapping.map(|mapping| mapping.binary),
             offset: mapping.map_or(ImageOffset(code.address.0), |mapping| mapping.offset_of(code.address)),

@@ -79,8 +79,7 @@ pub fn load(mut stored: stored::Profile, dimensions: Dimensions, options: &Optio
         mode: Misc(frame.mode.into()).cpu_mode(),
         kind: if frame.is_inlined { FrameKind::Inlined } else { FrameKind::Native },
         exact: None,
-        symbol: None,
-        label: None,
+        spellings: None,
         line: frame.line.as_ref().map(|(path, number)| {
             let function_start = frame.function.as_ref().and(frame.start.try_into().ok()).unwrap_or(0);
             Box::new(SourceLine { path: path.to_string(), number: *number, function_start })

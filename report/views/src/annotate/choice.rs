@@ -56,7 +56,7 @@ pub fn choose(profile: &Profile, wanted: Option<&str>) -> Result<Vec<(EventIndex
     if let Some(wanted) = wanted.filter(|_| !all.is_empty()) {
         let wanted = printable(wanted.as_bytes());
         let plain = printable(&demangle(wanted.as_bytes())).into_owned();
-        let labelled = profile.frames.iter().filter(|frame| frame.label.as_deref() == Some(&wanted));
+        let labelled = profile.frames.iter().filter(|frame| frame.label() == Some(&wanted));
         let labelled = Vec::from_iter(labelled.filter_map(|frame| Function::of(frame, addresses)));
         let copies = inlined_copies(&all, addresses, |name| {
             [&*wanted, &plain].iter().any(|it| fit_of_name(name, it).is_some())

@@ -204,7 +204,7 @@ impl Spelled {
             is_inlined: frame.is_inlined(),
             is_unnamed: frame.function.is_none(),
             start: if frame.function.is_some() { frame.address } else { 0 },
-            symbol: frame.symbol.clone(),
+            symbol: frame.symbol().map(Into::into),
             label: None,
         };
         let threads = profile.contexts.iter().map(|context| Thread {

@@ -44,8 +44,8 @@ struct Finder {
 }
 
 /// The frames that a call tree takes for one.
-pub fn node_classes(profile: &Profile, by_line: bool) -> Classes {
-    let functions = Classes::of_functions(profile);
+pub fn node_classes(profile: &Profile, by_line: bool, workers: Workers) -> Classes {
+    let functions = Classes::of_functions(profile, workers);
     if by_line { functions.split(profile.frames.iter().map(|frame| &frame.line)) } else { functions }
 }
 
@@ -58,7 +58,7 @@ impl<'a> Graphs<'a> {
         workers: Workers,
     ) -> Self {
         let numbers: HashMap<RowKey, u32> = wanted.zip(0..).collect();
-        let functions = node_classes(rows.profile, style.by_line);
+        let functions = node_classes(rows.profile, style.by_line, workers);
         let mut graphs = Graphs { rows, style, functions, numbers, found: Vec::new() };
         let mut finders = workers.states(|| Finder {
             found: vec![Vec::new(); graphs.numbers.len()],

@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::fmt::Write as _;
 use std::io::Write as _;
 
-use foldhash::HashSet;
 use perfpipe_engine::padding::{Append, columns, left_aligned};
 use perfpipe_profile::{Weight, percent, sum};
 
@@ -29,33 +28,59 @@ pub struct Layout<'a> {
     columns: Vec<(Column, usize)>,
     /// In a hierarchy, the key of each level.
     levels: Vec<Key>,
+    /// For each column, unless its cells are made line by line.
+    cells: Vec<Option<Cells<'a>>>,
+}
+
+/// The cells of a column, made once for all rows that show the same.
+struct Cells<'a> {
+    ranks: &'a [u32],
+    /// For each rank that a row has, the text and the columns that it takes.
+    texts: Vec<Option<(Box<str>, usize)>>,
 }
 
 impl<'a> Layout<'a> {
-    pub fn new(rows: &'a Rows<'a>, order: &RowOrder, section: &Section, style: &'a TableStyle) -> Self {
+    pub fn new(rows: &'a Rows<'a>, order: &'a RowOrder, section: &Section, style: &'a TableStyle) -> Self {
         let levels = section.keys(rows.grouping).filter(|_| style.hierarchy).collect();
-        let mut layout = Layout { rows, style, columns: Vec::new(), levels };
+        let mut layout = Layout { rows, style, columns: Vec::new(), levels, cells: Vec::new() };
         let shown = || style.columns.iter().copied().filter(|&column| section.shows(column));
         for column in shown() {
+            let mut cells = None;
             let width = match column {
                 Column::Measure(Measure::Samples | Measure::Period) => 12 * section.totals.len(),
                 Column::Measure(_) => 8 * section.totals.len(),
                 Column::Key(key) if style.hierarchy || style.fixed.iter().any(|(fixed, _)| *fixed == key) => {
                     continue;
                 }
-                // Nothing follows the last column, so only the heading's dots show its width.
                 Column::Key(key) => {
-                    let measured = if shown().next_back() == Some(column) { FIRST_LINES } else { usize::MAX };
-                    let (rank, mut seen) = (order.ranking(key), HashSet::default());
-                    let lines = section.lines.iter().take(measured);
-                    let lines = lines.filter(|line| rank(line.key).is_none_or(|rank| seen.insert(rank)));
-                    let cells = lines.map(|line| layout.cell(key, line.key));
-                    cells.map(|cell| columns(cell.as_bytes())).max().unwrap_or(0).min(WIDEST)
+                    // Nothing follows the last column, so only the heading's dots show its width.
+                    let is_last = shown().next_back() == Some(column);
+                    cells =
+                        order.ranks(key).filter(|_| !is_last).map(|ranks| layout.cells(key, ranks, section));
+                    let lines = section.lines.iter().take(if is_last { FIRST_LINES } else { usize::MAX });
+                    let widest = match &cells {
+                        Some(Cells { texts, .. }) => texts.iter().flatten().map(|text| text.1).max(),
+                        None => lines.map(|line| columns(layout.cell(key, line.key).as_bytes())).max(),
+                    };
+                    widest.unwrap_or(0).min(WIDEST)
                 }
             };
             layout.columns.push((column, width.max(column.heading().len())));
+            layout.cells.push(cells);
         }
         layout
+    }
+
+    fn cells(&self, key: Key, ranks: &'a [u32], section: &Section) -> Cells<'a> {
+        let mut texts = vec![None; ranks.iter().max().map_or(0, |&highest| highest as usize + 1)];
+        for line in &section.lines {
+            texts[ranks[line.key.class(key)] as usize].get_or_insert_with(|| {
+                let text = self.cell(key, line.key);
+                let used = columns(text.as_bytes());
+                (text.into(), used)
+            });
+        }
+        Cells { ranks, texts }
     }
 
     pub fn heading(&self, section: &Section) -> String {
@@ -102,6 +127,11 @@ impl<'a> Layout<'a> {
                 if separator.is_some() || (number == last && column.key().is_some()) { 0 } else { width };
             match (column, separator) {
                 (Column::Measure(measure), _) => write_measure(measure, line, section, width, text),
+                (Column::Key(key), None)
+                    if let Some((cell, used)) = self.known_cell(number - 1, key, line.key) =>
+                {
+                    text.put(&**cell).fill(b' ', width.saturating_sub(*used));
+                }
                 (Column::Key(key), None) => {
                     let margin = LEVEL * self.levels.len().saturating_sub(1);
                     let (tag, name) = self.parts_of_cell(key, line.key);
@@ -115,6 +145,12 @@ impl<'a> Layout<'a> {
             }
             text.extend_from_slice(if number == last { "\n" } else { separator.unwrap_or(GAP) }.as_bytes());
         }
+    }
+
+    #[inline]
+    fn known_cell(&self, column: usize, key: Key, row: RowKey) -> Option<&(Box<str>, usize)> {
+        let Cells { ranks, texts } = self.cells.get(column)?.as_ref()?;
+        texts[ranks[row.class(key)] as usize].as_ref()
     }
 
     fn cell(&self, key: Key, row: RowKey) -> String {

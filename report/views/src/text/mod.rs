@@ -71,7 +71,7 @@ pub fn write(
     workers: Workers,
     out: &mut (dyn Write + Send),
 ) -> io::Result<()> {
-    let rows = Rows::new(profile, grouping);
+    let rows = Rows::new(profile, grouping, workers);
     let order = RowOrder::new(&rows, workers);
     let contexts = vec![true; profile.contexts.len()];
     let mut sections = sections::gather(&rows, &order, &contexts, &style.groups, workers);

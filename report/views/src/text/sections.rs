@@ -95,7 +95,7 @@ pub fn gather(
 fn join(order: &RowOrder, own: &[&Row], members: &[usize]) -> Vec<Line> {
     let line = |key, figures| Line { key, figures, level: 0, is_heading: false };
     if members.len() == 1 {
-        return own.iter().map(|row| line(row.key, smallvec![row.figures])).collect();
+        return own.iter().map(|row| line(row.key, SmallVec::from_buf([row.figures.clone()]))).collect();
     }
     let (mut lines, mut positions) = (Vec::new(), HashMap::default());
     for row in own {
@@ -106,11 +106,11 @@ fn join(order: &RowOrder, own: &[&Row], members: &[usize]) -> Vec<Line> {
             lines.push(line(key, smallvec![Figures::default(); members.len()]));
         }
         if let Ok(member) = members.binary_search(&(row.key.scope.event.0 as usize)) {
-            lines[position].figures[member] = row.figures;
+            lines[position].figures[member] = row.figures.clone();
         }
     }
     // Rows that the leader lacks are in the order of the first member that has them.
-    let leading = |line: &Line| Row { key: line.key, figures: line.figures[0] };
+    let leading = |line: &Line| Row { key: line.key, figures: line.figures[0].clone() };
     let is_lacking = |line: &Line| line.figures[0].with_children.samples == 0;
     lines.sort_by(|a, b| match (is_lacking(a), is_lacking(b)) {
         (false, false) => order.compare(&leading(a), &leading(b)),

@@ -5,16 +5,20 @@ use perfpipe_common::{VirtAddr, Words};
 use crate::frames::{FrameId, Frames, Window};
 use crate::model::SpaceId;
 use crate::passes::Scene;
-use crate::resolve::{CodeAddress, step_to_call};
+use crate::resolve::{CodeAddress, Place, step_to_call};
 
 /// More than the processes that run by turns on the few CPUs of a chunk.
 const SPACES: usize = 32;
+const WINDOWS: usize = 10;
 
 /// Windows on the maps of one space that were last used, the latest first.
 #[derive(Clone, Copy, Default)]
 struct Recent<'a> {
     space: SpaceId,
-    windows: [Window<'a>; 10],
+    windows: [Window<'a>; WINDOWS],
+    open: usize,
+    /// Whether some of its code has no window, or has lost it. Only then is the cache of addresses worth its misses.
+    needs_cache: bool,
 }
 
 pub struct Finder<'a> {
@@ -52,7 +56,7 @@ impl<'a> Finder<'a> {
             let Some(address) = rest.get(0) else { break };
             cache.extend(self.find_from(&mut window, first.caller_at(VirtAddr(address))), stack);
             rest = rest.split_at(1).1;
-            if !window.covers(address.wrapping_sub(back)) {
+            if self.expects_cached && !window.covers(address.wrapping_sub(back)) {
                 return self.extend_from_cache(first, rest, stack);
             }
         }
@@ -106,30 +110,42 @@ impl<'a> Finder<'a> {
     fn find_elsewhere(&mut self, window: &mut Window<'a>, code: CodeAddress, instruction: u64) -> Frames {
         let Scene { frames, needs, index, library, .. } = self.scene;
         let recent = &mut self.recent[slot_of(code.space)];
-        let windows = if recent.space == code.space { &mut recent.windows[..] } else { &mut [] };
-        let mut open = windows.iter().take_while(|window| !window.is_empty());
-        if let Some(position) = open.position(|window| window.covers(instruction)) {
-            windows.swap(0, position);
-            (*window, self.expects_cached) = (windows[0], false);
+        if recent.space != code.space {
+            (recent.space, recent.windows[0]) = (code.space, Window::default());
+            (recent.open, recent.needs_cache) = (0, false);
+        }
+        self.expects_cached = false;
+        if let Some(position) = recent.windows[..recent.open].iter().position(|it| it.covers(instruction)) {
+            recent.windows.swap(0, position);
+            *window = recent.windows[0];
             return self.find_within(window, code, instruction);
         }
-        // With more maps than windows, the cache soon has the addresses, and spares the search among the maps.
-        if let Some(frames) = frames.cache.peeker()(code) {
+        if let Some(frames) = recent.needs_cache.then(|| frames.cache.peeker()(code)).flatten() {
             self.expects_cached = true;
             return frames;
         }
+        let (model, number) =
+            (&index.model, |place| frames.number(place, needs.detail, &index.model, library));
+        let mapping = Place::code_at(code, model);
+        // A chain of frame pointers ends in stray words where the code keeps none.
+        if mapping.is_none() && !recent.needs_cache && model.runtime_frame_at(code.address).is_none() {
+            return frames.cache.find_by_place(Place::within(None, code), number);
+        }
         // Only a binary that is hit is loaded, and a call may return just past a map.
-        let mapping =
-            index.model.mapping(code.space, VirtAddr(instruction)).filter(|it| code.address < it.end);
-        let new = mapping.map(|mapping| frames.window(mapping, needs.detail, &index.model, library));
-        if let Some(new) = new.filter(|new| !new.is_empty()) {
-            if recent.space != code.space {
-                *recent = Recent { space: code.space, ..Recent::default() };
-            }
-            recent.windows.rotate_right(1);
+        let mapping = mapping.filter(|mapping| mapping.start.0 <= instruction);
+        let new = mapping.map(|mapping| frames.window(&mapping, needs.detail, model, library));
+        let new = new.filter(|new| !new.is_empty() && new.covers(instruction));
+        recent.needs_cache |= new.is_none() || recent.open == WINDOWS;
+        if let Some(new) = new {
+            recent.open = WINDOWS.min(recent.open + 1);
+            recent.windows.copy_within(..recent.open - 1, 1);
             (recent.windows[0], *window) = (new, new);
         }
-        self.find_cached(code)
+        if recent.needs_cache {
+            self.expects_cached = new.is_none();
+            return self.find_cached(code);
+        }
+        self.find_within(window, code, instruction)
     }
 }
 
