@@ -31,6 +31,18 @@ pub trait Append {
         self.fill(b' ', width.saturating_sub(digits.len())).put(digits)
     }
 
+    /// As `{number:>width$.2}` would.
+    #[inline]
+    fn hundredths(&mut self, number: f64, width: usize) -> &mut Self {
+        let scaled = number * 100.0;
+        let rounded = (scaled + 0.5) as u32;
+        // The product is not exact, which matters near a half.
+        if number.is_sign_negative() || !(..0.499_999).contains(&(scaled - f64::from(rounded)).abs()) {
+            return self.put(format!("{number:>width$.2}"));
+        }
+        self.decimal(rounded / 100, width.saturating_sub(3)).put(".").zero_padded((rounded % 100).into(), 2)
+    }
+
     /// With zeros in front, up to `width` digits.
     #[inline(always)]
     fn zero_padded(&mut self, number: u64, width: usize) -> &mut Self {
@@ -91,4 +103,14 @@ pub fn left_aligned(text: &str, width: usize) -> String {
 pub fn json_string(out: &mut Vec<u8>, text: &str) {
     // Writing to memory cannot fail.
     _ = serde_json::to_writer(out, text);
+}
+
+#[test]
+fn hundredths_are_rounded_as_the_standard_library_does() {
+    let unusual = [-0.0, -1.234, 42_949_672.954, 42_949_672.96, 1e300, f64::NAN, f64::INFINITY];
+    for number in (0..50_000).flat_map(|step| [400.0, 7.0].map(|it| f64::from(step) / it)).chain(unusual) {
+        for width in [0, 7] {
+            assert_eq!(Vec::new().hundredths(number, width), format!("{number:>width$.2}").as_bytes());
+        }
+    }
 }

@@ -205,7 +205,7 @@ mod tests {
     #[test]
     fn a_function_is_named_by_the_end_of_its_path_and_a_pattern_sees_its_parameters() {
         let mut frame = Frame::named(FrameKind::Native, None, "db::store::Table<int>::insert".to_owned());
-        frame.symbol = Some((*b"_ZN2db5store5TableIiE6insertEd").into());
+        frame.spellings = Some(crate::Spellings::of_symbol((*b"_ZN2db5store5TableIiE6insertEd").into()));
         let matches = |text: &str| text.parse::<Selector>().unwrap().matches(&frame, None);
         for text in ["insert", "Table::insert", "store::Table::insert", "Table<int>::insert", r"/\(double/"] {
             assert!(matches(text), "{text}");

@@ -12,9 +12,12 @@ use perfpipe_system::modules;
 use crate::table::{Binding, Entry, Strings};
 use crate::{LinkAddr, Missing, SymbolTable};
 
+pub const RUNNING: &str = "/proc/kallsyms";
 const PAGE: u64 = 4096;
 /// Room for a usual kernel's list. `/proc` gives no size, and growing would copy it several times.
 const EXPECTED_SIZE: usize = 16 << 20;
+/// So much of the running kernel's list must agree with a copy.
+const HEAD: u64 = 32 << 10;
 /// So many bytes of a word are looked at together.
 const STEP: usize = 8;
 
@@ -45,11 +48,40 @@ impl KernelSymbols {
         Ok(KernelSymbols { core_file, ..Self::parse(text)? })
     }
 
+    /// What [`read`](Self::read) gives for the running kernel, from a `copy` that any boot of this build has left.
+    /// The kernel needs five times as long to print its list. `None` if the copy lacks anything.
+    pub(crate) fn running_from(copy: &Path) -> Option<KernelSymbols> {
+        let mut head = Vec::new();
+        File::open(RUNNING).ok()?.take(HEAD).read_to_end(&mut head).ok()?;
+        head.truncate(head.iter().rposition(is_line_end)?);
+        let (head, loaded) =
+            (Self::parse(head).ok()?, modules::loaded(Path::new("/proc"), Path::new("/sys")));
+        let moved = Self::parse(Self::text(copy).ok()?).ok()?.moved_to(&head.core, &loaded)?;
+        Some(KernelSymbols { core_file: Some(Path::new(RUNNING).with_file_name("kcore")), ..moved })
+    }
+
+    /// As it would be in the boot whose list starts with `head`, and which has these modules.
+    fn moved_to(mut self, head: &SymbolTable, loaded: &[modules::Module]) -> Option<KernelSymbols> {
+        // The head must reach the kernel's code, and the copy must not have been cut short.
+        head.address_of(b"_stext").and(self.core.last_address_of(b"_etext"))?;
+        let mut moved = KernelSymbols::default();
+        for module in loaded {
+            let name = format!("[{}]", module.name).into_bytes();
+            let (listed, id) = self.builds.remove(&name).filter(|build| Some(build.1) == module.id)?;
+            if let Some(table) = self.modules.remove(&name) {
+                moved.modules.insert(name.clone(), table.moved_by(module.start.0.wrapping_sub(listed))?);
+            }
+            moved.builds.insert(name, (module.start.0, id));
+        }
+        let distance = self.core.distance_to(head)?;
+        Some(KernelSymbols { core: self.core.moved_by(distance)?, ..moved })
+    }
+
     /// The running kernel's list gets a note on each module.
     pub(crate) fn text(path: &Path) -> std::io::Result<Vec<u8>> {
         let mut text = Vec::with_capacity(EXPECTED_SIZE);
         File::open(path)?.read_to_end(&mut text)?;
-        text.extend(if path == Path::new("/proc/kallsyms") { modules::notes() } else { Vec::new() });
+        text.extend(if path == Path::new(RUNNING) { modules::notes() } else { Vec::new() });
         Ok(text)
     }
 
@@ -195,7 +227,6 @@ fn parse_line(text: &[u8], at: &mut usize) -> Option<Line> {
 /// Up to the first space or control character.
 #[inline(always)]
 fn length_of_word(text: &[u8]) -> usize {
-    let each = |byte: u8| u64::from_ne_bytes([byte; STEP]);
     let ends = text.as_chunks().0.iter().zip((0..).step_by(STEP)).find_map(|(bytes, at)| {
         let bytes = u64::from_le_bytes(*bytes);
         // The lowest byte that has to borrow is the first that is too small.
@@ -217,11 +248,30 @@ fn parse_hex(word: &[u8]) -> Option<u64> {
             std::array::from_fn(|at| (at + digits.len()).checked_sub(16).map_or(b'0', |at| digits[at])),
         ),
     };
-    let is_number = excess.iter().all(|&digit| digit == b'0')
-        && digits.iter().fold(true, |all, digit| all & digit.is_ascii_hexdigit());
+    let [high, low] = *digits.as_chunks().0 else { return None };
+    let number = parse_eight_digits(high)? << 32 | parse_eight_digits(low)?;
+    excess.iter().all(|&digit| digit == b'0').then_some(number)
+}
+
+/// All in one word.
+#[inline(always)]
+fn parse_eight_digits(digits: [u8; STEP]) -> Option<u64> {
+    let digits = u64::from_be_bytes(digits);
+    // Each sum sets the top bit of those bytes that have reached a bound.
+    let within = |bytes: u64, low: u8, high: u8| {
+        bytes.wrapping_add(each(0x80 - low)) & !bytes.wrapping_add(each(0x7f - high))
+    };
+    let sound = (within(digits, b'0', b'9') | within(digits | each(0x20), b'a', b'f')) & !digits;
     // A letter has bit 6, and its low bits count from 1.
-    let values = digits.map(|digit| (digit & 15) + 9 * (digit >> 6 & 1));
-    is_number.then(|| u64::from_be_bytes(std::array::from_fn(|at| values[2 * at] << 4 | values[2 * at + 1])))
+    let values = (digits & each(15)) + 9 * (digits >> 6 & each(1));
+    let pairs = (values | values >> 4) & 0x00ff_00ff_00ff_00ff;
+    let fours = (pairs | pairs >> 8) & 0x0000_ffff_0000_ffff;
+    (sound & each(0x80) == each(0x80)).then_some((fours | fours >> 16) & 0xffff_ffff)
+}
+
+#[inline(always)]
+fn each(byte: u8) -> u64 {
+    u64::from_ne_bytes([byte; STEP])
 }
 
 #[cfg(test)]
@@ -272,6 +322,49 @@ mod tests {
             [Some(0), None, Some(0)]
         );
         assert_eq!([Some(0xab), Some(0xcd), None].map(|id| shift(note, 0, id)), [Some(0x1000), None, None]);
+    }
+
+    #[test]
+    fn every_byte_is_a_digit_or_not_in_every_place() {
+        for (place, byte) in (0..16).flat_map(|place| (0..=u8::MAX).map(move |byte| (place, byte))) {
+            let mut digits = *b"9fA0123bcDeF5678";
+            digits[place] = byte;
+            let text = str::from_utf8(&digits).ok().filter(|_| byte != b'+');
+            assert_eq!(parse_hex(&digits), text.and_then(|text| u64::from_str_radix(text, 16).ok()));
+        }
+    }
+
+    #[test]
+    fn a_copy_stands_for_another_boot_only_if_it_has_all_of_that() {
+        let whole = format!("{CLEAN}ffffffff81000080 T _etext\nffffffffc0001000 I ab\t[ext4]\n");
+        let whole = whole.replace("_text", "_stext");
+        let head = "ffffffff9a000000 T _stext\nffffffff9a000000 T startup\nffffffff9a000040 t helper\n";
+        let moved = |copy: &str, head: &str, loaded: &[(&str, u8)]| {
+            let loaded = Vec::from_iter(loaded.iter().map(|&(name, id)| modules::Module {
+                name: name.to_owned(),
+                start: VirtAddr(0xffff_ffff_c070_0000),
+                size: 0,
+                id: Some(BuildId::new(&[id])),
+            }));
+            let [copy, head] = [copy, head].map(|text| KernelSymbols::parse(text.into()).unwrap());
+            copy.moved_to(&head.core, &loaded)
+        };
+        let symbols = moved(&whole, head, &[("ext4", 0xab)]).unwrap();
+        assert_eq!(name(symbols.core(), 0xffff_ffff_9a00_007f).unwrap(), "helper");
+        assert_eq!(name(symbols.core(), 0xffff_ffff_8100_0040), None);
+        assert_eq!(name(symbols.core(), 0xffff_ffff_9a00_3000), None);
+        assert_eq!(name(symbols.module(b"[ext4]").unwrap(), 0xffff_ffff_c070_0008).unwrap(), "mount");
+        assert_eq!(symbols.shift_of_module(b"[ext4]", VirtAddr(0xffff_ffff_c070_0000), None, true), Ok(0));
+        assert!(moved(&whole, head, &[]).unwrap().module(b"[ext4]").is_none());
+
+        assert!(moved(&whole, head, &[("ext4", 0xcd)]).is_none(), "another build of the module");
+        assert!(moved(&whole, head, &[("ext4", 0xab), ("xfs", 1)]).is_none(), "a later module");
+        assert!(moved(&whole.replace("_etext", "last"), head, &[]).is_none(), "a copy that was cut short");
+        assert!(
+            moved(&whole, &head.replace("40 t", "50 t"), &[]).is_none(),
+            "functions that have moved apart"
+        );
+        assert!(moved(&whole, &head.replace("helper", "other"), &[]).is_none(), "other names");
     }
 
     #[test]

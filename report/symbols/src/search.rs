@@ -13,7 +13,7 @@ use perfpipe_system::{cache, host, vdso};
 use crate::bytes::{Bytes, open_regular};
 use crate::debug_files::DebugPlaces;
 use crate::elf::ElfFile;
-use crate::{Debuginfod, Identity, Image, KernelSymbols, Missing, Problem};
+use crate::{Debuginfod, Identity, Image, KernelSymbols, Missing, Problem, kallsyms};
 
 /// In bytes.
 const SLOW_TO_HASH: usize = 16 << 20;
@@ -238,7 +238,10 @@ impl Search {
 
     /// Loads the symbols of the kernel and its modules.
     pub fn kernel(&self, id: Option<BuildId>) -> Result<KernelSymbols, Missing> {
-        self.first_kernel_list(id, KernelSymbols::read)
+        let is_running = self.symfs.is_none() && self.kernel_list_path(id).is_some();
+        let copy = is_running.then(|| self.cached_kernel_list(host::kernel_build_id())).flatten();
+        let quickly = copy.and_then(|copy| KernelSymbols::running_from(&copy));
+        quickly.map_or_else(|| self.first_kernel_list(id, KernelSymbols::read), Ok)
     }
 
     /// The text that [`kernel`](Self::kernel) takes its symbols from.
@@ -273,7 +276,7 @@ impl Search {
         if self.kallsyms.is_some() {
             return self.kallsyms.clone();
         }
-        let own = self.rooted(Path::new("/proc/kallsyms"));
+        let own = self.rooted(Path::new(kallsyms::RUNNING));
         let is_own = match self.symfs {
             // A folder that has a live `/proc` shows this machine's kernel, whose list has no size.
             Some(_) => id.is_none() && own.metadata().is_ok_and(|file| file.is_file() && file.len() > 0),

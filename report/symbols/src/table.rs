@@ -108,7 +108,9 @@ impl SymbolTable {
 
     /// Must be called after adding entries. Of several at one address, the one added first comes first.
     pub(crate) fn sort(&mut self) {
-        let added = &self.entries[self.order.len()..];
+        let (added, room) = (&self.entries[self.order.len()..], self.entries.capacity() - self.order.len());
+        self.starts.reserve_exact(room);
+        self.order.reserve_exact(room);
         if self.starts.last().copied().into_iter().chain(added.iter().map(|entry| entry.start)).is_sorted() {
             self.starts.extend(added.iter().map(|entry| entry.start));
             self.order.extend(self.order.len() as u32..self.entries.len() as u32);
@@ -122,11 +124,13 @@ impl SymbolTable {
         let (mut old, added) = (self.order.len(), by_address(&self.entries, self.order.len()));
         self.order.resize(self.entries.len(), 0);
         self.starts.resize(self.entries.len(), 0);
-        for (earlier, &(start, position)) in added.iter().enumerate().rev() {
-            while old > 0 && self.starts[old - 1] > start {
-                old -= 1;
-                (self.starts[old + earlier + 1], self.order[old + earlier + 1]) =
-                    (self.starts[old], self.order[old]);
+        for (earlier, (start, position)) in added.enumerate().rev() {
+            if old > 0 && self.starts[old - 1] > start {
+                let later =
+                    self.starts[..old].iter().rposition(|&other| other <= start).map_or(0, |at| at + 1)..old;
+                old = later.start;
+                self.starts.copy_within(later.clone(), old + earlier + 1);
+                self.order.copy_within(later, old + earlier + 1);
             }
             (self.starts[old + earlier], self.order[old + earlier]) = (start, position);
         }
@@ -237,10 +241,40 @@ impl SymbolTable {
 
     /// The address of the first symbol with exactly this name.
     pub fn address_of(&self, name: &[u8]) -> Option<LinkAddr> {
-        (0..self.len())
-            .map(|at| self.entry(at))
-            .find(|entry| self.raw_name(entry) == name)
-            .map(|entry| LinkAddr(entry.start))
+        self.addresses_of(name).next()
+    }
+
+    pub(crate) fn last_address_of(&self, name: &[u8]) -> Option<LinkAddr> {
+        self.addresses_of(name).next_back()
+    }
+
+    fn addresses_of(&self, name: &[u8]) -> impl DoubleEndedIterator<Item = LinkAddr> {
+        let named =
+            (0..self.len()).map(|at| self.entry(at)).filter(move |entry| self.raw_name(entry) == name);
+        named.map(|entry| LinkAddr(entry.start))
+    }
+
+    /// If `head` has this table's first symbols, and all at one distance from where they are here: that distance.
+    pub(crate) fn distance_to(&self, head: &SymbolTable) -> Option<u64> {
+        let distance = head.entries.first()?.start.wrapping_sub(self.entries.first()?.start);
+        let mut pairs = self.entries.get(..head.entries.len())?.iter().zip(&head.entries);
+        let agrees = |(own, other): (&Entry, &Entry)| {
+            own.start.wrapping_add(distance) == other.start && self.raw_name(own) == head.raw_name(other)
+        };
+        pairs.all(agrees).then_some(distance)
+    }
+
+    /// `None` if that takes a part of it round the end of the addresses.
+    pub(crate) fn moved_by(mut self, distance: u64) -> Option<SymbolTable> {
+        for entry in &mut self.entries {
+            entry.start = entry.start.wrapping_add(distance);
+            entry.end = if entry.end == u64::MAX { u64::MAX } else { entry.end.wrapping_add(distance) };
+        }
+        self.starts
+            .iter_mut()
+            .chain(&mut self.signposts)
+            .for_each(|start| *start = start.wrapping_add(distance));
+        (self.starts.first() <= self.starts.last()).then_some(self)
     }
 
     fn raw_name(&self, entry: &Entry) -> &[u8] {
@@ -248,41 +282,63 @@ impl SymbolTable {
     }
 }
 
-/// The start and the position of each entry from `first` on, sorted. Symbols spread evenly over their binary, so
-/// dealing them out twice by the leading bits of their addresses leaves little to compare.
-fn by_address(entries: &[Entry], first: usize) -> Vec<(u64, u32)> {
-    const DIGIT_BITS: u32 = 11;
-    let mut sorted = Vec::from_iter((first..entries.len()).map(|at| (entries[at].start, at as u32)));
-    if sorted.len() < 1 << DIGIT_BITS {
-        sorted.sort_unstable();
-        return sorted;
+/// The start and the position of each entry from `first` on, sorted. Each is sorted as one word, which has the
+/// leading bits of its start above its position.
+fn by_address(
+    entries: &[Entry],
+    first: usize,
+) -> impl DoubleEndedIterator<Item = (u64, u32)> + ExactSizeIterator {
+    let starts = entries[first..].iter().map(|entry| entry.start);
+    let (lowest, highest) = starts.clone().fold((u64::MAX, 0), |(low, high), it| (it.min(low), it.max(high)));
+    let shift = highest.saturating_sub(lowest).leading_zeros().min(u64::BITS - 1);
+    let positions = (entries.len() as u64 + 1).next_power_of_two() - 1;
+    let mut words =
+        Vec::from_iter(starts.zip(first as u64..).map(|(it, at)| (it - lowest) << shift & !positions | at));
+    sort_spread(&mut words);
+    let (position, is_exact) =
+        (move |word: u64| (word & positions) as usize, shift >= positions.count_ones());
+    if !is_exact {
+        let alike = words.chunk_by_mut(|a, b| a & !positions == b & !positions);
+        alike.for_each(|alike| alike.sort_by_key(|&word| entries[position(word)].start));
     }
-    let (lowest, highest) =
-        sorted.iter().fold((u64::MAX, 0), |(low, high), it| (it.0.min(low), it.0.max(high)));
-    let shift = (u64::BITS - (highest - lowest).leading_zeros()).saturating_sub(2 * DIGIT_BITS);
-    let leading = |&(start, _): &(u64, u32)| ((start - lowest) >> shift) as usize;
-    let mut dealt = vec![(0, 0); sorted.len()];
-    for digit in 0..2 {
-        let pile_of = |item: &(u64, u32)| leading(item) >> (digit * DIGIT_BITS) & ((1 << DIGIT_BITS) - 1);
-        let mut places = [0_u32; (1 << DIGIT_BITS) + 1];
-        sorted.iter().for_each(|item| places[pile_of(item) + 1] += 1);
-        (1..places.len()).for_each(|pile| places[pile] += places[pile - 1]);
-        for item in &sorted {
-            let place = &mut places[pile_of(item)];
-            dealt[*place as usize] = *item;
+    words.into_iter().map(move |word| {
+        let start = if is_exact { lowest + (word >> shift) } else { entries[position(word)].start };
+        (start, position(word) as u32)
+    })
+}
+
+/// Symbols spread evenly over their binary, so dealing them out twice by their leading bits leaves little to compare.
+fn sort_spread(words: &mut [u64]) {
+    const DIGIT_BITS: u32 = 11;
+    const PILES: usize = 1 << DIGIT_BITS;
+    if words.len() < PILES {
+        return words.sort_unstable();
+    }
+    let leading = |word: u64| (word >> (u64::BITS - 2 * DIGIT_BITS)) as usize;
+    let mut places = [[0_u32; PILES]; 2];
+    for &word in &*words {
+        places[0][leading(word) % PILES] += 1;
+        places[1][leading(word) / PILES] += 1;
+    }
+    let mut deal = |digit: usize, from: &[u64], to: &mut [u64]| {
+        places[digit].iter_mut().fold(0, |sum, place| sum + std::mem::replace(place, sum));
+        for &word in from {
+            let place = &mut places[digit][(leading(word) >> (digit as u32 * DIGIT_BITS)) % PILES];
+            to[*place as usize] = word;
             *place += 1;
         }
-        std::mem::swap(&mut sorted, &mut dealt);
-    }
+    };
+    let mut dealt = vec![0; words.len()];
+    deal(0, words, &mut dealt);
+    deal(1, &dealt, words);
     let mut done = 0;
-    while let Some(step) = sorted[done..].windows(2).position(|pair| pair[0] > pair[1]) {
-        let (before, after) = sorted.split_at(done + step);
-        let is_alike = |item: &&(u64, u32)| leading(item) == leading(&after[0]);
+    while let Some(step) = words[done..].windows(2).position(|pair| pair[0] > pair[1]) {
+        let (before, after) = words.split_at(done + step);
+        let is_alike = |word: &&u64| leading(**word) == leading(after[0]);
         let start = before.len() - before.iter().rev().take_while(is_alike).count();
         done = before.len() + after.iter().take_while(is_alike).count();
-        sorted[start..done].sort_unstable();
+        words[start..done].sort_unstable();
     }
-    sorted
 }
 
 pub(crate) fn c_string_at(strings: &[u8], offset: u32) -> &[u8] {
@@ -317,9 +373,13 @@ mod tests {
     fn symbols_are_in_the_order_of_a_stable_sort() {
         let mut random = fastrand::Rng::with_seed(1);
         for (counts, span) in
-            [([9000, 3000], 5000), ([30_000, 7], 1 << 27), ([0, 5000], 1 << 62), ([3, 0], 9)]
+            [([9000, 3000], 5000), ([30_000, 7], 1 << 27), ([0, 5000], 1 << 62), ([3, 0], 9), ([40, 40], 1)]
         {
-            let table = table(&mut random, counts, span);
+            let mut table = table(&mut random, counts, span);
+            // Starts that are far from the rest, and so differ only in bits that a word has no room for.
+            let far = [9, 3, 5, 3].map(|step| Entry { start: (1 << 63) + step, ..table.entries[0] });
+            table.extend(far.into_iter().chain([table.entries[1]]));
+            table.sort();
             let mut expected = Vec::from_iter(0..table.entries.len() as u32);
             expected.sort_by_key(|&at| table.entries[at as usize].start);
             assert_eq!(table.order, expected);

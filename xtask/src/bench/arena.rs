@@ -49,6 +49,11 @@ impl Arena {
         Job::new(&self.folder, program)
     }
 
+    /// Takes them out of the build-id cache, so that no row gains from what another has recorded.
+    pub fn forget_kernel_symbols(&self) -> Result<()> {
+        self.job("rm").args("-rf .debug/[kernel.kallsyms]").run()
+    }
+
     pub fn perfpipe(&self) -> Job {
         self.job(&self.perfpipe)
     }

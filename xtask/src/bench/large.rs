@@ -18,6 +18,8 @@ const MEMORY_LIMIT: &str = "1G";
 
 /// cargo building one of this project's programs from nothing, recorded with the default `-g`.
 pub fn build(arena: &Arena) -> Result<&'static str> {
+    // A recording leaves the kernel's symbols in the cache, and this one may be kept from an earlier run.
+    arena.perfpipe().args("record -q").output("true.data").args("sleep 0.2").run()?;
     cached(arena, "build.data", |output| {
         let toolchain = workloads::toolchain()?;
         let in_home = || Some(env::home_dir()?.join(".cargo").into());

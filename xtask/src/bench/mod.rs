@@ -95,6 +95,7 @@ pub fn run(options: &Options) -> Result<()> {
         ]);
     }
     for row in rows::ALL.iter().filter(|row| is_chosen(row.name)) {
+        arena.forget_kernel_symbols()?;
         match race(row, &arena, options.runs) {
             Ok(outcome) => {
                 outcome.print(row);
@@ -121,6 +122,7 @@ pub fn run(options: &Options) -> Result<()> {
         }
     }
     for (name, measure) in TABLES.into_iter().filter(|table| is_chosen(table.0)) {
+        arena.forget_kernel_symbols()?;
         if let Err(error) = measure(&arena, options.runs) {
             eprintln!("{name}: {error:#}");
             failed.push(name);

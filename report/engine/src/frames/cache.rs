@@ -52,9 +52,10 @@ impl FrameCache {
         Frames(self.cache.get(code, model, |place| self.store(number(place))))
     }
 
+    /// Through a `cache` of the caller's, for a place that other workers will hardly meet.
     #[inline(always)]
-    pub fn find_by_place(&self, place: Place, number: impl FnOnce(Place) -> List) -> Frames {
-        Frames(self.cache.get_by_place(place, |place| self.store(number(place))))
+    pub fn find_in(&self, cache: &SharedCache, place: Place, number: impl FnOnce(Place) -> List) -> Frames {
+        Frames(cache.get_by_place(place, |place| self.store(number(place))))
     }
 
     fn store(&self, frames: List) -> u32 {

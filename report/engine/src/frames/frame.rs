@@ -51,15 +51,15 @@ pub struct Frame {
 }
 
 /// The other names of a frame's function. At least one is there.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Spellings {
     symbol: Option<Box<[u8]>>,
     label: Option<Box<str>>,
 }
 
 impl Spellings {
-    fn if_any(self) -> Option<Box<Spellings>> {
-        (self.symbol.is_some() || self.label.is_some()).then(|| Box::new(self))
+    pub(crate) fn of_symbol(symbol: Box<[u8]>) -> Box<Spellings> {
+        Box::new(Spellings { symbol: Some(symbol), label: None })
     }
 }
 
@@ -114,7 +114,8 @@ impl Frame {
     /// Gives it a [`label`](Self::label), or takes that away.
     pub fn set_label(&mut self, label: Option<String>) {
         let symbol = self.spellings.take().and_then(|spellings| spellings.symbol);
-        self.spellings = Spellings { symbol, label: label.map(Into::into) }.if_any();
+        let has_any = symbol.is_some() || label.is_some();
+        self.spellings = has_any.then(|| Box::new(Spellings { symbol, label: label.map(Into::into) }));
     }
 
     /// Its label, or else its function's name.
@@ -182,7 +183,7 @@ impl Frame {
             kind,
             module: place.binary.map(|binary| ModuleId(binary.0)),
             function,
-            spellings: Spellings { symbol: cpp_symbol, label: None }.if_any(),
+            spellings: cpp_symbol.map(Spellings::of_symbol),
             address: symbol.map_or(place.offset.0, |symbol| symbol.start.0),
             mode: place.mode,
             line: None,

@@ -133,9 +133,11 @@ impl Engine {
     ) -> Result<Outcome<S>> {
         let Engine { recording, input, options, filter, decoder_notes } = self;
         let library = options.library(&input, &recording.metadata)?;
-        let preloads = needs.naming == Naming::All && options.workers.count() > 1;
-        let loader = preloads.then(|| library.preload_kernel(&recording.metadata)).flatten();
-        let is_busy = || loader.as_ref().is_some_and(|loader| !loader.is_finished());
+        if needs.naming == Naming::All && options.workers.count() > 1 {
+            library.preload_kernel(&recording.metadata);
+        }
+        let loader = library.kernel_loader.clone();
+        let is_busy = || loader.is_busy();
         if options.workers.count() > MOST_WORKERS_WITH_HUGE_PAGES {
             _ = rustix::thread::disable_transparent_huge_pages(true);
         }

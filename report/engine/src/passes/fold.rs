@@ -24,13 +24,13 @@ pub fn fold<V: Visitor>(scene: &Scene<'_>, members: &mut Members<V::State>, visi
         if failure.get().is_some() {
             return;
         }
-        let must_wait = scene.library.is_loading_kernel();
+        let must_wait = scene.library.kernel_loader.is_busy();
         hand.walk(
             position,
             #[inline(always)]
             |record, visit| {
                 if must_wait && visit.is_sample() && record.misc.cpu_mode().is_kernel() {
-                    put_off.push((*record, position));
+                    put_off.push((record.offset, position));
                 } else {
                     visitor.visit(state, visit);
                 }
@@ -43,10 +43,14 @@ pub fn fold<V: Visitor>(scene: &Scene<'_>, members: &mut Members<V::State>, visi
         let number = ChunkNumber(batch.chunks[position].number);
         _ = visitor.settle(state, &mut hand.resolver, Some(number)).map_err(|error| failure.set(error));
     });
-    let put_off: Vec<_> = hands.iter_mut().flat_map(|hand| std::mem::take(&mut hand.2)).collect();
-    share_out(&mut hands, put_off.chunks(SAMPLES_PER_JOB), |(hand, state, _), samples| {
-        for (record, position) in samples {
-            visitor.visit(state, hand.visit(record, &batch.chunks[*position], *position));
+    let put_off = Vec::from_iter(hands.iter_mut().map(|hand| std::mem::take(&mut hand.2)));
+    let jobs = Vec::from_iter(put_off.iter().flat_map(|samples| samples.chunks(SAMPLES_PER_JOB)));
+    share_out(&mut hands, jobs, |(hand, state, _), samples| {
+        for &(offset, position) in samples {
+            let chunk = &batch.chunks[position];
+            let Some(record) = chunk.record_at(offset) else { continue };
+            record.read_ahead();
+            visitor.visit(state, hand.visit(&record, chunk, position));
         }
         _ = visitor.settle(state, &mut hand.resolver, None).map_err(|error| failure.set(error));
     });

@@ -45,6 +45,11 @@ impl Default for AddressCache {
 }
 
 impl SharedCache {
+    /// One that stays in the processor's cache.
+    pub(crate) fn small() -> SharedCache {
+        SharedCache::with_sets(FEWEST_SETS)
+    }
+
     fn with_sets(sets: usize) -> SharedCache {
         SharedCache { by_address: Table::new(sets), by_place: Table::new(sets) }
     }

@@ -50,6 +50,17 @@ enum Loaded {
 
 type SharedKernel = Arc<OnceLock<Result<Arc<KernelSymbols>, Missing>>>;
 
+/// The thread that reads the kernel's symbols early, if there is one.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct KernelLoader(Arc<OnceLock<JoinHandle<()>>>);
+
+impl KernelLoader {
+    /// Whether a worker that asked for a kernel symbol would have to wait.
+    pub fn is_busy(&self) -> bool {
+        self.0.get().is_some_and(|loader| !loader.is_finished())
+    }
+}
+
 /// The symbols of a recording's binaries, which all workers share.
 #[derive(Debug)]
 pub struct Library {
@@ -71,6 +82,7 @@ pub struct Library {
     /// The same, unless a map record gives an id that leads to another list.
     host_kernel: SharedKernel,
     guest_kernel: SharedKernel,
+    pub(crate) kernel_loader: KernelLoader,
     binaries: Vec<OnceLock<Loaded>>,
 }
 
@@ -108,19 +120,22 @@ impl Library {
             header_kernel: SharedKernel::default(),
             host_kernel: SharedKernel::default(),
             guest_kernel: SharedKernel::default(),
+            kernel_loader: KernelLoader::default(),
             binaries: Vec::new(),
         }
     }
 
     /// The kernel takes as long to print its symbols as a large file takes to index, so that starts
     /// early. The thread is not joined: if no sample hits the kernel, nobody waits for it.
-    /// The result says whether that still goes on.
-    pub(crate) fn preload_kernel(&self, metadata: &Metadata) -> Option<JoinHandle<()>> {
-        let samples_kernel =
-            metadata.events.iter().any(|(_, event)| !event.attr.flags.contains(AttrFlags::EXCLUDE_KERNEL));
-        let (kernel, search, id) = (self.header_kernel.clone(), self.search.clone(), self.kernel_id);
-        let load = move || _ = kernel.get_or_init(|| search.kernel(id).map(Arc::new));
-        samples_kernel.then(|| thread::Builder::new().spawn(load).ok())?
+    pub(crate) fn preload_kernel(&self, metadata: &Metadata) {
+        if metadata.events.iter().any(|(_, event)| !event.attr.flags.contains(AttrFlags::EXCLUDE_KERNEL)) {
+            let (kernel, search, id) = (self.header_kernel.clone(), self.search.clone(), self.kernel_id);
+            let load = move || _ = kernel.get_or_init(|| search.kernel(id).map(Arc::new));
+            thread::Builder::new()
+                .spawn(load)
+                .into_iter()
+                .for_each(|loader| _ = self.kernel_loader.0.set(loader));
+        }
     }
 
     /// Reads what the perf maps have gained. If that is anything, workers must forget the names they know.
@@ -142,11 +157,6 @@ impl Library {
     /// Makes room for the binaries that the model has gained.
     pub fn catch_up(&mut self, model: &Model) {
         self.binaries.resize_with(model.binaries().len(), OnceLock::new);
-    }
-
-    /// Whether a worker that asked for a kernel symbol would have to wait.
-    pub(crate) fn is_loading_kernel(&self) -> bool {
-        Arc::strong_count(&self.header_kernel) > 1 && self.header_kernel.get().is_none()
     }
 
     /// The function at a place, and how far into it that is. It may be one that no symbol table lists.

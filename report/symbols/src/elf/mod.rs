@@ -278,7 +278,10 @@ impl ElfFile {
         let has_mapping_symbols = [elf::EM_ARM, elf::EM_AARCH64, elf::EM_RISCV].contains(&machine);
 
         // The dynamic symbols and the stubs follow, and growing would copy the table.
-        table.reserve(symbols.len() * if matches!(which, Symbols::Full) { 2 } else { 1 });
+        let dynamic =
+            self.section(".dynsym").map_or(0, |section| section.bytes.as_deref().unwrap_or_default().len());
+        let dynamic = dynamic / size_of::<Elf::Sym>();
+        table.reserve(symbols.len() + dynamic / 2 + if matches!(which, Symbols::Full) { dynamic } else { 0 });
         table.extend(symbols.enumerate().filter_map(|(index, symbol)| {
             let section = self.sections.get(symbols.symbol_section(endian, symbol, index).ok()??.0)?;
             let name = symbol.st_name(endian);

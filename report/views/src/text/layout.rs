@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::fmt::Write as _;
-use std::io::Write as _;
 
 use perfpipe_engine::padding::{Append, columns, left_aligned};
 use perfpipe_profile::{Weight, percent, sum};
@@ -127,17 +126,15 @@ impl<'a> Layout<'a> {
                 if separator.is_some() || (number == last && column.key().is_some()) { 0 } else { width };
             match (column, separator) {
                 (Column::Measure(measure), _) => write_measure(measure, line, section, width, text),
-                (Column::Key(key), None)
-                    if let Some((cell, used)) = self.known_cell(number - 1, key, line.key) =>
-                {
-                    text.put(&**cell).fill(b' ', width.saturating_sub(*used));
-                }
-                (Column::Key(key), None) => {
-                    let margin = LEVEL * self.levels.len().saturating_sub(1);
-                    let (tag, name) = self.parts_of_cell(key, line.key);
-                    let used = if width == 0 { 0 } else { tag.len() + columns(name.as_bytes()) };
-                    text.fill(b' ', margin).put(tag).put(&*name).fill(b' ', width.saturating_sub(used));
-                }
+                (Column::Key(key), None) => match self.known_cell(number - 1, key, line.key) {
+                    Some((cell, used)) => _ = text.put(&**cell).fill(b' ', width.saturating_sub(*used)),
+                    None => {
+                        let margin = LEVEL * self.levels.len().saturating_sub(1);
+                        let (tag, name) = self.parts_of_cell(key, line.key);
+                        let used = if width == 0 { 0 } else { tag.len() + columns(name.as_bytes()) };
+                        text.fill(b' ', margin).put(tag).put(&*name).fill(b' ', width.saturating_sub(used));
+                    }
+                },
                 (Column::Key(key), Some(separator)) => {
                     let cell = self.cell(key, line.key).trim_start().replace(separator, ".");
                     text.put(separator.repeat(line.level)).put(cell);
@@ -170,20 +167,14 @@ impl<'a> Layout<'a> {
 }
 
 fn write_measure(measure: Measure, line: &Line, section: &Section, width: usize, text: &mut Vec<u8>) {
-    let width = width / line.figures.len();
+    let width = if line.figures.len() == 1 { width } else { width / line.figures.len() };
     for (member, (figures, total)) in line.figures.iter().zip(&section.totals).enumerate() {
         // A space parts the events of a group, however wide their figures are.
-        let (space, width) = if member == 0 { ("", width) } else { (" ", width.saturating_sub(1)) };
-        _ = match measure {
-            Measure::Samples | Measure::Period => write!(text, "{space}{:>width$}", figures.measure(measure)),
-            _ => match percent(figures.measure(measure), total.period) {
-                // Most rows of a long table, and floats are slow to format.
-                ..0.004 => {
-                    text.put(space).padded("0.00%", width);
-                    continue;
-                }
-                share => write!(text, "{space}{share:>0$.2}%", width.saturating_sub(1)),
-            },
+        let (value, width) = (figures.measure(measure), width.saturating_sub(member.min(1)));
+        text.fill(b' ', member.min(1));
+        match measure {
+            Measure::Samples | Measure::Period => text.decimal(value, width),
+            _ => text.hundredths(percent(value, total.period), width.saturating_sub(1)).put("%"),
         };
     }
 }

@@ -1,11 +1,13 @@
 //! One worker's way from an address to its frames: through a window on a binary's functions, or else the cache.
 
+use std::cell::LazyCell;
+
 use perfpipe_common::{VirtAddr, Words};
 
 use crate::frames::{FrameId, Frames, Window};
 use crate::model::SpaceId;
 use crate::passes::Scene;
-use crate::resolve::{CodeAddress, Place, step_to_call};
+use crate::resolve::{CodeAddress, Place, SharedCache, step_to_call};
 
 /// More than the processes that run by turns on the few CPUs of a chunk.
 const SPACES: usize = 32;
@@ -25,6 +27,8 @@ pub struct Finder<'a> {
     scene: &'a Scene<'a>,
     recent: Box<[Recent<'a>; SPACES]>,
     cached: Vec<Option<Frames>>,
+    /// The addresses that nothing maps. Most are pointers of one process.
+    strays: LazyCell<SharedCache>,
     /// Whether the last address outside the latest window was in the cache. The next is then tried there first.
     expects_cached: bool,
 }
@@ -35,6 +39,7 @@ impl<'a> Finder<'a> {
             scene,
             recent: Box::new([Recent::default(); SPACES]),
             cached: Vec::new(),
+            strays: LazyCell::new(SharedCache::small),
             expects_cached: false,
         }
     }
@@ -129,7 +134,7 @@ impl<'a> Finder<'a> {
         let mapping = Place::code_at(code, model);
         // A chain of frame pointers ends in stray words where the code keeps none.
         if mapping.is_none() && !recent.needs_cache && model.runtime_frame_at(code.address).is_none() {
-            return frames.cache.find_by_place(Place::within(None, code), number);
+            return frames.cache.find_in(&self.strays, Place::within(None, code), number);
         }
         // Only a binary that is hit is loaded, and a call may return just past a map.
         let mapping = mapping.filter(|mapping| mapping.start.0 <= instruction);
