@@ -112,4 +112,12 @@ fn a_program_whose_id_was_not_recorded_keeps_its_names_when_it_is_cached_but_not
     let report = scratch.perfpipe("report").succeeds();
     assert!(report.stderr.contains("changed since the recording"), "{report}");
     assert!(scratch.perfpipe("report --symfs /").text().contains("churn"));
+
+    // A new link hides that, but not code of another size.
+    scratch.build_as("larger", "hot_line.c", "-falign-functions=16384");
+    fs::write(scratch.path("app"), scratch.read("larger")).unwrap();
+    fs::File::open(scratch.path("app")).unwrap().set_modified(written_at).unwrap();
+    scratch.perf("buildid-cache --add app").succeeds();
+    let report = scratch.perfpipe("report").succeeds();
+    assert!(report.stderr.contains("changed since the recording"), "{report}");
 }

@@ -88,6 +88,13 @@ impl Workers {
         results.into_iter().map(|(_, result)| result).collect()
     }
 
+    /// Frees something large on another thread, if there is one to spare. Nobody waits for that.
+    pub fn discard(self, value: impl Send + 'static) {
+        if self.count() > 1 {
+            _ = thread::Builder::new().spawn(|| drop(value));
+        }
+    }
+
     /// A stable sort. Each worker sorts a part, and the last sort only has to merge them.
     pub fn sort_by<T: Send>(self, items: &mut [T], compare: impl Fn(&T, &T) -> Ordering + Sync) {
         const SMALLEST_PART: usize = 4096;

@@ -38,6 +38,7 @@ pub fn build(engine: Engine, mut dimensions: Dimensions) -> Result<Profile> {
     }?;
     Step::Reduce.begin();
     let mut profile = reduce(&adder, &index, &library, harvest, off_cpu);
+    adder.workers.discard((index, library));
     if roles.is_some() || heap.contains(&true) {
         let (causes, wakeups) = (
             profile.modules.len().checked_sub(1).filter(|_| roles.is_some()),

@@ -15,6 +15,7 @@ use super::{ContextId, Weight};
 const SHARD_BITS: u32 = 7;
 /// A shard grows by buckets of at most so many stacks, so that nothing has to be copied.
 const BUCKET_STACKS: usize = 256;
+const USUAL_DEPTH: usize = 16;
 /// A batch is full with so many stacks, or with so many frames.
 const BATCH_STACKS: usize = 4096;
 const BATCH_FRAMES: usize = 16 * BATCH_STACKS;
@@ -65,6 +66,14 @@ pub struct Bucket {
 }
 
 impl Bucket {
+    fn with_room(frames: usize) -> Bucket {
+        Bucket {
+            stacks: Vec::with_capacity(BUCKET_STACKS),
+            frames: Vec::with_capacity(frames),
+            spells: Vec::new(),
+        }
+    }
+
     /// The callchain of one of this bucket's stacks, from the leaf outward.
     #[inline]
     pub fn chain(&self, stack: &Stack) -> &[FrameId] {
@@ -195,17 +204,16 @@ impl Shard {
         number
     }
 
-    /// The first bucket grows as it fills, and shows how much room the next one needs.
+    /// The first bucket's frames grow as it fills, and show how much room the next one needs.
     #[inline]
     fn bucket_with_room(&mut self, depth: usize) -> usize {
         match &self.buckets[..] {
-            [] => self.buckets.push(Bucket::default()),
+            [] => self.buckets.push(Bucket::with_room(BUCKET_STACKS * depth.min(USUAL_DEPTH))),
             [earlier @ .., Bucket { stacks, frames, .. }] => {
                 let has_room = earlier.is_empty() || frames.len() + depth <= frames.capacity();
                 if stacks.len() == BUCKET_STACKS || !has_room {
                     let room = depth + BUCKET_STACKS * (frames.len() + depth).div_ceil(stacks.len() + 1);
-                    let (stacks, frames) = (Vec::with_capacity(BUCKET_STACKS), Vec::with_capacity(room));
-                    self.buckets.push(Bucket { stacks, frames, spells: Vec::new() });
+                    self.buckets.push(Bucket::with_room(room));
                 }
             }
         }
@@ -269,9 +277,16 @@ pub struct Batch {
     /// For each shard, once there is a stack.
     parts: Vec<Part>,
     /// By hash, where a stack may be waiting already. Else a hot stack would have all workers queue for one lock.
-    recent: Vec<u16>,
+    recent: Vec<Waiting>,
     /// For each leaf, the latest samples without a callchain. They need no hash while their context lasts.
     bare: Vec<Option<(ContextId, Weight)>>,
+}
+
+/// A position, with enough of the hash to spare most looks at it.
+#[derive(Clone, Copy, Debug, Default)]
+struct Waiting {
+    at: u16,
+    tag: u16,
 }
 
 /// The positions of the waiting stacks that belong in one shard.
@@ -320,14 +335,15 @@ impl StackTable {
         let Batch { waiting, parts, recent, .. } = batch;
         if parts.is_empty() {
             parts.resize_with(self.0.len(), Part::default);
-            recent.resize(2 * BATCH_STACKS, 0);
+            recent.resize(2 * BATCH_STACKS, Waiting::default());
         }
         let (start, length, hash) =
             (waiting.frames.len() as u32, chain.len() as u32, hash_of(context, leaf, chain));
         let stack = Stack { context, leaf, weight, start, length, hash, number: 0 };
         let part = &mut parts[(hash >> (u32::BITS - SHARD_BITS)) as usize];
-        let at = &mut recent[hash as usize % (2 * BATCH_STACKS)];
-        let known = waiting.stacks.get(usize::from(*at));
+        let Waiting { at, tag } = &mut recent[hash as usize % (2 * BATCH_STACKS)];
+        let has_tag = std::mem::replace(tag, (hash >> 16) as u16) == *tag;
+        let known = has_tag.then(|| waiting.stacks.get(usize::from(*at))).flatten();
         if known.is_some_and(|known| known.resembles(&stack) && waiting.chain(known) == chain) {
             waiting.stacks[usize::from(*at)].weight += weight;
         } else {

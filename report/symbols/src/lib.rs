@@ -34,5 +34,5 @@ pub use kallsyms::KernelSymbols;
 pub use missing::Missing;
 pub use perfpipe_demangle::demangle;
 pub use problems::{Problem, Unfit};
-pub use search::{Mapper, Search};
+pub use search::{Clues, Mapper, Search};
 pub use table::{Symbol, SymbolIndex, SymbolTable};

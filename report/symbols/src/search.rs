@@ -1,6 +1,7 @@
 //! Where binaries and their debug files are looked for.
 
 use std::ffi::OsStr;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -13,7 +14,7 @@ use perfpipe_system::{cache, host, vdso};
 use crate::bytes::{Bytes, open_regular};
 use crate::debug_files::DebugPlaces;
 use crate::elf::ElfFile;
-use crate::{Debuginfod, Identity, Image, KernelSymbols, Missing, Problem, kallsyms};
+use crate::{Debuginfod, Identity, Image, ImageOffset, KernelSymbols, Missing, Problem, kallsyms};
 
 /// In bytes.
 const SLOW_TO_HASH: usize = 16 << 20;
@@ -56,6 +57,15 @@ pub struct Mapper {
     pub end: VirtAddr,
 }
 
+/// What a recording says of a file that it has no id of.
+#[derive(Clone, Debug, Default)]
+pub struct Clues {
+    /// Where it lay.
+    pub inode: Option<Inode>,
+    /// The longest part of it that was mapped as code.
+    pub code: Option<Range<ImageOffset>>,
+}
+
 impl Mapper {
     fn root(&self) -> PathBuf {
         format!("/proc/{}/root", self.pid).into()
@@ -82,7 +92,7 @@ impl Search {
         id: Option<BuildId>,
         mappers: &[Mapper],
     ) -> Result<Image, Missing> {
-        self.find(path, id, mappers, None)
+        self.find(path, id, mappers, &Clues::default())
     }
 
     fn find(
@@ -90,7 +100,7 @@ impl Search {
         path: &[u8],
         id: Option<BuildId>,
         mappers: &[Mapper],
-        inode: Option<Inode>,
+        clues: &Clues,
     ) -> Result<Image, Missing> {
         let was_deleted = cache::without_deleted(path) != path;
         let path = Path::new(OsStr::from_bytes(path));
@@ -121,7 +131,7 @@ impl Search {
         }
         let is_newer = id.is_none() && self.is_newer_than_recording(path);
         let was_touched =
-            || self.was_touched_since_recording(path) && !self.was_only_linked(path, inode, &program);
+            || self.was_touched_since_recording(path) && !self.was_only_linked(path, clues, &program);
         let identity = match id {
             Some(_) => Identity::Vouched,
             None if is_newer || was_touched() => Identity::ChangedSince,
@@ -135,12 +145,12 @@ impl Search {
     }
 
     /// Loads a file that the recording knows no id of. On the recorded machine, it must be as it was.
-    pub fn image_unless_changed(&self, path: &[u8], inode: Option<Inode>) -> Result<Image, Missing> {
-        let image = self.find(path, None, &[], inode)?;
+    pub fn image_unless_changed(&self, path: &[u8], clues: &Clues) -> Result<Image, Missing> {
+        let image = self.find(path, None, &[], clues)?;
         let is_other = |inode: Inode| {
             open_regular(Path::new(OsStr::from_bytes(path))).is_ok_and(|file| inode.is_other_than(&file))
         };
-        let has_changed = || image.identity() == Identity::ChangedSince || inode.is_some_and(is_other);
+        let has_changed = || image.identity() == Identity::ChangedSince || clues.inode.is_some_and(is_other);
         if self.same_host && self.symfs.is_none() && has_changed() {
             Err(Missing::Changed)
         } else {
@@ -182,8 +192,11 @@ impl Search {
     }
 
     /// A cache's hard link touches a file without changing it. So does `cp -p`, so the link must be the last thing
-    /// that happened, unless the file is one that nobody writes in place.
-    fn was_only_linked(&self, path: &Path, inode: Option<Inode>, program: &ElfFile) -> bool {
+    /// that happened, unless the file is one that nobody writes in place. And its code must be where it was.
+    fn was_only_linked(&self, path: &Path, Clues { inode, code }: &Clues, program: &ElfFile) -> bool {
+        if code.as_ref().is_some_and(|code| !program.is_loaded_as(code.start, code.end)) {
+            return false;
+        }
         let file = open_regular(path)
             .ok()
             .filter(|file| self.same_host && inode.is_some_and(|inode| inode.is(file)));

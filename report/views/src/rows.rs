@@ -213,7 +213,11 @@ impl<'a> Rows<'a> {
 
     /// Makes the [`text`](Self::text) of these rows, a little later, quick.
     pub(crate) fn prefetch(&self, rows: impl Iterator<Item = RowKey>) {
-        rows.for_each(|row| prefetch_index(&self.profile.frames, self.example(row).0 as usize));
+        for frame in rows.map(|row| self.example(row).0 as usize) {
+            // A frame straddles two cache lines.
+            prefetch_index(&self.profile.frames, frame);
+            prefetch_index(&self.profile.frames, frame + 1);
+        }
     }
 
     /// How many classes of frames there are.

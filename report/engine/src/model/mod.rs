@@ -26,7 +26,7 @@ use notes::Notes;
 pub use notes::{BlockageId, ExecutionId};
 use perfpipe_common::text::printable;
 use perfpipe_common::{ByteOrder, EventId, Pid, Tid, Timestamp, VirtAddr, Words};
-use perfpipe_symbols::Mapper;
+use perfpipe_symbols::{Clues, ImageOffset, Mapper};
 pub(crate) use sources::SourceFile;
 use sources::Sources;
 use spaces::Spaces;
@@ -147,6 +147,8 @@ pub struct Model {
     files: Files,
     /// The first and the latest map of each file.
     mappers: HashMap<BinaryId, [Mapper; 2]>,
+    /// For each file without an id, the longest part that was mapped as code.
+    code_of_files: HashMap<BinaryId, Range<ImageOffset>>,
     cgroups: HashMap<u64, Box<[u8]>>,
     counters: HashMap<CounterKey, Timeline<u64>>,
     deferred: HashMap<Cookie, (Timestamp, Box<[u8]>)>,
@@ -177,6 +179,10 @@ impl Model {
     /// Processes through which a file may still be reached.
     pub(crate) fn mappers(&self, binary: BinaryId) -> &[Mapper] {
         self.mappers.get(&binary).map_or(&[], |mappers| mappers)
+    }
+
+    pub(crate) fn clues(&self, binary: BinaryId) -> Clues {
+        Clues { inode: self.binary(binary).inode, code: self.code_of_files.get(&binary).cloned() }
     }
 
     /// How the recording's records are ordered.

@@ -179,7 +179,7 @@ impl Model {
             BinaryKind::File => binary.inode = Inode::of(map.identity),
             _ => {}
         }
-        let is_file = binary.kind == BinaryKind::File;
+        let (is_file, has_only_inode) = (binary.kind == BinaryKind::File, binary.inode.is_some());
         if binary.is_absolute() {
             mapping.offset = ImageOffset(mapping.start.0);
         }
@@ -196,6 +196,13 @@ impl Model {
             if is_file {
                 let mapper = Mapper { pid: map.pid, start: mapping.start, end: mapping.end };
                 self.mappers.entry(mapping.binary).or_insert([mapper; 2])[1] = mapper;
+            }
+            if has_only_inode && !mapping.is_data {
+                let code = mapping.offset..mapping.offset_of(mapping.end);
+                let longest = self.code_of_files.entry(mapping.binary).or_insert(code.clone());
+                if map.length > longest.end.0.wrapping_sub(longest.start.0) {
+                    *longest = code;
+                }
             }
             let process = process.0 as usize;
             let moment = self.begin_mapping(moment);

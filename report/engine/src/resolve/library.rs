@@ -404,7 +404,7 @@ impl Library {
             _ if binary.build_id.is_some() => self.search.image_mapped_by(path, binary.build_id, mappers),
             // With `--symfs`, the user vouches for the file.
             _ if binary.is_unidentified && self.search.symfs.is_none() => Err(Missing::Unidentified),
-            inode => self.search.image_unless_changed(path, inode),
+            _ => self.search.image_unless_changed(path, &model.clues(id)),
         }
     }
 

@@ -245,6 +245,17 @@ impl ElfFile {
         }
     }
 
+    /// Whether this is the longest part of the file that this machine's loaders would map as code.
+    pub fn is_loaded_as(&self, ImageOffset(start): ImageOffset, ImageOffset(end): ImageOffset) -> bool {
+        let page = rustix::param::page_size() as u64;
+        let pages = |it: &Segment| it.offset / page..it.offset.saturating_add(it.size).div_ceil(page);
+        let (mut code, mapped) =
+            (self.segments.iter().filter(|it| it.executable).map(pages), start / page..end / page);
+        // The first segment is mapped with room for all the others.
+        code.clone().all(|own| own.end - own.start <= mapped.end.saturating_sub(mapped.start))
+            && code.any(|own| own == mapped || own.start == 0 && mapped.start == 0)
+    }
+
     /// Names the stubs through which other libraries are called. `table` must be sorted.
     pub fn add_stubs(&self, table: &mut SymbolTable) {
         if self.is_64 {

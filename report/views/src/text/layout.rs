@@ -5,6 +5,7 @@ use std::fmt::Write as _;
 
 use perfpipe_engine::padding::{Append, columns, left_aligned};
 use perfpipe_profile::{Weight, percent, sum};
+use prefetch_index::prefetch_index;
 
 use super::TableStyle;
 use super::sections::{Line, Section};
@@ -112,6 +113,16 @@ impl<'a> Layout<'a> {
         }
         let dots: Vec<String> = cells.iter().map(|cell| ".".repeat(columns(cell.as_bytes()))).collect();
         text + cells.join(GAP).trim_end() + "\n# " + &dots.join(GAP) + "\n#\n"
+    }
+
+    /// Makes the writing of these lines, a little later, quick.
+    pub fn prefetch(&self, lines: &[Line]) {
+        self.rows.prefetch(lines.iter().map(|line| line.key));
+        for (cells, (column, _)) in self.cells.iter().zip(&self.columns) {
+            if let Some((cells, key)) = cells.as_ref().zip(column.key()) {
+                lines.iter().for_each(|line| prefetch_index(cells.ranks, line.key.class(key)));
+            }
+        }
     }
 
     pub fn line(&self, line: &Line, section: &Section, text: &mut Vec<u8>) {

@@ -100,7 +100,7 @@ pub fn write(
         let runs = section.lines.chunk_by(|a, b| !drawn(a) && !drawn(b));
         let jobs: Vec<&[Line]> = runs.flat_map(|run| run.chunks(LINES_PER_JOB)).collect();
         write_in_order(&mut builders, jobs, out, |builder, lines, text| {
-            rows.prefetch(lines.iter().map(|line| line.key));
+            layout.prefetch(lines);
             for line in lines {
                 layout.line(line, section, text);
                 if let (Some(graphs), Some(builder), true) = (&graphs, &mut *builder, drawn(line)) {
