@@ -19,8 +19,8 @@ mod profiles;
 mod spool;
 mod survey;
 
+use std::env;
 use std::path::{Path, PathBuf};
-use std::{env, thread};
 
 use anyhow::{Context, Result, ensure};
 use perfpipe_common::Metadata;
@@ -80,15 +80,10 @@ pub fn merge(paths: &[PathBuf], output: &Path) -> Result<Summary> {
     let broke_off = parts.iter().any(Part::broke_off);
     let written = match early_output.and_then(|early_output| early_output.confirm(&parts)) {
         Some(writer) => writer.finish(&metadata),
-        None => thread::scope(|scope| {
-            let files = || parts.iter().flat_map(|part| &part.files);
-            // The kernel copies on one core, so another can give up the surveyed pages meanwhile.
-            let sections = files().filter_map(|file| file.section.as_ref());
-            let release =
-                || sections.for_each(|section| section.release(section.offset(), section.bytes().len()));
-            _ = thread::Builder::new().spawn_scoped(scope, release);
-            output::write(&plan::order(files()), &spool, metadata, &destination, broke_off)
-        }),
+        None => {
+            let steps = plan::order(parts.iter().flat_map(|part| &part.files));
+            output::write(&steps, &spool, metadata, &destination, broke_off)
+        }
     };
     written.with_context(cannot_write)?;
     if replaced.is_some() {

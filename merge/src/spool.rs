@@ -66,6 +66,11 @@ impl Spool {
         .write_all(records)
     }
 
+    /// All that it holds, if anything.
+    pub fn map(&self) -> io::Result<Option<Section>> {
+        self.file.as_ref().filter(|_| self.length > 0).map(|file| Section::map(file.try_clone()?)).transpose()
+    }
+
     /// The file that holds the records of `file`: its own, or this one.
     pub fn file_of<'a>(&'a self, file: &'a PartFile) -> io::Result<&'a File> {
         let holder = file.section.as_ref().map(Section::file).or(self.file.as_ref());

@@ -5,7 +5,7 @@ mod pipe;
 mod standby;
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, IoSlice, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 
 pub use file_layout::FileLayout;
@@ -47,6 +47,21 @@ impl<'a> Writer<'a> {
     pub fn write(&mut self, records: &[u8]) -> io::Result<()> {
         self.file.write_all(records)?;
         self.data_size += records.len() as u64;
+        Ok(())
+    }
+
+    /// Appends encoded records from many places.
+    pub fn write_gathered(&mut self, mut runs: &mut [IoSlice<'_>]) -> io::Result<()> {
+        IoSlice::advance_slices(&mut runs, 0);
+        while !runs.is_empty() {
+            let written = match self.file.write_vectored(runs) {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => 0,
+                result => result?,
+            };
+            IoSlice::advance_slices(&mut runs, written);
+            self.data_size += written as u64;
+        }
         Ok(())
     }
 
