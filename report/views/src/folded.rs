@@ -14,6 +14,7 @@ use perfpipe_profile::{ContextId, Profile, Stack};
 use prefetch_index::prefetch_index;
 
 use super::classes::Classes;
+use super::leads::Leads;
 
 /// A range of this many lines is sorted within a core's own cache.
 const LINES_PER_RANGE: usize = 4096;
@@ -72,13 +73,17 @@ pub fn write(
 ) -> io::Result<()> {
     let words = Words::new(profile);
     let cuts = choose_cuts(profile, &words, workers);
+    let cuts = Vec::from_iter(cuts.iter().map(|cut| (words.lead(cut), cut.as_flattened())));
     let mut states = workers.states(|| (vec![Vec::new(); cuts.len() + 1], Vec::new()));
     share_out(&mut states, &profile.buckets, |(ranges, spelled), bucket| {
         for stack in bucket.stacks.iter().filter(|stack| profile.context(stack.context).event == event) {
             let line = Line::of((stack, bucket.chain(stack)), weight);
             spelled.clear();
             words.spell(&line, spelled);
-            ranges[cuts.partition_point(|cut| cut.as_flattened() <= spelled.as_flattened())].push(line);
+            let lead = words.lead(spelled);
+            let first = cuts.partition_point(|cut| cut.0 < lead);
+            let ties = &cuts[first..][..cuts[first..].iter().take_while(|cut| cut.0 == lead).count()];
+            ranges[first + ties.partition_point(|cut| cut.1 <= spelled.as_flattened())].push(line);
         }
     });
 
@@ -95,9 +100,19 @@ pub fn write(
                 lines.push((start..spelled.len(), line.amount));
             }
         }
-        let mut lines = Vec::from_iter(lines.into_iter().map(|(place, amount)| (&spelled[place], amount)));
-        lines.sort_unstable_by_key(|(line, _)| line.as_flattened());
-        words.print(&lines, text);
+        // All that lies between two cuts starts with what those have in common.
+        let bounds = range.checked_sub(1).and_then(|before| cuts.get(before..=range));
+        let common =
+            bounds.map_or(0, |cuts| cuts[0].1.iter().zip(cuts[1].1).take_while(|(a, b)| a == b).count());
+        let line = |at: usize| (&spelled[lines[at].0.clone()], lines[at].1);
+        let lead = |at| words.lead(&line(at).0[common / size_of::<Word>()..]);
+        let mut sorted = Vec::with_capacity(lines.len());
+        for tie in Leads::new(lines.len(), lead, workers.at_most(1)).ties() {
+            let start = sorted.len();
+            sorted.extend(tie.map(line));
+            sorted[start..].sort_unstable_by_key(|(line, _)| line.as_flattened());
+        }
+        words.print(&sorted, text);
     })
 }
 
@@ -137,6 +152,16 @@ impl Words {
         spelled.push(self.numbers[2 * (self.frames + line.context.0 as usize)]);
         spelled.extend(line.callers.iter().rev().map(|frame| self.numbers[2 * frame.0 as usize]));
         spelled.push(self.numbers[2 * line.leaf.0 as usize + 1]);
+    }
+
+    /// As many of the first words as fit in one number.
+    #[inline]
+    fn lead(&self, line: &[Word]) -> u128 {
+        let bits = (usize::BITS - self.texts.len().leading_zeros()).max(1);
+        let places = std::iter::successors(u128::BITS.checked_sub(bits), |place| place.checked_sub(bits));
+        line.iter()
+            .zip(places)
+            .fold(0, |lead, (&word, place)| lead | u128::from(u32::from_be_bytes(word)) << place)
     }
 
     /// Sorted lines share most words with the one before, and those are copied in one piece.

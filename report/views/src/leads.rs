@@ -20,8 +20,10 @@ impl Leads {
             }
             part.sort_unstable();
         });
-        // This sort only merges the parts.
-        sorted.sort();
+        if count > part {
+            // This sort only merges the parts.
+            sorted.sort();
+        }
         Leads { sorted, position_bits }
     }
 

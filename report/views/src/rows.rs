@@ -303,13 +303,21 @@ pub(crate) struct RowCache {
     current: usize,
     frame_classes: usize,
     others: HashMap<RowKey, u32>,
+    /// The last scope that was found to have no array.
+    without_array: Option<Scope>,
 }
 
 impl RowCache {
     const ARRAYS: usize = 16;
 
     pub(crate) fn new(frame_classes: usize) -> Self {
-        RowCache { arrays: Vec::new(), current: 0, frame_classes, others: HashMap::default() }
+        RowCache {
+            arrays: Vec::new(),
+            current: 0,
+            frame_classes,
+            others: HashMap::default(),
+            without_array: None,
+        }
     }
 
     /// `look_up` is called once for each key, and must not give `u32::MAX`.
@@ -333,8 +341,10 @@ impl RowCache {
 
     #[inline(never)]
     fn slot_in_other_scope(&mut self, key: RowKey) -> &mut u32 {
-        let known = self.arrays.iter().position(|(scope, _)| *scope == key.scope);
+        let search = || self.arrays.iter().position(|(scope, _)| *scope == key.scope);
+        let known = (self.without_array != Some(key.scope)).then(search).flatten();
         if known.is_none() && self.arrays.len() == Self::ARRAYS {
+            self.without_array = Some(key.scope);
             return self.others.entry(key).or_default();
         }
         self.current = known.unwrap_or_else(|| {

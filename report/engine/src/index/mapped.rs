@@ -15,17 +15,23 @@ use crate::workers::Workers;
 const STRETCHES: usize = 128;
 const SMALLEST_STRETCH: usize = 1 << 10;
 const LARGEST_STRETCH: usize = 1 << 20;
+const QUICKLY_INDEXED: usize = 32 << 20;
 /// So many records in a row must look sound for a guess to be made.
 const WITNESSES: usize = 4;
 
 pub fn index(
     index: &mut Index,
     sections: Vec<Section>,
-    workers: Workers,
+    mut workers: Workers,
+    is_busy: &dyn Fn() -> bool,
     consume: &mut dyn FnMut(Batch<'_>) -> Result<()>,
 ) -> Result<()> {
     Step::Index.begin();
     let total: usize = sections.iter().map(|section| section.bytes().len()).sum();
+    // The worker that shared a core with the reader of the kernel's symbols would hold the others up.
+    if total < QUICKLY_INDEXED && is_busy() {
+        workers = workers.at_most(workers.count() - 1);
+    }
     let stretch = (total / STRETCHES).next_multiple_of(8).clamp(SMALLEST_STRETCH, LARGEST_STRETCH);
     let starts = |number: usize| {
         (0..sections[number].bytes().len()).step_by(stretch).map(move |start| (number, start))

@@ -139,7 +139,7 @@ impl Index {
             consume(batch)
         };
         match body {
-            Body::Mapped(sections) => mapped::index(&mut index, sections, workers, consume)?,
+            Body::Mapped(sections) => mapped::index(&mut index, sections, workers, is_busy, consume)?,
             Body::Streamed(blocks) => stream::index(&mut index, blocks, workers, sequence, is_busy, consume)?,
         }
         Step::View.begin();

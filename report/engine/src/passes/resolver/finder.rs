@@ -13,7 +13,7 @@ use crate::resolve::{CodeAddress, Place, SharedCache, step_to_call};
 const SPACES: usize = 32;
 const WINDOWS: usize = 10;
 
-/// Windows on the maps of one space that were last used, the latest first.
+/// Windows on the maps of one space that were last used. The first is that of the latest sample, or the newest.
 #[derive(Clone, Copy, Default)]
 struct Recent<'a> {
     space: SpaceId,
@@ -121,8 +121,11 @@ impl<'a> Finder<'a> {
         }
         self.expects_cached = false;
         if let Some(position) = recent.windows[..recent.open].iter().position(|it| it.covers(instruction)) {
-            recent.windows.swap(0, position);
-            *window = recent.windows[0];
+            *window = recent.windows[position];
+            // The next sample more likely starts where this one did than where its stack ends.
+            if !code.is_return {
+                recent.windows.swap(0, position);
+            }
             return self.find_within(window, code, instruction);
         }
         if let Some(frames) = recent.needs_cache.then(|| frames.cache.peeker()(code)).flatten() {
