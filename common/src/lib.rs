@@ -36,4 +36,4 @@ pub use read::{
 };
 pub use records::{BuildIdEntry, Record, Records};
 pub use wire::{ByteOrder, Cursor, Encoder, Words};
-pub use write::{FileLayout, Standby, Writer, pipe_prologue};
+pub use write::{CANNOT_WRITE, FileLayout, Standby, Writer, pipe_prologue};

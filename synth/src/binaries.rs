@@ -8,7 +8,8 @@ use foldhash::HashMap;
 use perfpipe_common::abi::CpuMode;
 use perfpipe_common::records::Identification;
 use perfpipe_common::{BuildId, BuildIdEntry, Encoder, Pid, Timestamp};
-use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, Stat};
+use perfpipe_system::open_regular_at;
+use rustix::fs::{CWD, Stat};
 
 use crate::maps::{FileId, Mapping};
 
@@ -131,25 +132,18 @@ fn examine(mapping: &Mapping<'_>, task: BorrowedFd<'_>, identifies: bool) -> Opt
     let FileId { major, minor, inode } = mapping.file;
     let has_inode = |stat: &Stat| stat.st_ino == inode;
     let is_mapped = |stat: &Stat| has_inode(stat) && stat.st_dev == rustix::fs::makedev(major, minor);
-    if let Some(file) = open_regular(CWD, mapping.name, is_mapped) {
+    if let Ok(file) = open_regular_at(CWD, mapping.name, is_mapped) {
         return Some(read(file));
     }
     // `map_files` is exact but needs privilege. For the rest the device is no guide, because overlayfs
     // and btrfs show another one in `maps` than in `stat`.
-    let file = open_regular(task, mapping.link().as_bytes(), |_| true)
-        .or_else(|| open_regular(task, &[b"root", mapping.name].concat(), has_inode))
-        .or_else(|| open_regular(task, b"exe", has_inode))
-        .or_else(|| open_regular(CWD, mapping.name, has_inode))?;
+    let file = open_regular_at(task, mapping.link().as_bytes(), |_| true)
+        .or_else(|_| open_regular_at(task, &[b"root", mapping.name].concat()[..], has_inode))
+        .or_else(|_| open_regular_at(task, "exe", has_inode))
+        .or_else(|_| open_regular_at(CWD, mapping.name, has_inode))
+        .ok()?;
     let binary = read(file);
-    let id_from_here = open_regular(CWD, mapping.name, |_| true).and_then(|file| BuildId::of_elf(&file));
+    let id_from_here =
+        open_regular_at(CWD, mapping.name, |_| true).ok().and_then(|file| BuildId::of_elf(&file));
     Some(Binary { is_foreign: binary.id != id_from_here, ..binary })
-}
-
-/// Looks before it opens, because opening a FIFO can block and opening a device can set it off.
-fn open_regular(folder: BorrowedFd<'_>, path: &[u8], is_wanted: impl Fn(&Stat) -> bool) -> Option<File> {
-    let suits = |stat: &Stat| FileType::from_raw_mode(stat.st_mode).is_file() && is_wanted(stat);
-    rustix::fs::statat(folder, path, AtFlags::empty()).ok().filter(suits)?;
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let file = rustix::fs::openat(folder, path, flags, Mode::empty()).ok()?;
-    rustix::fs::fstat(&file).ok().filter(suits).map(|_| file.into())
 }

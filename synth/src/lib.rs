@@ -18,7 +18,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use perfpipe_common::{Event, EventAttr, Metadata, Pid, Tid};
+use perfpipe_common::{CANNOT_WRITE, Event, EventAttr, Metadata, Pid, Tid};
 use perfpipe_system::{Destination, family, host};
 
 use crate::binaries::Binaries;
@@ -99,7 +99,7 @@ pub fn synthesize(options: &Options, destination: &Destination) -> Result<Summar
         pids.extend(family::descendants(&options.roots.proc, &pids));
     }
     let kernel = if options.kernel { Kernel::describe(&options.roots) } else { Kernel::default() };
-    let tally = write(&procfs, &pids, &kernel, options, destination).context("cannot write the output")?;
+    let tally = write(&procfs, &pids, &kernel, options, destination).context(CANNOT_WRITE)?;
     Ok(Summary {
         processes: tally.processes,
         threads: tally.threads,

@@ -21,7 +21,8 @@ pub fn brief(name: &str) -> String {
     if brief.is_empty() { name.to_owned() } else { brief }
 }
 
-/// The whole path of a C++ or Rust function, without generic arguments.
+/// The whole path of a C++ or Rust function, without generic arguments. `<app::Table<K> as Index>::get` is
+/// `app::Table::get`.
 pub fn without_generics(name: &str) -> String {
     of_path(name, usize::MAX, 0)
 }
@@ -31,7 +32,11 @@ fn of_path(path: &str, wanted: usize, nesting: u32) -> String {
     let mut parts: Vec<String> = Vec::new();
     for (number, part) in split(path, "::").into_iter().enumerate() {
         let is_type = part.starts_with("<impl ") || (number == 0 && part.starts_with('<'));
-        let plain = if is_type { of_type(part, nesting) } else { without_brackets(part) };
+        let plain = if is_type {
+            of_type(part, if wanted == usize::MAX { wanted } else { 1 }, nesting)
+        } else {
+            without_brackets(part)
+        };
         let is_call_of_lambda = plain == "operator()" && parts.last().is_some_and(|last| is_lambda(last));
         let is_repeated = is_lambda(&plain) && parts.last() == Some(&plain);
         parts.extend((!plain.is_empty() && !is_call_of_lambda && !is_repeated).then_some(plain));
@@ -45,14 +50,15 @@ fn is_lambda(part: &str) -> bool {
 }
 
 /// Of Rust's `<Type as Trait>` and `<impl Trait for Type>`, the type says more, unless it is a mere parameter.
-fn of_type(part: &str, nesting: u32) -> String {
+fn of_type(part: &str, wanted: usize, nesting: u32) -> String {
     let inner = part.strip_prefix('<').and_then(|rest| rest.strip_suffix('>'));
     let Some(inner) = inner.filter(|_| nesting < MOST_NESTING) else { return String::new() };
     let sides = match inner.strip_prefix("impl ") {
         Some(inner) => split(inner, " for ").into_iter().rev().collect(),
         None => split(inner, " as "),
     };
-    let names = sides.into_iter().map(|side| of_path(side.trim_start_matches(['&', '*']), 1, nesting + 1));
+    let names =
+        sides.into_iter().map(|side| of_path(side.trim_start_matches(['&', '*']), wanted, nesting + 1));
     names.into_iter().find(|name| name.len() > 1).unwrap_or_default()
 }
 
@@ -138,7 +144,13 @@ fn of_dotted(name: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::brief;
+    use super::{brief, without_generics};
+
+    #[test]
+    fn the_whole_path_of_a_method_has_that_of_its_type() {
+        assert_eq!(without_generics("<app::Table<K> as core::ops::Index<K>>::get::<u8>"), "app::Table::get");
+        assert_eq!(without_generics("db::Table<std::pair<int, int>>::insert"), "db::Table::insert");
+    }
 
     #[test]
     fn the_class_and_the_function_stay() {

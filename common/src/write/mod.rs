@@ -15,6 +15,9 @@ pub use standby::Standby;
 use crate::Metadata;
 use crate::records::StreamMark;
 
+/// How the error of a failed write starts.
+pub const CANNOT_WRITE: &str = "cannot write the output";
+
 /// Writes a recording from start to end. It does not buffer, so hand it many records at a time.
 #[derive(Debug)]
 pub struct Writer<'a> {

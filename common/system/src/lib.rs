@@ -9,6 +9,7 @@ pub mod host;
 pub mod inode;
 pub mod modules;
 pub mod processor;
+mod regular;
 pub mod secrets;
 pub mod siblings;
 pub mod topology;
@@ -16,3 +17,4 @@ pub mod trust;
 pub mod vdso;
 
 pub use destination::{Destination, check_close};
+pub use regular::{open_regular, open_regular_at};

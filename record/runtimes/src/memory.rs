@@ -81,6 +81,11 @@ impl ProcessMemory {
         ProcessMemory { threads: [pid.main_thread(), thread], was_denied: Cell::new(false) }
     }
 
+    /// For when only the thread is known.
+    pub fn of_thread(thread: Tid) -> ProcessMemory {
+        ProcessMemory { threads: [thread; 2], was_denied: Cell::new(false) }
+    }
+
     /// Whether a read has failed for lack of rights.
     pub fn was_denied(&self) -> bool {
         self.was_denied.get()

@@ -8,11 +8,11 @@ use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Parser};
 use perfpipe_common::text::{counted, printable, printable_path};
 use perfpipe_common::{BuildId, Recording};
-use perfpipe_system::{cache, exit};
+use perfpipe_system::{cache, exit, open_regular_at};
+use rustix::fs::CWD;
 
 use super::claims;
 use super::copier::{self, Job};
-use super::finder::open_regular;
 use super::store::{Build, Store};
 use crate::messages::size;
 
@@ -130,7 +130,9 @@ fn whole_path(path: &Path) -> Result<Vec<u8>> {
 
 fn open(path: &Path) -> Result<Job> {
     let (name, path) = (printable_path(path), whole_path(path)?);
-    let file = open_regular(&path).with_context(|| format!("there is no file {name} that can be read"))?;
+    let file = open_regular_at(CWD, &path[..], |_| true)
+        .ok()
+        .with_context(|| format!("there is no file {name} that can be read"))?;
     ensure!(BuildId::is_elf(&file), "{name} is no ELF file: name a program or a library");
     let id = BuildId::of_file(&file).with_context(|| format!("cannot read {name}"))?;
     Ok(Job { path, id, file })

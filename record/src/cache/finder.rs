@@ -1,8 +1,6 @@
 //! Gets hold of the file behind each new map, wherever its process sees it, and finds out which build it is.
 
-use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
@@ -18,8 +16,8 @@ use perfpipe_common::{
 };
 use perfpipe_runtimes::Runtimes;
 use perfpipe_system::inode::{Inode, is_on_overlay};
-use perfpipe_system::{cache, trust};
-use rustix::fs::{Mode, OFlags};
+use perfpipe_system::{cache, open_regular_at, trust};
+use rustix::fs::CWD;
 
 use super::copier::{Copier, Job};
 use super::wall_clock::{self, WallClock};
@@ -233,7 +231,7 @@ impl Finder {
         let (state, id) = (State::of(&file)?, BuildId::of_file(&file)?);
         State::of(&file).filter(|now| *now == state)?;
         // A row holds for every map of its path, so a container's file gets one only if the host has none.
-        if !id.is_of_content() && (is_in_place || open_regular(map.path).is_none()) {
+        if !id.is_of_content() && (is_in_place || open_regular_at(CWD, map.path, |_| true).is_err()) {
             _ = self.answers.send(Answer::Row(user_entry(map.path.to_vec(), id)));
         }
         self.keep(map.path, id, file);
@@ -249,7 +247,9 @@ impl Finder {
     /// Also says whether the map's path leads to the file from here. `is_it` is told if the way to a file is one
     /// that cannot lead to another.
     fn reach(&self, map: &Mmap<'_>, is_it: impl Fn(&File, bool) -> bool) -> Option<(File, bool)> {
-        let open = |place: &[u8], is_exact| open_regular(place).filter(|file| is_it(file, is_exact));
+        let open = |place: &[u8], is_exact| {
+            open_regular_at(CWD, place, |_| true).ok().filter(|file| is_it(file, is_exact))
+        };
         let path = cache::without_deleted(map.path);
         let family = std::iter::successors(Some(map.pid), |pid| self.parents.get(pid).copied());
         let mut roots = family
@@ -299,13 +299,4 @@ fn is_still_mapped(map: &Mmap<'_>, file: &File) -> bool {
 fn is_in_container(pid: Pid) -> bool {
     let root = |path: &str| fs::metadata(path).ok().map(|folder| (folder.dev(), folder.ino()));
     root(&format!("/proc/{pid}/root")).is_some_and(|theirs| Some(theirs) != root("/"))
-}
-
-/// The path is another user's to choose, and opening a FIFO can block and opening a device can set it off.
-/// So the file is pinned and examined first.
-pub fn open_regular(path: &[u8]) -> Option<File> {
-    let pinned = rustix::fs::open(OsStr::from_bytes(path), OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
-    let pinned = File::from(pinned.ok()?);
-    pinned.metadata().ok().filter(|file| file.is_file())?;
-    File::open(format!("/proc/self/fd/{}", pinned.as_raw_fd())).ok()
 }

@@ -3,6 +3,7 @@
 use std::fs;
 
 use perfpipe_common::{Tid, VirtAddr};
+use perfpipe_runtimes::{Memory, ProcessMemory};
 use perfpipe_system::family;
 
 /// The usual limit on a stack is 8 MiB.
@@ -51,13 +52,9 @@ pub fn read_all(tid: Tid, top: VirtAddr) -> Option<(Vec<u8>, bool)> {
 /// It ends before the first page that cannot be read.
 fn read_some(tid: Tid, start: VirtAddr, size: usize) -> Option<Vec<u8>> {
     let mut bytes = vec![0_u8; size];
-    let here = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: size };
-    let there =
-        libc::iovec { iov_base: std::ptr::without_provenance_mut(start.0.try_into().ok()?), iov_len: size };
-    // SAFETY: the kernel writes at most `size` bytes here, and checks the other process's addresses itself.
-    let count = unsafe { libc::process_vm_readv(tid.0, &here, 1, &there, 1, 0) };
-    bytes.truncate(count.try_into().ok()?);
-    Some(bytes)
+    let count = ProcessMemory::of_thread(tid).read(&[(start, size)], &mut bytes);
+    bytes.truncate(count);
+    (count > 0 || size == 0).then_some(bytes)
 }
 
 #[cfg(test)]

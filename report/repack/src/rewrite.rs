@@ -6,7 +6,9 @@ use anyhow::{Context, Result, ensure};
 use perfpipe_common::abi::{AttrFlags, Misc, RecordType, SampleFormat};
 use perfpipe_common::records::{BuildIdEntry, Sample, SampleTail, StreamMark, finished_round, spare_chain};
 use perfpipe_common::unwinding::MOST_FRAMES;
-use perfpipe_common::{BuildId, Encoder, Event, Fault, FeatureId, Metadata, Pid, Record, Words, Writer};
+use perfpipe_common::{
+    BuildId, CANNOT_WRITE, Encoder, Event, Fault, FeatureId, Metadata, Pid, Record, Words, Writer,
+};
 use perfpipe_engine::model::{Binary, BinaryId, BinaryKind};
 use perfpipe_engine::{Diagnostic, Engine, Hit, Naming, Needs, Run, Scene, StackEnd, Visit, Walker};
 use perfpipe_symbols::Identity;
@@ -36,7 +38,6 @@ struct Worker {
 /// Records come out in time order, so the output's rounds are true whatever form the input had.
 /// Gives the warnings.
 pub fn write(engine: Engine, changes: Changes, destination: &Destination) -> Result<Vec<Diagnostic>> {
-    const CANNOT_WRITE: &str = "cannot write the output";
     let (recording, max_stack) = (&engine.recording, engine.options.max_stack);
     let has_copies =
         changes.unwinds && recording.metadata.events.iter().any(|(_, event)| Walker::unwinds(&event.attr));

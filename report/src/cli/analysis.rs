@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
+use perfpipe_common::CANNOT_WRITE;
 use perfpipe_engine::{Engine, Input};
 use perfpipe_tools::{Analysis, analyse};
 
@@ -71,5 +72,5 @@ pub fn publish(
 ) -> Result<()> {
     let destination = run.destination(input)?;
     run.warn(&analyse(engine, analysis, &mut &destination, is_json)?);
-    destination.publish().map(drop).context("cannot write the output")
+    destination.publish().map(drop).context(CANNOT_WRITE)
 }

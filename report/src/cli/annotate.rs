@@ -7,12 +7,13 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use clap::{Args, ColorChoice, ValueEnum};
 use perfpipe_browser as browser;
+use perfpipe_common::CANNOT_WRITE;
 use perfpipe_engine::Filter;
 use perfpipe_profile::{Dimensions, Profile, Source};
 use perfpipe_views::annotate::document::{Document, Events};
 use perfpipe_views::annotate::text::{Column, PercentType, Style};
 use perfpipe_views::annotate::{self, Annotator, Syntax};
-use perfpipe_views::table_flags::TableArgs;
+use perfpipe_views::table_flags::{TableArgs, parse_percent};
 
 use super::browse::{BrowseArgs, load_for_browser};
 use super::load::{Job, LoadArgs};
@@ -91,7 +92,7 @@ pub struct AnnotateArgs {
     #[arg(long, value_name = "TYPE", value_enum, default_value_t, ignore_case = true)]
     percent_type: PercentType,
     /// Leave out functions with a smaller share of their event
-    #[arg(long, value_name = "PERCENT", default_value = "0", value_parser = percent)]
+    #[arg(long, value_name = "PERCENT", default_value = "0", value_parser = parse_percent)]
     percent_limit: f64,
     #[command(flatten)]
     sources: SourceArgs,
@@ -159,7 +160,7 @@ impl AnnotateArgs {
         if too_light > 0 && events.is_empty() {
             self.run.warn(&["no function reaches --percent-limit"]);
         }
-        destination.publish().map(drop).context("cannot write the output")
+        destination.publish().map(drop).context(CANNOT_WRITE)
     }
 
     /// Also counts the functions that `--percent-limit` left out.
@@ -209,9 +210,4 @@ impl AnnotateArgs {
                 || self.stdio_color == ColorChoice::Auto && is_terminal && !wants_plain,
         }
     }
-}
-
-fn percent(text: &str) -> Result<f64, &'static str> {
-    let number = text.trim_end_matches('%').parse().ok();
-    number.filter(|number| (0.0..=100.0).contains(number)).ok_or("write a number from 0 to 100")
 }

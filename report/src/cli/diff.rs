@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueEnum};
+use perfpipe_common::CANNOT_WRITE;
 use perfpipe_common::abi::SampleFormat;
 use perfpipe_engine::Input;
 use perfpipe_profile::diff::{self, Change, Key, Measure, Method, Pairing};
@@ -194,7 +195,7 @@ impl DiffArgs {
         {
             return Err(verdict.into());
         }
-        written.context("cannot write the output")
+        written.context(CANNOT_WRITE)
     }
 
     fn format(&self) -> Result<Format> {

@@ -6,8 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use perfpipe_common::EventIndex;
 use perfpipe_common::text::printable;
+use perfpipe_common::{CANNOT_WRITE, EventIndex};
 use perfpipe_engine::Diagnostic;
 use perfpipe_engine::workers::Workers;
 use perfpipe_profile::Dimensions;
@@ -78,7 +78,7 @@ impl FlameArgs {
             (0..).zip(&profile.events).filter(|(_, event)| !event.is_hidden && event.total.samples > 0);
         let events: Vec<EventIndex> = sampled.map(|(index, _)| EventIndex(index)).collect();
         self.write(FlameForm::Page, Graph::new(&profile, &events, workers), (name, load), workers, out)
-            .context("cannot write the output")?;
+            .context(CANNOT_WRITE)?;
         Ok(profile.into_warnings())
     }
 
@@ -88,7 +88,7 @@ impl FlameArgs {
         let mut profile = job.for_people().profile(Self::dimensions())?;
         let event = event.unwrap_or_else(|| busiest_event(&mut profile));
         self.write(FlameForm::Picture, Graph::new(&profile, &[event], workers), (name, load), workers, out)
-            .context("cannot write the output")?;
+            .context(CANNOT_WRITE)?;
         Ok(profile.into_warnings())
     }
 

@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
+use perfpipe_common::CANNOT_WRITE;
 use perfpipe_engine::{Diagnostic, Engine, TimeSpan};
 use perfpipe_profile::{Dimensions, Source};
 use perfpipe_views::export::{firefox, parquet, pprof};
@@ -17,8 +18,6 @@ use super::flame::FlameArgs;
 use super::labels::Label;
 use super::load::{Job, busiest_event};
 use super::portable;
-
-pub const CANNOT_WRITE: &str = "cannot write the output";
 
 /// The first is the default.
 const FORMATS: &[Format] = &[

@@ -2,12 +2,12 @@
 
 use anyhow::{Context, Result};
 use clap::Args;
+use perfpipe_common::CANNOT_WRITE;
 use perfpipe_engine::{Diagnostic, Engine};
 use perfpipe_itrace::{Content, HardwareTrace};
 use perfpipe_repack::rewrite::{self, Changes};
 use perfpipe_system::Destination;
 
-use super::formats::CANNOT_WRITE;
 use super::shared::{InputArgs, RunArgs, SymbolArgs};
 
 #[derive(Args, Debug)]

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::{Context, Result};
 use clap::Args;
+use perfpipe_common::CANNOT_WRITE;
 use perfpipe_engine::{Diagnostic, Engine, Options};
 use perfpipe_views::inspect;
 
@@ -71,5 +72,5 @@ pub fn print_lines(lines: &[String]) -> Result<()> {
 }
 
 pub fn print(text: &str, out: &mut dyn Write) -> Result<()> {
-    out.write_all(text.as_bytes()).context("cannot write the output")
+    out.write_all(text.as_bytes()).context(CANNOT_WRITE)
 }

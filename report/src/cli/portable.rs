@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use anyhow::{Context, Result, bail, ensure};
+use perfpipe_common::CANNOT_WRITE;
 use perfpipe_common::profile::{self as stored, Ledger, Sum};
 use perfpipe_engine::{Diagnostic, Filter, Input};
 use perfpipe_profile::{Dimensions, Source, portable};
@@ -21,7 +22,7 @@ pub fn write(job: Job<'_>, labels: &[Label], lines: bool, out: &mut dyn Write) -
     relabel(&mut profile, labels);
     let mut sum = Sum::default();
     sum.add(profile);
-    sum.finish().write(out).context("cannot write the output")?;
+    sum.finish().write(out).context(CANNOT_WRITE)?;
     Ok(warnings)
 }
 

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use clap::{ArgAction, Args};
+use perfpipe_common::CANNOT_WRITE;
 use perfpipe_common::profile::Shard;
 use perfpipe_profile::Source;
 use perfpipe_views::folded::FoldedWeight;
@@ -84,7 +85,7 @@ impl ReportArgs {
             (format.write)(self.job(source, format)?, &flags, out)?
         };
         self.run.warn(&warnings);
-        destination.publish().map(drop).context("cannot write the output")
+        destination.publish().map(drop).context(CANNOT_WRITE)
     }
 
     fn job(&self, source: Source, format: Format) -> Result<Job<'_>> {

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use clap::Args;
+use perfpipe_common::CANNOT_WRITE;
 
 use perfpipe_engine::Engine;
 use perfpipe_views::inspect;
@@ -44,6 +45,6 @@ impl ScriptArgs {
             engine.filter = self.filters.filter(engine.metadata())?;
             self.run.warn(&script::write(engine, &self.script, format, out)?);
         }
-        destination.publish().map(drop).context("cannot write the output")
+        destination.publish().map(drop).context(CANNOT_WRITE)
     }
 }

@@ -5,6 +5,7 @@ use std::io::{self, BufWriter, Write};
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
+use perfpipe_common::CANNOT_WRITE;
 use perfpipe_engine::workers::Workers;
 use perfpipe_engine::{Engine, Filter, Input, Recorder, Terminal};
 use perfpipe_views::stacks::Threads;
@@ -56,7 +57,7 @@ impl StacksArgs {
         } else {
             threads.write_text(&mut out)
         };
-        written.and_then(|()| out.flush()).context("cannot write the output")?;
+        written.and_then(|()| out.flush()).context(CANNOT_WRITE)?;
         threads.warnings.iter().for_each(|warning| crate::say(format_args!("warning: {warning}")));
         Ok(())
     }

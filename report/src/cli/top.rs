@@ -14,6 +14,7 @@ use clap::Args;
 use crossbeam::channel::{self, select_biased};
 use perfpipe_browser as browser;
 use perfpipe_browser::{Ending, Feed, Setup};
+use perfpipe_common::CANNOT_WRITE;
 use perfpipe_common::text::printable;
 use perfpipe_engine::workers::Workers;
 use perfpipe_engine::{Engine, Filter, Input, JoinedEvents, Names, Recorder, Terminal};
@@ -234,7 +235,7 @@ fn print_tables(feed: &mut Feed, table: &Table, workers: Workers) -> Result<Endi
         let mut out = io::stdout();
         text::write(&profile, &table.grouping, &table.style, workers, &mut out)
             .and_then(|()| out.flush())
-            .context("cannot write the output")?;
+            .context(CANNOT_WRITE)?;
         // A warning whose figures have changed is still the same one.
         for warning in &profile.warnings {
             let gist: String = warning.to_string().chars().filter(char::is_ascii_alphabetic).collect();

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use clap::Args;
+use perfpipe_common::CANNOT_WRITE;
 use perfpipe_engine::Engine;
 use perfpipe_repack::rewrite::{self, Changes};
 use perfpipe_repack::unwind;
@@ -31,7 +32,7 @@ impl UnwindArgs {
         let destination =
             self.run.destination_with_mode(&self.input, Destination::PRIVATE)?.unless_terminal()?;
         let warnings = rewrite::write(engine, Changes { unwinds: true, ..Changes::default() }, &destination)?;
-        destination.publish().context("cannot write the output")?;
+        destination.publish().context(CANNOT_WRITE)?;
         self.run.warn(&warnings);
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Shared, immutable bytes: a mapped file, or memory of our own.
 
-use std::fs::{self, File, Metadata};
+use std::fs::{self, Metadata};
 use std::io::{self, Read};
 use std::ops::{Deref, Range};
 use std::os::unix::fs::MetadataExt;
@@ -10,7 +10,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::SystemTime;
 
 use memmap2::Mmap;
-use rustix::fs::{Mode, OFlags};
+use perfpipe_system::open_regular;
 
 /// A file this small is as quick to read as to map.
 const SMALL: u64 = 32 << 10;
@@ -99,17 +99,6 @@ impl Bytes {
         let end = start.checked_add(length.try_into().ok()?).filter(|&end| end <= self.range.end)?;
         Some(Bytes { owner: self.owner.clone(), range: start..end })
     }
-}
-
-/// Paths come from recordings, so one may name a FIFO or a device. Those are not even opened, because
-/// opening can block or have effects.
-pub fn open_regular(path: &Path) -> io::Result<File> {
-    let check = |regular| if regular { Ok(()) } else { Err(io::Error::other("not a regular file")) };
-    check(path.metadata()?.is_file())?;
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
-    check(file.metadata()?.is_file())?;
-    Ok(file)
 }
 
 impl Default for Bytes {

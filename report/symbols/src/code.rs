@@ -8,9 +8,9 @@ use std::path::Path;
 use object::Endianness;
 use object::elf::{self, FileHeader64};
 use object::read::elf::{FileHeader, ProgramHeader};
+use perfpipe_system::open_regular;
 
 use crate::LinkAddr;
-use crate::bytes::open_regular;
 
 /// Room for the headers of a thousand stretches of memory.
 const CORE_HEADERS: u64 = 64 << 10;

@@ -22,7 +22,7 @@ mod search;
 mod table;
 
 pub use address::{ImageOffset, LinkAddr};
-pub use bytes::{Bytes, open_regular};
+pub use bytes::Bytes;
 pub use code::{MachineCode, Processor};
 pub use debuginfod::Debuginfod;
 pub use dwarf::SourceFrame;

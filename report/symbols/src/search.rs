@@ -9,9 +9,9 @@ use std::time::{Duration, SystemTime};
 
 use perfpipe_common::{BuildId, Pid, VirtAddr};
 use perfpipe_system::inode::Inode;
-use perfpipe_system::{cache, host, vdso};
+use perfpipe_system::{cache, host, open_regular, vdso};
 
-use crate::bytes::{Bytes, open_regular};
+use crate::bytes::Bytes;
 use crate::debug_files::DebugPlaces;
 use crate::elf::ElfFile;
 use crate::{Debuginfod, Identity, Image, ImageOffset, KernelSymbols, Missing, Problem, kallsyms};

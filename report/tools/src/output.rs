@@ -3,11 +3,11 @@
 use std::io::Write;
 
 use anyhow::{Context, Result};
+use perfpipe_common::CANNOT_WRITE;
 use perfpipe_engine::padding::Append;
 use perfpipe_engine::workers::{Workers, write_in_order};
 use serde::Serialize;
 
-const CANNOT_WRITE: &str = "cannot write the output";
 const LINES_PER_JOB: usize = 1024;
 
 pub struct Output<'a> {

@@ -13,12 +13,16 @@ use perfpipe_common::{
     Body, ByteOrder, FileOffset, Metadata, Record, Recording, Records, Section, Timestamp,
 };
 use perfpipe_symbols::JitSearch;
+use prefetch_index::prefetch_index;
 use scan::ChunkIndex;
 pub use tally::{Tally, TimeSpan};
 
 use crate::model::{Clock, Model, Moment};
 use crate::timings::Step;
 use crate::workers::Workers;
+
+/// The records to replay lie far apart, and are fetched so many ahead.
+const LOOKAHEAD: usize = 8;
 
 /// Whole records that one worker deals with.
 #[derive(Clone, Copy, Debug)]
@@ -55,6 +59,13 @@ impl<'a> Chunk<'a> {
         } else {
             foreign(self.records(), &mut walk)
         }
+    }
+
+    /// Makes the reading of a small record, a little later, quick.
+    #[inline(always)]
+    pub fn prefetch(&self, offset: FileOffset) {
+        let start = offset.0.saturating_sub(self.offset.0) as usize;
+        (0..3).for_each(|line| prefetch_index(self.bytes, start + 64 * line));
     }
 
     #[inline]
@@ -181,6 +192,7 @@ impl Index {
                 break;
             }
             done += 1;
+            changes.get(done + LOOKAHEAD).inspect(|&&(_, chunk, offset)| chunks[chunk].prefetch(offset));
             self.model.replay_jits(moment.time);
             let Some(record) = chunks[chunk].record_at(offset) else { continue };
             if let Err(error) = self.model.replay(&record, moment, &self.metadata.events) {

@@ -62,10 +62,10 @@ pub fn fold<V: Visitor>(scene: &Scene<'_>, members: &mut Members<V::State>, visi
     let put_off = Vec::from_iter(hands.iter_mut().map(|hand| std::mem::take(&mut hand.2)));
     let jobs = Vec::from_iter(put_off.iter().flat_map(|samples| samples.chunks(SAMPLES_PER_JOB)));
     share_out(&mut hands, jobs, |(hand, state, _), samples| {
+        samples.iter().for_each(|&(offset, position)| batch.chunks[position].prefetch(offset));
         for &(offset, position) in samples {
             let chunk = &batch.chunks[position];
             let Some(record) = chunk.record_at(offset) else { continue };
-            record.read_ahead();
             visitor.visit(state, hand.visit(&record, chunk, position));
         }
         _ = visitor.settle(state, &mut hand.resolver, None).map_err(|error| failure.set(error));

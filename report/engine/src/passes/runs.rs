@@ -6,7 +6,6 @@ use std::io::{self, Write};
 use anyhow::Result;
 use perfpipe_common::records::SampleId;
 use perfpipe_common::{Metadata, Timestamp};
-use prefetch_index::prefetch_index;
 
 use super::crew::Members;
 use super::in_order::{Found, InOrder};
@@ -92,11 +91,7 @@ impl<'a, S: Send> Run<'a, S> {
 fn visit_each<'a>(hand: &mut Hand<'a>, entries: &[Entry], mut visit: impl FnMut(usize, Visit<'_, 'a>)) {
     let chunks = &hand.resolver.scene.batch.chunks;
     // Another core may have read them last.
-    for entry in entries {
-        let chunk = &chunks[entry.chunk];
-        let start = entry.moment.offset().0.saturating_sub(chunk.offset.0) as usize;
-        (0..3).for_each(|line| prefetch_index(chunk.bytes, start + 64 * line));
-    }
+    entries.iter().for_each(|entry| chunks[entry.chunk].prefetch(entry.moment.offset()));
     for (position, entry) in entries.iter().enumerate() {
         let chunk = &chunks[entry.chunk];
         if let Some(record) = chunk.record_at(entry.moment.offset()) {

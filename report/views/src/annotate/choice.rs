@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use foldhash::HashMap;
 use perfpipe_common::EventIndex;
 use perfpipe_common::text::printable;
-use perfpipe_demangle::brief;
+use perfpipe_demangle::{brief, without_generics};
 use perfpipe_profile::{Addresses, Profile, Weight, sum};
 use perfpipe_symbols::{ImageOffset, demangle};
 
@@ -120,28 +120,12 @@ fn fit_of_name(name: &str, wanted: &str) -> Option<Fit> {
     if name == wanted || original == wanted {
         return Some(Fit::Whole);
     }
-    let plain = without_generics(original);
     // A JIT may add where the function is defined.
-    let first_word = plain.split(' ').next().unwrap_or_default();
-    [original, &plain, first_word, &brief(original)].into_iter().any(ends_so).then_some(Fit::Ending)
-}
-
-/// `<app::Table<K> as Index>::get::<u8>` is `app::Table::get`.
-fn without_generics(name: &str) -> String {
-    let (mut plain, mut depth) = (String::new(), 0_usize);
-    for character in name.strip_prefix('<').unwrap_or(name).chars() {
-        match character {
-            '<' => depth += 1,
-            '>' => depth = depth.saturating_sub(1),
-            _ if depth == 0 => plain.push(character),
-            _ => {}
-        }
-    }
-    let plain = plain.replace("::::", "::");
-    match plain.trim_end_matches("::").split_once(" as ") {
-        Some((own_type, rest)) => format!("{own_type}{}", rest.rfind("::").map_or("", |at| &rest[at..])),
-        None => plain.trim_end_matches("::").to_owned(),
-    }
+    let first_word = original.split(' ').next().unwrap_or_default();
+    [original, first_word, &without_generics(original), &brief(original)]
+        .into_iter()
+        .any(ends_so)
+        .then_some(Fit::Ending)
 }
 
 fn why_none(profile: &Profile, addresses: &Addresses, wanted: &str) -> String {

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use anyhow::{Context, Result, bail};
 use foldhash::HashMap;
-use perfpipe_common::EventIndex;
+use perfpipe_common::{CANNOT_WRITE, EventIndex};
 use perfpipe_engine::workers::Workers;
 use perfpipe_engine::{EventSummary, Interner, ModuleId};
 use perfpipe_profile::Profile;
@@ -59,7 +59,7 @@ struct Failure {
 impl Document<'_> {
     /// Writes a listing for each function, and gives the warnings. It fails if nothing could be listed.
     pub fn write(&self, events: &Events, out: &mut impl Write) -> Result<Vec<String>> {
-        let outcome = self.write_listings(events, out).context("cannot write the output")?;
+        let outcome = self.write_listings(events, out).context(CANNOT_WRITE)?;
         let failures = if self.skips_missing { Vec::new() } else { outcome.failure_lines() };
         if let (0, [first, ..]) = (outcome.listed, &failures[..]) {
             bail!("{first}");

@@ -10,7 +10,7 @@ use std::time::SystemTime;
 use foldhash::HashMap;
 use perfpipe_common::text::{printable, printable_path};
 use perfpipe_engine::workers::lock;
-use perfpipe_symbols::open_regular;
+use perfpipe_system::open_regular;
 use unicode_width::UnicodeWidthStr;
 
 const LARGEST_FILE_MB: u64 = 256;

@@ -8,14 +8,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use anyhow::{Context, Result};
 use perfpipe_common::abi::RecordType;
 use perfpipe_common::text::printable;
-use perfpipe_common::{Body, EventIndex, FileOffset, Recording, Records};
+use perfpipe_common::{Body, CANNOT_WRITE, EventIndex, FileOffset, Recording, Records};
 use perfpipe_engine::{Diagnostic, Engine, Naming, Needs, Outcome, Visit, Visitor};
 
 /// Writes the counts, and gives the warnings.
 pub fn stats(engine: Engine, out: &mut dyn Write) -> Result<Vec<Diagnostic>> {
     let counter = Counter::new(&engine.recording);
     let outcome = engine.fold(Needs::naming(Naming::Nothing), &counter)?;
-    counter.write(&outcome, |counts| counts, out).context("cannot write the output")?;
+    counter.write(&outcome, |counts| counts, out).context(CANNOT_WRITE)?;
     Ok(outcome.index.diagnostics())
 }
 

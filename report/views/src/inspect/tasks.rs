@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use anyhow::{Context, Result};
+use perfpipe_common::CANNOT_WRITE;
 use perfpipe_engine::{Diagnostic, Engine};
 
 /// Writes a line for each, by process, and gives the warnings.
@@ -21,6 +22,6 @@ pub fn tasks(engine: Engine, out: &mut dyn Write) -> Result<Vec<Diagnostic>> {
             model.parent(thread).map_or(-1, |parent| parent.0)
         )
     }));
-    out.write_all(text.as_bytes()).context("cannot write the output")?;
+    out.write_all(text.as_bytes()).context(CANNOT_WRITE)?;
     Ok(outcome.diagnostics())
 }

@@ -15,7 +15,7 @@ use fields::{FieldOption, Layouts};
 pub(crate) use jsonl::mode_name;
 use perfpipe_common::abi::RecordType as T;
 use perfpipe_common::records::{AuxError, SampleId};
-use perfpipe_common::{Timestamp, VirtAddr};
+use perfpipe_common::{CANNOT_WRITE, Timestamp, VirtAddr};
 use perfpipe_engine::tracepoints::Printers;
 use perfpipe_engine::{CodeAddress, Diagnostic, Engine, Hit, Index, Needs, Resolver, Run, Scene, Visit};
 pub(crate) use text::weights;
@@ -171,7 +171,7 @@ pub fn write(
             _ => Timestamp(0),
         };
         run.write(out, |worker, position, visit, text| worker.write(visit, base(position), &shared, text))
-            .context("cannot write the output")?;
+            .context(CANNOT_WRITE)?;
         previous = before(count).or(previous);
         Ok(())
     })?;

@@ -10,7 +10,7 @@ use std::io::Write;
 
 use anyhow::{Context, Result};
 use collect::{Collect, Collector, Incident, Kind};
-use perfpipe_common::{EventIndex, FeatureId, Metadata, Timestamp};
+use perfpipe_common::{CANNOT_WRITE, EventIndex, FeatureId, Metadata, Timestamp};
 use perfpipe_engine::model::Model;
 use perfpipe_engine::workers::Workers;
 use perfpipe_engine::{Catalog, Diagnostic, Engine, Unit};
@@ -74,7 +74,7 @@ pub fn write(engine: Engine, is_gzipped: bool, out: &mut dyn Write) -> Result<Ve
     } else {
         parts.iter().try_for_each(|part| out.write_all(part))
     }
-    .context("cannot write the output")?;
+    .context(CANNOT_WRITE)?;
     Ok(warnings)
 }
 

@@ -13,7 +13,7 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::KeyValue;
 use parquet::file::writer::SerializedFileWriter;
 use perfpipe_common::abi::CpuMode;
-use perfpipe_common::{Cpu, EventIndex, FeatureId, Pid, Tid, Timestamp, VirtAddr};
+use perfpipe_common::{CANNOT_WRITE, Cpu, EventIndex, FeatureId, Pid, Tid, Timestamp, VirtAddr};
 use perfpipe_engine::model::ThreadName;
 use perfpipe_engine::workers::Workers;
 use perfpipe_engine::{Catalog, Diagnostic, Engine, FrameId, Hit, Index, Resolved, Run};
@@ -178,5 +178,5 @@ fn unwritten(error: ParquetError) -> anyhow::Error {
         }
         other => other.into(),
     }
-    .context("cannot write the output")
+    .context(CANNOT_WRITE)
 }

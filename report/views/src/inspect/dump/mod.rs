@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use perfpipe_common::abi::{RecordType, SampleFormat};
 use perfpipe_common::records::{DeferredCallchain, Lost, SampleId};
 use perfpipe_common::text::printable_path;
-use perfpipe_common::{EventTable, Form, Record};
+use perfpipe_common::{CANNOT_WRITE, EventTable, Form, Record};
 use perfpipe_engine::workers::lock;
 use perfpipe_engine::{ChunkNumber, Diagnostic, Engine, Naming, Needs, Resolver, Visit, Visitor};
 
@@ -20,7 +20,6 @@ use super::stats::{Counter, Counts, prologue};
 use super::{Hex, describe};
 
 const BYTES_PER_ROW: usize = 16;
-const CANNOT_WRITE: &str = "cannot write the output";
 
 struct Dump<'a> {
     form: Form,
