@@ -95,7 +95,7 @@ fn split<'a>(text: &'a str, separator: &str) -> Vec<&'a str> {
     parts
 }
 
-/// A character, or the name of an operator. A bracket counts as inside its pair, and an opening one as deeper still.
+/// A word, another character, or the name of an operator. A bracket counts as inside its pair, and an opening one as deeper still.
 struct Token<'a> {
     text: &'a str,
     at: usize,
@@ -106,13 +106,17 @@ fn tokens(text: &str) -> impl Iterator<Item = Token<'_>> {
     let (mut at, mut depth) = (0, 0_u32);
     std::iter::from_fn(move || {
         let (start, rest) = (at, &text[at..]);
-        let starts_word = !text[..at].ends_with(|last: char| last.is_alphanumeric() || last == '_');
-        let symbol = rest.strip_prefix("operator").filter(|_| starts_word);
+        let is_in_word = |letter: char| letter.is_alphanumeric() || letter == '_';
+        let symbol = rest.strip_prefix("operator").filter(|_| !text[..at].ends_with(is_in_word));
         let symbol = symbol.and_then(|symbol| OPERATORS.iter().find(|known| symbol.starts_with(**known)));
         at += match symbol {
             Some(symbol) => "operator".len() + symbol.len(),
             None if rest.starts_with("->") => 2,
-            None => rest.chars().next()?.len_utf8(),
+            None => {
+                let word =
+                    rest.bytes().take_while(|byte| byte.is_ascii_alphanumeric() || *byte == b'_').count();
+                if word > 0 { word } else { rest.chars().next()?.len_utf8() }
+            }
         };
         let (text, before) = (&text[start..at], depth);
         match text {

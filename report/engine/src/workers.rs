@@ -53,6 +53,9 @@ impl<S> IntoIterator for States<S> {
 }
 
 impl Workers {
+    /// Only the calling thread.
+    pub const ONE: Workers = Workers(NonZeroUsize::MIN);
+
     /// `None` stands for every core that this process may use.
     pub fn new(count: Option<NonZeroUsize>) -> Workers {
         Workers(count.or(thread::available_parallelism().ok()).unwrap_or(NonZeroUsize::MIN))
@@ -95,14 +98,49 @@ impl Workers {
         }
     }
 
-    /// A stable sort. Each worker sorts a part, and the last sort only has to merge them.
-    pub fn sort_by<T: Send>(self, items: &mut [T], compare: impl Fn(&T, &T) -> Ordering + Sync) {
+    /// As [`map`](Self::map), for many jobs that each take a microsecond or so.
+    pub fn map_each<'a, T: Sync, R: Send>(self, items: &'a [T], work: impl Fn(&'a T) -> R + Sync) -> Vec<R> {
+        const PER_JOB: usize = 512;
+        let mut results = Vec::with_capacity(items.len());
+        let parts = self.map(items.chunks(PER_JOB), |part| Vec::from_iter(part.iter().map(&work)));
+        parts.into_iter().for_each(|part| results.extend(part));
+        results
+    }
+
+    /// A stable sort. Each worker sorts a part, and then merges what all parts have between two bounds.
+    pub fn sort_by<T: Copy + Send + Sync>(
+        self,
+        items: &mut [T],
+        compare: impl Fn(&T, &T) -> Ordering + Sync,
+    ) {
         const SMALLEST_PART: usize = 4096;
-        if items.len() > SMALLEST_PART {
-            let parts = items.chunks_mut(items.len().div_ceil(self.count()).max(SMALLEST_PART));
-            self.map(parts, |part| part.sort_by(&compare));
+        let length = items.len().div_ceil(self.count()).max(SMALLEST_PART);
+        if items.len() <= length {
+            return items.sort_by(compare);
         }
-        items.sort_by(compare);
+        let parts = self.map(items.chunks(length), |part| {
+            let mut part = part.to_vec();
+            part.sort_by(&compare);
+            part
+        });
+        // More ranges than workers, because the bounds come from few samples.
+        let ranges = 4 * parts.len();
+        let mut samples =
+            Vec::from_iter(parts.iter().flat_map(|part| part.iter().step_by(length.div_ceil(ranges))));
+        samples.sort_by(|a, b| compare(a, b));
+        let bounds = samples.into_iter().step_by(parts.len()).skip(1).map(Some).chain([None]);
+        let (mut rests, mut room) = (Vec::from_iter(parts.iter().map(Vec::as_slice)), items);
+        let jobs = Vec::from_iter(bounds.map(|bound| {
+            let is_before = |item: &T| bound.is_none_or(|bound| compare(item, bound).is_lt());
+            let runs = Vec::from_iter(
+                rests.iter_mut().filter_map(|rest| rest.split_off(..rest.partition_point(is_before))),
+            );
+            (room.split_off_mut(..runs.iter().map(|run| run.len()).sum()).unwrap_or_default(), runs)
+        }));
+        self.map(jobs, |(range, runs)| {
+            range.iter_mut().zip(runs.into_iter().flatten()).for_each(|(place, item)| *place = *item);
+            range.sort_by(&compare);
+        });
     }
 }
 
@@ -255,4 +293,18 @@ pub fn write_in_order<S: Send, J>(
 /// A worker that panics takes the process with it, so poisoning needs no handling.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[test]
+fn any_number_of_workers_sort_as_one_stable_sort_does() {
+    for (count, length, kinds) in
+        [(1, 9000, 50), (2, 4097, 3), (3, 20_000, 1), (7, 50_001, 100_000), (64, 30_000, 9)]
+    {
+        let mut items =
+            Vec::from_iter((0..length).map(|at: u64| (at.wrapping_mul(0x9e37_79b9) / 64 % kinds, at)));
+        let mut expected = items.clone();
+        expected.sort_unstable();
+        Workers::new(NonZeroUsize::new(count)).sort_by(&mut items, |a, b| a.0.cmp(&b.0));
+        assert!(items == expected, "{count} workers");
+    }
 }

@@ -124,14 +124,18 @@ impl Profile {
     }
 
     /// From now on, views show long names and command lines in their short forms.
-    pub fn shorten_names(&mut self) {
+    pub fn shorten_names(&mut self, workers: Workers) {
         self.has_short_names = true;
         let named = Vec::from_iter(self.catalog.frames.iter_mut().filter(|frame| frame.function.is_some()));
         let spellings =
             named.iter().map(|frame| (frame.function.as_deref().unwrap_or_default(), frame.symbol()));
-        let labels = short_names::of_functions(&Vec::from_iter(spellings));
+        let labels = short_names::of_functions(&Vec::from_iter(spellings), workers);
         named.into_iter().zip(labels).for_each(|(frame, label)| frame.set_label(label));
+        self.shorten_command_lines();
+    }
 
+    /// The same for the command lines alone.
+    pub fn shorten_command_lines(&mut self) {
         let lines = Vec::from_iter(self.contexts.iter().map(|context| context.command_line.clone()));
         let short = command_lines::shortened(lines.iter().flatten().map(|line| &**line));
         for (context, line) in self.contexts.iter_mut().zip(&lines) {

@@ -89,7 +89,7 @@ impl Fading {
             fresh.buckets = blend.stacks.finish([blend.batch], workers);
         }
         if !self.full_names {
-            fresh.shorten_names();
+            fresh.shorten_names(workers);
         }
         self.profile = Arc::new(fresh);
         self.profile.clone()

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
 use perfpipe_demangle::{brief, parameters};
+use perfpipe_engine::workers::Workers;
 
 /// A name of this many bytes is easy to read as it is.
 const SHORT_ENOUGH: usize = 48;
@@ -14,13 +15,16 @@ const MOST_HINTS: usize = 3;
 pub type Spelling<'a> = (&'a str, Option<&'a [u8]>);
 
 /// For each function, the name to show if that is not its own. The order of `functions` has no say in it.
-pub fn of_functions(functions: &[Spelling<'_>]) -> Vec<Option<String>> {
-    let names = of_names(functions.iter().map(|function| function.0).filter(|name| !name.is_empty()));
+pub fn of_functions(functions: &[Spelling<'_>], workers: Workers) -> Vec<Option<String>> {
+    let names =
+        of_names(functions.iter().map(|function| function.0).filter(|name| !name.is_empty()), workers);
     let mut symbols: HashMap<&str, BTreeMap<&[u8], String>> = HashMap::default();
     for &(name, symbol) in functions {
         symbol.inspect(|symbol| _ = symbols.entry(name).or_default().insert(symbol, String::new()));
     }
-    symbols.retain(|_, overloads| overloads.len() > 1 && list_parameters(overloads));
+    symbols.retain(|_, overloads| overloads.len() > 1);
+    let overloads = Vec::from_iter(symbols.values_mut());
+    workers.at_most(overloads.len() / 64).map(overloads, list_parameters);
     let label = |&(name, symbol): &Spelling<'_>| {
         let short = (name.len() > SHORT_ENOUGH).then(|| names.get(name)).flatten().map(String::as_str);
         match symbol.and_then(|symbol| symbols.get(name)?.get(symbol)) {
@@ -28,7 +32,7 @@ pub fn of_functions(functions: &[Spelling<'_>]) -> Vec<Option<String>> {
             None => short.map(str::to_owned),
         }
     };
-    functions.iter().map(label).collect()
+    workers.map_each(functions, label)
 }
 
 /// The name, with the parameters if its symbol has them.
@@ -36,19 +40,22 @@ pub fn full_name((name, symbol): Spelling<'_>) -> String {
     format!("{name}{}", symbol.and_then(parameters).unwrap_or_default())
 }
 
-/// Gives `false` if they are all alike, as those of a function's clones are.
-fn list_parameters(overloads: &mut BTreeMap<&[u8], String>) -> bool {
+/// Leaves none if they are all alike, as those of a function's clones are.
+fn list_parameters(overloads: &mut BTreeMap<&[u8], String>) {
     let lists = Vec::from_iter(overloads.keys().map(|symbol| parameters(symbol).unwrap_or_default()));
     let plain = |list: &str| if list.len() > SHORT_ENOUGH { "(…)".to_owned() } else { list.to_owned() };
     let short = told_apart(lists.iter().map(|list| (plain(list), list.as_str())));
     overloads.values_mut().zip(&lists).for_each(|(own, list)| own.clone_from(&short[list.as_str()]));
-    short.len() > 1
+    overloads.retain(|_, _| short.len() > 1);
 }
 
 /// The short form of each name that is too long.
-pub fn of_names<'a>(names: impl Iterator<Item = &'a str> + Clone) -> HashMap<&'a str, String> {
+pub fn of_names<'a>(
+    names: impl Iterator<Item = &'a str> + Clone,
+    workers: Workers,
+) -> HashMap<&'a str, String> {
     let long: HashSet<&str> = names.clone().filter(|name| name.len() > SHORT_ENOUGH).collect();
-    let briefs = Vec::from_iter(long.into_iter().map(|name| (brief(name), name)));
+    let briefs = workers.map_each(&Vec::from_iter(long), |&name| (brief(name), name));
     // A name that is short already takes part if another's brief form looks like it.
     let taken: HashSet<&str> = briefs.iter().map(|(brief, _)| brief.as_str()).collect();
     let others = names.filter(|name| name.len() <= SHORT_ENOUGH && taken.contains(name));
@@ -121,7 +128,7 @@ mod tests {
         let symbol = |symbol: &'static str| (!symbol.is_empty()).then_some(symbol.as_bytes());
         let spellings =
             Vec::from_iter(functions.iter().map(|&(name, own)| (name, symbol(own.to_owned().leak()))));
-        of_functions(&spellings)
+        of_functions(&spellings, Workers::ONE)
             .into_iter()
             .zip(functions)
             .map(|(label, it)| label.unwrap_or(it.0.into()))
@@ -163,7 +170,7 @@ mod tests {
             )
         };
         let names: std::collections::BTreeSet<String> = (0..500).map(name).collect();
-        let short = of_names(names.iter().map(String::as_str));
+        let short = of_names(names.iter().map(String::as_str), Workers::ONE);
         let shown: std::collections::BTreeSet<&str> =
             names.iter().map(|name| short.get(&**name).unwrap_or(name).as_str()).collect();
         assert_eq!(shown.len(), names.len());

@@ -73,7 +73,7 @@ impl FlameArgs {
             timeline: true,
             ..Self::dimensions()
         };
-        let profile = job.for_people().profile(dimensions)?;
+        let profile = job.for_graph().profile(dimensions)?;
         let sampled =
             (0..).zip(&profile.events).filter(|(_, event)| !event.is_hidden && event.total.samples > 0);
         let events: Vec<EventIndex> = sampled.map(|(index, _)| EventIndex(index)).collect();
@@ -85,7 +85,7 @@ impl FlameArgs {
     pub fn write_picture(&self, job: Job<'_>, out: &mut (dyn Write + Send)) -> Result<Vec<Diagnostic>> {
         let (name, workers, event) = (input_name(&job), job.run.workers(), job.filter.event);
         let load = job.args;
-        let mut profile = job.for_people().profile(Self::dimensions())?;
+        let mut profile = job.for_graph().profile(Self::dimensions())?;
         let event = event.unwrap_or_else(|| busiest_event(&mut profile));
         self.write(FlameForm::Picture, Graph::new(&profile, &[event], workers), (name, load), workers, out)
             .context(CANNOT_WRITE)?;
@@ -106,13 +106,13 @@ impl FlameArgs {
         let filters = load.variation().iter().map(|flag| printable(flag.as_bytes()).into_owned()).collect();
         let style = Style { title, icicle, reverse, filters, width, narrowest_box };
         if !load.symbols.full_names {
-            graph.shorten_names();
+            graph.shorten_names(workers);
         }
         let annotator = (!self.no_source).then(|| self.sources.annotator(Syntax::default()));
         let mut out = BufWriter::new(out);
         match form {
             FlameForm::Page => page::write(&graph, &style, annotator.as_ref(), workers, &mut out)?,
-            FlameForm::Picture => picture::write(&graph, &style, &mut out)?,
+            FlameForm::Picture => picture::write(&graph, &style, workers, &mut out)?,
         }
         out.flush()
     }

@@ -61,8 +61,16 @@ pub struct Job<'a> {
     pub filter: Filter,
     /// False for a part of a sum, which is filtered as a whole.
     pub is_filtered: bool,
-    /// Whether a person will read the names.
-    pub is_for_people: bool,
+    pub reader: Reader,
+}
+
+/// Who will read the names.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reader {
+    Program,
+    Person,
+    /// It shortens the names of its functions by itself.
+    Graph,
 }
 
 impl LoadArgs {
@@ -108,7 +116,7 @@ impl LoadArgs {
                 && source.metadata().events.iter().all(|(_, event)| *event.name() != *WALL_CLOCK.as_bytes())),
             "a profile has its events already: pass --wall-clock to the command that makes it"
         );
-        Ok(Job { source, input, run, args: self, filter, is_filtered: true, is_for_people: false })
+        Ok(Job { source, input, run, args: self, filter, is_filtered: true, reader: Reader::Program })
     }
 
     pub fn sampled(&self, source: Source) -> Result<Source> {
@@ -147,7 +155,13 @@ impl Job<'_> {
 
     /// For a view that a person reads, and so has short names.
     pub fn for_people(self) -> Self {
-        Job { is_for_people: true, ..self }
+        Job { reader: Reader::Person, ..self }
+    }
+
+    /// A filter may still go by a function's short name.
+    pub fn for_graph(self) -> Self {
+        let needs_labels = self.filter.names_code() || !self.filter.reshape.is_idle();
+        Job { reader: if needs_labels { Reader::Person } else { Reader::Graph }, ..self }
     }
 
     /// For a view whose rows would be wrong without these dimensions. Others show what there is.
@@ -176,7 +190,7 @@ impl Job<'_> {
     }
 
     pub fn profile(self, dimensions: Dimensions) -> Result<Profile> {
-        let Job { source, input, run, args, filter, is_filtered, is_for_people } = self;
+        let Job { source, input, run, args, filter, is_filtered, reader } = self;
         let needs_lines = args.by_cmdline || (dimensions.command_line && !dimensions.timeline);
         let command_line = dimensions.command_line || args.by_cmdline;
         let dimensions = Dimensions { wall_clock: args.wall_clock, command_line, ..dimensions };
@@ -184,8 +198,11 @@ impl Job<'_> {
         let why_empty =
             if is_recording { WhyEmpty::of(&source.metadata().events) } else { WhyEmpty::Unknown };
         let mut profile = source.profile(input, dimensions, &filter, &args.options(run))?;
-        if (is_for_people || args.by_cmdline) && !args.symbols.full_names {
-            profile.shorten_names();
+        match reader {
+            _ if args.symbols.full_names => {}
+            Reader::Program if !args.by_cmdline => {}
+            Reader::Graph => profile.shorten_command_lines(),
+            _ => profile.shorten_names(run.workers()),
         }
         if needs_lines
             && profile.had_samples()

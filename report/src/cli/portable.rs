@@ -9,7 +9,7 @@ use perfpipe_engine::{Diagnostic, Filter, Input};
 use perfpipe_profile::{Dimensions, Source, portable};
 
 use super::labels::{self, Label};
-use super::load::{Job, LoadArgs};
+use super::load::{Job, LoadArgs, Reader};
 use super::shared::RunArgs;
 
 /// Gives the warnings.
@@ -89,7 +89,7 @@ pub fn add_up(inputs: &[Input], load: &LoadArgs, run: &RunArgs, lines: bool) -> 
                         args: load,
                         filter: Filter::default(),
                         is_filtered: false,
-                        is_for_people: false,
+                        reader: Reader::Program,
                     },
                     lines,
                 )?

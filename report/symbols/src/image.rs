@@ -176,6 +176,11 @@ impl Image {
         Some(MachineCode { processor: self.processor(), start: range.start, bytes })
     }
 
+    /// The part of the file that has all of its code.
+    pub fn code_offsets(&self) -> Option<Range<ImageOffset>> {
+        self.program.code_offsets()
+    }
+
     /// What its code runs on.
     pub fn processor(&self) -> Processor {
         self.program.processor

@@ -1,5 +1,8 @@
 //! Sorts frames or contexts into classes that a view does not tell apart.
 
+use std::hash::Hash;
+
+use perfpipe_engine::Interner;
 use perfpipe_engine::workers::Workers;
 use perfpipe_profile::Profile;
 
@@ -15,11 +18,21 @@ pub struct Classes {
 }
 
 impl Classes {
-    pub(crate) fn new<K: Ord>(keys: impl Iterator<Item = K>) -> Classes {
-        let mut sorted: Vec<(K, u32)> = keys.zip(0..).collect();
-        let mut classes = Classes { of: vec![0; sorted.len()], examples: Vec::new() };
-        classes.add(&mut sorted);
-        classes
+    pub(crate) fn new<K: Ord + Hash>(keys: impl Iterator<Item = K>) -> Classes {
+        // Many items may have one key, and need not all be compared.
+        let (mut distinct, mut firsts) = (Interner::default(), Vec::new());
+        let mut of = Vec::from_iter(keys.zip(0..).map(|(key, item)| {
+            let number = distinct.intern(key);
+            firsts.extend((number as usize == firsts.len()).then_some(item));
+            number
+        }));
+        let mut sorted = Vec::from_iter(distinct.into_values().into_iter().zip(0_usize..));
+        // Keys often come in long runs, which this sort makes use of.
+        sorted.sort();
+        let mut ranks = vec![0; sorted.len()];
+        sorted.iter().zip(0..).for_each(|((_, number), rank)| ranks[*number] = rank);
+        of.iter_mut().for_each(|class| *class = ranks[*class as usize]);
+        Classes { of, examples: sorted.iter().map(|(_, number)| firsts[*number]).collect() }
     }
 
     /// The same for keys that start with a [lead](Leads::new). The `rest` is asked for only where that is a tie.
@@ -37,18 +50,13 @@ impl Classes {
             } else {
                 keyed.clear();
                 keyed.extend(tie.map(|item| (rest(item), item as u32)));
-                classes.add(&mut keyed);
+                keyed.sort();
+                keyed
+                    .chunk_by(|a, b| a.0 == b.0)
+                    .for_each(|alike| classes.add_class(alike.iter().map(|it| it.1)));
             }
         }
         classes
-    }
-
-    fn add<K: Ord>(&mut self, keyed: &mut [(K, u32)]) {
-        // Keys often come in long runs, which this sort makes use of.
-        keyed.sort();
-        keyed
-            .chunk_by(|a, b| a.0 == b.0)
-            .for_each(|alike| self.add_class(alike.iter().map(|(_, item)| *item)));
     }
 
     fn add_class(&mut self, items: impl Iterator<Item = u32>) {
@@ -78,7 +86,7 @@ impl Classes {
     }
 
     /// Splits each class by one more key.
-    pub(crate) fn split<K: Ord>(&self, keys: impl Iterator<Item = K>) -> Classes {
+    pub(crate) fn split<K: Ord + Hash>(&self, keys: impl Iterator<Item = K>) -> Classes {
         Classes::new(self.of.iter().zip(keys))
     }
 }

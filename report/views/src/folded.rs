@@ -107,7 +107,7 @@ pub fn write(
         let line = |at: usize| (&spelled[lines[at].0.clone()], lines[at].1);
         let lead = |at| words.lead(&line(at).0[common / size_of::<Word>()..]);
         let mut sorted = Vec::with_capacity(lines.len());
-        for tie in Leads::new(lines.len(), lead, workers.at_most(1)).ties() {
+        for tie in Leads::new(lines.len(), lead, Workers::ONE).ties() {
             let start = sorted.len();
             sorted.extend(tie.map(line));
             sorted[start..].sort_unstable_by_key(|(line, _)| line.as_flattened());

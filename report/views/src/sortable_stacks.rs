@@ -66,14 +66,24 @@ pub fn rows<O: Copy>(parts: &[Part<O>]) -> impl Iterator<Item = Row<'_, O>> {
     })
 }
 
-/// Sorted, with the weights of those that are alike added up.
-pub fn merged<O: Copy + Eq + Send>(
+pub fn sorted<O: Copy + Send + Sync>(
     parts: &[Part<O>],
     workers: Workers,
     compare: impl Fn(&Row<'_, O>, &Row<'_, O>) -> Ordering + Sync,
 ) -> Vec<Row<'_, O>> {
-    let mut rows: Vec<_> = rows(parts).collect();
-    workers.sort_by(&mut rows, compare);
+    let mut all = Vec::with_capacity(parts.iter().map(|part| part.rows.len()).sum());
+    all.extend(rows(parts));
+    workers.sort_by(&mut all, compare);
+    all
+}
+
+/// Sorted, with the weights of those that are alike added up.
+pub fn merged<O: Copy + Eq + Send + Sync>(
+    parts: &[Part<O>],
+    workers: Workers,
+    compare: impl Fn(&Row<'_, O>, &Row<'_, O>) -> Ordering + Sync,
+) -> Vec<Row<'_, O>> {
+    let mut rows = sorted(parts, workers, compare);
     rows.dedup_by(|next, kept| {
         let is_alike = next.origin == kept.origin && next.numbers == kept.numbers;
         if is_alike {

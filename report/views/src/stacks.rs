@@ -7,6 +7,7 @@ use std::io::{self, Write};
 use anyhow::Result;
 use perfpipe_common::{Pid, Tid, Timestamp};
 use perfpipe_engine::model::{BlockageId, ThreadName};
+use perfpipe_engine::workers::Workers;
 use perfpipe_engine::{Detail, Engine, Frame, FrameId, FrameKind, Naming, Needs, Visit, Visitor};
 use perfpipe_profile::short_names;
 use serde::Serialize;
@@ -143,9 +144,10 @@ impl Threads {
     /// Replaces long names with their short forms.
     pub fn shorten_names(&mut self) {
         let calls = self.groups.iter().flat_map(|group| &group.frames);
-        let labels = short_names::of_functions(&Vec::from_iter(
-            calls.map(|call| (&*call.sym, call.symbol.as_deref())),
-        ));
+        let labels = short_names::of_functions(
+            &Vec::from_iter(calls.map(|call| (&*call.sym, call.symbol.as_deref()))),
+            Workers::ONE,
+        );
         let calls = self.groups.iter_mut().flat_map(|group| &mut group.frames);
         calls
             .zip(labels)

@@ -15,7 +15,7 @@ use crate::model::Mapping;
 /// Compilers start most functions at a multiple of this many bytes.
 const PIECE: u64 = 16;
 /// The bytes of code whose pieces get their memory together.
-const BLOCK: u64 = 16 << 10;
+const BLOCK: u64 = 4 << 10;
 const LONGEST: u64 = 1 << 30;
 /// A piece has its frame above the count of its leading bytes that the function has.
 const COUNT_BITS: u32 = PIECE.ilog2() + 1;

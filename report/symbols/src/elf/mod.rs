@@ -4,6 +4,8 @@ mod plt;
 mod relocatable;
 mod slots;
 
+use std::ops::Range;
+
 use object::Endianness;
 use object::elf::{self, FileHeader32, FileHeader64};
 use object::read::elf::{CompressionHeader, FileHeader, ProgramHeader, SectionHeader, Sym};
@@ -243,6 +245,16 @@ impl ElfFile {
         } else {
             self.add_symbols_as::<FileHeader32<Endianness>>(which, table)
         }
+    }
+
+    /// From the start of its first executable segment to the end of its last.
+    pub fn code_offsets(&self) -> Option<Range<ImageOffset>> {
+        let code = self.segments.iter().filter(|segment| segment.executable);
+        let end = code.clone().map(|segment| segment.offset.saturating_add(segment.size)).max()?;
+        Some(
+            ImageOffset(code.map(|segment| segment.offset).min()?)
+                ..ImageOffset(end.min(self.bytes.len() as u64)),
+        )
     }
 
     /// Whether this is the longest part of the file that this machine's loaders would map as code.

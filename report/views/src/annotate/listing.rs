@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 
 use perfpipe_disassembly::Use;
 use perfpipe_engine::SourceLine;
+use perfpipe_engine::workers::Workers;
 use perfpipe_profile::{Weight, short_names};
 use smallvec::SmallVec;
 
@@ -122,7 +123,7 @@ impl Listing {
         // An offset such as `+0x1c` is no part of a name.
         let stem = |name: &str| name.rfind("+0x").unwrap_or(name.len());
         let stems = BTreeSet::from_iter(names.iter().map(|name| name[..stem(name)].to_owned()));
-        let short = short_names::of_names(stems.iter().map(String::as_str));
+        let short = short_names::of_names(stems.iter().map(String::as_str), Workers::ONE);
         for name in &mut names {
             let end = stem(name);
             if let Some(short) = short.get(&name[..end]) {

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use foldhash::HashMap;
 use perfpipe_common::text::printable;
 use perfpipe_disassembly::{Decoded, InstructionSet, Syntax, Use, disassemble};
+use perfpipe_engine::workers::Workers;
 use perfpipe_engine::{Code, Excerpt, SourceLine};
 use perfpipe_profile::{Profile, Weight, short_names};
 use perfpipe_symbols::{Identity, Image, LinkAddr, Processor, SourceFrame};
@@ -64,7 +65,7 @@ pub fn listing(annotator: &Annotator, profile: &Profile, code: &Code, sampled: &
         listing.shorten_names();
     }
     if let Some(inlined) = &sampled.inlined {
-        let short = short_names::of_names([&**inlined].into_iter()).into_values().next();
+        let short = short_names::of_names([&**inlined].into_iter(), Workers::ONE).into_values().next();
         let short = short.as_ref().filter(|_| profile.has_short_names).unwrap_or(inlined);
         let host = listing.full_name.as_ref().unwrap_or(&listing.name);
         listing.full_name = Some(format!("{inlined} (inlined into {host})"));

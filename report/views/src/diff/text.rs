@@ -2,6 +2,7 @@
 
 use std::io::{self, BufWriter, Write};
 
+use perfpipe_engine::workers::Workers;
 use perfpipe_profile::diff::{Change, Comparison, Key, Measure, Method};
 use perfpipe_profile::short_names;
 use unicode_width::UnicodeWidthStr;
@@ -72,7 +73,7 @@ fn write_rows(rows: &[Change], style: &Style<'_>, out: &mut dyn Write) -> io::Re
     let mut lines: Vec<Vec<String>> = rows.iter().map(|change| cells(change, style)).collect();
     let symbols = style.method.keys.iter().position(|key| *key == Key::Sym);
     if let Some(at) = symbols.filter(|_| !style.full_names && style.separator.is_none()) {
-        let short = short_names::of_names(rows.iter().map(|change| change.names[at].as_str()));
+        let short = short_names::of_names(rows.iter().map(|change| change.names[at].as_str()), Workers::ONE);
         for (line, change) in lines.iter_mut().zip(rows) {
             short.get(change.names[at].as_str()).inspect(|short| line[figures + at].clone_from(short));
         }

@@ -15,8 +15,18 @@ const EMPTY_LAST_BLOCK: [u8; 2] = [3, 0];
 
 /// Writes the `parts` as one stream.
 pub fn write(parts: &[Vec<u8>], workers: Workers, out: &mut dyn Write) -> io::Result<()> {
-    let whole = parts.concat();
-    let pieces = workers.map(whole.chunks(PIECE_SIZE), |piece| -> io::Result<_> {
+    let (mut pieces, mut size) = (Vec::<Vec<&[u8]>>::new(), 0);
+    for mut rest in parts.iter().map(Vec::as_slice) {
+        while let Some(run) =
+            rest.split_off(..rest.len().min(PIECE_SIZE - size % PIECE_SIZE)).filter(|run| !run.is_empty())
+        {
+            pieces.resize_with(size / PIECE_SIZE + 1, Vec::new);
+            pieces[size / PIECE_SIZE].push(run);
+            size += run.len();
+        }
+    }
+    let pieces = workers.map(pieces, |runs| -> io::Result<_> {
+        let piece = &runs.concat();
         let (mut encoder, mut checksum) = (DeflateEncoder::new(Vec::new(), LEVEL), Crc::new());
         checksum.update(piece);
         encoder.write_all(piece)?;
@@ -31,9 +41,7 @@ pub fn write(parts: &[Vec<u8>], workers: Workers, out: &mut dyn Write) -> io::Re
         total.combine(&checksum);
         out.write_all(&blocks)?;
     }
-    out.write_all(
-        &[&EMPTY_LAST_BLOCK[..], &total.sum().to_le_bytes(), &(whole.len() as u32).to_le_bytes()].concat(),
-    )
+    out.write_all(&[&EMPTY_LAST_BLOCK[..], &total.sum().to_le_bytes(), &(size as u32).to_le_bytes()].concat())
 }
 
 #[cfg(test)]
@@ -47,10 +55,12 @@ mod tests {
         for length in [0, 1, PIECE_SIZE, 2 * PIECE_SIZE + 1] {
             let noise =
                 (0..length as u64).map(|at| (at.wrapping_mul(at).wrapping_mul(0x9e37_79b9) >> 20) as u8);
-            let (parts, mut packed, mut unpacked) = ([noise.collect()], Vec::new(), Vec::new());
+            let (whole, mut packed, mut unpacked) = (Vec::from_iter(noise), Vec::new(), Vec::new());
+            let (head, tail) = whole.split_at(length / 3);
+            let parts = [head, &[], tail].map(<[u8]>::to_vec);
             write(&parts, Workers::new(None), &mut packed)?;
             flate2::read::GzDecoder::new(&packed[..]).read_to_end(&mut unpacked)?;
-            assert!(unpacked == parts[0], "{length} bytes");
+            assert!(unpacked == whole, "{length} bytes");
         }
         Ok(())
     }

@@ -4,17 +4,21 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
 
+use perfpipe_engine::workers::{Workers, share_out};
 use perfpipe_profile::command_lines::is_source;
 use serde::Serialize;
 
+use super::Graph;
 use super::names::Site;
-use super::{Graph, Row};
 use crate::annotate::Annotator;
+use crate::sortable_stacks;
 
 /// Lighter functions keep their lines' figures, and lack the text.
 const MOST_BYTES: usize = 2 << 20;
 /// Where sampled lines are further apart than this, only those near them are shown.
 const LONGEST_GAP: u32 = 30;
+/// Each has a count for every site.
+const MOST_COUNTERS: usize = 8;
 const CONTEXT: u32 = 3;
 const READABLE_BY_ALL: u32 = 0o004;
 
@@ -27,15 +31,18 @@ pub struct Excerpt {
 }
 
 /// One for each of the graph's files. Without an `annotator`, they have no text.
-pub fn gather(graph: &Graph, rows: &[Row<'_>], annotator: Option<&Annotator>) -> Vec<Excerpt> {
+pub fn gather(graph: &Graph, annotator: Option<&Annotator>, workers: Workers) -> Vec<Excerpt> {
     let (sites, files) = (&graph.names.sites, &graph.names.files);
     let mut excerpts =
         Vec::from_iter(files.iter().map(|file| Excerpt { name: file.name.clone(), ..Excerpt::default() }));
     let Some(annotator) = annotator.filter(|_| !files.is_empty()) else { return excerpts };
-    let mut samples = vec![0_u64; sites.len()];
-    for row in rows {
-        row.numbers.iter().for_each(|&site| samples[site as usize] += row.weight.samples);
-    }
+    let mut counts = workers.at_most(MOST_COUNTERS).states(|| vec![0_u64; sites.len()]);
+    share_out(&mut counts, graph.stacks.chunks(1), |samples, part| {
+        for row in sortable_stacks::rows(part) {
+            row.numbers.iter().for_each(|&site| samples[site as usize] += row.weight.samples);
+        }
+    });
+    let samples = (0..sites.len()).map(|site| counts.iter().map(|samples| samples[site]).sum::<u64>());
     // Those that a filter has taken out must not stay behind as text.
     let sampled = Vec::from_iter(
         sites.iter().zip(samples).filter(|(site, samples)| site.file.is_some() && *samples > 0),

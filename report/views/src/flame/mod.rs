@@ -142,8 +142,8 @@ impl Graph {
     }
 
     /// From now on, long names are drawn in their short forms.
-    pub fn shorten_names(&mut self) {
-        self.names.shorten();
+    pub fn shorten_names(&mut self, workers: Workers) {
+        self.names.shorten(workers);
     }
 
     fn is_difference(&self) -> bool {

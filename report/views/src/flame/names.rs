@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::time::SystemTime;
 
 use perfpipe_engine::Frame;
+use perfpipe_engine::workers::Workers;
 use perfpipe_profile::Profile;
 use perfpipe_profile::folded::frame_name;
 use perfpipe_profile::short_names::{self, Spelling};
@@ -14,7 +15,7 @@ use super::{AFTER, BEFORE, Side};
 use crate::classes::Classes;
 
 /// What a box stands for: a function, or the command that a stack begins with.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Function {
     pub is_command: bool,
     pub name: String,
@@ -31,7 +32,7 @@ pub struct Function {
 }
 
 /// A function at one of its lines. Without lines, sites have the numbers of their functions.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Site {
     pub function: u32,
     pub file: Option<u32>,
@@ -48,13 +49,13 @@ pub struct File {
 }
 
 /// A thread, while it had one name.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Thread {
     pub command: String,
     pub task: Option<Task>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Task {
     pid: i32,
     tid: i32,
@@ -140,9 +141,9 @@ impl Names {
 
 impl Names {
     /// Gives the functions whose names are long or alike their labels.
-    pub fn shorten(&mut self) {
+    pub fn shorten(&mut self, workers: Workers) {
         let spellings = Vec::from_iter(self.functions.iter().map(Function::spelling));
-        let labels = short_names::of_functions(&spellings);
+        let labels = short_names::of_functions(&spellings, workers);
         self.functions
             .iter_mut()
             .zip(labels)

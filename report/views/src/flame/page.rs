@@ -96,8 +96,9 @@ pub fn write(
     workers: Workers,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let mut rows = Vec::from_iter(sortable_stacks::rows(&graph.stacks));
-    workers.sort_by(&mut rows, |a, b| (a.numbers, a.origin).cmp(&(b.numbers, b.origin)));
+    let rows = sortable_stacks::sorted(&graph.stacks, workers, |a, b| {
+        (a.numbers, a.origin).cmp(&(b.numbers, b.origin))
+    });
     let stacks: Vec<Alike<'_, '_>> =
         rows.chunk_by(|a, b| (a.origin, a.numbers) == (b.origin, b.numbers)).collect();
     let blocks = workers
@@ -125,9 +126,9 @@ pub fn write(
         first_event: graph.busiest_event(),
         ratios: Quotient::among(&Vec::from_iter(graph.events.iter().map(|event| event.name.as_str()))),
         fewest_for_ratio: FEWEST_SAMPLES,
-        functions: graph.names.functions.iter().map(describe).collect(),
+        functions: workers.map_each(&graph.names.functions, describe),
         sites: sites.flatten().collect(),
-        files: excerpts::gather(graph, &rows, annotator),
+        files: excerpts::gather(graph, annotator, workers),
         threads: &graph.names.threads,
         warnings: &graph.warnings,
         stack_count: stacks.len(),

@@ -18,7 +18,7 @@ impl Library {
     ) -> Option<Range<ImageOffset>> {
         match self.loaded(model, id) {
             Loaded::Image(program) if inlined && self.inlines && program.image.has_debug_info() => None,
-            Loaded::Image(program) => Some(ImageOffset(0)..ImageOffset(program.image.bytes().len() as u64)),
+            Loaded::Image(program) => program.image.code_offsets(),
             loaded @ (Loaded::Kernel { shift, .. } | Loaded::Module { shift, .. }) => {
                 Some(shifted_back(loaded.table()?.span()?, *shift))
             }

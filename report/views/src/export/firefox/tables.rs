@@ -9,13 +9,17 @@ use perfpipe_engine::model::Model;
 use perfpipe_engine::workers::Workers;
 use perfpipe_engine::{Frame, FrameKind, Interner};
 use perfpipe_profile::folded::frame_name;
+use prefetch_index::prefetch_index;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::collect::{Collector, Kind};
 use crate::classes::Classes;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// Sorted stacks lie all over memory, and are fetched so many ahead.
+const LOOKAHEAD: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Category {
     Other,
     User,
@@ -67,6 +71,8 @@ pub struct Tables<'a> {
     model: &'a Model,
     classes: Classes,
     frames: Interner<FrameRow>,
+    /// For each class, the row that it had last, with its number. That spares most lookups.
+    last_rows: Vec<Option<(FrameRow, u32)>>,
     pub stacks: StackTable,
 }
 
@@ -88,23 +94,26 @@ impl<'a> Tables<'a> {
         }));
         let mut rows: Vec<Vec<u32>> =
             collectors.iter().map(|collector| vec![0; collector.stacks.len()]).collect();
-        let spelled = workers.map(collectors.iter_mut().enumerate(), |(worker, collector)| {
-            let stacks = std::mem::take(&mut collector.stacks).into_iter().map(|(stack, number)| {
-                let mut stack: Vec<u32> =
-                    stack.into_iter().map(|frame| classes.of[frame.0 as usize]).collect();
-                stack.reverse();
-                (stack, worker, number)
-            });
-            stacks.collect::<Vec<_>>()
+        let spelled = workers.map(collectors.iter_mut(), |collector| {
+            let (mut all, stacks) = (Vec::new(), std::mem::take(&mut collector.stacks));
+            let places = Vec::from_iter(stacks.into_iter().map(|(stack, number)| {
+                all.extend(stack.iter().rev().map(|frame| classes.of[frame.0 as usize]));
+                (all.len() - stack.len()..all.len(), number)
+            }));
+            (all, places)
         });
-        let mut stacks: Vec<_> = spelled.into_iter().flatten().collect();
-        workers.sort_by(&mut stacks, |a, b| a.0.cmp(&b.0));
+        let mut stacks = Vec::with_capacity(rows.iter().map(Vec::len).sum());
+        for ((all, places), worker) in spelled.iter().zip(0_u32..) {
+            stacks.extend(places.iter().map(|(place, number)| (&all[place.clone()], worker, *number)));
+        }
+        workers.sort_by(&mut stacks, |a, b| a.0.cmp(b.0));
 
-        let mut tables =
-            Tables { catalog, model, classes, frames: Interner::default(), stacks: StackTable::default() };
+        let (frames, last_rows) = (Interner::default(), vec![None; classes.examples.len()]);
+        let mut tables = Tables { catalog, model, classes, frames, last_rows, stacks: StackTable::default() };
         let mut path = Vec::new();
-        for (stack, worker, number) in &stacks {
-            rows[*worker][*number as usize] = tables.add(stack, &mut path);
+        for (position, &(stack, worker, number)) in stacks.iter().enumerate() {
+            stacks.get(position + LOOKAHEAD).inspect(|later| prefetch_index(later.0, later.0.len() / 2));
+            rows[worker as usize][number as usize] = tables.add(stack, &mut path);
         }
         workers.map(collectors.iter_mut().zip(&rows), |(collector, rows)| {
             for incident in &mut collector.incidents {
@@ -127,7 +136,9 @@ impl<'a> Tables<'a> {
                 }
                 _ => FrameRow { class, host: class, inline_depth: 0 },
             };
-            self.stacks.frame.push(self.frames.intern(frame));
+            let last = &mut self.last_rows[class as usize];
+            last.take_if(|(last, _)| *last != frame);
+            self.stacks.frame.push(last.get_or_insert_with(|| (frame, self.frames.intern(frame))).1);
             self.stacks.prefix.push(path.last().map(|&(_, row)| row));
             path.push((frame, self.stacks.length as u32));
             self.stacks.length += 1;

@@ -6,6 +6,7 @@ use std::fmt::Write as _;
 use std::io::{self, Write};
 
 use perfpipe_demangle::brief;
+use perfpipe_engine::workers::Workers;
 use perfpipe_profile::diff::{Growth, Measure};
 use perfpipe_profile::{Weight, percent, short_names};
 use unicode_width::UnicodeWidthStr;
@@ -45,13 +46,12 @@ struct Sheet {
 }
 
 /// Writes the graph as an SVG.
-pub fn write(graph: &Graph, style: &Style, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(graph: &Graph, style: &Style, workers: Workers, out: &mut dyn Write) -> io::Result<()> {
     let mut sheet = Sheet { text: String::new(), width: f64::from(style.width) - 2.0 * MARGIN, bottom: 10.0 };
     sheet.title(&style.title);
     let shown = graph.busiest_event();
-    let rows =
-        sortable_stacks::rows(&graph.stacks).filter(|row| row.origin.event as usize == shown).collect();
-    let layout = layout::lay_out(rows, style.reverse, style.narrowest_box / sheet.width);
+    let rows = sortable_stacks::rows(&graph.stacks).filter(|row| row.origin.event as usize == shown);
+    let layout = layout::lay_out(rows, style.reverse, style.narrowest_box / sheet.width, workers);
     let event = graph.events.get(shown).filter(|_| layout.boxes[0].weights[AFTER].period > 0);
     let absence = || "There are no samples to draw.".to_owned();
     sheet.paragraph("note", &event.map_or_else(absence, |event| summary(graph, event, style)));
