@@ -1,8 +1,8 @@
 // Preloaded, it stands in for the kernel's counters: the count of an event follows from its attr alone.
 // MADE_UP=config gives the type times 2^48 plus the config, and MADE_UP=config1 gives that field. Otherwise MADE_UP is a
 // list such as `0:0=5000,4:3c=5000/25`, of a type and a config in hexadecimal, the count, and the percent of the time
-// that the event had a counter. One with more than 100 percent does not exist. Events that it does not list get a count
-// from 1,000 to 2,000.
+// that the event had a counter. One with more than 100 percent does not exist: 101 gives EOPNOTSUPP, and more ENOENT.
+// Events that it does not list get a count from 1,000 to 2,000.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
@@ -55,7 +55,7 @@ long syscall(long number, ...) {
   if (fd < 0 || fd >= MOST_DESCRIPTORS) return errno = EMFILE, -1;
   events[fd] = (__typeof__(*events)){1, leader < 0 ? fd : leader, attr->read_format, .order = ++opened};
   make_up(attr, &events[fd].count, &events[fd].percent);
-  if (events[fd].percent > 100) return close(fd), errno = EOPNOTSUPP, -1;
+  if (events[fd].percent > 100) return close(fd), errno = events[fd].percent == 101 ? EOPNOTSUPP : ENOENT, -1;
   return fd;
 }
 

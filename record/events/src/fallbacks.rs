@@ -34,9 +34,10 @@ pub fn give_way(
         || (errno == libc::EINVAL && drop_refused_features(kernel, selection, layout, thread, cpu))
 }
 
-/// Before Linux 6.6, Arm's PMUs refuse a generic event that names one of them. Its CPU tells them as much.
+/// Before Linux 6.6, Arm's PMUs refuse a generic event that names one of them. Its CPU tells them as much. An event
+/// that follows its thread has no CPU, and would count one kind of core under the name of each.
 fn name_no_pmu(selection: &mut Selection<'_>, event: usize) -> bool {
-    let has_changed = selection.specs[event].leave_pmu_to_cpu();
+    let has_changed = !selection.follows_threads() && selection.specs[event].leave_pmu_to_cpu();
     selection.specs.iter_mut().filter(|_| has_changed).for_each(|spec| _ = spec.leave_pmu_to_cpu());
     has_changed
 }

@@ -46,7 +46,9 @@ impl Layout {
                     is_placed = true;
                 }
             }
-            if !is_placed && placement.spec == Some(event) {
+            let lacks_leader =
+                placement.leader.is_some_and(|leader| placements[leader.0 as usize].spec.is_none());
+            if !is_placed && !lacks_leader && placement.spec == Some(event) {
                 nowhere.push(format!(
                     "none of the sampled CPUs can count `{}`: see `cpus` or `cpumask` in its PMU's folder, \
                      under /sys/bus/event_source/devices",

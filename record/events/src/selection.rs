@@ -79,7 +79,7 @@ impl<'a> Selection<'a> {
         (self.online_cpus, self.chosen_cpus) = (vec![ANY_CPU], vec![ANY_CPU]);
     }
 
-    fn follows_threads(&self) -> bool {
+    pub(crate) fn follows_threads(&self) -> bool {
         self.chosen_cpus == [ANY_CPU]
     }
 

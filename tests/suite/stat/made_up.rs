@@ -66,6 +66,28 @@ fn each_kind_of_core_has_its_row_unless_they_are_merged() {
 }
 
 #[test]
+fn an_event_that_one_kind_of_core_lacks_leaves_the_others_with_their_kinds() {
+    let Some(machine) = hybrid() else { return };
+    // Without its PMU, an event would count 7.
+    let made_up = "0:0=7,0:1=7,0:400000000=300,0:a00000000=20,0:400000001=600,0:a00000001=0/102";
+    let lines = stat(machine.perfpipe("stat -e cycles,instructions").unwrap(), made_up);
+    let mut rows = Vec::from_iter(lines.iter().map(|fields| format!("{} {}", fields[2], fields[0])));
+    rows.sort();
+    let expected = [
+        "atom/cycles/ 20",
+        "atom/instructions/ <not supported>",
+        "core/cycles/ 300",
+        "core/instructions/ 600",
+    ];
+    assert_eq!(rows, expected.map(|row| format!("cpu_{row}")));
+
+    let group =
+        machine.perfpipe("stat -e {cpu_atom/instructions/,cpu_atom/cycles/},cpu_core/cycles/ true").unwrap();
+    let said = group.env("MADE_UP", made_up).succeeds().stderr;
+    assert!(said.contains("<not supported>") && !said.contains("none of the sampled CPUs"), "{said}");
+}
+
+#[test]
 fn a_metric_has_no_figure_if_a_kind_of_core_that_ran_the_program_did_not_count() {
     let online = fs::read_to_string("/sys/devices/system/cpu/online").unwrap();
     let Some(machine) = hybrid().filter(|_| needs::holds(online != "0\n", "two CPUs")) else { return };
