@@ -10,7 +10,7 @@ use perfpipe_common::{BuildId, VirtAddr};
 use perfpipe_system::modules;
 
 use crate::table::{Binding, Entry, Strings};
-use crate::{LinkAddr, Missing, SymbolTable};
+use crate::{Bytes, LinkAddr, Missing, SymbolTable};
 
 pub const RUNNING: &str = "/proc/kallsyms";
 const PAGE: u64 = 4096;
@@ -43,7 +43,9 @@ struct Line {
 impl KernelSymbols {
     /// `path` is the user's choice or a well-known one, and may be a pipe.
     pub fn read(path: &Path) -> Result<KernelSymbols, Missing> {
-        let text = Self::text(path)?;
+        // The kernel's own list has no size.
+        let is_saved = path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0);
+        let text = if is_saved { Bytes::map(path)? } else { Self::text(path)?.into() };
         let core_file = path.ends_with("kallsyms").then(|| path.with_file_name("kcore"));
         Ok(KernelSymbols { core_file, ..Self::parse(text)? })
     }
@@ -56,7 +58,7 @@ impl KernelSymbols {
         head.truncate(head.iter().rposition(is_line_end)?);
         let (head, loaded) =
             (Self::parse(head).ok()?, modules::loaded(Path::new("/proc"), Path::new("/sys")));
-        let moved = Self::parse(Self::text(copy).ok()?).ok()?.moved_to(&head.core, &loaded)?;
+        let moved = Self::read(copy).ok()?.moved_to(&head.core, &loaded)?;
         Some(KernelSymbols { core_file: Some(Path::new(RUNNING).with_file_name("kcore")), ..moved })
     }
 
@@ -91,19 +93,23 @@ impl KernelSymbols {
     }
 
     /// From the text of a list. It fails if no line has an address.
-    pub fn parse(mut text: Vec<u8>) -> Result<KernelSymbols, Missing> {
+    pub fn parse(text: impl Into<Bytes>) -> Result<KernelSymbols, Missing> {
+        Self::parse_bytes(&text.into())
+    }
+
+    fn parse_bytes(bytes: &Bytes) -> Result<KernelSymbols, Missing> {
+        let text = &bytes[..];
         if u32::try_from(text.len()).is_err() {
             return Err(Missing::Unreadable("a symbol list of 4 GB or more".to_owned()));
         }
-        if matches!(text[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
+        if matches!(text, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
             return Err(Missing::Unreadable("it is text in UTF-16: save it as UTF-8".to_owned()));
         }
-        text.extend([b'\n'; STEP]);
         let mut start = if text.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
         let (mut symbols, mut is_hidden) = (KernelSymbols::default(), None);
         symbols.core.reserve(text.len() / 32);
-        while start + STEP <= text.len() {
-            let line = parse_line(&text, &mut start);
+        while start < text.len() {
+            let line = parse_line(text, &mut start);
             start += text[start..].iter().take_while(|byte| !is_line_end(byte)).count() + 1;
             let Some(Line { address, binding, name, module }) = line else { continue };
             is_hidden = Some(address == 0 && is_hidden != Some(false));
@@ -126,7 +132,6 @@ impl KernelSymbols {
                 strings,
                 name: name.start as u32,
             }]);
-            text[name.end] = 0;
         }
         match is_hidden {
             None => {
@@ -137,11 +142,10 @@ impl KernelSymbols {
             Some(true) => return Err(Missing::HiddenAddresses),
             Some(false) => {}
         }
-        let text = crate::bytes::Bytes::from(text);
         for table in symbols.modules.values_mut().chain([&mut symbols.core]) {
-            table.add_strings(text.clone());
+            table.set_text(bytes.clone());
             table.sort();
-            table.limit_last(|start| (start | (PAGE - 1)).saturating_add(1 + PAGE));
+            table.limit_last(|start| (2 * PAGE - start % PAGE) as u32);
         }
         Ok(symbols)
     }
@@ -233,7 +237,7 @@ fn length_of_word(text: &[u8]) -> usize {
         let blanks = bytes.wrapping_sub(each(b' ' + 1)) & !bytes & each(0x80);
         (blanks != 0).then(|| at + blanks.trailing_zeros() as usize / 8)
     });
-    ends.unwrap_or(0)
+    ends.unwrap_or_else(|| text.iter().take_while(|&&byte| byte > b' ').count())
 }
 
 /// With or without `0x`, in either case.
@@ -290,9 +294,14 @@ mod tests {
         let windows = format!("\u{feff}{}", CLEAN.replace('\n', "\r\n\r\n"));
         let typed = CLEAN.replace("ffffffff", "  0xFFFFFFFF").replace('\t', "   ");
         let unsorted: Vec<_> = [3, 2, 0, 1].iter().map(|&line| CLEAN.lines().nth(line).unwrap()).collect();
-        for text in
-            [CLEAN.to_owned(), windows, typed, CLEAN.replace("ffffffff", "00ffffffff"), unsorted.join("\n")]
-        {
+        for text in [
+            CLEAN.to_owned(),
+            windows,
+            typed,
+            CLEAN.replace("ffffffff", "00ffffffff"),
+            unsorted.join("\n"),
+            CLEAN.trim_end().to_owned(),
+        ] {
             let symbols = KernelSymbols::parse(text.into_bytes()).unwrap();
             assert_eq!(name(symbols.core(), 0xffff_ffff_8100_003f).unwrap(), "startup");
             assert_eq!(name(symbols.core(), 0xffff_ffff_8100_0040).unwrap(), "helper");
@@ -346,7 +355,8 @@ mod tests {
                 size: 0,
                 id: Some(BuildId::new(&[id])),
             }));
-            let [copy, head] = [copy, head].map(|text| KernelSymbols::parse(text.into()).unwrap());
+            let [copy, head] =
+                [copy, head].map(|text| KernelSymbols::parse(text.as_bytes().to_vec()).unwrap());
             copy.moved_to(&head.core, &loaded)
         };
         let symbols = moved(&whole, head, &[("ext4", 0xab)]).unwrap();

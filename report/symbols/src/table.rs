@@ -66,19 +66,32 @@ pub(crate) struct Entry {
     pub sized: bool,
     pub binding: Binding,
     pub strings: Strings,
-    /// The offset of a name that ends in a NUL.
+    /// The offset of its name in those.
     pub name: u32,
+}
+
+/// An [`Entry`] without its start, in half the room.
+#[derive(Clone, Copy, Debug)]
+struct Details {
+    /// The highest value stands for no end.
+    length: u32,
+    sized: bool,
+    binding: Binding,
+    strings: Strings,
+    name: u32,
 }
 
 /// Symbols, sorted by address.
 #[derive(Debug, Default)]
 pub struct SymbolTable {
     strings: Vec<Bytes>,
+    /// Whether a name ends at any blank, and not only at a NUL.
+    has_words: bool,
     /// As they were added.
-    entries: Vec<Entry>,
+    details: Vec<Details>,
     /// Their positions, by address. A [`SymbolIndex`] is a position in this list.
     order: Vec<u32>,
-    /// Their starts in that order, packed for the search.
+    /// Their starts in that order, packed for the search. Those of the entries that wait to be sorted follow.
     starts: Vec<u64>,
     /// Every [`STRIDE`]th of those, which stay in the cache when the rest do not.
     signposts: Vec<u64>,
@@ -91,47 +104,54 @@ impl SymbolTable {
         Strings(self.strings.len() as u8 - 1)
     }
 
-    /// Sets the end of the last symbol, given its start.
-    pub(crate) fn limit_last(&mut self, end: impl FnOnce(u64) -> u64) {
-        if let Some(last) = self.order.last().map(|&position| &mut self.entries[position as usize]) {
-            last.end = end(last.start);
+    /// For a table whose names are the words of one text.
+    pub(crate) fn set_text(&mut self, text: Bytes) {
+        (self.strings, self.has_words) = (vec![text], true);
+    }
+
+    /// Sets the length of the last symbol, given its start.
+    pub(crate) fn limit_last(&mut self, length: impl FnOnce(u64) -> u32) {
+        if let Some((&position, &start)) = self.order.last().zip(self.starts.last()) {
+            self.details[position as usize].length = length(start);
         }
     }
 
     pub(crate) fn reserve(&mut self, count: usize) {
-        self.entries.reserve(count);
+        self.details.reserve(count);
+        self.starts.reserve(count);
     }
 
+    #[inline]
     pub(crate) fn extend(&mut self, entries: impl IntoIterator<Item = Entry>) {
-        self.entries.extend(entries);
+        entries.into_iter().for_each(|Entry { start, end, sized, binding, strings, name }| {
+            let length =
+                end.saturating_sub(start).try_into().ok().filter(|_| end != u64::MAX).unwrap_or(u32::MAX);
+            self.details.push(Details { length, sized, binding, strings, name });
+            self.starts.push(start);
+        });
     }
 
     /// Must be called after adding entries. Of several at one address, the one added first comes first.
     pub(crate) fn sort(&mut self) {
-        let (added, room) = (&self.entries[self.order.len()..], self.entries.capacity() - self.order.len());
-        self.starts.reserve_exact(room);
-        self.order.reserve_exact(room);
-        if self.starts.last().copied().into_iter().chain(added.iter().map(|entry| entry.start)).is_sorted() {
-            self.starts.extend(added.iter().map(|entry| entry.start));
-            self.order.extend(self.order.len() as u32..self.entries.len() as u32);
-        } else {
-            self.merge_added();
+        let old = self.order.len();
+        self.order.reserve_exact(self.details.capacity() - old);
+        self.order.extend(old as u32..self.details.len() as u32);
+        sort_together(&mut self.starts[old..], &mut self.order[old..]);
+        if old > 0 {
+            self.merge_from(old);
         }
         self.signposts = self.starts.iter().copied().step_by(STRIDE).collect();
     }
 
-    fn merge_added(&mut self) {
-        let (mut old, added) = (self.order.len(), by_address(&self.entries, self.order.len()));
-        self.order.resize(self.entries.len(), 0);
-        self.starts.resize(self.entries.len(), 0);
-        for (earlier, (start, position)) in added.enumerate().rev() {
-            if old > 0 && self.starts[old - 1] > start {
-                let later =
-                    self.starts[..old].iter().rposition(|&other| other <= start).map_or(0, |at| at + 1)..old;
-                old = later.start;
-                self.starts.copy_within(later.clone(), old + earlier + 1);
-                self.order.copy_within(later, old + earlier + 1);
-            }
+    /// Both the `old` entries and the rest are sorted.
+    fn merge_from(&mut self, mut old: usize) {
+        let added = Vec::from_iter(self.starts.iter().copied().zip(self.order.iter().copied()).skip(old));
+        for (earlier, (start, position)) in added.into_iter().enumerate().rev() {
+            let later =
+                self.starts[..old].iter().rposition(|&other| other <= start).map_or(0, |at| at + 1)..old;
+            old = later.start;
+            self.starts.copy_within(later.clone(), old + earlier + 1);
+            self.order.copy_within(later, old + earlier + 1);
             (self.starts[old + earlier], self.order[old + earlier]) = (start, position);
         }
     }
@@ -139,9 +159,11 @@ impl SymbolTable {
     /// A symbol with no size reaches to the next one. Of several at one address, that leaves all but the last
     /// empty, which is how perf picks among them.
     fn entry(&self, at: usize) -> Entry {
-        let entry = self.entries[self.order[at] as usize];
-        let next = self.starts.get(at + 1).filter(|_| !entry.sized);
-        Entry { end: next.map_or(entry.end, |&next| entry.end.min(next)), ..entry }
+        let (start, Details { length, sized, binding, strings, name }) =
+            (self.starts[at], self.details[self.order[at] as usize]);
+        let end = if length == u32::MAX { u64::MAX } else { start.saturating_add(length.into()) };
+        let next = self.starts[..self.len()].get(at + 1).filter(|_| !sized);
+        Entry { start, end: next.map_or(end, |&next| end.min(next)), sized, binding, strings, name }
     }
 
     /// One more than the largest [`SymbolIndex`].
@@ -256,20 +278,16 @@ impl SymbolTable {
 
     /// If `head` has this table's first symbols, and all at one distance from where they are here: that distance.
     pub(crate) fn distance_to(&self, head: &SymbolTable) -> Option<u64> {
-        let distance = head.entries.first()?.start.wrapping_sub(self.entries.first()?.start);
-        let mut pairs = self.entries.get(..head.entries.len())?.iter().zip(&head.entries);
-        let agrees = |(own, other): (&Entry, &Entry)| {
-            own.start.wrapping_add(distance) == other.start && self.raw_name(own) == head.raw_name(other)
+        let distance = head.starts.first()?.wrapping_sub(*self.starts.first()?);
+        let agrees = |at: usize| {
+            let (own, other) = (self.entry(at), head.entry(at));
+            own.start.wrapping_add(distance) == other.start && self.raw_name(&own) == head.raw_name(&other)
         };
-        pairs.all(agrees).then_some(distance)
+        (head.len() <= self.len() && (0..head.len()).all(agrees)).then_some(distance)
     }
 
     /// `None` if that takes a part of it round the end of the addresses.
     pub(crate) fn moved_by(mut self, distance: u64) -> Option<SymbolTable> {
-        for entry in &mut self.entries {
-            entry.start = entry.start.wrapping_add(distance);
-            entry.end = if entry.end == u64::MAX { u64::MAX } else { entry.end.wrapping_add(distance) };
-        }
         self.starts
             .iter_mut()
             .chain(&mut self.signposts)
@@ -278,33 +296,38 @@ impl SymbolTable {
     }
 
     fn raw_name(&self, entry: &Entry) -> &[u8] {
-        c_string_at(&self.strings[usize::from(entry.strings.0)], entry.name)
+        let strings = &self.strings[usize::from(entry.strings.0)];
+        if !self.has_words {
+            return c_string_at(strings, entry.name);
+        }
+        strings[entry.name as usize..].split(|&byte| byte <= b' ').next().unwrap_or_default()
     }
 }
 
-/// The start and the position of each entry from `first` on, sorted. Each is sorted as one word, which has the
-/// leading bits of its start above its position.
-fn by_address(
-    entries: &[Entry],
-    first: usize,
-) -> impl DoubleEndedIterator<Item = (u64, u32)> + ExactSizeIterator {
-    let starts = entries[first..].iter().map(|entry| entry.start);
-    let (lowest, highest) = starts.clone().fold((u64::MAX, 0), |(low, high), it| (it.min(low), it.max(high)));
-    let shift = highest.saturating_sub(lowest).leading_zeros().min(u64::BITS - 1);
-    let positions = (entries.len() as u64 + 1).next_power_of_two() - 1;
-    let mut words =
-        Vec::from_iter(starts.zip(first as u64..).map(|(it, at)| (it - lowest) << shift & !positions | at));
-    sort_spread(&mut words);
-    let (position, is_exact) =
-        (move |word: u64| (word & positions) as usize, shift >= positions.count_ones());
-    if !is_exact {
-        let alike = words.chunk_by_mut(|a, b| a & !positions == b & !positions);
-        alike.for_each(|alike| alike.sort_by_key(|&word| entries[position(word)].start));
+/// A stable sort of `starts`, with their `positions`, which rise.
+fn sort_together(starts: &mut [u64], positions: &mut [u32]) {
+    let Some(&last) = positions.last().filter(|_| !starts.is_sorted()) else { return };
+    let (lowest, highest) = starts.iter().fold((u64::MAX, 0), |(low, high), &it| (it.min(low), it.max(high)));
+    let shift = (highest - lowest).leading_zeros();
+    let (all_starts, all_positions) = (starts.iter_mut(), positions.iter_mut());
+    if u64::from(last) >> shift != 0 {
+        let mut pairs =
+            Vec::from_iter(all_starts.zip(all_positions).map(|(start, position)| (*start, *position)));
+        pairs.sort_unstable();
+        return starts
+            .iter_mut()
+            .zip(positions)
+            .zip(pairs)
+            .for_each(|(place, pair)| (*place.0, *place.1) = pair);
     }
-    words.into_iter().map(move |word| {
-        let start = if is_exact { lowest + (word >> shift) } else { entries[position(word)].start };
-        (start, position(word) as u32)
-    })
+    // Nearly always, both fit in one word.
+    all_starts
+        .zip(all_positions)
+        .for_each(|(start, position)| *start = (*start - lowest) << shift | u64::from(*position));
+    sort_spread(starts);
+    for (word, position) in starts.iter_mut().zip(positions) {
+        (*word, *position) = (lowest + (*word >> shift), (*word & ((1 << shift) - 1)) as u32);
+    }
 }
 
 /// Symbols spread evenly over their binary, so dealing them out twice by their leading bits leaves little to compare.
@@ -356,34 +379,33 @@ fn in_usual_spelling(name: &[u8]) -> Cow<'_, [u8]> {
 mod tests {
     use super::*;
 
-    fn table(random: &mut fastrand::Rng, counts: [usize; 2], span: u64) -> SymbolTable {
-        let mut table = SymbolTable::default();
+    /// Also gives the starts, as they were added.
+    fn table(random: &mut fastrand::Rng, counts: [usize; 2], span: u64) -> (SymbolTable, Vec<u64>) {
+        let (mut table, mut starts) = (SymbolTable::default(), Vec::new());
         for count in counts {
             table.extend((0..count).map(|_| {
                 let (start, sized) = (random.u64(..span), random.u8(..4) > 0);
                 let end = start + if random.u8(..8) == 0 { random.u64(..300) } else { random.u64(..20) };
+                starts.push(start);
                 Entry { start, end, sized, binding: Binding::Global, strings: Strings::FIRST, name: 0 }
             }));
             table.sort();
         }
-        table
+        (table, starts)
     }
 
     #[test]
     fn symbols_are_in_the_order_of_a_stable_sort() {
         let mut random = fastrand::Rng::with_seed(1);
+        let sizes = [[9000, 3000], [30_000, 7], [0, 5000], [3, 0], [40, 40]];
         for (counts, span) in
-            [([9000, 3000], 5000), ([30_000, 7], 1 << 27), ([0, 5000], 1 << 62), ([3, 0], 9), ([40, 40], 1)]
+            sizes.into_iter().flat_map(|it| [1, 9, 5000, 1 << 27, 1 << 51, 1 << 63].map(|span| (it, span)))
         {
-            let mut table = table(&mut random, counts, span);
-            // Starts that are far from the rest, and so differ only in bits that a word has no room for.
-            let far = [9, 3, 5, 3].map(|step| Entry { start: (1 << 63) + step, ..table.entries[0] });
-            table.extend(far.into_iter().chain([table.entries[1]]));
-            table.sort();
-            let mut expected = Vec::from_iter(0..table.entries.len() as u32);
-            expected.sort_by_key(|&at| table.entries[at as usize].start);
+            let (table, starts) = table(&mut random, counts, span);
+            let mut expected = Vec::from_iter(0..starts.len() as u32);
+            expected.sort_by_key(|&at| starts[at as usize]);
             assert_eq!(table.order, expected);
-            assert!(expected.iter().map(|&at| table.entries[at as usize].start).eq(table.starts));
+            assert!(expected.iter().map(|&at| starts[at as usize]).eq(table.starts));
         }
     }
 
@@ -391,7 +413,7 @@ mod tests {
     fn all_addresses_of_a_stretch_have_one_answer() {
         let mut random = fastrand::Rng::with_seed(2);
         for span in [20, 300, 3000] {
-            let table = table(&mut random, [150, 50], span);
+            let (table, _) = table(&mut random, [150, 50], span);
             let answer =
                 |at| table.find(LinkAddr(at)).map(|found| (found, table.is_within_size(found, LinkAddr(at))));
             for address in 0..span + 400 {
