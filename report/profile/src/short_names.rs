@@ -55,10 +55,14 @@ pub fn of_names<'a>(
     workers: Workers,
 ) -> HashMap<&'a str, String> {
     let long: HashSet<&str> = names.clone().filter(|name| name.len() > SHORT_ENOUGH).collect();
-    let briefs = workers.map_each(&Vec::from_iter(long), |&name| (brief(name), name));
-    // A name that is short already takes part if another's brief form looks like it.
+    let shorter = |&name| Some((brief(name), name)).filter(|(brief, name)| brief != name);
+    let briefs = Vec::from_iter(workers.map_each(&Vec::from_iter(long), shorter).into_iter().flatten());
+    // A name that stays as it is takes part if another's brief form looks like it.
     let taken: HashSet<&str> = briefs.iter().map(|(brief, _)| brief.as_str()).collect();
-    let others = names.filter(|name| name.len() <= SHORT_ENOUGH && taken.contains(name));
+    let longest = taken.iter().map(|brief| brief.len()).max().unwrap_or(0);
+    let others = names.filter(|&name| {
+        name.len() <= longest && taken.contains(name) && (name.len() <= SHORT_ENOUGH || brief(name) == name)
+    });
     let others = Vec::from_iter(others.map(|name| (name.to_owned(), name)));
     let mut short = told_apart(briefs.into_iter().chain(others));
     short.retain(|name, short| name.len() > SHORT_ENOUGH && short.len() < name.len());

@@ -212,11 +212,15 @@ impl<'a> Rows<'a> {
     }
 
     /// Makes the [`text`](Self::text) of these rows, a little later, quick.
-    pub(crate) fn prefetch(&self, rows: impl Iterator<Item = RowKey>) {
-        for frame in rows.map(|row| self.example(row).0 as usize) {
+    pub(crate) fn prefetch(&self, rows: impl Iterator<Item = RowKey> + Clone) {
+        let frames = rows.map(|row| self.example(row).0 as usize);
+        for frame in frames.clone() {
             // A frame straddles two cache lines.
             prefetch_index(&self.profile.frames, frame);
             prefetch_index(&self.profile.frames, frame + 1);
+        }
+        for name in frames.filter_map(|frame| self.profile.frames[frame].shown()) {
+            [0, name.len()].into_iter().for_each(|at| prefetch_index(name.as_bytes(), at));
         }
     }
 
@@ -368,8 +372,8 @@ struct RowTable {
 impl RowTable {
     fn new(frame_classes: usize) -> RowTable {
         RowTable {
-            rows: Vec::with_capacity(frame_classes + frame_classes / 4),
-            totals: Vec::with_capacity(frame_classes + frame_classes / 4),
+            rows: Vec::with_capacity(2 * frame_classes),
+            totals: Vec::with_capacity(2 * frame_classes),
             positions: RowCache::new(frame_classes),
             stacks: 0,
         }

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use object::Endianness;
 use object::elf;
 use object::read::SymbolIndex;
-use object::read::elf::{FileHeader, Rel, Rela, SectionHeader};
+use object::read::elf::{Dyn, FileHeader, Rel, Rela, SectionHeader};
 
 use super::{ElfFile, Section};
 use crate::LinkAddr;
@@ -52,9 +52,16 @@ pub fn add_stubs<Elf: FileHeader<Endian = Endianness>>(
     let highest = stubs.iter().map(|stub| stub.slot).max()?;
 
     let sections = header.sections(endian, data).ok()?;
+    let dynamic = sections.dynamic(endian, data).ok().flatten().map_or(&[][..], |(entries, _)| entries);
+    let value_of =
+        |tag| dynamic.iter().find(|entry| entry.d_tag(endian) == tag).map(|it| it.d_val(endian).into());
     let mut targets = HashMap::default();
     for section in sections.iter().filter(|section| section.sh_flags(endian).contains(elf::SHF_ALLOC)) {
         let with_addend = section.rela(endian, data).ok().flatten().map_or(&[][..], |(entries, _)| entries);
+        // A large library starts with very many that only move a pointer, and no stub has one of those.
+        let is_counted = value_of(elf::DT_RELA) == Some::<u64>(section.sh_addr(endian).into());
+        let relative = value_of(elf::DT_RELACOUNT).filter(|_| is_counted).unwrap_or(0);
+        let with_addend = with_addend.get(relative as usize..).unwrap_or(with_addend);
         let without = section.rel(endian, data).ok().flatten().map_or(&[][..], |(entries, _)| entries);
         let in_place =
             |slot| Some(i64::from(u32::from_le_bytes(*file.bytes_at(LinkAddr(slot))?.first_chunk()?)));
