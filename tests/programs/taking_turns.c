@@ -16,6 +16,7 @@ static void *linger(void *unused) {
 }
 
 int main(int count, char **arguments) {
+  (void)arguments;
   cpu_set_t one;
   CPU_ZERO(&one);
   CPU_SET(sched_getcpu(), &one);

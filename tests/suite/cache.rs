@@ -92,6 +92,25 @@ fn a_large_program_without_an_id_is_named_from_the_cache_only_while_that_is_unto
 }
 
 #[test]
+fn a_program_that_starts_with_its_code_is_told_from_a_smaller_build_and_not_from_itself() {
+    let scratch = Scratch::new();
+    scratch.build_as("smaller", "hot_line.c", "-Wl,-z,noseparate-code");
+    scratch.build_as("app", "hot_line.c", "-Wl,-z,noseparate-code -falign-functions=4096");
+    let written_at = scratch.path("app").metadata().unwrap().modified().unwrap();
+    scratch.record(&Tool::perf(), "-B -N ./app");
+    // File times are as coarse as the kernel's tick.
+    std::thread::sleep(std::time::Duration::from_millis(20));
+    scratch.perf("buildid-cache --add app").succeeds();
+    assert!(scratch.perfpipe("report").text().contains("churn"));
+
+    fs::write(scratch.path("app"), scratch.read("smaller")).unwrap();
+    fs::File::open(scratch.path("app")).unwrap().set_modified(written_at).unwrap();
+    scratch.perf("buildid-cache --add app").succeeds();
+    let report = scratch.perfpipe("report").succeeds();
+    assert!(report.stderr.contains("changed since the recording"), "{report}");
+}
+
+#[test]
 fn a_program_whose_id_was_not_recorded_keeps_its_names_when_it_is_cached_but_not_when_it_is_rewritten() {
     let scratch = Scratch::new();
     scratch.build_as("app", "hot_line.c", "");

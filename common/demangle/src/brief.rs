@@ -31,9 +31,12 @@ pub fn without_generics(name: &str) -> String {
 fn of_path(path: &str, wanted: usize, nesting: u32) -> String {
     let mut parts: Vec<String> = Vec::new();
     for (number, part) in split(path, "::").into_iter().enumerate() {
-        let is_type = part.starts_with("<impl ") || (number == 0 && part.starts_with('<'));
+        // A whole path names the module that an `impl` is in, and no type of another.
+        let is_whole = wanted == usize::MAX;
+        let is_type =
+            if part.starts_with("<impl ") { !is_whole } else { number == 0 && part.starts_with('<') };
         let plain = if is_type {
-            of_type(part, if wanted == usize::MAX { wanted } else { 1 }, nesting)
+            of_type(part, if is_whole { wanted } else { 1 }, nesting)
         } else {
             without_brackets(part)
         };
@@ -153,6 +156,7 @@ mod tests {
     #[test]
     fn the_whole_path_of_a_method_has_that_of_its_type() {
         assert_eq!(without_generics("<app::Table<K> as core::ops::Index<K>>::get::<u8>"), "app::Table::get");
+        assert_eq!(without_generics("app::ext::<impl app::db::Table>::scan"), "app::ext::scan");
         assert_eq!(without_generics("db::Table<std::pair<int, int>>::insert"), "db::Table::insert");
     }
 

@@ -160,13 +160,13 @@ impl Blend {
     }
 }
 
-/// Gives the number in `new` of a position in `old`. Only what is asked for is copied, in its `plain` form,
-/// since a short name depends on the names beside it.
 fn without_label(mut frame: Frame) -> Frame {
     frame.set_label(None);
     frame
 }
 
+/// Gives the number in `new` of a position in `old`. Only what is asked for is copied, in its `plain` form,
+/// since a short name depends on the names beside it.
 fn renumbering<T: Clone + Eq + Hash>(
     old: &[T],
     new: &mut Interner<T>,

@@ -51,15 +51,20 @@ impl KernelSymbols {
     }
 
     /// What [`read`](Self::read) gives for the running kernel, from a `copy` that any boot of this build has left.
-    /// The kernel needs five times as long to print its list. `None` if the copy lacks anything.
+    /// The kernel needs five times as long to print its list. `None` if the copy is damaged or lacks a module.
     pub(crate) fn running_from(copy: &Path) -> Option<KernelSymbols> {
         let mut head = Vec::new();
         File::open(RUNNING).ok()?.take(HEAD).read_to_end(&mut head).ok()?;
         head.truncate(head.iter().rposition(is_line_end)?);
         let (head, loaded) =
             (Self::parse(head).ok()?, modules::loaded(Path::new("/proc"), Path::new("/sys")));
-        let moved = Self::read(copy).ok()?.moved_to(&head.core, &loaded)?;
+        let moved = Self::of_sound_copy(&Bytes::map(copy).ok()?)?.moved_to(&head.core, &loaded)?;
         Some(KernelSymbols { core_file: Some(Path::new(RUNNING).with_file_name("kcore")), ..moved })
+    }
+
+    /// A crash can leave blocks of zeros in a file.
+    fn of_sound_copy(text: &Bytes) -> Option<KernelSymbols> {
+        Self::parse_bytes(text).ok().filter(|_| memchr::memchr(0, text).is_none())
     }
 
     /// As it would be in the boot whose list starts with `head`, and which has these modules.
@@ -355,9 +360,8 @@ mod tests {
                 size: 0,
                 id: Some(BuildId::new(&[id])),
             }));
-            let [copy, head] =
-                [copy, head].map(|text| KernelSymbols::parse(text.as_bytes().to_vec()).unwrap());
-            copy.moved_to(&head.core, &loaded)
+            let head = KernelSymbols::parse(head.as_bytes().to_vec()).unwrap();
+            KernelSymbols::of_sound_copy(&copy.as_bytes().to_vec().into())?.moved_to(&head.core, &loaded)
         };
         let symbols = moved(&whole, head, &[("ext4", 0xab)]).unwrap();
         assert_eq!(name(symbols.core(), 0xffff_ffff_9a00_007f).unwrap(), "helper");
@@ -369,6 +373,7 @@ mod tests {
 
         assert!(moved(&whole, head, &[("ext4", 0xcd)]).is_none(), "another build of the module");
         assert!(moved(&whole, head, &[("ext4", 0xab), ("xfs", 1)]).is_none(), "a later module");
+        assert!(moved(&whole.replace("t mount", "\0\0\0"), head, &[]).is_none(), "a hole");
         assert!(moved(&whole.replace("_etext", "last"), head, &[]).is_none(), "a copy that was cut short");
         assert!(
             moved(&whole, &head.replace("40 t", "50 t"), &[]).is_none(),

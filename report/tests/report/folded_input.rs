@@ -62,6 +62,15 @@ fn stacks_without_a_command_keep_their_root() {
 }
 
 #[test]
+fn a_name_in_the_kernel_and_in_user_space_has_each_tag_in_any_column() {
+    let table =
+        with("app;strlen 1\napp;strlen_[k] 3\n").outputs("-q -g none -F sym,overhead --no-children").0;
+    let mut rows = Vec::from_iter(table.lines().map(|row| Vec::from_iter(row.split_whitespace()).join(" ")));
+    rows.sort();
+    assert_eq!(rows, ["[.] strlen 25.00%", "[k] strlen 75.00%"]);
+}
+
+#[test]
 fn marks_of_other_tools_are_understood() {
     let table = with("app;f;g_[i] 1\napp;f;read_[k] 3\n").outputs("-q -t , -g none -s sym --no-children").0;
     assert_eq!(table, "75.00%,[k] read\n25.00%,[.] f\n");

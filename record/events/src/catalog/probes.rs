@@ -89,9 +89,9 @@ fn is_named(symbol: &str, wanted: &str) -> bool {
     // In Rust's older scheme, two dots stand for two colons.
     let ending = symbol.rsplit("..").next().and_then(|last| last.split_once('.'));
     let packed = |name: &str| name.replace(' ', "");
-    let (name, wanted) = (packed(&readable(symbol)), packed(wanted));
+    let (name, wanted) = (readable(symbol), packed(wanted));
     ending.is_none_or(|(_, ending)| is_copy(ending) || ending.contains("17h"))
-        && (name == wanted || perfpipe_demangle::without_generics(&name) == wanted)
+        && (packed(&name) == wanted || packed(&perfpipe_demangle::without_generics(&name)) == wanted)
 }
 
 fn readable(symbol: &str) -> String {

@@ -24,6 +24,7 @@ struct Segment {
     offset: u64,
     size: u64,
     address: u64,
+    size_in_memory: u64,
     executable: bool,
     writable: bool,
 }
@@ -83,6 +84,7 @@ impl ElfFile {
             offset: segment.p_offset(endian).into(),
             size: segment.p_filesz(endian).into(),
             address: segment.p_vaddr(endian).into(),
+            size_in_memory: segment.p_memsz(endian).into(),
             executable: segment.p_flags(endian).contains(elf::PF_X),
             writable: segment.p_flags(endian).contains(elf::PF_W),
         });
@@ -260,12 +262,18 @@ impl ElfFile {
     /// Whether this is the longest part of the file that this machine's loaders would map as code.
     pub fn is_loaded_as(&self, ImageOffset(start): ImageOffset, ImageOffset(end): ImageOffset) -> bool {
         let page = rustix::param::page_size() as u64;
-        let pages = |it: &Segment| it.offset / page..it.offset.saturating_add(it.size).div_ceil(page);
-        let (mut code, mapped) =
-            (self.segments.iter().filter(|it| it.executable).map(pages), start / page..end / page);
-        // The first segment is mapped with room for all the others.
+        let pages = |start: u64, size: u64| start / page..start.saturating_add(size).div_ceil(page);
+        let in_file = self.segments.iter().map(|it| (pages(it.offset, it.size), it.executable));
+        let mut code = in_file.clone().filter_map(|(pages, is_code)| is_code.then_some(pages));
+        let in_memory = self.segments.iter().map(|it| pages(it.address, it.size_in_memory));
+        let span =
+            in_memory.reduce(|all, it| all.start.min(it.start)..all.end.max(it.end)).unwrap_or_default();
+        // A map from the file's start may have room for all segments, or join some, or show the whole file.
+        let wholes = [span.end - span.start, pages(0, self.bytes.len() as u64).end];
+        let mut ends = wholes.into_iter().chain(in_file.map(|(pages, _)| pages.end));
+        let mapped = start / page..end / page;
         code.clone().all(|own| own.end - own.start <= mapped.end.saturating_sub(mapped.start))
-            && code.any(|own| own == mapped || own.start == 0 && mapped.start == 0)
+            && (code.any(|own| own == mapped) || mapped.start == 0 && ends.any(|end| end == mapped.end))
     }
 
     /// Names the stubs through which other libraries are called. `table` must be sorted.

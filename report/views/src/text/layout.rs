@@ -32,7 +32,7 @@ pub struct Layout<'a> {
     cells: Vec<Option<Cells<'a>>>,
 }
 
-/// The cells of a column, made once for all rows that show the same.
+/// The cells of a column, made once for all rows that show the same. That is not for symbols, whose tags may differ.
 struct Cells<'a> {
     ranks: &'a [u32],
     /// For each rank that a row has, the text and the columns that it takes.
@@ -55,8 +55,10 @@ impl<'a> Layout<'a> {
                 Column::Key(key) => {
                     // Nothing follows the last column, so only the heading's dots show its width.
                     let is_last = shown().next_back() == Some(column);
-                    cells =
-                        order.ranks(key).filter(|_| !is_last).map(|ranks| layout.cells(key, ranks, section));
+                    cells = order
+                        .ranks(key)
+                        .filter(|_| !is_last && !key.is_symbol())
+                        .map(|ranks| layout.cells(key, ranks, section));
                     let lines = section.lines.iter().take(if is_last { FIRST_LINES } else { usize::MAX });
                     let widest = match &cells {
                         Some(Cells { texts, .. }) => texts.iter().flatten().map(|text| text.1).max(),
