@@ -66,10 +66,8 @@ pub fn index(
     // The files of a folder come one after another, so the rounds of one promise nothing about the next.
     let has_rounds = blocks.files() == 1;
     index.tally.foreign += blocks.skipped();
-    // With huge pages, the memory that passes through counts several times over, for as long as a recording goes on.
-    if sequence.pace != Pace::Patient {
-        _ = rustix::thread::disable_transparent_huge_pages(true);
-    }
+    // With huge pages, the memory that passes through would count several times over.
+    _ = rustix::thread::disable_transparent_huge_pages(true);
     let (sender, arrivals) = channel::bounded(READ_AHEAD);
     let (spares, spare) = channel::bounded(4 * READ_AHEAD);
     // It is not joined: after an error it may be blocked on a pipe that stays open.
