@@ -336,6 +336,9 @@ impl StackTable {
         if parts.is_empty() {
             parts.resize_with(self.0.len(), Part::default);
             recent.resize(2 * BATCH_STACKS, Waiting::default());
+            // Growing would leave as much again behind, for each of many workers.
+            waiting.stacks.reserve(BATCH_STACKS);
+            waiting.frames.reserve(BATCH_FRAMES + BATCH_STACKS);
         }
         let (start, length, hash) =
             (waiting.frames.len() as u32, chain.len() as u32, hash_of(context, leaf, chain));

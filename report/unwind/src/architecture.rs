@@ -1,7 +1,7 @@
 //! What differs between processors. Registers are known by their DWARF numbers.
 
 /// A register's DWARF number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Register(pub u8);
 
 impl Register {

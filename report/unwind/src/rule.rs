@@ -6,7 +6,7 @@ use crate::Architecture;
 use crate::architecture::Register;
 
 /// The canonical frame address: the stack pointer as it was before the call.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Cfa {
     Offset(Register, i32),
     Expression(Box<[u8]>),
@@ -17,7 +17,7 @@ pub(crate) enum Cfa {
 }
 
 /// The rare ways to get a register of the caller.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Recovery {
     Undefined,
     Register(Register),
@@ -29,7 +29,7 @@ pub(crate) enum Recovery {
     Expression(Box<[u8]>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Kind {
     Call,
     /// The "caller" was interrupted, so its address is that of its next instruction.
@@ -39,7 +39,7 @@ pub(crate) enum Kind {
 }
 
 /// What a rule rests on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Basis {
     /// The word of the compiler, or code that is known for what it is.
     Table,
@@ -54,7 +54,7 @@ pub(crate) enum Basis {
 }
 
 /// A register that it does not name keeps its value.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Rule {
     pub(crate) kind: Kind,
     pub(crate) basis: Basis,

@@ -20,6 +20,8 @@ use super::leads::Leads;
 const LINES_PER_RANGE: usize = 4096;
 /// Many workers get shorter ranges, since each holds the text of one.
 const FEW_WORKERS: usize = 8;
+/// So many make text faster than a disk takes it.
+const MOST_WORKERS: usize = 16;
 /// A few lines can be very long, and are still worth sharing out.
 const FEWEST_RANGES: usize = 64;
 const SAMPLES_PER_RANGE: usize = 8;
@@ -71,7 +73,7 @@ pub fn write(
     workers: Workers,
     out: &mut (dyn Write + Send),
 ) -> io::Result<()> {
-    let words = Words::new(profile);
+    let (words, workers) = (Words::new(profile), workers.at_most(MOST_WORKERS));
     let cuts = choose_cuts(profile, &words, workers);
     let cuts = Vec::from_iter(cuts.iter().map(|cut| (words.lead(cut), cut.as_flattened())));
     let mut states = workers.states(|| (vec![Vec::new(); cuts.len() + 1], Vec::new()));
@@ -118,7 +120,7 @@ pub fn write(
 
 fn choose_cuts(profile: &Profile, words: &Words, workers: Workers) -> Vec<Vec<Word>> {
     let count = profile.stack_count();
-    let longest = LINES_PER_RANGE / workers.count().div_ceil(FEW_WORKERS).min(4);
+    let longest = LINES_PER_RANGE / workers.count().div_ceil(FEW_WORKERS).pow(2);
     let step = (count / FEWEST_RANGES).clamp(SAMPLES_PER_RANGE, longest) / SAMPLES_PER_RANGE;
     let spell = |stack| {
         let mut spelled = Vec::new();

@@ -60,10 +60,6 @@ impl<S: Default> Members<S> {
             .collect()
     }
 
-    pub fn forget_unwind_rules(&mut self) {
-        self.0.iter_mut().for_each(|member| member.0.forget_unwind_rules());
-    }
-
     /// Gives the command's states, and starts anew.
     pub fn harvest(&mut self, findings: &mut Findings, catalog: &Catalog) -> Vec<S> {
         let taken = self.0.iter_mut().map(|member| take(&mut **member));
@@ -107,6 +103,11 @@ impl<S: Default> Crew<S> {
         }
     }
 
+    pub fn forget_unwind_rules(&mut self) {
+        self.library.forget_unwind_rules();
+        self.members.0.iter_mut().for_each(|member| member.0.forget_unwind_rules());
+    }
+
     /// Catches up with what the index has learnt.
     pub fn scene<'a>(&'a mut self, batch: &'a Batch<'a>) -> Result<(Scene<'a>, &'a mut Members<S>)> {
         let Index { model, metadata, .. } = batch.index;
@@ -115,7 +116,7 @@ impl<S: Default> Crew<S> {
         }
         if std::mem::replace(&mut self.numbering, model.numbering()) != model.numbering() {
             self.names_version += 1;
-            self.members.forget_unwind_rules();
+            self.forget_unwind_rules();
         }
         self.library.catch_up(model);
         self.frames.catch_up(model, self.names_version);

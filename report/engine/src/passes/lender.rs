@@ -113,7 +113,7 @@ impl<S: Default + Send> Lender<S> {
         let start = Instant::now();
         if start >= self.next_search {
             if self.crew.library.look_again(model) {
-                self.crew.members.forget_unwind_rules();
+                self.crew.forget_unwind_rules();
             }
             self.next_search = start + (start.elapsed() * TIME_PER_SEARCH).min(Duration::from_secs(10));
         }

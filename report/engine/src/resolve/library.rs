@@ -22,6 +22,7 @@ use perfpipe_unwind::{Architecture, FrameTables, Rule, Scratch};
 
 use super::jit::JitSymbols;
 use super::program::Program;
+use super::rules::SharedRules;
 use super::{Place, Source, step_to_call};
 use crate::model::{Binary, BinaryId, BinaryKind, Model, SourceFile};
 
@@ -84,6 +85,7 @@ pub struct Library {
     guest_kernel: SharedKernel,
     pub(crate) kernel_loader: KernelLoader,
     binaries: Vec<OnceLock<Loaded>>,
+    pub(super) rules: SharedRules,
 }
 
 impl Library {
@@ -122,6 +124,7 @@ impl Library {
             guest_kernel: SharedKernel::default(),
             kernel_loader: KernelLoader::default(),
             binaries: Vec::new(),
+            rules: SharedRules::default(),
         }
     }
 
@@ -152,6 +155,10 @@ impl Library {
     /// The perf maps or the jitdump of a binary: for each, its path beneath `--symfs`, and where it is now.
     pub fn jit_files(&self, model: &Model, binary: BinaryId) -> Vec<(PathBuf, PathBuf)> {
         if let Loaded::Jit(symbols) = self.loaded(model, binary) { symbols.files() } else { Vec::new() }
+    }
+
+    pub(crate) fn forget_unwind_rules(&mut self) {
+        self.rules = SharedRules::default();
     }
 
     /// Makes room for the binaries that the model has gained.

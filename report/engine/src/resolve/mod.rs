@@ -1,7 +1,7 @@
 //! Turns a sample into a thread and a list of places in code.
 //!
-//! Aggregate views and ordered ones share all of it. A worker owns a [`SampleReader`] and an
-//! [`AddressCache`]; a miss goes to a cache that all workers share, and only then to the [`Library`] of symbols.
+//! Aggregate views and ordered ones share all of it. A worker owns a [`SampleReader`] and a [`Walker`]. It looks in
+//! caches that all workers share, and only then in the [`Library`] of symbols.
 
 mod branch_calls;
 mod cache;

@@ -1,29 +1,36 @@
-//! The unwind rules of a process's code, as one worker caches them.
+//! The unwind rules of a process's code, as the workers cache them.
 
 use std::fs;
+use std::sync::LazyLock;
 
 use foldhash::HashMap;
 use perfpipe_common::{Pid, VirtAddr};
 use perfpipe_unwind::{Architecture, CallSite, Code, Found, Rule, Scratch};
 
-use super::{AddressCache, CodeAddress, Library, Place};
+use super::{AddressCache, CodeAddress, Library, Place, SharedCache};
 use crate::index::Index;
+use crate::interner::SharedInterner;
 use crate::model::SpaceId;
 
 /// A worker that holds more starts again, so that an endless pipe needs no endless memory.
-const MOST_RULES: usize = 1 << 18;
+const MOST_SPACES: usize = 1 << 18;
 /// The cache's numbers for code that has no rule. The others are positions in the list of rules.
 const UNMAPPED: u32 = u32::MAX;
 const NO_RULE: u32 = u32::MAX - 1;
 
-/// The rules that a worker has met, for all processes.
+/// The rules that any worker has met, for all processes. Few are distinct, so they stay in the processor's cache.
+#[derive(Debug, Default)]
+pub struct SharedRules {
+    cache: LazyLock<SharedCache>,
+    list: SharedInterner<Rule>,
+}
+
+/// What one worker has found out besides.
 #[derive(Debug, Default)]
 pub struct Rules {
-    cache: AddressCache,
     call_sites: AddressCache,
     /// One more than each size, or 0.
     frame_sizes: AddressCache,
-    list: Vec<Rule>,
     scratch: Scratch,
     careless_jits: HashMap<SpaceId, bool>,
 }
@@ -37,16 +44,17 @@ impl Rules {
         (pid, index): (Pid, &'a Index),
         library: &'a Library,
     ) -> impl Code + 'a {
-        if self.list.len().max(self.careless_jits.len()) > MOST_RULES {
+        if self.careless_jits.len() > MOST_SPACES {
             *self = Rules::default();
         }
-        ProcessCode { rules: self, first, architecture, pid, index, library }
+        ProcessCode { rules: self, cache: &library.rules.cache, first, architecture, pid, index, library }
     }
 }
 
 /// The code of one process at one moment.
 struct ProcessCode<'a> {
     rules: &'a mut Rules,
+    cache: &'a SharedCache,
     first: CodeAddress,
     architecture: Architecture,
     pid: Pid,
@@ -57,7 +65,7 @@ struct ProcessCode<'a> {
 impl Code for ProcessCode<'_> {
     #[inline]
     fn find(&mut self, address: VirtAddr, is_return: bool) -> Found<'_> {
-        let Rules { cache, list, scratch, .. } = self.rules;
+        let (cache, list, scratch) = (self.cache, &self.library.rules.list, &mut self.rules.scratch);
         let work_out = |place: Place| match self.library.unwind_rule(
             &self.index.model,
             place,
@@ -66,10 +74,7 @@ impl Code for ProcessCode<'_> {
         ) {
             None if place.binary.is_none() => UNMAPPED,
             None => NO_RULE,
-            Some(rule) => {
-                list.push(rule);
-                list.len() as u32 - 1
-            }
+            Some(rule) => list.intern(rule),
         };
         match cache.get(CodeAddress { address, is_return, ..self.first }, &self.index.model, work_out) {
             UNMAPPED => Found::Unmapped,
@@ -78,7 +83,7 @@ impl Code for ProcessCode<'_> {
                 Found::Unmapped
             }
             NO_RULE => Found::NoRule,
-            position => Found::Rule(&list[position as usize]),
+            position => Found::Rule(list.get(position)),
         }
     }
 
