@@ -7,7 +7,7 @@ mod stretches;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::thread::{self, JoinHandle};
 
 use perfpipe_common::abi::{AttrFlags, CpuMode};
@@ -22,8 +22,8 @@ use perfpipe_unwind::{Architecture, FrameTables, Rule, Scratch};
 
 use super::jit::JitSymbols;
 use super::program::Program;
-use super::rules::SharedRules;
-use super::{Place, Source, step_to_call};
+use super::{Place, SharedCache, Source, step_to_call};
+use crate::interner::SharedInterner;
 use crate::model::{Binary, BinaryId, BinaryKind, Model, SourceFile};
 
 #[derive(Debug)]
@@ -60,6 +60,13 @@ impl KernelLoader {
     pub fn is_busy(&self) -> bool {
         self.0.get().is_some_and(|loader| !loader.is_finished())
     }
+}
+
+/// The unwind rules that any worker has met. Few are distinct, so they stay in the processor's cache.
+#[derive(Debug, Default)]
+pub(super) struct SharedRules {
+    pub cache: LazyLock<SharedCache>,
+    pub list: SharedInterner<Rule>,
 }
 
 /// The symbols of a recording's binaries, which all workers share.

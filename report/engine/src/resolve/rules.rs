@@ -1,15 +1,13 @@
 //! The unwind rules of a process's code, as the workers cache them.
 
 use std::fs;
-use std::sync::LazyLock;
 
 use foldhash::HashMap;
 use perfpipe_common::{Pid, VirtAddr};
-use perfpipe_unwind::{Architecture, CallSite, Code, Found, Rule, Scratch};
+use perfpipe_unwind::{Architecture, CallSite, Code, Found, Scratch};
 
 use super::{AddressCache, CodeAddress, Library, Place, SharedCache};
 use crate::index::Index;
-use crate::interner::SharedInterner;
 use crate::model::SpaceId;
 
 /// A worker that holds more starts again, so that an endless pipe needs no endless memory.
@@ -18,14 +16,7 @@ const MOST_SPACES: usize = 1 << 18;
 const UNMAPPED: u32 = u32::MAX;
 const NO_RULE: u32 = u32::MAX - 1;
 
-/// The rules that any worker has met, for all processes. Few are distinct, so they stay in the processor's cache.
-#[derive(Debug, Default)]
-pub struct SharedRules {
-    cache: LazyLock<SharedCache>,
-    list: SharedInterner<Rule>,
-}
-
-/// What one worker has found out besides.
+/// What one worker has found out besides the rules that all share.
 #[derive(Debug, Default)]
 pub struct Rules {
     call_sites: AddressCache,
