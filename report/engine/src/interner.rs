@@ -89,6 +89,11 @@ impl<T: Hash + Eq + Clone> SharedInterner<T> {
         &self.values[number as usize]
     }
 
+    /// How many values it has.
+    pub fn count(&self) -> usize {
+        self.values.count()
+    }
+
     /// Adds to a copy of the values those that it lacks.
     pub fn update(&self, copy: &mut Vec<T>) {
         if copy.len() < self.values.count() {

@@ -62,6 +62,9 @@ impl KernelLoader {
     }
 }
 
+/// More start again, so that an endless pipe needs no endless memory.
+const MOST_RULES: usize = 1 << 18;
+
 /// The unwind rules that any worker has met. Few are distinct, so they stay in the processor's cache.
 #[derive(Debug, Default)]
 pub(super) struct SharedRules {
@@ -168,9 +171,12 @@ impl Library {
         self.rules = SharedRules::default();
     }
 
-    /// Makes room for the binaries that the model has gained.
+    /// Makes room for the binaries that the model has gained, and keeps the rules within their bound.
     pub fn catch_up(&mut self, model: &Model) {
         self.binaries.resize_with(model.binaries().len(), OnceLock::new);
+        if self.rules.list.count() > MOST_RULES {
+            self.forget_unwind_rules();
+        }
     }
 
     /// The function at a place, and how far into it that is. It may be one that no symbol table lists.
