@@ -56,6 +56,8 @@ struct Attempt<'a, K: Kernel> {
     /// The tracepoint that stands for each probe which is inherited, by its selected event.
     tracepoints: HashMap<EventIndex, u64>,
     probes: DefinedProbes,
+    /// The attrs to try for each thread's anchor, if it needs one.
+    anchors: Option<[EventAttr; 2]>,
 }
 
 /// A group that is being opened on one thread and CPU.
@@ -78,7 +80,10 @@ pub fn open<K: Kernel>(
     layout.count_cpus()?;
     let limit = usize::try_from(kernel.raise_descriptor_limit()).unwrap_or(usize::MAX);
     let free = limit.saturating_sub(kernel.descriptors_in_use());
+    let selected = selection.specs.iter().zip(&layout.events);
+    let mut probes = selected.filter(|(spec, _)| spec.may_probe_a_file()).map(|(_, event)| event.attr.flags);
     let mut attempt = Attempt {
+        anchors: probes.find(|flags| flags.contains(AttrFlags::INHERIT)).map(anchor::attrs),
         kernel,
         selection,
         layout,
@@ -263,14 +268,9 @@ impl<K: Kernel> Attempt<'_, K> {
 
     /// If the thread cannot have events, those that follow say why.
     fn open_anchor(&mut self, thread: Tid) -> Result<(), Refusal> {
-        let selected = self.selection.specs.iter().zip(&self.events);
-        let probes = selected.filter(|(spec, _)| spec.may_probe_a_file()).map(|(_, event)| event.attr.flags);
-        let Some(flags) = probes.into_iter().find(|flags| flags.contains(AttrFlags::INHERIT)) else {
-            return Ok(());
-        };
         let site = Site { scope: Scope::Thread(thread), cpu: ANY_CPU, leader: None, probe: None };
-        for attr in anchor::attrs(flags) {
-            if let Ok(handle) = with_room(&mut self.instances, || self.kernel.open(&attr, &site))? {
+        for attr in self.anchors.iter().flatten() {
+            if let Ok(handle) = with_room(&mut self.instances, || self.kernel.open(attr, &site))? {
                 self.instances.hold(handle);
                 break;
             }

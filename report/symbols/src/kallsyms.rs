@@ -64,7 +64,7 @@ impl KernelSymbols {
 
     /// A crash can leave blocks of zeros in a file.
     fn of_sound_copy(text: &Bytes) -> Option<KernelSymbols> {
-        Self::parse_bytes(text).ok().filter(|_| memchr::memchr(0, text).is_none())
+        memchr::memchr(0, text).is_none().then(|| Self::parse(text.clone()).ok())?
     }
 
     /// As it would be in the boot whose list starts with `head`, and which has these modules.
@@ -99,10 +99,7 @@ impl KernelSymbols {
 
     /// From the text of a list. It fails if no line has an address.
     pub fn parse(text: impl Into<Bytes>) -> Result<KernelSymbols, Missing> {
-        Self::parse_bytes(&text.into())
-    }
-
-    fn parse_bytes(bytes: &Bytes) -> Result<KernelSymbols, Missing> {
+        let bytes: Bytes = text.into();
         let text = &bytes[..];
         if u32::try_from(text.len()).is_err() {
             return Err(Missing::Unreadable("a symbol list of 4 GB or more".to_owned()));

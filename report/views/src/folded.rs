@@ -82,10 +82,8 @@ pub fn write(
             let line = Line::of((stack, bucket.chain(stack)), weight);
             spelled.clear();
             words.spell(&line, spelled);
-            let lead = words.lead(spelled);
-            let first = cuts.partition_point(|cut| cut.0 < lead);
-            let ties = &cuts[first..][..cuts[first..].iter().take_while(|cut| cut.0 == lead).count()];
-            ranges[first + ties.partition_point(|cut| cut.1 <= spelled.as_flattened())].push(line);
+            let own = (words.lead(spelled), spelled.as_flattened());
+            ranges[cuts.partition_point(|cut| *cut <= own)].push(line);
         }
     });
 

@@ -90,19 +90,12 @@ impl RowOrder {
             packed
         };
         let mut sorted = Vec::with_capacity(rows.len());
-        let mut ties = Vec::new();
         for tie in Leads::new(rows.len(), lead, workers).ties() {
-            ties.extend((tie.len() > 1).then(|| sorted.len()..sorted.len() + tie.len()));
+            let start = sorted.len();
             sorted.extend(tie.map(|position| &rows[position]));
-        }
-        for tie in ties {
-            workers.sort_by(&mut sorted[tie], |a, b| {
-                a.key
-                    .scope
-                    .event
-                    .cmp(&b.key.scope.event)
-                    .then_with(|| self.compare(a, b).then(a.key.cmp(&b.key)))
-            });
+            if sorted.len() > start + 1 {
+                workers.sort_by(&mut sorted[start..], |a, b| self.compare(a, b).then(a.key.cmp(&b.key)));
+            }
         }
         sorted
     }
@@ -125,9 +118,13 @@ fn rank_classes(rows: &Rows<'_>, key: Key, workers: Workers) -> Vec<u32> {
     }
     // Addresses come first, and numbers go by their length.
     let text = |class| rows.text(key, RowKey::of_class(class));
-    let lead = |class| match rows.frame(key, RowKey::of_class(class)) {
-        Some(Frame { function: None, address, .. }) if key.is_symbol() => u128::from(*address) << 32,
-        _ => {
+    let address = |class| match rows.frame(key, RowKey::of_class(class)) {
+        Some(Frame { function: None, address, .. }) if key.is_symbol() => Some(*address),
+        _ => None,
+    };
+    let lead = |class| match address(class) {
+        Some(address) => u128::from(address) << 32,
+        None => {
             let text = text(class);
             let digits = text.bytes().take_while(|byte| key.is_numbered() && byte.is_ascii_digit()).count();
             let mut lead = [0; 16];
@@ -136,10 +133,6 @@ fn rank_classes(rows: &Rows<'_>, key: Key, workers: Workers) -> Vec<u32> {
             u128::from_be_bytes(lead)
         }
     };
-    let rest = |class| {
-        let is_address = key.is_symbol()
-            && rows.frame(key, RowKey::of_class(class)).is_some_and(|it| it.function.is_none());
-        (!is_address).then(|| text(class))
-    };
+    let rest = |class| address(class).is_none().then(|| text(class));
     Classes::with_leads(count, lead, rest, workers).of
 }

@@ -180,7 +180,7 @@ impl<'a> Layout<'a> {
 }
 
 fn write_measure(measure: Measure, line: &Line, section: &Section, width: usize, text: &mut Vec<u8>) {
-    let width = if line.figures.len() == 1 { width } else { width / line.figures.len() };
+    let width = width / line.figures.len();
     for (member, (figures, total)) in line.figures.iter().zip(&section.totals).enumerate() {
         // A space parts the events of a group, however wide their figures are.
         let (value, width) = (figures.measure(measure), width.saturating_sub(member.min(1)));
